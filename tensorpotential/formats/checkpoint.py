@@ -1,0 +1,137 @@
+"""A model from its model.yaml and a TensorFlow checkpoint.
+
+The key of a tensor depends on how the checkpoint came about, so variables are found by walking
+the checkpoint's object graph: root → model → instructions → instruction → variable.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from tensorpotential.errors import ModelError
+from tensorpotential.formats.protobuf import Message, WireError
+from tensorpotential.formats.tensor_bundle import TensorBundle, damaged
+from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
+from tensorpotential.instructions.lowering import lower
+from tensorpotential.model import Model
+
+
+class _ObjectGraph:
+    """Nodes are numbers, and 0 is the root."""
+
+    def __init__(self, bundle: TensorBundle) -> None:
+        self.bundle = bundle
+        serialized = bundle.read("_CHECKPOINTABLE_OBJECT_GRAPH")
+        try:
+            if serialized.dtype != object or serialized.size != 1:
+                raise WireError("it is no string")
+            nodes = Message(serialized.item()).messages(1)
+            self._children = [{c.text(2): c.number(1) for c in n.messages(1)} for n in nodes]
+            self.keys = {k: a.text(3) for k, n in enumerate(nodes) for a in n.messages(2)}
+        except WireError as error:
+            raise damaged(bundle.index_path, f"object graph: {error}") from None
+
+    def children(self, node: int | None) -> dict[str, int]:
+        return self._children[node] if node is not None and node < len(self._children) else {}
+
+    def find(self, node: int | None, path: str) -> int | None:
+        for name in path.split("/"):
+            node = self.children(node).get(name)
+        return node
+
+    def value(self, node: int | None) -> np.ndarray | None:
+        return self.bundle.read(self.keys[node]) if node in self.keys else None
+
+    def variables_below(self, start: dict[str, int]) -> dict[int, str]:
+        """Each variable with its shortest path."""
+        paths = {node: name for name, node in start.items()}
+        queue = list(paths)
+        for node in queue:  # grows while it is walked
+            for name, child in self.children(node).items():
+                if child not in paths:
+                    paths[child] = f"{paths[node]}/{name}"
+                    queue.append(child)
+        return {node: path for node, path in paths.items() if node in self.keys}
+
+
+def read_model(yaml_path: Path, prefix: Path) -> Model:
+    """The model has the dtype of the checkpoint: older model.yaml files do not state one."""
+    description = read_model_yaml(yaml_path)
+    try:
+        specs = lower(description.instructions, "float64").weights
+    except ModelError as error:
+        raise ModelError(f"{yaml_path}: {error}") from None
+
+    graph = _ObjectGraph(TensorBundle(prefix))
+    stored = graph.children(graph.find(0, "model/instructions") or graph.find(0, "instructions"))
+    try:
+        nodes = _instruction_nodes(description, stored)
+        _check_elements(description, graph, nodes)
+        variables = {name: _variable(graph, nodes, name) for name in specs}
+    except ModelError as error:
+        raise _mismatch(yaml_path, prefix, error) from None
+
+    weights = {name: graph.bundle.read(graph.keys[node]) for name, node in variables.items()}
+    unused = _unused_weights(graph, stored, variables.values())
+    dtypes = {array.dtype.name for name, array in weights.items() if specs[name].trainable}
+    try:
+        if unused:
+            raise ModelError(f"no instruction uses its weight {unused[0]!r}.")
+        if not all(array.dtype.kind == "f" for array in weights.values()):
+            raise ModelError("some of its weights are no real numbers.")
+        dtype = "float32" if dtypes == {"float32"} else "float64"
+        return Model(description.instructions, weights, dtype=dtype)
+    except ModelError as error:
+        raise _mismatch(yaml_path, prefix, error) from None
+
+
+def _mismatch(yaml_path: Path, prefix: Path, problem: ModelError) -> ModelError:
+    return ModelError(
+        f"the checkpoint {prefix} does not fit {yaml_path}: {problem} "
+        "Use a sound checkpoint of the fit that wrote this model.yaml."
+    )
+
+
+def _instruction_nodes(description: ModelYaml, stored: dict[str, int]) -> dict[str, int | None]:
+    if not stored:
+        raise ModelError("it holds no GRACE model.")
+    if all(key.isdigit() for key in stored) != description.keyed_by_position:
+        raise ModelError("one of the two is in the old list form, and the other is not.")
+    return {
+        item.name: stored.get(str(position) if description.keyed_by_position else item.name)
+        for position, item in enumerate(description.instructions)
+    }
+
+
+def _variable(graph: _ObjectGraph, nodes: dict[str, int | None], name: str) -> int:
+    instruction, path = name.split("/", 1)
+    node = graph.find(nodes[instruction], path)
+    if node is None or node not in graph.keys:
+        raise ModelError(f"the weight {name!r} is missing.")
+    return node
+
+
+def _check_elements(
+    description: ModelYaml, graph: _ObjectGraph, nodes: dict[str, int | None]
+) -> None:
+    for item in description.instructions:
+        symbols = graph.value(graph.find(nodes[item.name], "element_map_symbols"))
+        indices = graph.value(graph.find(nodes[item.name], "element_map_index"))
+        declared = getattr(item, "element_map", None)
+        if declared and symbols is not None and indices is not None and symbols.dtype == object:
+            names = (symbol.decode(errors="replace") for symbol in symbols.flat)
+            found = dict(zip(names, indices.ravel().tolist(), strict=False))
+            if found != declared:
+                raise ModelError(f"its elements are {found}, and not {declared}.")
+
+
+def _unused_weights(graph: _ObjectGraph, stored: dict[str, int], used: Iterable[int]) -> list[str]:
+    """Left out, these would silently change the result. Scalars are mere settings."""
+    variables = graph.variables_below(stored)
+    arrays = {node: graph.value(node) for node in sorted(variables.keys() - set(used))}
+    return [
+        variables[node]
+        for node, array in arrays.items()
+        if array is not None and array.dtype.kind == "f" and array.ndim > 0 and array.size > 0
+    ]

@@ -1,0 +1,59 @@
+"""Just enough of the protobuf wire format to read TensorFlow's messages without their schemas."""
+
+from collections import defaultdict
+
+
+class WireError(ValueError):
+    """The bytes are not what their format demands."""
+
+
+class Reader:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.position = 0
+
+    def at_end(self) -> bool:
+        return self.position >= len(self._data)
+
+    def take(self, count: int) -> bytes:
+        if count > len(self._data) - self.position:
+            raise WireError("a record ends early")
+        self.position += count
+        return self._data[self.position - count : self.position]
+
+    def varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            (byte,) = self.take(1)
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise WireError("a number has no end")
+
+
+class Message:
+    """The fields of one message, by number. A missing field reads as zero or empty."""
+
+    def __init__(self, data: bytes) -> None:
+        self._numbers: dict[int, int] = {}
+        self._strings: dict[int, list[bytes]] = defaultdict(list)
+        reader = Reader(data)
+        while not reader.at_end():
+            field, kind = divmod(reader.varint(), 8)
+            if kind == 0:
+                self._numbers[field] = reader.varint()
+            elif kind == 2:
+                self._strings[field].append(reader.take(reader.varint()))
+            elif kind in (1, 5):
+                self._numbers[field] = int.from_bytes(reader.take(8 if kind == 1 else 4), "little")
+            else:
+                raise WireError("a field has an unknown type")
+
+    def number(self, field: int) -> int:
+        return self._numbers.get(field, 0)
+
+    def text(self, field: int) -> str:
+        return (self._strings[field] or [b""])[-1].decode(errors="replace")
+
+    def messages(self, field: int) -> list["Message"]:
+        return [Message(data) for data in self._strings[field]]

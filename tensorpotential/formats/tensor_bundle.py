@@ -1,0 +1,116 @@
+"""TensorFlow's TensorBundle: <prefix>.index is a sorted table of where in the data files each
+tensor lies. Every block and every tensor is verified by its checksum."""
+
+import math
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+
+from tensorpotential.errors import MissingFileError, ModelError
+from tensorpotential.formats.protobuf import Message, Reader, WireError
+
+_MAGIC = bytes.fromhex("57fb808b247547db")
+_FOOTER_SIZE = 48
+_STRING = 7
+_DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 10: "?"}
+
+
+def masked_crc(data: bytes) -> int:
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _block_entries(index: bytes, handle: Reader) -> Iterator[tuple[bytes, bytes]]:
+    offset, size = handle.varint(), handle.varint()
+    block, checksum = index[offset : offset + size + 1], index[offset + size + 1 :][:4]
+    if size < 4 or len(checksum) < 4 or masked_crc(block) != int.from_bytes(checksum, "little"):
+        raise WireError("a block fails its checksum")
+    if block[-1]:
+        raise WireError("a block is compressed")
+    restarts = int.from_bytes(block[-5:-1], "little")
+    reader, key = Reader(block[: max(size - 4 * (restarts + 1), 0)]), b""
+    while not reader.at_end():
+        shared, unshared, length = reader.varint(), reader.varint(), reader.varint()
+        key = key[:shared] + reader.take(unshared)
+        yield key, reader.take(length)
+
+
+def _read_table(index: bytes) -> dict[str, Message]:
+    if len(index) < _FOOTER_SIZE or not index.endswith(_MAGIC):
+        raise WireError("its end is missing")
+    footer = Reader(index[-_FOOTER_SIZE:])
+    footer.varint(), footer.varint()  # the handle of the metaindex, which is empty
+    return {
+        key.decode(errors="replace"): Message(value)
+        for _, handle in _block_entries(index, footer)
+        for key, value in _block_entries(index, Reader(handle))
+    }
+
+
+def _strings(data: bytes, count: int) -> tuple[list[bytes], bytes]:
+    """The strings, and the bytes that the tensor's checksum covers."""
+    reader = Reader(data)
+    lengths = [reader.varint() for _ in range(count)]
+    rest = data[reader.position :]
+    reader.take(4)
+    return [reader.take(n) for n in lengths], struct.pack(f"<{count}I", *lengths) + rest
+
+
+def damaged(path: Path | str, problem: object) -> ModelError:
+    return ModelError(
+        f"{path}: the checkpoint is truncated or corrupt ({problem}). "
+        "Copy it again, or use another checkpoint of the fit."
+    )
+
+
+class TensorBundle:
+    def __init__(self, prefix: Path) -> None:
+        self.index_path = Path(f"{prefix}.index")
+        self._prefix = prefix
+        try:
+            self._entries = _read_table(self.index_path.read_bytes())
+            header = self._entries.pop("", None)
+            if header is None or header.number(2):
+                raise WireError("it has no little-endian header")
+        except WireError as error:
+            raise damaged(self.index_path, error) from None
+        self._shards = header.number(1)
+        for key, entry in self._entries.items():
+            path = self._data_path(entry)
+            if not path.is_file():
+                raise MissingFileError(f"{path} is missing. Copy it along with {prefix.name}.index.")
+            if entry.number(4) + entry.number(5) > path.stat().st_size:
+                raise damaged(path, f"it ends before the tensor {key!r}")
+
+    def _data_path(self, entry: Message) -> Path:
+        return Path(f"{self._prefix}.data-{entry.number(3):05}-of-{self._shards:05}")
+
+    def keys(self) -> list[str]:
+        return list(self._entries)
+
+    def read(self, key: str) -> np.ndarray:
+        """Strings come as an array of bytes objects."""
+        if key not in self._entries:
+            raise damaged(self.index_path, f"it has no tensor {key!r}")
+        entry = self._entries[key]
+        path = self._data_path(entry)
+        with path.open("rb") as file:
+            file.seek(entry.number(4))
+            data = file.read(entry.number(5))
+        try:
+            shape = [axis.number(1) for sizes in entry.messages(2) for axis in sizes.messages(2)]
+            if entry.number(1) == _STRING:
+                strings, data = _strings(data, math.prod(shape))
+                array = np.array(strings, object)
+            elif entry.number(1) in _DTYPES:
+                array = np.frombuffer(data, _DTYPES[entry.number(1)])
+            else:
+                raise WireError("its dtype is unknown")
+            if masked_crc(data) != entry.number(6):
+                raise WireError("its checksum fails")
+            return array.reshape(shape)
+        except ValueError as error:
+            raise damaged(path, f"tensor {key!r}: {error}") from None

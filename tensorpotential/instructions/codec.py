@@ -1,0 +1,119 @@
+"""Reads model.yaml in its three generations: a list, a flat mapping, and a mapping with metadata."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tensorpotential.errors import ModelError, suggest
+from tensorpotential.instructions.catalog import find_class
+from tensorpotential.instructions.instruction import Instruction
+from tensorpotential.limits import MAX_YAML_BYTES, MAX_YAML_VALUES
+
+_LINE = object()  # the key under which a mapping remembers where it began
+
+
+@dataclass(frozen=True)
+class ModelYaml:
+    instructions: tuple[Instruction, ...]
+    keyed_by_position: bool  # how the checkpoint of a list file names the instructions
+
+
+class _Loader(yaml.SafeLoader):
+    """No is nobelium, not false; and a repeated key is an error, not an overwritten value."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        if tag.endswith(":timestamp") or (
+            tag.endswith(":bool") and not re.fullmatch("true|false", value.lower())
+        ):
+            return "tag:yaml.org,2002:str"
+        return tag
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise ModelError(f"line {line}: {key.value!r} is given twice. Remove one.")
+                seen.add(key.value)
+        mapping = super().construct_mapping(node, deep)
+        if "__cls__" in mapping:
+            mapping[_LINE] = node.start_mark.line + 1
+        return mapping
+
+
+def _check_expanded_size(root: yaml.Node) -> None:
+    """Aliases let a short text stand for an enormous, or endless, structure."""
+    pending, count = [root], 0
+    while pending:
+        node = pending.pop()
+        if isinstance(node, yaml.CollectionNode):
+            is_mapping = isinstance(node, yaml.MappingNode)
+            pending += [n for pair in node.value for n in pair] if is_mapping else node.value
+            count += len(node.value)
+        if count > MAX_YAML_VALUES:
+            raise ModelError(f"it holds over {MAX_YAML_VALUES} values, far more than any model.")
+
+
+def _parse(path: Path) -> Any:
+    with path.open("rb") as file:
+        content = file.read(MAX_YAML_BYTES + 1)
+    if len(content) > MAX_YAML_BYTES:
+        raise ModelError(f"it is larger than {MAX_YAML_BYTES >> 20} MiB, so it is no model.yaml.")
+    try:
+        loader = _Loader(content)
+        if (root := loader.get_single_node()) is None:
+            return None
+        _check_expanded_size(root)
+        return loader.construct_document(root)
+    except ModelError:
+        raise
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ModelError(f"{line}{error.problem}. Mend the YAML; indent with spaces.") from None
+    except (yaml.YAMLError, RecursionError, ValueError, KeyError, AttributeError):
+        raise ModelError("it is no YAML text in UTF-8, or is nested too deeply.") from None
+
+
+def _entries(document: Any) -> list[tuple[Any, Any]]:
+    if isinstance(document, list) and document:
+        return list(enumerate(document))
+    if not isinstance(document, dict) or not document:
+        raise ModelError("it holds no instructions. Pass the model.yaml that a fit wrote.")
+    if "instructions" in document:
+        for key in document.keys() - {"metadata", "instructions"}:
+            raise ModelError(f"unknown key {key!r}. {suggest(key, ['metadata', 'instructions'])}")
+        return _entries(document["instructions"])
+    if "radial_basis" in document and "functions" in document:
+        raise ModelError("it is an FS export. Pass the model.yaml and checkpoint of that fit.")
+    if "potential" in document and "data" in document:
+        raise ModelError("it is the input of a fit. Pass the seed/1 folder that the fit wrote.")
+    if "metadata" in document and "__cls__" not in (document["metadata"] or {}):
+        raise ModelError("it has 'metadata' but no key 'instructions'. Is that misspelt?")
+    return [(key, entry) for key, entry in document.items() if key != "__metadata__"]
+
+
+def _instruction(key: Any, entry: Any) -> Instruction:
+    if not isinstance(entry, dict) or "__cls__" not in entry:
+        raise ModelError(f"the entry {key!r} has no key '__cls__', which every instruction needs.")
+    given = {str(k): value for k, value in entry.items() if k not in ("__cls__", _LINE)}
+    if isinstance(key, str):
+        given.setdefault("name", key)
+    try:
+        return find_class(entry["__cls__"])(**given)
+    except ModelError as error:
+        raise ModelError(f"line {entry[_LINE]}: {error}") from None
+
+
+def read_model_yaml(path: Path) -> ModelYaml:
+    """The dtype in the metadata is not needed: the checkpoint's own dtype decides."""
+    try:
+        document = _parse(path)
+        instructions = tuple(_instruction(key, entry) for key, entry in _entries(document))
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    return ModelYaml(instructions, keyed_by_position=isinstance(document, list))

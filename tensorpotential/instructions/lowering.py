@@ -1,0 +1,206 @@
+"""Takes a list of instructions to program nodes, and learns the model's weights on the way."""
+
+import string
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorpotential.errors import ModelError, suggest
+from tensorpotential.instructions.instruction import Instruction
+from tensorpotential.instructions.weights import (
+    Initializer,
+    LoraConfig,
+    Shape,
+    WeightSpec,
+    equal_to,
+    normal,
+)
+from tensorpotential.program import build as b
+from tensorpotential.program.graph import Node, Program
+from tensorpotential.program.inference import ENERGY
+from tensorpotential.symmetry.blocks import Blocks, has_twins
+
+ENERGY_TARGET = "atomic_energy"
+
+Kind = Literal[
+    "bond length",
+    "bond direction",
+    "spherical harmonic",
+    "chemical embedding",
+    "radial basis",
+    "radial function",
+    "atomic feature",
+    "target",
+    "read-out",
+]
+
+
+@dataclass(frozen=True)
+class Value:
+    """What an instruction computes. `blocks` describes the rows of equivariant ones."""
+
+    kind: Kind
+    node: Node
+    blocks: Blocks = ()
+
+
+@dataclass(frozen=True)
+class Lowered:
+    program: Program
+    weights: dict[str, WeightSpec]  # by "<instruction>/<path>"
+    trace: dict[str, Value]  # each instruction's result, as it was when the instruction ended
+    has_pair_cutoffs: bool
+
+
+@dataclass
+class Context:
+    """What `Instruction.lower` may ask for and declare."""
+
+    elements: tuple[str, ...]
+    dtype: str
+    stored: Mapping[str, np.ndarray]
+    name: str = ""  # of the instruction being lowered
+    values: dict[str, Value] = field(default_factory=dict)
+    weights: dict[str, WeightSpec] = field(default_factory=dict)
+    cutoffs: list[float] = field(default_factory=list)
+    pair_cutoffs: list[np.ndarray] = field(default_factory=list)
+    bond_vectors: Node = field(default_factory=b.bond_vectors)
+
+    def get(self, name: str, *kinds: Kind) -> Value:
+        if name not in self.values:
+            raise ModelError(f"no earlier instruction is named {name!r}. {suggest(name, self.values)}")
+        value = self.values[name]
+        if value.kind not in kinds:
+            raise ModelError(f"{name!r} is of the kind {value.kind!r}, where {kinds[0]!r} is needed.")
+        return value
+
+    def feature(self, name: str, allow_twins: bool = False) -> Value:
+        """An equivariant array on the atoms, in the model's precision."""
+        value = self.get(name, "atomic feature")
+        if has_twins(value.blocks) and not allow_twins:
+            raise ModelError(
+                f"{name!r} has several blocks with one degree, parity and history. "
+                "Pass it through a FunctionReduceN first."
+            )
+        return Value(value.kind, b.cast(value.node, double=False), value.blocks)
+
+    def embedding(self, name: str) -> Node:
+        """[element, size], in the weight domain."""
+        return self.get(name, "chemical embedding").node
+
+    def element_axis(self, per_element: bool, declared: int | None) -> Shape:
+        """The leading axis of a weight that may depend on the atom's element."""
+        if per_element and declared not in (None, len(self.elements)):
+            raise ModelError(
+                f"number_of_atom_types is {declared}, but element_map lists {len(self.elements)}."
+            )
+        return (len(self.elements),) if per_element else ()
+
+    def per_element(self, key: str, values: Mapping[int, float]) -> np.ndarray:
+        if sorted(values) != list(range(len(self.elements))):
+            raise ModelError(
+                f"{key} has the keys {sorted(values)}. "
+                f"Give one for each element index from 0 to {len(self.elements) - 1}."
+            )
+        return np.array([values[k] for k in sorted(values)])
+
+    def weight(
+        self,
+        path: str,
+        shape: Shape,
+        initializer: Initializer | None = None,
+        *,
+        per_element: bool = False,
+        trainable: bool = True,
+        lora: LoraConfig | None = None,
+    ) -> Node:
+        """Declare a weight. It starts from N(0, 1) unless told otherwise."""
+        axes = (0,) if per_element else ()
+        spec = WeightSpec(shape, initializer or normal(), trainable and not lora, axes)
+        weight = self._declare(path, spec)
+        return b.add(weight, self._lora_update(path, spec, lora)) if lora else weight
+
+    def fixed(
+        self, path: str, default: Any, *, per_pair: bool = False, always_double: bool = False
+    ) -> np.ndarray:
+        """Declare a number that is never trained. A stored one overrides the settings."""
+        default = np.asarray(default, "float64" if always_double else self.dtype)
+        axes = (0,) if per_pair else ()
+        self._declare(path, WeightSpec(default.shape, equal_to(default), False, axes, always_double))
+        stored = self.stored.get(f"{self.name}/{path}", default)
+        return np.asarray(stored if stored.shape == default.shape else default, np.float64)
+
+    def _declare(self, path: str, spec: WeightSpec) -> Node:
+        name = f"{self.name}/{path}"
+        if name in self.weights:
+            raise ModelError(f"it would have two weights named {path!r}. List each input once.")
+        self.weights[name] = spec
+        return b.weight(name, spec.shape)
+
+    def _lora_update(self, path: str, base: WeightSpec, lora: LoraConfig) -> Node:
+        """ΔW[z…, i, j, …] = Σ_r F0[z…, i, r] · F1[z…, j, r] ⋯, or ΔW itself."""
+        is_layer = path.rpartition("/")[2] == "w"
+        folder = f"{path[:-1]}lora_tensors" if is_layer else f"{path}_lora_tensors"
+        if lora.mode != "lora":
+            whole = WeightSpec(base.shape, equal_to(0), element_axes=base.element_axes)
+            return self._declare(f"{folder}/0", whole)
+        kept, factored = base.shape[: lora.keep_dims], base.shape[lora.keep_dims :]
+        if lora.rank is None or not factored:
+            raise ModelError(f"lora_config needs a rank, and keep_dims below {len(base.shape)}.")
+        sigma = abs(lora.alpha / lora.rank) ** (1 / max(len(factored) - 1, 1))
+        factors = []
+        for k, size in enumerate(factored):
+            start = equal_to(0) if k == len(factored) - 1 else normal(sigma)
+            axes = base.element_axes if kept or k == 0 else ()
+            spec = WeightSpec((*kept, size, lora.rank), start, element_axes=axes)
+            factors.append(self._declare(f"{folder}/{k}", spec))
+        letters = string.ascii_lowercase[: len(base.shape)]
+        operands = ",".join(f"{letters[: len(kept)]}{axis}r" for axis in letters[len(kept) :])
+        return b.einsum(f"{operands}->{letters}", *factors)
+
+
+def _elements(instructions: Sequence[Instruction]) -> tuple[str, ...]:
+    maps = {i.name: found for i in instructions if (found := getattr(i, "element_map", None))}
+    if not maps:
+        raise ModelError("no instruction has an element_map. Add a ScalarChemicalEmbedding.")
+    (first, element_map), *others = maps.items()
+    for name, other in others:
+        if other != element_map:
+            raise ModelError(f"{first!r} and {name!r} differ in element_map. Make them equal.")
+    return tuple(sorted(element_map, key=element_map.__getitem__))
+
+
+def lower(
+    instructions: Sequence[Instruction], dtype: str, stored: Mapping[str, np.ndarray] = {}
+) -> Lowered:
+    """`stored` holds the model's weights, if there are any yet; only the fixed ones are read."""
+    ctx = Context(_elements(instructions), dtype, stored)
+    trace: dict[str, Value] = {}
+    for instruction in instructions:
+        ctx.name = instruction.name
+        try:
+            if ctx.name in trace:
+                raise ModelError("an earlier instruction has this name. Rename one of them.")
+            trace[ctx.name] = ctx.values[ctx.name] = instruction.lower(ctx)
+        except ModelError as error:
+            where = f"instruction {instruction.name!r} ({type(instruction).__name__})"
+            raise ModelError(f"{where}: {error}") from None
+
+    energy = ctx.values.get(ENERGY_TARGET)
+    if energy is None or energy.kind != "target" or energy.node.shape != (1, 1):
+        raise ModelError(
+            f"the model needs a CreateOutputTarget named {ENERGY_TARGET!r} with one number per atom."
+        )
+    changed = (i for i in instructions if getattr(i, "target", None) == ENERGY_TARGET)
+    if not any(changed):
+        raise ModelError(f"no instruction writes to {ENERGY_TARGET!r}. Is the end missing?")
+    if ctx.pair_cutoffs:
+        cutoffs = np.max(ctx.pair_cutoffs, axis=0)
+    elif ctx.cutoffs:
+        cutoffs = np.full((len(ctx.elements),) * 2, max(ctx.cutoffs))
+    else:
+        raise ModelError("no instruction sets a cutoff. Add a RadialBasis.")
+    program = Program({ENERGY: energy.node}, ctx.elements, cutoffs)
+    return Lowered(program, ctx.weights, trace, bool(ctx.pair_cutoffs))

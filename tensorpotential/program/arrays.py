@@ -1,0 +1,73 @@
+"""The few array operations that the interpreter needs from a library, and NumPy's."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+Array = Any
+
+
+class Arrays(Protocol):
+    """Beyond these, arrays support arithmetic operators and basic slicing."""
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        """Also takes NumPy arrays, booleans and numbers."""
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array: ...
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array: ...
+
+    def concatenate(self, parts: Sequence[Array], axis: int) -> Array: ...
+
+    def einsum(self, subscripts: str, *operands: Array) -> Array: ...
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        """Over the last two axes; the others are broadcast."""
+
+    def segment_sum(self, x: Array, segments: Array, count: int) -> Array:
+        """out[s] = the sum of x[k] over all k with segments[k] == s."""
+
+    def clip(self, x: Array, low: float, high: float) -> Array: ...
+
+    def apply(self, name: str, x: Array) -> Array:
+        """exp, sin, cos, tanh, sigmoid, sign or floor."""
+
+
+class NumpyArrays:
+    def cast(self, x: Array, dtype: str) -> Array:
+        return np.asarray(x, dtype)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        return np.reshape(x, shape)
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        return np.take(x, indices, axis)
+
+    def concatenate(self, parts: Sequence[Array], axis: int) -> Array:
+        return np.concatenate(parts, axis)
+
+    def einsum(self, subscripts: str, *operands: Array) -> Array:
+        return np.einsum(subscripts, *operands)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        if right.ndim == 2:  # one large product instead of many small ones
+            return np.tensordot(left, right, 1)
+        return left @ right
+
+    def segment_sum(self, x: Array, segments: Array, count: int) -> Array:
+        out = np.zeros((count, *x.shape[1:]), x.dtype)
+        order = np.argsort(segments, kind="stable")
+        present, starts = np.unique(segments[order], return_index=True)
+        if len(present):
+            out[present] = np.add.reduceat(x[order], starts)
+        return out
+
+    def clip(self, x: Array, low: float, high: float) -> Array:
+        return np.clip(x, low, high)
+
+    def apply(self, name: str, x: Array) -> Array:
+        if name == "sigmoid":
+            small = np.exp(-np.abs(x))
+            return np.where(x > 0, 1, small) / (1 + small)
+        return getattr(np, name)(x)

@@ -1,0 +1,171 @@
+"""Functions that make nodes. Shapes that do not fit are a bug of the caller."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.program import primitives as p
+from tensorpotential.program.graph import Domain, Node
+from tensorpotential.program.primitives import Table
+
+# ---- the weight domain
+
+
+def weight(name: str, shape: Sequence[int]) -> Node:
+    return Node(p.Weight(name), (), "weight", tuple(shape), True)
+
+
+def constant(value: Any) -> Node:
+    array = np.asarray(value, np.float64)
+    return Node(p.Constant(array), (), "weight", array.shape, True)
+
+
+def reshape(x: Node, *shape: int) -> Node:
+    size = math.prod(x.shape)
+    shape = tuple(size // -math.prod(shape) if n == -1 else n for n in shape)
+    assert math.prod(shape) == size
+    return Node(p.Reshape(), (x,), "weight", shape, True)
+
+
+def einsum(subscripts: str, *operands: Node) -> Node:
+    given, result = subscripts.split("->")
+    sizes: dict[str, int] = {}
+    for letters, operand in zip(given.split(","), operands, strict=True):
+        for letter, size in zip(letters, operand.shape, strict=True):
+            assert sizes.setdefault(letter, size) == size
+    return Node(p.Einsum(subscripts), operands, "weight", tuple(sizes[k] for k in result), True)
+
+
+# ---- sources of atom and bond values
+
+
+def bond_vectors() -> Node:
+    return Node(p.BondVectors(), (), "bond", (3, 1), True)
+
+
+def lookup(table: Node, by: p.LookupKey, domain: Domain, double: bool = False) -> Node:
+    """`table` is [key, row, channel], [key, channel] or [key]."""
+    shape = (1, 1, *table.shape[1:])[-2:]
+    return Node(p.Lookup(by), (reshape(table, -1, *shape),), domain, shape, double)
+
+
+def shared(value: Node, like: Node) -> Node:
+    """The same [row, channel] array at every atom or bond of `like`."""
+    return lookup(reshape(value, 1, *value.shape), "nothing", like.domain, like.double)
+
+
+def filled(value: float, domain: Domain, shape: Sequence[int], double: bool) -> Node:
+    return lookup(constant(np.full((1, *shape), value)), "nothing", domain, double)
+
+
+def harmonics(u: Node, lmax: int) -> Node:
+    return Node(p.Harmonics(lmax), (u,), "bond", ((lmax + 1) ** 2, 1), True)
+
+
+def chebyshev(t: Node, count: int) -> Node:
+    return Node(p.Chebyshev(), (t,), t.domain, (1, count), True)
+
+
+# ---- entry by entry
+
+
+def cast(x: Node, double: bool) -> Node:
+    return x if x.double == double else Node(p.Cast(), (x,), x.domain, x.shape, double)
+
+
+def add(*terms: Node) -> Node:
+    first, double = terms[0], any(term.double for term in terms)
+    assert all((term.domain, term.shape) == (first.domain, first.shape) for term in terms)
+    if len(terms) == 1:
+        return first
+    return Node(p.Add(), tuple(cast(t, double) for t in terms), first.domain, first.shape, double)
+
+
+def function(x: Node, kind: p.FunctionKind, a: float = 0.0, b: float = 0.0) -> Node:
+    return Node(p.Function(kind, float(a), float(b)), (x,), x.domain, x.shape, x.double)
+
+
+def affine(x: Node, scale: float = 1.0, offset: float = 0.0) -> Node:
+    return x if (scale, offset) == (1, 0) else function(x, "affine", scale, offset)
+
+
+def power(x: Node, exponent: float) -> Node:
+    return x if exponent == 1 else function(x, "power", exponent)
+
+
+def window(x: Node, source: int, count: int, target: int = 0, channels: int | None = None) -> Node:
+    channels = channels or count
+    assert 0 < count <= min(x.channels - source, channels - target)
+    if x.channels == count == channels:
+        return x
+    return Node(p.Window(source, target, count), (x,), x.domain, (x.rows, channels), x.double)
+
+
+def concatenate_channels(*parts: Node) -> Node:
+    starts = np.cumsum([0, *(part.channels for part in parts)]).tolist()
+    return add(*(window(x, 0, x.channels, starts[k], starts[-1]) for k, x in enumerate(parts)))
+
+
+# ---- multilinear forms
+
+
+def mix(x: Node, table: Table, rows: int) -> Node:
+    return Node(p.Mix(table.merged()), (x,), x.domain, (rows, x.channels), x.double)
+
+
+def take_rows(x: Node, rows: Sequence[int]) -> Node:
+    if list(rows) == list(range(x.rows)):
+        return x
+    return mix(x, Table.of(((k, row, 1) for k, row in enumerate(rows)), 2), len(rows))
+
+
+def couple(left: Node, right: Node, table: Table, rows: int, channels: int | None = None) -> Node:
+    """Pass `channels=1` to sum over the channels."""
+    widest = max(left.channels, right.channels)
+    widths = sorted([left.channels, right.channels, channels or widest])
+    assert left.domain == right.domain and widths[1] == widths[2] and widths[0] in (1, widest)
+    if left is right:  # x[a] · x[b] and x[b] · x[a] are one term
+        out, a, b = table.indices.T
+        table = Table(np.stack([out, np.maximum(a, b), np.minimum(a, b)], 1), table.factors)
+    double = left.double and right.double
+    inputs = (cast(left, double), cast(right, double))
+    return Node(p.Couple(table.merged()), inputs, left.domain, (rows, channels or widest), double)
+
+
+def multiply(left: Node, right: Node) -> Node:
+    """Entry by entry; a single row or channel is broadcast."""
+    rows = max(left.rows, right.rows)
+    assert {left.rows, right.rows} <= {1, rows}
+    terms = ((row, row % left.rows, row % right.rows, 1) for row in range(rows))
+    return couple(left, right, Table.of(terms, 3), rows)
+
+
+def dot(left: Node, right: Node, factor: float = 1.0) -> Node:
+    """The sum of left · right over all rows and channels."""
+    assert left.shape == right.shape
+    return couple(left, right, Table.of(((0, k, k, factor) for k in range(left.rows)), 3), 1, 1)
+
+
+def linear(x: Node, matrices: Node, table: Table, rows: int, transposed: bool = False) -> Node:
+    n_in, n_out = matrices.shape[:1:-1] if transposed else matrices.shape[2:]
+    assert n_in == x.channels and (x.domain == "atom" or matrices.shape[0] == 1)
+    op = p.Linear(table.merged(), transposed)
+    return Node(op, (x, matrices), x.domain, (rows, n_out), x.double)
+
+
+def matmul(x: Node, matrix: Node, factor: float = 1.0) -> Node:
+    """Every row times one [in, out] matrix, or times its atom's of [element, in, out]."""
+    table = Table.of(((row, row, 0, factor) for row in range(x.rows)), 3)
+    return linear(x, reshape(matrix, -1, 1, *matrix.shape[-2:]), table, x.rows)
+
+
+def aggregate(radial: Node, angular: Node, feature: Node, rows: Sequence[Sequence[int]]) -> Node:
+    """out[i, k] = Σ_j radial[ij, a] · angular[ij, b] · feature[j, c], for (a, b, c) = rows[k]."""
+    assert radial.channels == feature.channels and angular.channels == 1
+    if feature.domain == "atom":
+        feature = cast(feature, radial.double)
+    inputs = (radial, cast(angular, radial.double), feature)
+    op = p.Aggregate(np.array(rows, np.int32))
+    return Node(op, inputs, "atom", (len(rows), radial.channels), radial.double)

@@ -1,0 +1,28 @@
+"""The arithmetic in a program, by which passes and the scheduler choose."""
+
+from tensorpotential.program import primitives as p
+from tensorpotential.program.graph import Node
+
+TYPICAL_NEIGHBORS = 60
+_FUNCTION_COST = 10
+
+
+def multiply_adds(node: Node) -> int:
+    """Per atom, for a typical number of neighbours."""
+    if node.domain == "weight":
+        return 0
+    size = node.rows * node.channels
+    match node.op:
+        case p.Aggregate(rows=rows):
+            return TYPICAL_NEIGHBORS * len(rows) * node.inputs[0].channels
+        case p.Linear(table=table):
+            size = len(table) * node.inputs[0].channels * node.channels
+        case p.Couple(table=table):
+            size = 2 * len(table) * max(source.channels for source in node.inputs)
+        case p.Mix(table=table):
+            size = len(table) * node.channels
+        case p.Spline():
+            size *= p.SPLINE_TERMS
+        case p.Function(kind=kind) if kind != "affine":
+            size *= _FUNCTION_COST
+    return size * (TYPICAL_NEIGHBORS if node.domain == "bond" else 1)

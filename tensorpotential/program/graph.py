@@ -1,0 +1,130 @@
+"""Nodes and programs."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorpotential.program.primitives import Aggregate, Primitive, Table
+
+Domain = Literal["weight", "atom", "bond"]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One value. `shape` is (rows, channels), or the whole shape in the weight domain.
+
+    A `double` value is always float64; the others are in the precision that the executor is given.
+    """
+
+    op: Primitive
+    inputs: tuple["Node", ...] = field(repr=False)
+    domain: Domain
+    shape: tuple[int, ...]
+    double: bool
+
+    @property
+    def rows(self) -> int:
+        return self.shape[-2]
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1]
+
+    @property
+    def scatters(self) -> bool:
+        """Whether each atom's value is written by its neighbours."""
+        return isinstance(self.op, Aggregate) and self.op.result == "feature"
+
+    @property
+    def gathered(self) -> "Node | None":
+        """The atom value that this node reads at the neighbours, if any."""
+        if isinstance(self.op, Aggregate) and not self.scatters:
+            return self.inputs[-1] if self.inputs[-1].domain == "atom" else None
+        return None
+
+
+def settings(op: Any) -> dict[str, Any]:
+    return {item.name: getattr(op, item.name) for item in fields(op)}
+
+
+def in_order(outputs: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
+    """All nodes that the outputs need, inputs first, without looking behind those in `stop`."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(node, False) for node in reversed(list(outputs))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if node not in stop:
+                stack.extend((source, False) for source in reversed(node.inputs))
+    return order
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, Table):
+        return _comparable(value.indices), _comparable(value.factors)
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
+
+
+def signature(node: Node) -> tuple[Any, ...]:
+    """Equal for nodes that compute the same from the same inputs."""
+    values = map(_comparable, settings(node.op).values())
+    return type(node.op), node.domain, node.shape, node.double, *values
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, Table):
+        return f"{len(value)} terms"
+    return f"array{list(value.shape)}" if isinstance(value, np.ndarray) else repr(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Named outputs, and the bonds that they are to be computed from."""
+
+    outputs: Mapping[str, Node]
+    elements: tuple[str, ...]
+    cutoffs: np.ndarray  # [centre, neighbour]: bonds are the pairs that are closer than this
+
+    @property
+    def nodes(self) -> list[Node]:
+        return in_order(self.outputs.values())
+
+    def use_counts(self) -> Counter[Node]:
+        uses = Counter(source for node in self.nodes for source in node.inputs)
+        uses.update(self.outputs.values())
+        return uses
+
+    def rewrite(self, rule: Callable[[Node, Node], Node]) -> "Program":
+        """Replace each node by `rule(node, a copy of it that has the rewritten inputs)`."""
+        new: dict[Node, Node] = {}
+        for node in self.nodes:
+            new[node] = rule(node, replace(node, inputs=tuple(new[n] for n in node.inputs)))
+        return replace(self, outputs={name: new[node] for name, node in self.outputs.items()})
+
+    def _structure(self) -> list[Any]:
+        number = {node: k for k, node in enumerate(self.nodes)}
+        nodes = [(signature(node), [number[n] for n in node.inputs]) for node in number]
+        outputs = {name: number[node] for name, node in self.outputs.items()}
+        return [nodes, outputs, self.elements, _comparable(self.cutoffs)]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self._structure() == other._structure()
+
+    def __str__(self) -> str:
+        name = {node: f"%{k}" for k, node in enumerate(self.nodes)}
+        lines = []
+        for node in name:
+            arguments = [name[source] for source in node.inputs]
+            arguments += [f"{key}={_brief(value)}" for key, value in settings(node.op).items()]
+            kind = f"{node.domain}{list(node.shape)}{' double' if node.double else ''}"
+            lines.append(f"{name[node]}: {kind} = {type(node.op).__name__}({', '.join(arguments)})")
+        lines += [f"{output} = {name[node]}" for output, node in self.outputs.items()]
+        return "\n".join(lines)

@@ -1,0 +1,39 @@
+"""From a model's program to the one that executors run: frozen, simplified and with forces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tensorpotential.program.gradient import bond_gradient
+from tensorpotential.program.graph import Program
+from tensorpotential.program.passes.elements import select_elements
+from tensorpotential.program.passes.fold import fold_weights, share_repeats
+from tensorpotential.program.passes.merge import merge_linear_maps
+from tensorpotential.program.passes.prune import prune_rows
+from tensorpotential.program.passes.tabulate import tabulate
+
+ENERGY = "energy"  # [atom, 1, 1]
+BOND_GRADIENT = "bond_gradient"  # [bond, 3, 1]: d(total energy) / d(bond vector)
+
+
+def with_gradient(program: Program) -> Program:
+    energy = program.outputs[ENERGY]
+    return replace(program, outputs={ENERGY: energy, BOND_GRADIENT: bond_gradient(energy)})
+
+
+def for_inference(
+    program: Program,
+    weights: Mapping[str, np.ndarray],
+    elements: Sequence[str] | None = None,
+    exact: bool = False,
+) -> Program:
+    """The energy and its gradient, for some of the elements or all. `exact` forgoes spline tables."""
+    program = replace(program, outputs={ENERGY: program.outputs[ENERGY]})
+    program = fold_weights(prune_rows(program), weights)
+    if elements is not None:
+        program = select_elements(program, elements)
+    program = merge_linear_maps(share_repeats(program))
+    if not exact:
+        program = tabulate(program)
+    return share_repeats(fold_weights(with_gradient(program), {}))

@@ -1,0 +1,172 @@
+"""Orders a program for an executor that takes a few atoms at a time through many primitives.
+
+Each stage visits every block of atoms once. Within a stage, phases on a block's atoms alternate
+with phases on each atom's bonds. A bond value never leaves its phase, so it is computed again
+where it is needed again. An atom value that a later stage needs is either stored for all atoms
+or computed again, whichever costs less.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorpotential.program import build as b
+from tensorpotential.program import primitives as p
+from tensorpotential.program.cost import multiply_adds
+from tensorpotential.program.graph import Node, Program, in_order
+from tensorpotential.program.stages import EarliestStages, crosses_atoms
+
+# Multiply-adds that storing one number is worth. It is above the cost in time, to save memory.
+_STORAGE_COST = 64
+
+Phase = list[Node]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`program` lists each repeated computation as a node of its own.
+
+    The stages hold all its atom and bond nodes, except a final sum of bond values from several
+    phases: the executor forms that sum as it goes.
+    """
+
+    program: Program
+    stages: list[list[Phase]]
+
+
+def output_terms(output: Node) -> Sequence[Node]:
+    is_bond_sum = output.domain == "bond" and isinstance(output.op, p.Add)
+    return output.inputs if is_bond_sum else [output]
+
+
+def schedule(program: Program) -> Schedule:
+    earliest = EarliestStages()
+    results: dict[int, list[Node]] = defaultdict(list)
+    for output in program.outputs.values():
+        for term in output_terms(output):
+            results[earliest[term]].append(term)
+
+    # From the last stage back, since what a stage loads becomes a result of an earlier one.
+    exchanged = [
+        source for n in program.nodes for source in n.inputs if crosses_atoms(source, n)
+    ]
+    for node in exchanged:
+        results[earliest[node]].append(node)
+    computed: dict[int, list[Node]] = {}
+    for stage in range(max(results), -1, -1):
+        earlier = [node for before in range(stage) for node in results[before]]
+        loaded = _cheapest_to_load(results[stage], earlier, stage, earliest)
+        nodes = in_order(results[stage], stop=loaded)
+        computed[stage] = [n for n in nodes if n not in loaded and n.domain != "weight"]
+        for node in nodes:
+            if node in loaded:
+                results[earliest[node]].append(node)
+
+    stored: dict[Node, Node] = {}
+    stages = []
+    for stage in sorted(computed):
+        phases, copies = _phases(computed[stage], set(results[stage]), stored)
+        stored |= {node: copies[node] for node in results[stage]}
+        stages.append(phases)
+    outputs = {
+        name: b.add(*(stored[term] for term in output_terms(output)))
+        for name, output in program.outputs.items()
+    }
+    return Schedule(replace(program, outputs=outputs), stages)
+
+
+def _cheapest_to_load(
+    results: list[Node], earlier_results: list[Node], stage: int, earliest: Mapping[Node, int]
+) -> set[Node]:
+    """The values that a stage should take from earlier ones: a minimum cut of the graph."""
+    if stage == 0:
+        return set()
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+
+    free = {node for node in earlier_results if node.domain == "atom"}
+    computed_anyway = set(in_order(earlier_results))
+    nodes = [n for n in in_order(results, stop=free) if n not in free and n.domain != "weight"]
+
+    # Node k is vertex 2k if it is needed and 2k + 1 if it is computed; the source's side is "yes".
+    needed = {node: 2 * k for k, node in enumerate(nodes)}
+    source, sink, unbounded = 2 * len(nodes), 2 * len(nodes) + 1, 2**30
+    ceiling = unbounded // (len(nodes) + 1)
+    edges = {(source, needed[node]): unbounded for node in results}
+    for node, vertex in needed.items():
+        loadable = node.domain == "atom" and earliest[node] < stage
+        storage = min(node.rows * node.channels, ceiling)
+        edges[vertex, vertex + 1] = storage if loadable else unbounded
+        edges |= {(vertex + 1, needed[n]): unbounded for n in node.inputs if n in needed}
+        if node in computed_anyway:
+            edges[vertex + 1, sink] = min(multiply_adds(node) // _STORAGE_COST, ceiling)
+    tails, heads = np.array(list(edges), np.int32).T
+    capacity = csr_array((np.array([*edges.values()], np.int32), (tails, heads)), (sink + 1,) * 2)
+    residual = capacity - maximum_flow(capacity, source, sink).flow
+    yes = set(breadth_first_order(residual > 0, source, return_predecessors=False).tolist())
+    return free | {node for node, k in needed.items() if k in yes and k + 1 not in yes}
+
+
+def _on_bonds(node: Node) -> bool:
+    return node.domain == "bond" or isinstance(node.op, p.Aggregate)
+
+
+def _phases(
+    nodes: list[Node], results: set[Node], stored: Mapping[Node, Node]
+) -> tuple[list[Phase], dict[Node, Node]]:
+    """Copies of one stage's nodes, in as few phases as possible."""
+    ready: dict[Node, int] = {}  # after how many bond phases
+    ends_of_bond_phase: dict[int, list[Node]] = defaultdict(list)
+    for node in nodes:
+        ready[node] = max((ready.get(source, 0) for source in node.inputs), default=0)
+        if _on_bonds(node) and (node.domain == "atom" or node in results):
+            ends_of_bond_phase[ready[node] + 1].append(node)
+            ready[node] += node.domain == "atom"
+
+    copies: dict[Node, Node] = {}
+
+    def copy(phase: Iterable[Node]) -> Phase:
+        made = []
+        for node in phase:
+            inputs = tuple(copies.get(source, stored.get(source, source)) for source in node.inputs)
+            copies[node] = replace(node, inputs=inputs)
+            made.append(copies[node])
+        return made
+
+    phases = []
+    for level in range(max([0, *ends_of_bond_phase]) + 1):
+        phases.append(copy(_bond_phase(ends_of_bond_phase[level])))
+        phases.append(copy(n for n in nodes if not _on_bonds(n) and ready[n] == level))
+    return [phase for phase in phases if phase], copies
+
+
+def _shared_work(node: Node) -> Hashable:
+    """Equal for nodes that one kernel can compute together if they follow one another."""
+    if isinstance(node.op, p.Spline):
+        return node.inputs
+    if isinstance(node.op, p.Aggregate) and node.op.result != "center":
+        return node.inputs[0], id(node.op.rows)
+    return node
+
+
+def _bond_phase(ends: list[Node]) -> Phase:
+    members = list(ends)
+    for node in members:  # grows while it is walked
+        members += [n for n in dict.fromkeys(node.inputs) if n.domain == "bond" and n not in members]
+    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in members:
+        groups[_shared_work(node)].append(node)
+
+    order: Phase = []
+
+    def visit(node: Node) -> None:
+        group = groups.pop(_shared_work(node), [])
+        for source in (n for member in group for n in member.inputs if n.domain == "bond"):
+            visit(source)
+        order.extend(group)
+
+    for end in ends:
+        visit(end)
+    return order

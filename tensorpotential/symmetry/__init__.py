@@ -1,0 +1,1 @@
+"""Spherical harmonics, Clebsch-Gordan coefficients and the blocks of equivariant tensors."""

@@ -1,0 +1,106 @@
+"""Which blocks a product of two equivariant tensors has. Trained weights depend on every rule."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from importlib import resources
+
+from tensorpotential.errors import ModelError
+from tensorpotential.limits import MAX_BLOCKS
+from tensorpotential.symmetry.blocks import Block, Blocks
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductRules:
+    """The settings that select the blocks of a product. A limit of None does not apply."""
+
+    signed: bool  # whether histories spell out parities
+    symmetric: bool = False
+    lmax: int  # of the inputs
+    Lmax: int  # of the output
+    keep_parity: tuple[tuple[int, int], ...] | None = None  # None keeps parity (−1)^L
+    lmax_left: int | None = None
+    lmax_right: int | None = None
+    lmax_hist: int | None = None
+    lmax_hist_left: int | None = None
+    lmax_hist_right: int | None = None
+    max_sum_l: int | None = None
+    dropped: frozenset[tuple[str, int]] = frozenset()
+
+
+@dataclass(frozen=True)
+class Path:
+    """One output block and the two input blocks that it couples."""
+
+    out: Block
+    left: Block
+    right: Block
+
+
+@cache
+def built_in_drop_list(signed: bool) -> frozenset[tuple[str, int]]:
+    """The (history, L) that no product keeps. They follow no rule, so they are data."""
+    name = "dropped_signed.txt" if signed else "dropped_plain.txt"
+    dropped = set()
+    for line in resources.files(__package__).joinpath(name).read_text("utf-8").splitlines():
+        if not line.startswith("#"):
+            left, *entries = line.split()
+            for entry in entries:
+                right, degrees = entry.split("@")
+                dropped |= {(f"({left},{right})", int(L)) for L in degrees}
+    return frozenset(dropped)
+
+
+def _within(value: int, *limits: int | None) -> bool:
+    return all(limit is None or value <= limit for limit in limits)
+
+
+def _usable(
+    blocks: Blocks, rules: ProductRules, lmax: int | None, lmax_hist: int | None
+) -> list[Block]:
+    return [
+        block
+        for block in sorted(blocks, key=lambda block: block.pairing_key)
+        if _within(block.l, rules.lmax, lmax)
+        and _within(block.largest_past_degree, rules.lmax_hist, lmax_hist)
+    ]
+
+
+def _pairs(left: Blocks, right: Blocks, rules: ProductRules) -> Iterator[tuple[Block, Block]]:
+    right_blocks = _usable(right, rules, rules.lmax_right, rules.lmax_hist_right)
+    met: set[frozenset[str]] = set()
+    for a in _usable(left, rules, rules.lmax_left, rules.lmax_hist_left):
+        for b in right_blocks:
+            if not _within(a.degree_sum + b.degree_sum, rules.max_sum_l):
+                continue
+            if rules.symmetric:
+                # Plain labels hide parity, so this also skips pairs that are no mirror images.
+                labels = frozenset({a.label(rules.signed), b.label(rules.signed)})
+                if b.l > a.l or labels in met:
+                    continue
+                met.add(labels)
+            yield a, b
+
+
+@lru_cache(maxsize=256)
+def product_paths(left: Blocks, right: Blocks, rules: ProductRules) -> tuple[Path, ...]:
+    """The output blocks in storage order. Twins stay in the order in which they were made."""
+    dropped = built_in_drop_list(rules.signed) | rules.dropped
+    paths = []
+    for a, b in _pairs(left, right, rules):
+        history = f"({a.label(rules.signed)},{b.label(rules.signed)})"
+        parity = a.parity * b.parity
+        with_itself = rules.symmetric and not rules.signed and a.storage_key == b.storage_key
+        for L in range(abs(a.l - b.l), min(a.l + b.l, rules.Lmax) + 1):
+            allowed = [(L, (-1) ** L)] if rules.keep_parity is None else rules.keep_parity
+            vanishes = with_itself and L % 2 == 1
+            if (L, parity) in allowed and not vanishes and (history, L) not in dropped:
+                paths.append(Path(Block(L, parity, history, a.degree_sum + b.degree_sum), a, b))
+        if len(paths) > MAX_BLOCKS:
+            raise ModelError(f"the product has over {MAX_BLOCKS} blocks. Lower lmax or Lmax.")
+
+    placed, start = [], 0
+    for path in sorted(paths, key=lambda path: path.out.storage_key):
+        placed.append(replace(path, out=replace(path.out, start=start)))
+        start += len(path.out.rows)
+    return tuple(placed)
