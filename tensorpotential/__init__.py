@@ -1,0 +1,24 @@
+"""GRACE machine-learned interatomic potentials. docs/api.md lists what is public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorpotential.formats.locate import load_model
+    from tensorpotential.formats.runtime_file import save_runtime_file
+    from tensorpotential.model import Model
+
+__version__ = "1.0.0"
+__all__ = ["Model", "__version__", "load_model", "save_runtime_file"]
+
+_HOMES = {
+    "Model": "model",
+    "load_model": "formats.locate",
+    "save_runtime_file": "formats.runtime_file",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,4 +1,4 @@
-"""Limits on input. docs/formats.md lists them; cpp_export/runtime/limits.h has the same values."""
+"""Limits on input. docs/formats.md lists them; cpp_export/runtime/input_limits.h agrees."""
 
 MAX_NEIGHBORS = 50_000  # per atom; a 1 Å cubic cell gives 2,100 within 8 Å
 MIN_DISTANCE = 1e-3  # Å; atoms that are closer coincide
@@ -8,3 +8,4 @@ MAX_WIDTH = 4096
 MAX_BLOCKS = 20_000  # in one product
 MAX_YAML_BYTES = 2 << 20
 MAX_YAML_VALUES = 200_000  # with every alias written out
+MAX_THREADS = 1024

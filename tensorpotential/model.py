@@ -41,8 +41,8 @@ class Model:
         self._instructions = tuple(ordered)
         self._dtype = precision_name(dtype)
         given = {name: np.asarray(array) for name, array in (weights or {}).items()}
-        self._lowered = lower(self._instructions, self._dtype, given)
-        specs = self._lowered.weights
+        self.lowered = lower(self._instructions, self._dtype, given)
+        specs = self.lowered.weights
         if weights is None:
             rng = np.random.default_rng(seed)
             given = {name: spec.initializer(rng, spec.shape) for name, spec in specs.items()}
@@ -79,12 +79,12 @@ class Model:
     @property
     def elements(self) -> tuple[str, ...]:
         """The chemical symbols, in the order of their indices."""
-        return self._lowered.program.elements
+        return self.lowered.program.elements
 
     @property
     def cutoff(self) -> float:
         """The largest distance, in Å, at which two atoms are neighbours."""
-        return float(self._lowered.program.cutoffs.max())
+        return float(self.lowered.program.cutoffs.max())
 
     def __repr__(self) -> str:
         count = sum(array.size for array in self._weights.values())

@@ -36,13 +36,14 @@ class Schedule:
     stages: list[list[Phase]]
 
 
-def output_terms(output: Node) -> Sequence[Node]:
-    is_bond_sum = output.domain == "bond" and isinstance(output.op, p.Add)
-    return output.inputs if is_bond_sum else [output]
-
-
 def schedule(program: Program) -> Schedule:
     earliest = EarliestStages()
+
+    def output_terms(output: Node) -> Sequence[Node]:
+        is_bond_sum = output.domain == "bond" and isinstance(output.op, p.Add)
+        spans_stages = len({earliest[term] for term in output.inputs}) > 1
+        return output.inputs if is_bond_sum and spans_stages else [output]
+
     results: dict[int, list[Node]] = defaultdict(list)
     for output in program.outputs.values():
         for term in output_terms(output):

@@ -1,0 +1,68 @@
+cmake_minimum_required(VERSION 3.18)
+project(grace LANGUAGES C CXX)
+
+option(GRACE_BUILD_TESTS "Build the C++ tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+add_compile_options(-Wall -Wextra -fno-math-errno)
+find_package(Threads REQUIRED)
+
+add_library(grace_core OBJECT
+  runtime/c_interface.cpp
+  runtime/check_node.cpp
+  runtime/json.cpp
+  runtime/kernels/dispatch.cpp
+  runtime/lattice.cpp
+  runtime/neighbor_list.cpp
+  runtime/plan.cpp
+  runtime/program.cpp
+  runtime/steps_copy.cpp
+  runtime/steps_forms.cpp
+  runtime/steps_functions.cpp
+  runtime/tensor_file.cpp
+  runtime/thread_pool.cpp
+  runtime/usage.cpp
+  runtime/worker.cpp
+  runtime/workspace.cpp)
+target_include_directories(grace_core PRIVATE include)
+set(GRACE_OBJECTS $<TARGET_OBJECTS:grace_core>)
+
+# One copy of the kernels for each instruction set; only these files get its compiler flags.
+macro(grace_add_kernels isa vector_bytes)
+  add_library(grace_${isa} OBJECT runtime/kernels/kernels.cpp)
+  target_compile_definitions(grace_${isa} PRIVATE GRACE_ISA=${isa} GRACE_VECTOR_BYTES=${vector_bytes})
+  target_compile_options(grace_${isa} PRIVATE -ffp-contract=fast ${ARGN})
+  list(APPEND GRACE_OBJECTS $<TARGET_OBJECTS:grace_${isa}>)
+endmacro()
+
+grace_add_kernels(baseline 16)  # SSE2 or NEON
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  grace_add_kernels(avx2 32 -mavx2 -mfma)
+  grace_add_kernels(avx512 64 -mavx512f -mavx2 -mfma)
+  target_compile_definitions(grace_core PRIVATE GRACE_X86_KERNELS)
+endif()
+
+add_library(grace SHARED ${GRACE_OBJECTS})
+target_include_directories(grace PUBLIC include)
+target_link_libraries(grace PRIVATE Threads::Threads)
+
+if(SKBUILD)
+  install(TARGETS grace LIBRARY DESTINATION tensorpotential/lib)
+else()
+  include(GNUInstallDirs)
+  install(TARGETS grace)
+  install(FILES include/grace.h TYPE INCLUDE)
+endif()
+
+if(GRACE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

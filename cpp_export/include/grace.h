@@ -1,0 +1,102 @@
+/* The C interface of the GRACE runtime. Units are Å and eV.
+ *
+ * A model is immutable and may serve any number of workspaces. A workspace owns threads, scratch
+ * memory and a neighbour list, and serves one call at a time. No C++ exception leaves a function.
+ * Initialise every struct with zeros: later versions add members at the end, and zero keeps the
+ * behaviour described here. */
+#ifndef GRACE_H
+#define GRACE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define GRACE_API __attribute__((visibility("default")))
+#else
+#define GRACE_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes whenever a program has to be compiled again. */
+#define GRACE_ABI_VERSION 1
+
+typedef enum grace_status {
+  GRACE_OK = 0,
+  GRACE_BAD_ARGUMENT = 1,
+  GRACE_BAD_MODEL = 2,
+  GRACE_BAD_STRUCTURE = 3,
+  GRACE_OUT_OF_MEMORY = 4,
+  GRACE_INTERNAL_ERROR = 5
+} grace_status;
+
+/* Of the network. Geometry and the sums over atoms are always float64. */
+enum { GRACE_PRECISION_OF_FILE = 0, GRACE_FLOAT32 = 32, GRACE_FLOAT64 = 64 };
+
+typedef struct grace_model grace_model;
+typedef struct grace_workspace grace_workspace;
+
+typedef struct grace_structure {
+  int64_t atom_count;
+  const double* positions; /* [atom][3]; they may lie outside the cell */
+  const int32_t* species;  /* [atom]: indices of the model's elements */
+  double cell[3][3];       /* one vector per row; those of other than periodic axes are ignored */
+  int32_t periodic[3];
+} grace_structure;
+
+/* Each array is the caller's, and may be NULL. If neither forces nor atom_virials nor bonds are
+ * wanted, the backward pass is skipped and the virial is zero. */
+typedef struct grace_results {
+  double* energies;     /* [atom] */
+  double* forces;       /* [atom][3] */
+  double* atom_virials; /* [atom][6]: each atom has half of each of its bonds */
+  int32_t keep_bonds;   /* nonzero: grace_get_bonds will be called */
+  double energy;
+  double virial[6];         /* -dE/d(strain), in the order xx yy zz xy xz yz */
+  double shortest_distance; /* of a bond; infinity if there is none */
+} grace_results;
+
+/* The bonds of the last call, grouped by centre. Valid until the workspace is used again. */
+typedef struct grace_bonds {
+  int64_t count;
+  const int32_t* centers;
+  const int32_t* neighbors;
+  const double* vectors;   /* [bond][3], from the centre to the neighbour */
+  const double* gradients; /* [bond][3]: dE/d(vector) */
+} grace_bonds;
+
+GRACE_API int grace_abi_version(void);
+
+/* Why the last call on this thread failed. */
+GRACE_API const char* grace_last_error(void);
+
+/* Load a runtime file (*.grace). The widest instruction set of this CPU is used, unless the
+ * environment variable GRACE_SIMD names another: baseline, avx2 or avx512. */
+GRACE_API grace_status grace_model_load(const char* path, int precision, grace_model** model);
+GRACE_API grace_status grace_model_load_bytes(const void* bytes, size_t size, int precision,
+                                              grace_model** model);
+GRACE_API void grace_model_free(grace_model* model);
+
+GRACE_API int grace_model_element_count(const grace_model* model);
+GRACE_API const char* grace_model_element(const grace_model* model, int index); /* or NULL */
+GRACE_API double grace_model_cutoff(const grace_model* model);
+GRACE_API const char* grace_model_instruction_set(const grace_model* model);
+
+/* With threads = 0: as many as the process may use, and at most OMP_NUM_THREADS. A workspace keeps
+ * its model alive. At a given number of threads, the same structure gives the same bits. */
+GRACE_API grace_status grace_workspace_create(const grace_model* model, int threads,
+                                              grace_workspace** workspace);
+GRACE_API void grace_workspace_free(grace_workspace* workspace);
+GRACE_API int grace_workspace_threads(const grace_workspace* workspace);
+
+GRACE_API grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
+                                     grace_results* results);
+GRACE_API grace_status grace_get_bonds(const grace_workspace* workspace, grace_bonds* bonds);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* GRACE_H */

@@ -1,0 +1,136 @@
+#include <fstream>
+#include <string>
+
+#include "error.h"
+#include "grace.h"
+#include "input_limits.h"
+#include "workspace.h"
+
+struct grace_model {
+  std::shared_ptr<const grace::Model> shared;
+};
+
+struct grace_workspace : grace::Workspace {
+  using Workspace::Workspace;
+};
+
+namespace {
+
+using grace::Error;
+
+thread_local std::string last_error;
+
+template <class Action>
+grace_status guarded(Action action) {
+  try {
+    action();
+    return GRACE_OK;
+  } catch (const Error& error) {
+    last_error = error.what();
+    return error.status;
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";
+    return GRACE_OUT_OF_MEMORY;
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    return GRACE_INTERNAL_ERROR;
+  }
+}
+
+void require(bool condition, const char* message) {
+  if (!condition) throw Error(GRACE_BAD_ARGUMENT, message);
+}
+
+grace_model* load(std::string_view bytes, int precision) {
+  require(precision == GRACE_PRECISION_OF_FILE || precision == GRACE_FLOAT32 ||
+              precision == GRACE_FLOAT64,
+          "the precision must be 32, 64, or 0 for that of the file.");
+  const grace::Program program{grace::TensorFile(bytes)};
+  const bool use_double = precision ? precision == GRACE_FLOAT64 : program.prefers_double;
+  return new grace_model{
+      std::make_shared<grace::Model>(program, grace::choose_instruction_set(), use_double)};
+}
+
+std::string read_file(const char* path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes;
+  for (char piece[1 << 16]; file.read(piece, sizeof piece) || file.gcount();) {
+    bytes.append(piece, file.gcount());
+    if (bytes.size() > 8 && bytes[8] != '{') return bytes;  // no need to read on
+  }
+  if (!file.eof()) throw Error(GRACE_BAD_MODEL, "the file cannot be read. Check its path.");
+  return bytes;
+}
+
+}  // namespace
+
+int grace_abi_version() { return GRACE_ABI_VERSION; }
+
+const char* grace_last_error() { return last_error.c_str(); }
+
+grace_status grace_model_load(const char* path, int precision, grace_model** model) {
+  return guarded([&] {
+    require(path && model, "grace_model_load needs a path and a place for the model.");
+    try {
+      *model = load(read_file(path), precision);
+    } catch (const Error& error) {
+      throw Error(error.status, std::string(path) + ": " + error.what());
+    }
+  });
+}
+
+grace_status grace_model_load_bytes(const void* bytes, size_t size, int precision,
+                                    grace_model** model) {
+  return guarded([&] {
+    require(bytes && model, "grace_model_load_bytes needs bytes and a place for the model.");
+    *model = load({static_cast<const char*>(bytes), size}, precision);
+  });
+}
+
+void grace_model_free(grace_model* model) { delete model; }
+
+int grace_model_element_count(const grace_model* model) {
+  return static_cast<int>(model->shared->elements.size());
+}
+
+const char* grace_model_element(const grace_model* model, int index) {
+  const bool exists = index >= 0 && index < grace_model_element_count(model);
+  return exists ? model->shared->elements[index].c_str() : nullptr;
+}
+
+double grace_model_cutoff(const grace_model* model) { return model->shared->largest_cutoff; }
+
+const char* grace_model_instruction_set(const grace_model* model) {
+  return model->shared->weights.isa.name;
+}
+
+grace_status grace_workspace_create(const grace_model* model, int threads,
+                                    grace_workspace** workspace) {
+  return guarded([&] {
+    require(model && workspace, "grace_workspace_create needs a model and a place for the result.");
+    require(threads >= 0 && threads <= grace::kMaxThreads, "threads must be from 0 to 1024.");
+    *workspace = new grace_workspace(model->shared, threads ? threads : grace::default_thread_count());
+  });
+}
+
+void grace_workspace_free(grace_workspace* workspace) { delete workspace; }
+
+int grace_workspace_threads(const grace_workspace* workspace) { return workspace->threads(); }
+
+grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
+                           grace_results* results) {
+  return guarded([&] {
+    require(workspace && structure && results, "an argument of grace_compute is NULL.");
+    workspace->compute(*structure, *results);
+  });
+}
+
+grace_status grace_get_bonds(const grace_workspace* workspace, grace_bonds* bonds) {
+  return guarded([&] {
+    require(workspace && bonds && workspace->bonds(),
+            "grace_get_bonds must follow a successful grace_compute with keep_bonds set.");
+    const grace::BondRecord& record = *workspace->bonds();
+    *bonds = {static_cast<int64_t>(record.centers.size()), record.centers.data(),
+              record.neighbors.data(), record.vectors.data(), record.gradients.data()};
+  });
+}

@@ -1,0 +1,129 @@
+// center[k] = Σ_bonds radial[a] · angular[b] · feature[c] for one atom, and its three adjoints.
+#pragma once
+
+#include "kernels.h"
+#include "simd.h"
+
+namespace grace {
+namespace {
+
+template <class T, int Lanes, int Rows, int Vectors>
+void aggregate_tile(const AggregateForm& form, const Strip& strip, const AggregateOperands<T>& in,
+                    int channel, bool overwrite) {
+  using V = Vec<T, Lanes>;
+  V sum[Rows][Vectors] = {};
+  const T* radial = in.radial + strip.radial + channel;
+  const T* angular = in.angular + strip.angular;
+  const ptrdiff_t feature = strip.feature + channel, angular_stride = form.angular_stride;
+  for (int bond = 0; bond < in.bonds; ++bond, radial += form.width) {
+    V product[Vectors];
+    GRACE_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      product[v] = load<V>(radial + v * Lanes) * load<V>(in.features[bond] + feature + v * Lanes);
+    GRACE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const V y = splat<V>(angular[r * angular_stride + bond]);
+      GRACE_UNROLL
+      for (int v = 0; v < Vectors; ++v) sum[r][v] += y * product[v];
+    }
+  }
+  T* center = in.center + strip.center + channel;
+  const ptrdiff_t center_stride = form.center_stride;
+  GRACE_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    GRACE_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      store_or_add(center + r * center_stride + v * Lanes, sum[r][v], overwrite);
+  }
+}
+
+template <class T>
+void aggregate(const AggregateForm& form, const AggregateOperands<T>& in, bool overwrite) {
+  constexpr int L = kLanes<T>;
+  for (int channel = 0; channel < form.width; channel += 2 * L) {
+    for (const Strip* strip = form.strips.first; strip != form.strips.last; ++strip) {
+      with_constant<kForwardStrip>(strip->row_count, [&](auto rows) {
+        const auto tile = form.width == 1                 ? aggregate_tile<T, 1, rows, 1>
+                          : channel + 2 * L <= form.width ? aggregate_tile<T, L, rows, 2>
+                                                          : aggregate_tile<T, L, rows, 1>;
+        tile(form, *strip, in, channel, overwrite);
+      });
+    }
+  }
+}
+
+// The strips from `first` to `last` differ only in their feature and centre rows. Each entry of
+// the centre's adjoint is loaded once per bond and serves all three results.
+template <class T, int Lanes, int Rows, bool Scatter>
+void adjoint_panel(const AggregateForm& form, const Strip* first, const Strip* last,
+                   const AggregateOperands<T>& in, const AggregateAdjoints<T>& out) {
+  using V = Vec<T, Lanes>;
+  const ptrdiff_t width = form.width, center_stride = form.center_stride;
+  const ptrdiff_t angular_stride = form.angular_stride;
+  const T *const center = in.center, *const angular = in.angular + first->angular;
+  const T* const radial = in.radial + first->radial;
+  T* const d_radial = out.radial + first->radial;
+
+  for (int batch = 0; batch < in.bonds; batch += Lanes) {
+    V unsummed[Rows][Lanes];
+    const int count = smaller(Lanes, in.bonds - batch);
+    for (int k = 0; k < count; ++k) {
+      const ptrdiff_t bond = batch + k;
+      const T* const feature = in.features[bond];
+      T* const d_feature = Scatter ? out.features[bond] : nullptr;
+      V y[Rows], d_y[Rows] = {};
+      GRACE_UNROLL
+      for (int r = 0; r < Rows; ++r) y[r] = splat<V>(angular[r * angular_stride + bond]);
+
+      for (ptrdiff_t c = 0; c < width; c += Lanes) {
+        const V radial_value = load<V>(radial + bond * width + c);
+        V d_radial_value = load<V>(d_radial + bond * width + c);
+        for (const Strip* strip = first; strip != last; ++strip) {
+          const ptrdiff_t at = strip->feature + c;
+          const T* g = center + strip->center + c;
+          const V x = load<V>(feature + at), product = radial_value * x;
+          V d_product{};
+          GRACE_UNROLL
+          for (int r = 0; r < Rows; ++r) {
+            const V g_row = load<V>(g + r * center_stride);
+            d_product = r ? d_product + y[r] * g_row : y[r] * g_row;
+            d_y[r] += product * g_row;
+          }
+          d_radial_value += d_product * x;
+          if constexpr (Scatter)
+            store(d_feature + at, load<V>(d_feature + at) + d_product * radial_value);
+        }
+        store(d_radial + bond * width + c, d_radial_value);
+      }
+      GRACE_UNROLL
+      for (int r = 0; r < Rows; ++r) unsummed[r][k] = d_y[r];
+    }
+    for (int r = 0; r < Rows; ++r) {
+      for (int k = count; k < Lanes; ++k) unsummed[r][k] = V{};
+      T* to = out.angular + first->angular + r * angular_stride + batch;
+      store_or_add(to, lane_sums<T, Lanes>(unsummed[r]), false);
+    }
+  }
+}
+
+template <class T>
+void aggregate_adjoints(const AggregateForm& form, const AggregateOperands<T>& in,
+                        const AggregateAdjoints<T>& out) {
+  constexpr int L = kLanes<T>;
+  for (const Strip *first = form.strips.first, *last; first != form.strips.last; first = last) {
+    last = first + 1;
+    while (last != form.strips.last && last->radial == first->radial &&
+           last->angular == first->angular && last->row_count == first->row_count)
+      ++last;
+    with_constant<kBackwardStrip>(first->row_count, [&](auto rows) {
+      const auto narrow =
+          out.features ? adjoint_panel<T, 1, rows, true> : adjoint_panel<T, 1, rows, false>;
+      const auto wide =
+          out.features ? adjoint_panel<T, L, rows, true> : adjoint_panel<T, L, rows, false>;
+      (form.width == 1 ? narrow : wide)(form, first, last, in, out);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace grace

@@ -1,0 +1,144 @@
+// What the kernels take. kernels.cpp is compiled once for each instruction set, so this header
+// must stay plain data: an inline function could be linked in from the wrong one.
+//
+// A value in scratch memory is [row][item][channel]. Its channels are padded with zeros to `width`,
+// a whole number of vectors; a single channel is not padded. A row has room for a whole number of
+// vectors, and what lies beyond the last item is meaningless. Offsets count numbers, not bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace grace {
+
+constexpr int kBlockAtoms = 12;   // a multiple of both tile heights of `linear`
+constexpr int kChunkBonds = 128;  // an atom with more takes several chunks
+constexpr int kSplineTerms = 6;
+constexpr int kForwardStrip = 6;   // angular rows that `aggregate` keeps in registers
+constexpr int kBackwardStrip = 9;  // the same for `aggregate_adjoints`
+
+enum class FunctionKind { Affine, Power, Exp, Sin, Cos, Tanh, Sigmoid, Step, Sign, Clamp };
+
+template <class T>
+struct Span {
+  const T* first;
+  const T* last;
+};
+
+template <class T>
+struct SparseTerm {
+  int32_t left, right;
+  T factor;
+};
+
+struct SparseRow {
+  int32_t out;
+  int32_t term_count;
+  bool overwrite;
+};
+
+template <class T>
+struct SparseForm {
+  Span<SparseRow> rows;
+  const SparseTerm<T>* terms;  // row after row
+  int width;
+};
+
+template <class T>
+struct LinearInput {
+  int32_t offset;
+  const T* matrix;  // [element][panel][in][panel's width]
+};
+
+// Consecutive output rows that apply the same matrices to consecutive input rows.
+struct LinearRun {
+  int32_t out;
+  int32_t row_count;
+  int32_t input_count;
+  bool overwrite;
+};
+
+template <class T>
+struct LinearForm {
+  Span<LinearRun> runs;
+  const LinearInput<T>* inputs;  // run after run
+  int in_channels, in_width, in_stride;
+  int out_width, out_stride;
+  int panel_vectors;  // 2 or 3; the last panel may have 1
+  bool per_element;
+};
+
+// Consecutive rows of `center` that go with consecutive rows of `angular`.
+struct Strip {
+  int32_t center, radial, angular, feature;
+  int32_t row_count;
+};
+
+struct AggregateForm {
+  Span<Strip> strips;
+  int width, center_stride, angular_stride;
+};
+
+template <class T>
+struct AggregateOperands {
+  T* center;  // at this atom's item
+  const T* radial;
+  const T* angular;
+  const T* const* features;  // for each bond, [row][width]
+  int bonds;
+};
+
+template <class T>
+struct AggregateAdjoints {
+  T* radial;
+  T* angular;
+  T* const* features;  // or null
+};
+
+template <class T>
+struct SplineForm {
+  const T* coefficients;  // [table][interval][row][vector][power][lane]
+  int intervals, rows, width, stride;
+};
+
+// out = factor · d^order P_l(z) / dz^order · (Re or Im) (x + iy)^power
+struct HarmonicRow {
+  double factor;
+  int l, order, power;
+  bool imaginary;
+};
+
+template <class T>
+struct Kernels {
+  int lanes;
+
+  void (*function)(FunctionKind kind, T a, T b, const T* x, T* out, int count);
+  void (*mix)(const SparseForm<T>&, const T* x, const T* unused, T* out, int items);
+  void (*couple)(const SparseForm<T>&, const T* left, const T* right, T* out, int items);
+  void (*couple_broadcast)(const SparseForm<T>&, const T* left, const T* narrow, T* out, int items);
+  void (*couple_sum)(const SparseForm<T>&, const T* left, const T* right, T* narrow, int items);
+  void (*linear)(const LinearForm<T>&, const T* x, T* out, const int32_t* species, int items);
+  void (*aggregate)(const AggregateForm&, const AggregateOperands<T>&, bool overwrite);
+  // Adds to the adjoints. Strips with the same radial and angular rows should follow one another.
+  void (*aggregate_adjoints)(const AggregateForm&, const AggregateOperands<T>&,
+                             const AggregateAdjoints<T>&);
+  // Either output may be null.
+  void (*spline)(const SplineForm<T>&, const double* x, const int32_t* tables, T* value, T* slope,
+                 int items);
+};
+
+struct InstructionSet {
+  const char* name;
+  Kernels<float> float32;
+  Kernels<double> float64;
+  void (*harmonics)(Span<HarmonicRow> rows, int lmax, const double* u, double* out, int stride,
+                    int items);
+};
+
+// The widest that this CPU has, or the one that the environment variable GRACE_SIMD names.
+const InstructionSet& choose_instruction_set();
+
+// Null if this CPU or this build lacks it.
+const InstructionSet* find_instruction_set(const char* name);
+
+}  // namespace grace

@@ -1,0 +1,77 @@
+// A program made ready to run: kernels chosen, weights packed, and scratch memory laid out.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <vector>
+
+#include "program.h"
+
+namespace grace {
+
+// What a step works on: a block of atoms and, in a bond phase, some bonds of one of them.
+struct Frame {
+  std::array<std::byte*, 2> scratch;  // by domain
+  std::byte* const* stored;           // arrays over all atoms
+  std::byte* const* partial_sums;     // this thread's share of scattered arrays, by slot
+  int items;                          // atoms, or in a bond phase bonds
+
+  const int32_t* atoms;
+  const int32_t* species;
+
+  int center;  // position in the block
+  bool first_chunk;
+  const int32_t* neighbors;
+  const int32_t* neighbor_species;
+  const int32_t* neighbor_slots;
+  const double* vectors;  // [bond][3]
+};
+
+// Where a value lies in scratch memory; kernels.h describes the layout.
+struct Buffer {
+  Domain domain;
+  size_t offset;  // in bytes
+  int rows, channels, width, stride;
+  bool is_double;
+
+  size_t number_size() const { return is_double ? sizeof(double) : sizeof(float); }
+  size_t size() const { return number_size() * rows * stride; }
+
+  template <class T>
+  T* in(const Frame& frame) const {
+    return reinterpret_cast<T*>(frame.scratch[static_cast<int>(domain)] + offset);
+  }
+};
+
+using Step = std::function<void(const Frame&)>;
+
+struct Phase {
+  bool on_bonds;
+  std::vector<Step> steps;
+  std::vector<Buffer> bond_gradients;  // terms of dE/d(bond vector), ready after the steps
+};
+
+// A value that is kept for all atoms, as [atom][row][width].
+struct StoredArray {
+  size_t atom_bytes;
+  bool is_double;
+};
+
+struct Stage {
+  std::vector<Phase> phases;
+  std::vector<int> scattered;  // stored arrays that are the sum of the threads' partial sums
+};
+
+struct Plan {
+  std::vector<Stage> stages;
+  std::vector<StoredArray> stored;
+  int energies;  // one of the stored arrays
+  std::array<size_t, 2> scratch_bytes;
+};
+
+class WeightStore;
+
+// Runs only what the energy needs, or its gradient too. Throws if the schedule is impossible.
+Plan make_plan(const Program& program, WeightStore& weights, bool with_gradient);
+
+}  // namespace grace

@@ -1,0 +1,159 @@
+#include "program.h"
+
+#include <initializer_list>
+
+#include "error.h"
+#include "input_limits.h"
+
+namespace grace {
+namespace {
+
+constexpr int kMaxElements = 256;
+constexpr int kMaxAxis = 1 << 20;
+constexpr int kMaxValueSize = 1 << 22;
+
+// The names are in the order of the enumerators.
+template <class Enum>
+Enum named(const Json& name, std::initializer_list<const char*> names) {
+  int number = 0;
+  for (const char* candidate : names) {
+    if (name.text() == candidate) return static_cast<Enum>(number);
+    ++number;
+  }
+  damaged_file("'" + name.text() + "' is unknown");
+}
+
+int small_integer(const Json& json, int highest) {
+  return static_cast<int>(json.integer(0, highest));
+}
+
+double real(const TensorFile& file, const Json& name) {
+  const auto tensor = file.reals(name.text());
+  check_file(tensor.values.size() == 1, "a single number is expected");
+  return tensor.values[0];
+}
+
+std::vector<Term> index_rows(const TensorFile& file, const Json& name, int columns) {
+  const auto indices = file.integers(name.text());
+  check_file(indices.shape.size() == 2 && indices.shape[1] == columns, "a table is misshapen");
+  std::vector<Term> terms(indices.shape[0], Term{{}, 1.0});
+  for (size_t k = 0; k < indices.values.size(); ++k)
+    terms[k / columns].index[k % columns] = indices.values[k];
+  return terms;
+}
+
+std::vector<Term> table(const TensorFile& file, const Json& json, int columns) {
+  auto terms = index_rows(file, json["indices"], columns);
+  const auto factors = file.reals(json["factors"].text());
+  check_file(factors.values.size() == terms.size(), "a table is misshapen");
+  for (size_t k = 0; k < terms.size(); ++k) terms[k].factor = factors.values[k];
+  return terms;
+}
+
+void read_settings(const TensorFile& file, const Json& json, Node& node) {
+  switch (node.op) {
+    case Op::Constant:
+      node.value = file.reals(json["value"].text());
+      break;
+    case Op::Lookup:
+      node.key = named<LookupKey>(json["by"], {"nothing", "center", "neighbor", "pair"});
+      break;
+    case Op::Function:
+      node.function = named<FunctionKind>(json["kind"], {"affine", "power", "exp", "sin", "cos",
+                                                         "tanh", "sigmoid", "step", "sign", "clamp"});
+      node.a = real(file, json["a"]);
+      node.b = real(file, json["b"]);
+      break;
+    case Op::Window:
+      node.source = small_integer(json["source"], kMaxAxis);
+      node.target = small_integer(json["target"], kMaxAxis);
+      node.count = small_integer(json["count"], kMaxAxis);
+      break;
+    case Op::Linear:
+      node.transposed = json["transposed"].flag();
+      [[fallthrough]];
+    case Op::Mix:
+    case Op::Couple:
+      node.terms = table(file, json["table"], node.op == Op::Mix ? 2 : 3);
+      break;
+    case Op::Aggregate:
+      node.terms = index_rows(file, json["rows"], 3);
+      node.result = named<Slot>(json["result"], {"center", "radial", "angular", "feature"});
+      break;
+    case Op::Harmonics:
+      node.lmax = small_integer(json["lmax"], kMaxDegree);
+      node.derivative = {small_integer(json["dx"], kMaxDegree), small_integer(json["dy"], kMaxDegree),
+                         small_integer(json["dz"], kMaxDegree)};
+      break;
+    case Op::Spline:
+      node.derivative[0] = small_integer(json["derivative"], 1);
+      break;
+    case Op::BondVectors:
+    case Op::Add:
+    case Op::Cast:
+    case Op::Chebyshev:
+      break;
+  }
+}
+
+Node read_node(const TensorFile& file, const Json& json, int earlier_nodes) {
+  Node node;
+  node.op = named<Op>(json["op"],
+                      {"Constant", "BondVectors", "Lookup", "Add", "Cast", "Function", "Window",
+                       "Mix", "Couple", "Linear", "Aggregate", "Harmonics", "Chebyshev", "Spline"});
+  node.domain = named<Domain>(json["domain"], {"atom", "bond", "weight"});
+  node.always_double = json["double"].flag();
+  for (const Json& input : json["inputs"].items())
+    node.inputs.push_back(small_integer(input, earlier_nodes - 1));
+  read_settings(file, json, node);
+
+  std::vector<int64_t> shape;
+  for (const Json& axis : json["shape"].items()) shape.push_back(axis.integer(1, kMaxAxis));
+  check_file(shape.size() >= 2, "a value has too few axes");
+  node.rows = static_cast<int>(shape[shape.size() - 2]);
+  node.channels = static_cast<int>(shape.back());
+  check_file(node.op == Op::Constant ? shape == node.value.shape
+                                     : shape.size() == 2 && shape[0] * shape[1] <= kMaxValueSize,
+             "a value has an impossible shape");
+  return node;
+}
+
+}  // namespace
+
+Program::Program(const TensorFile& file) {
+  const Json json = file.program();
+  for (const Json& symbol : json["elements"].items()) elements.push_back(symbol.text());
+  check_file(!elements.empty() && elements.size() <= kMaxElements, "it has no list of elements");
+  cutoffs = file.reals(json["cutoffs"].text()).values;
+  check_file(cutoffs.size() == elements.size() * elements.size(), "its cutoffs are misshapen");
+  for (const double cutoff : cutoffs)
+    check_file(cutoff > 0 && cutoff < kMaxCoordinate, "a cutoff is out of range");
+  prefers_double = named<bool>(json["precision"], {"float32", "float64"});
+
+  for (const Json& entry : json["nodes"].items()) {
+    Node node = read_node(file, entry, static_cast<int>(nodes.size()));
+    check_node(*this, node);
+    nodes.push_back(std::move(node));
+  }
+  const int last = static_cast<int>(nodes.size()) - 1;
+  for (const Json& stage : json["stages"].items()) {
+    auto& phases = stages.emplace_back();
+    for (const Json& phase : stage.items()) {
+      auto& members = phases.emplace_back();
+      for (const Json& member : phase.items()) members.push_back(small_integer(member, last));
+    }
+  }
+
+  const auto output = [&](const char* name, Domain domain, int rows) {
+    const int number = small_integer(json["outputs"][name], last);
+    const Node& node = nodes[number];
+    check_file(node.domain == domain && node.rows == rows && node.channels == 1 &&
+                   node.always_double && !node.scatters(),
+               "an output has the wrong shape");
+    return number;
+  };
+  energy = output("energy", Domain::Atom, 1);
+  bond_gradient = output("bond_gradient", Domain::Bond, 3);
+}
+
+}  // namespace grace

@@ -1,0 +1,83 @@
+// A scheduled program, as tensorpotential/program/primitives.py and schedule.py define it.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "tensor_file.h"
+
+namespace grace {
+
+enum class Domain { Atom, Bond, Weight };
+enum class LookupKey { Nothing, Center, Neighbor, Pair };
+enum class Slot { Center, Radial, Angular, Feature };
+enum class Op {
+  Constant,
+  BondVectors,
+  Lookup,
+  Add,
+  Cast,
+  Function,
+  Window,
+  Mix,
+  Couple,
+  Linear,
+  Aggregate,
+  Harmonics,
+  Chebyshev,
+  Spline,
+};
+
+struct Term {
+  std::array<int32_t, 3> index;
+  double factor;
+};
+
+struct Node {
+  Op op;
+  Domain domain;
+  std::vector<int> inputs;
+  int rows = 0, channels = 0;  // of a constant: its last two axes
+  bool always_double = false;
+
+  // Settings; each op uses a few.
+  Tensor<double> value;
+  std::vector<Term> terms;  // of an aggregate: its rows (radial, angular, feature)
+  LookupKey key = LookupKey::Nothing;
+  Slot result = Slot::Center;
+  FunctionKind function = FunctionKind::Affine;
+  double a = 0, b = 0;
+  int source = 0, target = 0, count = 0;
+  int lmax = 0;
+  std::array<int, 3> derivative{};
+  bool transposed = false;
+
+  bool on_bonds() const { return domain == Domain::Bond || op == Op::Aggregate; }
+  bool scatters() const { return op == Op::Aggregate && result == Slot::Feature; }
+
+  // The input of an aggregate that fills a slot, or -1 for the slot of its result.
+  int operand(Slot slot) const {
+    return slot == result ? -1 : inputs[static_cast<int>(slot) - (slot > result)];
+  }
+};
+
+// Once constructed, all shapes and indices within and between nodes are known to fit.
+struct Program {
+  explicit Program(const TensorFile& file);
+
+  int element_count() const { return static_cast<int>(elements.size()); }
+
+  std::vector<std::string> elements;
+  std::vector<double> cutoffs;  // [centre][neighbour]
+  bool prefers_double;
+  std::vector<Node> nodes;
+  std::vector<std::vector<std::vector<int>>> stages;  // [stage][phase][k] is a node
+  int energy, bond_gradient;
+};
+
+// Throws unless the node fits its inputs.
+void check_node(const Program& program, const Node& node);
+
+}  // namespace grace

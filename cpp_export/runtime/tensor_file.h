@@ -1,0 +1,43 @@
+// The container of a runtime file: safetensors, with a version and a checksum over all of it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "json.h"
+
+namespace grace {
+
+template <class T>
+struct Tensor {
+  std::vector<int64_t> shape;
+  std::vector<T> values;
+};
+
+uint32_t crc32(std::string_view bytes, uint32_t previous = 0);
+
+// Refers to the bytes that it is given.
+class TensorFile {
+ public:
+  explicit TensorFile(std::string_view bytes);
+
+  Json program() const;
+  Tensor<double> reals(const std::string& name) const { return read<double>(name, "F64"); }
+  Tensor<int32_t> integers(const std::string& name) const { return read<int32_t>(name, "I32"); }
+
+ private:
+  const Json& entry(const std::string& name) const;
+  std::string_view bytes_of(const std::string& name) const;
+
+  template <class T>
+  Tensor<T> read(const std::string& name, const char* dtype) const;
+
+  Json header_;
+  std::map<std::string, size_t> positions_;
+  std::string_view data_;
+};
+
+}  // namespace grace

@@ -1,0 +1,25 @@
+// Who reads what in a scheduled program, given the outputs that are wanted.
+#pragma once
+
+#include <vector>
+
+#include "program.h"
+
+namespace grace {
+
+struct Usage {
+  int stage = -1, phase = -1, position = -1;  // phases and positions count through all stages
+  int readers = 0;                            // none: it is not needed
+  int last_reader = -1;                       // the position of the last one in its own stage
+  bool stored = false;                        // for all atoms
+  bool is_gradient_term = false;
+  int sum = -1;  // the Add into whose buffer it goes directly
+};
+
+// Whether the node reads this input of its own at the neighbours.
+bool gathers(const Node& node, size_t input);
+
+// Throws if a value would be read where it does not exist.
+std::vector<Usage> find_usage(const Program& program, bool with_gradient);
+
+}  // namespace grace

@@ -1,0 +1,105 @@
+// The program's constants in the layouts that the kernels read. Each is packed once.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "aligned_bytes.h"
+#include "program.h"
+
+namespace grace {
+
+// Steps point into the store, so it must outlive their plan.
+class WeightStore {
+ public:
+  WeightStore(const InstructionSet& isa, bool use_double) : isa(isa), use_double_(use_double) {}
+
+  const InstructionSet& isa;
+
+  bool is_double(const Node& node) const { return use_double_ || node.always_double; }
+
+  template <class T>
+  const Kernels<T>& kernels() const {
+    if constexpr (sizeof(T) == sizeof(double))
+      return isa.float64;
+    else
+      return isa.float32;
+  }
+
+  template <class T>
+  int width(int channels) const {
+    const int lanes = kernels<T>().lanes;
+    return channels == 1 ? 1 : (channels + lanes - 1) / lanes * lanes;
+  }
+
+  template <class T>
+  int panel_vectors(int channels) const {
+    return width<T>(channels) / kernels<T>().lanes % 3 == 0 ? 3 : 2;
+  }
+
+  // [key][row][width]
+  template <class T>
+  const T* rows(const Node& constant) {
+    const size_t channels = constant.channels, padded = width<T>(constant.channels);
+    const auto& values = constant.value.values;
+    return packed<T>({&constant, sizeof(T), kRows, 0}, values.size() / channels * padded, [&](T* to) {
+      for (size_t k = 0; k < values.size(); ++k)
+        to[k / channels * padded + k % channels] = T(values[k]);
+    });
+  }
+
+  // As SplineForm describes.
+  template <class T>
+  const T* spline(const Node& constant) {
+    const size_t rows = constant.rows, channels = constant.channels;
+    const size_t padded = width<T>(constant.channels);
+    const size_t lanes = std::min<size_t>(padded, kernels<T>().lanes);
+    const size_t intervals = constant.value.shape[0] * constant.value.shape[1];
+    const size_t interval_size = kSplineTerms * rows * padded;
+    return packed<T>({&constant, sizeof(T), kSpline, 0}, intervals * interval_size, [&](T* to) {
+      const double* from = constant.value.values.data();
+      for (size_t interval = 0; interval < intervals; ++interval, to += interval_size)
+        for (size_t power = 0; power < kSplineTerms; ++power)
+          for (size_t row = 0; row < rows; ++row)
+            for (size_t first = 0; first < channels; first += lanes)
+              for (size_t lane = 0; lane < std::min(lanes, channels - first); ++lane)
+                to[(row * padded + first) * kSplineTerms + power * lanes + lane] = T(*from++);
+    });
+  }
+
+  // One matrix of a linear map times a factor, for every element, as LinearInput describes.
+  template <class T>
+  const T* matrix(const Node& constant, int number, bool transposed, double factor) {
+    const size_t elements = constant.value.shape[0], matrices = constant.value.shape[1];
+    const size_t in = transposed ? constant.channels : constant.rows;
+    const int out = transposed ? constant.rows : constant.channels;
+    const size_t padded = width<T>(out), panel = panel_vectors<T>(out) * kernels<T>().lanes;
+    const size_t in_step = transposed ? 1 : out, out_step = transposed ? in : 1;
+    const Key key{&constant, sizeof(T), 2 * number + transposed, factor};
+    return packed<T>(key, elements * in * padded, [&](T* to) {
+      for (size_t element = 0; element < elements; ++element) {
+        const double* from = &constant.value.values[(element * matrices + number) * in * out];
+        for (size_t first = 0; first < padded; first += panel)
+          for (size_t n = 0; n < in; ++n)
+            for (size_t k = first; k < std::min(first + panel, padded); ++k)
+              *to++ = k < size_t(out) ? T(factor * from[n * in_step + k * out_step]) : 0;
+      }
+    });
+  }
+
+ private:
+  using Key = std::tuple<const Node*, size_t, int, double>;  // constant, number size, layout, factor
+  static constexpr int kRows = -1, kSpline = -2;             // layouts from 0 on are matrices
+
+  template <class T, class Fill>
+  const T* packed(const Key& key, size_t count, Fill fill) {
+    const auto [entry, is_new] = arrays_.try_emplace(key, count * sizeof(T));
+    if (is_new) fill(entry->second.template as<T>());
+    return entry->second.template as<T>();
+  }
+
+  bool use_double_;
+  std::map<Key, AlignedBytes> arrays_;
+};
+
+}  // namespace grace

@@ -1,0 +1,155 @@
+#include "worker.h"
+
+#include <algorithm>
+
+namespace grace {
+namespace {
+
+// Close enough together to share neighbours in cache, and enough for blocks of a single element.
+constexpr size_t kAtomsSortedByElement = 32 * kBlockAtoms;
+
+}  // namespace
+
+void Worker::begin(const Job& job, const int32_t* atoms, size_t count) {
+  atoms_.assign(atoms, atoms + count);
+  const int32_t* species = job.structure.species;
+  for (size_t first = 0; first < count; first += kAtomsSortedByElement)
+    std::stable_sort(atoms_.begin() + first,
+                     atoms_.begin() + std::min(first + kAtomsSortedByElement, count),
+                     [&](int32_t a, int32_t b) { return species[a] < species[b]; });
+
+  slots_.assign(job.structure.atom_count, -1);
+  slot_count_ = 0;
+  for (int domain = 0; domain < 2; ++domain) scratch_[domain].grow(job.plan.scratch_bytes[domain]);
+  force_sums_.clear();
+  if (partial_sums_.size() < job.plan.stored.size()) partial_sums_.resize(job.plan.stored.size());
+  for (AlignedBytes& sums : partial_sums_) sums.clear();
+  virial = {};
+  shortest = {};
+}
+
+void Worker::run(const Job& job, const Stage& stage) {
+  std::vector<std::byte*> partial_sums(partial_sums_.size());
+  for (size_t first = 0; first < atoms_.size(); first += kBlockAtoms) {
+    const int count = static_cast<int>(std::min<size_t>(kBlockAtoms, atoms_.size() - first));
+    const int32_t* atoms = &atoms_[first];
+    int32_t species[kBlockAtoms];
+    for (int k = 0; k < count; ++k) species[k] = job.structure.species[atoms[k]];
+
+    gather_bonds(job, atoms, count);
+    force_sums_.grow(sizeof(double) * job.sums_per_atom * slot_count_);
+    for (const int array : stage.scattered) {
+      partial_sums_[array].grow(job.plan.stored[array].atom_bytes * slot_count_);
+      partial_sums[array] = partial_sums_[array].data();
+    }
+
+    Frame frame{};
+    frame.scratch = {scratch_[0].data(), scratch_[1].data()};
+    frame.stored = job.stored;
+    frame.partial_sums = partial_sums.data();
+    frame.items = count;
+    frame.atoms = atoms;
+    frame.species = species;
+    for (const Phase& phase : stage.phases) {
+      if (phase.on_bonds)
+        run_bond_phase(job, phase, frame);
+      else
+        for (const Step& step : phase.steps) step(frame);
+    }
+  }
+}
+
+int32_t Worker::claim_slot(int32_t atom) {
+  if (slots_[atom] < 0) slots_[atom] = slot_count_++;
+  return slots_[atom];
+}
+
+void Worker::gather_bonds(const Job& job, const int32_t* atoms, int count) {
+  size_t room = 1;
+  for (int k = 0; k < count; ++k) room += job.neighbors.candidate_count(atoms[k]);
+  if (neighbors_.size() < room) {
+    for (auto* indices : {&neighbors_, &neighbor_species_, &neighbor_slots_}) indices->resize(room);
+    vectors_.resize(3 * room);
+  }
+
+  size_t bonds = bond_starts_[0] = 0;
+  for (int k = 0; k < count; ++k) {
+    const int32_t center = atoms[k];
+    claim_slot(center);
+    // Every candidate is written and the next one overwrites it if need be: no branch to mispredict.
+    job.neighbors.for_each_candidate(center, [&](int32_t neighbor, const Vec3& vector) {
+      const double square = dot(vector, vector);
+      const bool is_bond = job.is_bond(center, neighbor, square);
+      if (square < shortest.square && is_bond) shortest = {square, center, neighbor};
+      neighbors_[bonds] = neighbor;
+      for (int axis = 0; axis < 3; ++axis) vectors_[3 * bonds + axis] = vector[axis];
+      bonds += is_bond;
+    });
+    bond_starts_[k + 1] = bonds;
+  }
+  for (size_t bond = 0; bond < bonds; ++bond) {
+    neighbor_species_[bond] = job.structure.species[neighbors_[bond]];
+    neighbor_slots_[bond] = claim_slot(neighbors_[bond]);
+  }
+}
+
+void Worker::run_bond_phase(const Job& job, const Phase& phase, Frame frame) {
+  const int atoms = frame.items;
+  for (frame.center = 0; frame.center < atoms; ++frame.center) {
+    const size_t begin = bond_starts_[frame.center], end = bond_starts_[frame.center + 1];
+    size_t first = begin;
+    do {  // also without bonds, so that the atom's sums become zero
+      frame.first_chunk = first == begin;
+      frame.items = static_cast<int>(std::min<size_t>(kChunkBonds, end - first));
+      frame.neighbors = &neighbors_[first];
+      frame.neighbor_species = &neighbor_species_[first];
+      frame.neighbor_slots = &neighbor_slots_[first];
+      frame.vectors = &vectors_[3 * first];
+      for (const Step& step : phase.steps) step(frame);
+      for (const Buffer& gradient : phase.bond_gradients)
+        add_forces(job, frame, gradient, first - begin);
+      first += kChunkBonds;
+    } while (first < end);
+  }
+}
+
+void Worker::add_forces(const Job& job, const Frame& frame, const Buffer& gradient,
+                        size_t bonds_before) {
+  const int32_t center = frame.atoms[frame.center];
+  const size_t per_atom = job.sums_per_atom;
+  const double* rows = gradient.in<double>(frame);
+  double* const sums = force_sums_.as<double>();
+  double* const recorded =
+      job.record ? job.record->gradients.data() + 3 * (job.record->starts[center] + bonds_before)
+                 : nullptr;
+
+  Vec3 force{};
+  std::array<double, 6> own_half{};
+  for (int bond = 0; bond < frame.items; ++bond) {
+    const Vec3 g{rows[bond], rows[gradient.stride + bond], rows[2 * gradient.stride + bond]};
+    const double* d = frame.vectors + 3 * bond;
+    const double half_virial[6] = {-0.5 * g[0] * d[0],
+                                   -0.5 * g[1] * d[1],
+                                   -0.5 * g[2] * d[2],
+                                   -0.25 * (g[0] * d[1] + g[1] * d[0]),
+                                   -0.25 * (g[0] * d[2] + g[2] * d[0]),
+                                   -0.25 * (g[1] * d[2] + g[2] * d[1])};
+    double* other = sums + per_atom * frame.neighbor_slots[bond];
+    force = force + g;
+    for (int k = 0; k < 3; ++k) other[k] -= g[k];
+    for (int k = 0; k < 6; ++k) own_half[k] += half_virial[k];
+    if (per_atom == 9)
+      for (int k = 0; k < 6; ++k) other[3 + k] += half_virial[k];
+    if (recorded)
+      for (int k = 0; k < 3; ++k) recorded[3 * bond + k] += g[k];
+  }
+
+  double* own = sums + per_atom * slots_[center];
+  for (int k = 0; k < 3; ++k) own[k] += force[k];
+  for (int k = 0; k < 6; ++k) {
+    virial[k] += 2 * own_half[k];
+    if (per_atom == 9) own[3 + k] += own_half[k];
+  }
+}
+
+}  // namespace grace

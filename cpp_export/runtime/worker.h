@@ -1,0 +1,75 @@
+// One thread's share of an evaluation: its atoms, its scratch memory and its partial sums.
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "aligned_bytes.h"
+#include "model.h"
+#include "neighbor_list.h"
+
+namespace grace {
+
+// All bonds of a structure, grouped by centre, for callers who ask for them.
+struct BondRecord {
+  std::vector<size_t> starts;  // by atom
+  std::vector<int32_t> centers, neighbors;
+  std::vector<double> vectors, gradients;
+};
+
+// What all workers share during one evaluation.
+struct Job {
+  const Model& model;
+  const Plan& plan;
+  const grace_structure& structure;
+  const NeighborList& neighbors;
+  std::byte* const* stored;
+  int sums_per_atom;  // 0, 3 for the force, or 9 with the virial
+  BondRecord* record;
+
+  bool is_bond(int32_t center, int32_t neighbor, double square) const {
+    const int32_t* species = structure.species;
+    const double cutoff = model.cutoffs[species[center] * model.elements.size() + species[neighbor]];
+    return square < cutoff * cutoff;
+  }
+};
+
+struct ShortestBond {
+  double square = std::numeric_limits<double>::infinity();
+  int32_t center = 0, neighbor = 0;
+};
+
+// Other atoms get contributions from this worker's bonds. Each such atom has a slot in the
+// worker's own sums, and these are added in a fixed order: no locks, and the same bits every time.
+class alignas(64) Worker {
+ public:
+  void begin(const Job& job, const int32_t* atoms, size_t count);
+  void run(const Job& job, const Stage& stage);
+
+  // Or -1.
+  int32_t slot_of(int32_t atom) const { return slots_[atom]; }
+  const double* force_sums() const { return force_sums_.as<double>(); }
+  const std::byte* partial_sums(int stored) const { return partial_sums_[stored].data(); }
+
+  std::array<double, 6> virial;
+  ShortestBond shortest;
+
+ private:
+  int32_t claim_slot(int32_t atom);
+  void gather_bonds(const Job& job, const int32_t* atoms, int count);
+  void run_bond_phase(const Job& job, const Phase& phase, Frame frame);
+  void add_forces(const Job& job, const Frame& frame, const Buffer& gradient, size_t bonds_before);
+
+  std::vector<int32_t> atoms_, slots_;
+  int32_t slot_count_ = 0;
+  std::array<AlignedBytes, 2> scratch_;
+  AlignedBytes force_sums_;
+  std::vector<AlignedBytes> partial_sums_;
+
+  // The bonds of the current block.
+  std::array<size_t, kBlockAtoms + 1> bond_starts_;
+  std::vector<int32_t> neighbors_, neighbor_species_, neighbor_slots_;
+  std::vector<double> vectors_;
+};
+
+}  // namespace grace

@@ -1,0 +1,48 @@
+// Evaluates a model on one structure after another: divides the atoms among the workers, runs the
+// stages, and adds up what the workers found.
+#pragma once
+
+#include <memory>
+
+#include "worker.h"
+
+namespace grace {
+
+class Workspace {
+ public:
+  Workspace(std::shared_ptr<const Model> model, int threads)
+      : model_(std::move(model)), pool_(threads), workers_(threads) {}
+
+  int threads() const { return pool_.size(); }
+  void compute(const grace_structure& structure, grace_results& results);
+
+  // Null unless the last call succeeded with keep_bonds.
+  const BondRecord* bonds() const { return has_record_ ? &record_ : nullptr; }
+
+ private:
+  void order_atoms(const grace_structure& structure, const Lattice& lattice);
+  void record_bonds(const Job& job);
+  void run_stages(const Job& job, grace_results& results);
+  void collect_forces(const Job& job, grace_results& results);
+  double check_distances() const;
+
+  template <class T>
+  void add_partial_sums(const Job& job, int array);
+
+  // Calls task(thread, first, last) with equal shares of the numbers below the atom count.
+  template <class Task>
+  void share_out(Task task);
+
+  std::shared_ptr<const Model> model_;
+  ThreadPool pool_;
+  std::vector<Worker> workers_;
+  int active_workers_ = 0;
+  NeighborList neighbors_;
+  std::vector<uint64_t> sort_keys_;
+  std::vector<int32_t> order_;
+  std::vector<AlignedBytes> stored_;
+  BondRecord record_;
+  bool has_record_ = false;
+};
+
+}  // namespace grace

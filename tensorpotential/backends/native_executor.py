@@ -1,0 +1,75 @@
+"""The C++ runtime, through ctypes."""
+
+import os
+import weakref
+from ctypes import c_void_p
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.backends.executor import Detail, Gradient, Prediction
+from tensorpotential.backends.library import CBonds, CResults, CStructure, check, load_library
+from tensorpotential.backends.locks import ForkSafeLock
+from tensorpotential.neighbors.structure import Bonds, Structure
+
+
+class NativeExecutor:
+    def __init__(self, runtime_file: bytes, precision: str, threads: int | None = None) -> None:
+        self._library = library = load_library()
+        self._model = c_void_p()
+        bits = int(precision.removeprefix("float"))
+        check(library.grace_model_load_bytes(runtime_file, len(runtime_file), bits, self._model))
+        weakref.finalize(self, library.grace_model_free, self._model).atexit = False
+        self._threads = threads or 0
+        self._lock = ForkSafeLock()  # ctypes releases the GIL
+        self._new_workspace()
+
+    def _new_workspace(self) -> None:
+        self._workspace, self._process = c_void_p(), os.getpid()
+        check(self._library.grace_workspace_create(self._model, self._threads, self._workspace))
+        weakref.finalize(self, _free_workspace, self._workspace, self._process).atexit = False
+
+    @property
+    def threads(self) -> int:
+        return int(self._library.grace_workspace_threads(self._workspace))
+
+    @property
+    def instruction_set(self) -> str:
+        return str(self._library.grace_model_instruction_set(self._model).decode())
+
+    def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
+        positions = np.ascontiguousarray(structure.positions, np.float64)
+        species = np.ascontiguousarray(species, np.int32)
+        atoms = len(species)
+        assert positions.shape == (atoms, 3)
+        cell, pbc = tuple(structure.cell.ravel().tolist()), tuple(structure.pbc.tolist())
+        given = CStructure(atoms, positions.ctypes.data, species.ctypes.data, cell, pbc)
+
+        energies, forces, virials = np.empty(atoms), np.empty((atoms, 3)), np.empty((atoms, 6))
+        results = CResults(energies.ctypes.data, keep_bonds=detail == Detail.BONDS)
+        if detail >= Detail.GRADIENT:
+            results.forces, results.atom_virials = forces.ctypes.data, virials.ctypes.data
+        with self._lock:
+            if self._process != os.getpid():  # the parent's may have been in the middle of a call
+                self._new_workspace()
+            check(self._library.grace_compute(self._workspace, given, results))
+            bonds = self._bonds() if detail == Detail.BONDS else (None, None)
+        gradient = Gradient(forces, np.array(results.virial), virials) if detail else None
+        return Prediction(results.energy, energies, results.shortest_distance, gradient, *bonds)
+
+    def _bonds(self) -> tuple[Bonds, np.ndarray]:
+        view = CBonds()
+        check(self._library.grace_get_bonds(self._workspace, view))
+
+        def copy(pointer: Any, *shape: int) -> np.ndarray:
+            if not view.count:
+                return np.zeros((0, *shape), pointer._type_)
+            return np.array(np.ctypeslib.as_array(pointer, (view.count, *shape)))
+
+        bonds = Bonds(copy(view.centers), copy(view.neighbors), copy(view.vectors, 3))
+        return bonds, copy(view.gradients, 3)
+
+
+def _free_workspace(workspace: c_void_p, process: int) -> None:
+    if process == os.getpid():
+        load_library().grace_workspace_free(workspace)

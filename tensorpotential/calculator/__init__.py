@@ -1,0 +1,5 @@
+"""The ASE calculator."""
+
+from tensorpotential.calculator.asecalculator import TPCalculator
+
+__all__ = ["TPCalculator"]

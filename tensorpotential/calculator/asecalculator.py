@@ -1,0 +1,197 @@
+"""The ASE calculator."""
+
+import inspect
+import itertools
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+
+from tensorpotential.backends.executor import Detail
+from tensorpotential.backends.locks import ForkSafeLock
+from tensorpotential.backends.predictor import Predictor, open_model
+from tensorpotential.calculator.properties import (
+    RAW_OUTPUTS,
+    OutputArray,
+    cell_volume,
+    evaluate,
+    raw_outputs,
+)
+from tensorpotential.calculator.results import Results
+from tensorpotential.errors import MinimumDistanceError, OptionError, closest, suggest
+from tensorpotential.formats.locate import AnyPath
+from tensorpotential.model import Model
+from tensorpotential.neighbors.search import find_bonds
+from tensorpotential.neighbors.structure import Structure
+
+# These tune padding and recompilation elsewhere, and never change a result. Nothing is padded here.
+_WITHOUT_EFFECT = frozenset(
+    "pad_neighbors_fraction pad_atoms_number max_number_reduction_recompilation adaptive_padding "
+    "adaptive_padding_config debug_padding debug_padding_verbose mode float_dtype "
+    "truncate_extras_by_natoms enable_uq_if_available".split()
+)
+_OF_ASE = frozenset({"restart", "ignore_bad_restart_file", "label", "atoms", "directory"})
+_ENERGIES = frozenset({"energy", "free_energy", "energies"})
+_PATIENCE = 2  # structures whose forces nobody reads, before the backward pass is left out
+
+
+class _LastResult:
+    """The entry of `results` with this attribute's name. Unlike a property, it can be assigned."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, calculator: Calculator | None, owner: type) -> Any:
+        return self if calculator is None else calculator.results.get(self._name)
+
+
+class TPCalculator(Calculator):
+    """Energies, forces and stresses of a GRACE model. docs/ase.md describes every argument.
+
+    model       a folder with model.yaml and a checkpoint, a fit's seed/1 folder, a model.yaml,
+                a runtime file or a `Model`; or a list of these, for their mean and spread
+    checkpoint  the checkpoint to use, in place of the one that is found beside model.yaml
+    backend     "native", "numpy", or "auto" for native
+    precision   "float32" or "float64"; by default that of the weights
+    exact       evaluate the radial functions directly, not from spline tables
+    threads     by default all that the process may use, and at most OMP_NUM_THREADS
+    min_dist    raise a RuntimeError if two atoms are closer than this
+    """
+
+    implemented_properties = [  # noqa: RUF012 (ASE's convention)
+        *("energy", "forces", "stress", "free_energy"),
+        *("energies", "stresses"),
+    ]
+    energy, forces, stress = _LastResult(), _LastResult(), _LastResult()
+
+    def __init__(
+        self,
+        model: AnyPath | Model | Sequence[AnyPath | Model],
+        *,
+        checkpoint: AnyPath | None = None,
+        backend: str = "auto",
+        precision: str | None = None,
+        exact: bool = False,
+        threads: int | None = None,
+        min_dist: float | None = None,
+        extra_properties: Sequence[str] | None = None,
+        cutoff: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        members = list(model) if isinstance(model, (list, tuple)) else [model]
+        if not members or (len(members) > 1 and checkpoint is not None):
+            raise OptionError("give one model or a list of them, and checkpoint= only with one.")
+        self._predictors = [
+            Predictor(open_model(member, checkpoint), backend, precision, exact, threads)
+            for member in members
+        ]
+        first = self._predictors[0]
+        self.models = [predictor.model for predictor in self._predictors]
+        self.element_map = {symbol: k for k, symbol in enumerate(first.elements)}
+        self.cutoff = max(float(predictor.cutoffs.max()) for predictor in self._predictors)
+        self.cutoff_dict: dict[tuple[str, str], float] | None = None
+        if first.has_pair_cutoffs:
+            pairs = itertools.product(first.elements, first.elements)
+            self.cutoff_dict = dict(zip(pairs, first.cutoffs.ravel().tolist(), strict=True))
+        self._lock = ForkSafeLock()
+        self._unread_gradients = 0
+        self._structure: Structure | None = None
+        self.min_dist = min_dist
+        self.extra_properties = extra_properties
+        self._extras()
+        self.current_min_dist: float | None = None
+        self.eval_time = 0.0
+        if cutoff is not None and abs(cutoff - self.cutoff) > 1e-6:
+            message = f"cutoff={cutoff} is ignored: the model's own is {self.cutoff:g} Å."
+            warnings.warn(message, stacklevel=2)
+        super().__init__(**_parameters(kwargs))
+
+    @property
+    def outputs(self) -> list[dict[str, OutputArray]]:
+        """Each model's raw outputs for the last structure. They are computed when asked for."""
+        if (structure := self._structure) is None:
+            return []
+        raw = (raw_outputs(p.predict(structure, Detail.BONDS)) for p in self._predictors)
+        return [{name: x.view(OutputArray) for name, x in outputs.items()} for outputs in raw]
+
+    def get_property(
+        self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True
+    ) -> Any:
+        with self._lock:
+            subject = self.atoms if atoms is None else atoms
+            if name in ("stress", "stresses") and allow_calculation and subject is not None:
+                if not cell_volume(subject.cell.array):
+                    raise PropertyNotImplementedError(
+                        "a structure without a cell has no stress. Give it three cell vectors."
+                    )
+            self._note_reading()
+            return super().get_property(name, atoms, allow_calculation)
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] | None = ("energy", "forces", "stress"),
+        system_changes: Sequence[str] = all_changes,
+    ) -> None:
+        """Whoever asks for an energy gets the forces too, unless those have been going unread."""
+        with self._lock:
+            started = time.perf_counter()
+            self._note_reading()
+            self.results, self._structure = {}, None
+            super().calculate(atoms, properties, system_changes)
+            if self.atoms is None:
+                raise OptionError("there is no structure to calculate. Pass an Atoms object.")
+            own = self.atoms
+            structure = Structure(own.numbers, own.positions, own.cell.array, own.pbc)
+
+            if properties is None or not _ENERGIES.issuperset(properties):
+                self._unread_gradients = 0
+            gradient = self._unread_gradients < _PATIENCE
+            results, shortest = evaluate(self._predictors, structure, self._extras(), gradient)
+            self._unread_gradients += 1
+            self.current_min_dist = shortest
+            self._check_min_dist(structure, shortest)
+            self.results, self._structure = results, structure
+            self.eval_time = time.perf_counter() - started
+
+    def _note_reading(self) -> None:
+        if isinstance(self.results, Results) and self.results.gradient_was_read:
+            self._unread_gradients = 0
+
+    def _extras(self) -> list[str]:
+        given = self.extra_properties or []
+        names = [given] if isinstance(given, str) else list(given)
+        for name in names:
+            if name not in RAW_OUTPUTS:
+                raise OptionError(f"there is no extra property {name!r}. {suggest(name, RAW_OUTPUTS)}")
+        return names
+
+    def _check_min_dist(self, structure: Structure, shortest: float) -> None:
+        if not self.min_dist:
+            return
+        if self.min_dist > self._predictors[0].cutoffs.min():  # the bonds do not reach that far
+            one_kind = np.zeros(len(structure.numbers), int)
+            vectors = find_bonds(structure, one_kind, np.array([[self.min_dist]])).vectors
+            shortest = np.linalg.norm(vectors, axis=1).min(initial=shortest)
+        if shortest < self.min_dist:
+            raise MinimumDistanceError(
+                f"two atoms are {shortest:.4g} Å apart, which is below min_dist = {self.min_dist} Å."
+            )
+
+
+def _parameters(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """What ASE's base class gets. Scripts pass keywords of their own, so a stray one only warns."""
+    parameters = {key: value for key, value in kwargs.items() if key not in _WITHOUT_EFFECT}
+    for key in sorted(parameters.keys() - _OF_ASE):
+        if key == "device":
+            if str(parameters[key]).lower() not in ("cpu", "none", "auto"):
+                warnings.warn(f"device={parameters[key]!r} is ignored: this runs on the CPU.", stacklevel=3)
+            continue
+        match = closest(key, [*inspect.signature(TPCalculator).parameters, *_WITHOUT_EFFECT])
+        hint = f" Did you mean {match!r}?" if match else ""
+        warnings.warn(f"TPCalculator does not use the keyword {key!r}.{hint}", stacklevel=3)
+    return parameters

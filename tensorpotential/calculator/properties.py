@@ -1,0 +1,100 @@
+"""From the predictions of one or more models to the entries of `results`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.backends.executor import Detail, Prediction
+from tensorpotential.backends.predictor import Predictor
+from tensorpotential.calculator.results import Results, Values
+from tensorpotential.errors import OptionError, StructureError
+from tensorpotential.neighbors.structure import Structure
+
+# A model's raw outputs, under the names of its exported signature, and what each of them costs.
+RAW_OUTPUTS = {
+    "atomic_energy": Detail.ENERGY,
+    "total_energy": Detail.ENERGY,
+    "total_f": Detail.GRADIENT,
+    "virial": Detail.GRADIENT,
+    "z_pair_f": Detail.BONDS,
+    "bond_vector": Detail.BONDS,
+    "ind_i": Detail.BONDS,
+    "ind_j": Detail.BONDS,
+}
+_VOIGT = [0, 1, 2, 5, 4, 3]  # ASE's order xx yy zz yz xz xy, from the virial's
+_WITH_SPREAD = ("energy", "forces", "stress")
+
+
+class OutputArray(np.ndarray):
+    """Scripts call `.numpy()` on raw outputs, as on a tensor."""
+
+    def numpy(self) -> np.ndarray:
+        return self.view(np.ndarray)
+
+
+def raw_outputs(prediction: Prediction) -> dict[str, np.ndarray]:
+    outputs = {
+        "atomic_energy": prediction.energies[:, None],
+        "total_energy": np.array([[prediction.energy]]),
+    }
+    if gradient := prediction.gradient:
+        outputs |= {"total_f": gradient.forces, "virial": gradient.virial}
+    if (bonds := prediction.bonds) and prediction.bond_gradients is not None:
+        outputs |= {"z_pair_f": -prediction.bond_gradients, "bond_vector": bonds.vectors}
+        outputs |= {"ind_i": bonds.centers, "ind_j": bonds.neighbors}
+    return outputs
+
+
+def cell_volume(cell: np.ndarray) -> float:
+    """Zero if the cell has none."""
+    if not np.isfinite(cell).all():
+        raise StructureError("the cell holds NaN or infinity. Has the simulation blown up?")
+    return abs(float(np.linalg.det(cell)))
+
+
+def _of_one_model(prediction: Prediction, volume: float, extras: Sequence[str]) -> Values:
+    energy = prediction.energy
+    values: Values = {"energy": energy, "free_energy": energy, "energies": prediction.energies}
+    if gradient := prediction.gradient:
+        values["forces"] = gradient.forces
+        if volume:
+            values["stress"] = gradient.virial[_VOIGT] / -volume
+            values["stresses"] = gradient.atom_virials[:, _VOIGT] / -volume
+    if extras:
+        values |= {name: x.copy() for name, x in raw_outputs(prediction).items() if name in extras}
+    return values
+
+
+def _combined(members: list[Values]) -> Values:
+    if len(members) == 1:
+        return members[0]
+    values: Values = {}
+    for name, first in members[0].items():
+        series: list[Any] = [member[name] for member in members]
+        if len({np.shape(x) for x in series}) > 1:
+            raise OptionError(f"{name!r} has no mean over models that differ in their cutoffs.")
+        values[name] = first if name.startswith("ind_") else np.mean(series, axis=0)
+        if name in _WITH_SPREAD:
+            values[f"{name}_std"] = np.std(series, axis=0)
+    return values
+
+
+def evaluate(
+    predictors: Sequence[Predictor], structure: Structure, extras: Sequence[str], gradient: bool
+) -> tuple[Results, float]:
+    """The results, and the length of the shortest bond."""
+    volume = cell_volume(structure.cell)
+    full = max([Detail.GRADIENT, *(RAW_OUTPUTS[name] for name in extras)])
+
+    def run(detail: Detail) -> tuple[Values, float]:
+        predictions = [predictor.predict(structure, detail) for predictor in predictors]
+        values = _combined([_of_one_model(p, volume, extras) for p in predictions])
+        return values, min(p.shortest_distance for p in predictions)
+
+    keys = {"forces", "stress", "stresses"} if volume else {"forces"}
+    if len(predictors) > 1:
+        keys |= {f"{name}_std" for name in keys.intersection(_WITH_SPREAD)}
+    keys |= {name for name in extras if RAW_OUTPUTS[name] > Detail.ENERGY}
+    values, shortest = run(full if gradient else Detail.ENERGY)
+    return Results(values, frozenset(keys), None if gradient else lambda: run(full)[0]), shortest

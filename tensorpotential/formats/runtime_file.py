@@ -1,0 +1,144 @@
+"""The runtime file, *.grace: a scheduled program with its constants. See docs/formats.md."""
+
+import json
+import os
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from tensorpotential.errors import MissingFileError, ModelError, OptionError
+from tensorpotential.formats.atomic_write import write_atomically
+from tensorpotential.model import PRECISIONS, Model, precision_name
+from tensorpotential.program.graph import Program
+from tensorpotential.program.inference import for_inference
+from tensorpotential.program.plain_data import from_plain_data, to_plain_data
+from tensorpotential.program.schedule import schedule
+
+FORMAT_VERSION = "1"
+SUFFIX = ".grace"
+
+
+@dataclass(frozen=True, eq=False)
+class RuntimeFile:
+    """The verified bytes of a runtime file, and what a calculator has to know of them."""
+
+    path: Path
+    content: bytes
+    elements: tuple[str, ...]
+    cutoffs: np.ndarray
+    has_pair_cutoffs: bool
+    precision: str
+    exact: bool
+
+    def program(self) -> Program:
+        return _decode(self.content)[0]
+
+
+def _checksum(content: bytes | bytearray) -> tuple[slice, bytes]:
+    """Where the checksum lies, and the CRC-32 of all other bytes."""
+    data_start = 8 + int.from_bytes(content[:8], "little")
+    start = data_start + json.loads(content[8:data_start])["checksum"]["data_offsets"][0]
+    view = memoryview(content)
+    crc = zlib.crc32(view[start + 4 :], zlib.crc32(view[:start]))
+    return slice(start, start + 4), crc.to_bytes(4, "little")
+
+
+def encode(program: Program, precision: str, has_pair_cutoffs: bool = False) -> bytes:
+    """`program` is one that `for_inference` has made."""
+    description, arrays = to_plain_data(schedule(program))
+    description |= {"precision": precision, "has_pair_cutoffs": has_pair_cutoffs}
+    text = json.dumps(description, separators=(",", ":")).encode()
+    arrays |= {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
+    content = bytearray(safetensors.numpy.save(arrays, {"grace_format": FORMAT_VERSION}))
+    place, checksum = _checksum(content)
+    content[place] = checksum
+    return bytes(content)
+
+
+def _decode(content: bytes) -> tuple[Program, dict[str, Any]]:
+    arrays = safetensors.numpy.load(content)
+    description = json.loads(arrays["program"].tobytes())
+    return from_plain_data(description, arrays).program, description
+
+
+def is_runtime_file(path: Path) -> bool:
+    """By its name, or else by its first bytes."""
+    if path.suffix == SUFFIX and not path.is_dir():
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(40)[8:].startswith(b'{"__metadata__":{"grace_format"')
+    except OSError:
+        return False
+
+
+def read_runtime_file(path: Path) -> RuntimeFile:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+
+    problem = "it ends early, or is another kind of file"
+    try:
+        place, checksum = _checksum(content)
+        if content[place] != checksum:
+            problem = "its checksum fails" if place.stop <= len(content) else problem
+            raise ValueError(problem)
+        problem = "its program cannot be read"
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        version = header["__metadata__"]["grace_format"]
+        if version == FORMAT_VERSION:
+            program, description = _decode(content)
+            return RuntimeFile(
+                path,
+                content,
+                program.elements,
+                program.cutoffs.reshape((len(program.elements),) * 2),
+                bool(description["has_pair_cutoffs"]),
+                PRECISIONS[PRECISIONS.index(description["precision"])],
+                exact=all(node["op"] != "Spline" for node in description["nodes"]),
+            )
+    except (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError):
+        raise ModelError(
+            f"{path}: the runtime file is damaged ({problem}). "
+            "Copy it again, or write it anew from its model."
+        ) from None
+    raise ModelError(
+        f"{path} has format version {version}, which is newer than this release. "
+        "Update tensorpotential."
+    )
+
+
+def save_runtime_file(
+    model: Model,
+    path: str | os.PathLike[str],
+    *,
+    elements: Sequence[str] | None = None,
+    precision: str | None = None,
+    exact: bool = False,
+) -> None:
+    """Write the file that the native runtime loads, for all of the model's elements or these.
+
+    `precision` is the default for whoever loads it; the file itself is float64 throughout.
+    """
+    path = Path(path).expanduser()
+    if path.suffix != SUFFIX:
+        raise OptionError(f"{path} must end in {SUFFIX}, so that it replaces no other kind of file.")
+    chosen = list(model.elements if elements is None else elements)
+    if not chosen or len(set(chosen) & set(model.elements)) != len(chosen):
+        raise OptionError(
+            f"elements cannot be {elements!r}. List some of {', '.join(model.elements)}, each once."
+        )
+    precision = precision_name(precision or model.dtype)
+    program = for_inference(model.lowered.program, model.weights, chosen, exact)
+    try:
+        write_atomically(path, encode(program, precision, model.lowered.has_pair_cutoffs))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None

@@ -1,0 +1,1 @@
+"""Structures as plain arrays, and their bonds."""

@@ -1,0 +1,83 @@
+"""Bond lists from matscipy: the plain twin of the native runtime's own search, errors included."""
+
+import numpy as np
+
+from tensorpotential.errors import StructureError
+from tensorpotential.limits import MAX_COORDINATE, MAX_NEIGHBORS, MIN_DISTANCE
+from tensorpotential.neighbors.structure import Bonds, Structure
+
+
+def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -> Bonds:
+    """All pairs that are closer than `cutoffs[species of one, species of the other]`."""
+    from matscipy.neighbours import neighbour_list
+
+    _check_positions(structure.positions)
+    cutoff = float(cutoffs.max())
+    basis = _reduced_basis(structure.cell, structure.pbc)
+    if not len(species):
+        return Bonds(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 3)))
+
+    # matscipy wants a box around all atoms, along the axes that are not periodic too.
+    fractions = structure.positions @ np.linalg.inv(basis)
+    positions = structure.positions - np.where(structure.pbc, np.floor(fractions), fractions.min(0)) @ basis
+    box = basis * np.where(structure.pbc, 1, np.ptp(fractions, axis=0) + cutoff)[:, None]
+    _check_density(positions, basis, structure.pbc, cutoff)
+    i, j, vectors = neighbour_list(
+        "ijD", positions=positions, cell=box, pbc=structure.pbc, cutoff=cutoff
+    )
+
+    counts = np.bincount(i, minlength=1)
+    if counts.max() > MAX_NEIGHBORS:
+        raise _too_many_neighbors(f"atom {counts.argmax()} has")
+    lengths = np.linalg.norm(vectors, axis=1)
+    if (lengths < MIN_DISTANCE).any():
+        first, second = sorted([i[lengths.argmin()], j[lengths.argmin()]])
+        raise StructureError(
+            f"atoms {first} and {second} coincide: they, or their periodic images, are within "
+            f"{MIN_DISTANCE} Å. Remove one."
+        )
+    kept = lengths < cutoffs[species[i], species[j]]
+    return Bonds(i[kept], j[kept], vectors[kept])
+
+
+def _check_positions(positions: np.ndarray) -> None:
+    for atom in np.flatnonzero(~(np.abs(positions) <= MAX_COORDINATE).all(axis=1)):
+        raise StructureError(
+            f"atom {atom} has a position that is NaN or beyond 1e9 Å. Has the simulation blown up?"
+        )
+
+
+def _reduced_basis(cell: np.ndarray, pbc: np.ndarray) -> np.ndarray:
+    """The shortest periodic vectors, and orthogonal unit vectors for the other axes."""
+    from ase.geometry import minkowski_reduce
+
+    lengths = np.linalg.norm(cell, axis=1)
+    for axis in np.flatnonzero(pbc & ~((lengths > 0) & (lengths < 2 * MAX_COORDINATE))):
+        raise StructureError(
+            f"axis {axis} is periodic, but has no usable cell vector. "
+            "Give it one, or switch its periodicity off."
+        )
+    basis = np.where(pbc[:, None], cell, 0.0)
+    basis[~pbc] = np.linalg.svd(basis)[2][pbc.sum() :]
+    if not abs(np.linalg.det(basis)) > 1e-12 * lengths[pbc].prod():
+        raise StructureError("the periodic cell vectors are linearly dependent. Check the cell.")
+    return np.array(minkowski_reduce(basis, pbc)[0])  # type: ignore[no-untyped-call]
+
+
+def _check_density(positions: np.ndarray, basis: np.ndarray, pbc: np.ndarray, cutoff: float) -> None:
+    """Refuse, before any search, what is sure to exceed the limit."""
+    cells = pbc * cutoff / 3 / np.linalg.norm(basis, axis=1)
+    own_images = np.prod(2 * np.floor(cells) + 1)
+    if max(own_images, np.prod(np.floor(2 * cells)) * len(positions)) > MAX_NEIGHBORS + 1:
+        raise _too_many_neighbors("the cell is so small that its atoms have")
+    if len(positions) > MAX_NEIGHBORS:
+        cubes = np.floor(positions * np.sqrt(3) / cutoff)  # within one, all are neighbours
+        if np.unique(cubes, axis=0, return_counts=True)[1].max() > MAX_NEIGHBORS + 1:
+            raise _too_many_neighbors("some atoms have")
+
+
+def _too_many_neighbors(who: str) -> StructureError:
+    return StructureError(
+        f"{who} more than {MAX_NEIGHBORS} neighbours, which is the limit. "
+        "Are positions and cell in Å?"
+    )
