@@ -56,7 +56,9 @@ class Predictor:
     ) -> None:
         if backend not in BACKENDS:
             raise OptionError(f"there is no backend {backend!r}. {suggest(backend, BACKENDS)}")
-        if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= MAX_THREADS):
+        if threads is not None and not (
+            isinstance(threads, Integral) and 0 < threads <= MAX_THREADS
+        ):
             raise OptionError(f"threads cannot be {threads!r}. Use 1 to {MAX_THREADS}, or None.")
         if exact and isinstance(model, RuntimeFile) and not model.exact:
             raise OptionError(
@@ -129,7 +131,7 @@ class Predictor:
             _log.info("Running in NumPy, in %s", self.precision)
             if isinstance(model, RuntimeFile):
                 return NumpyExecutor(model.program(), self.precision)
-            program = for_inference(model.lowered.program, model.weights, elements, exact=True)
+            program = for_inference(model.lowered.program, model.weights, elements)
             return NumpyExecutor(program, self.precision)
 
         if isinstance(model, RuntimeFile):
@@ -138,7 +140,8 @@ class Predictor:
             except ModelError as error:
                 raise ModelError(f"{model.path}: {error}") from None
         else:
-            program = for_inference(model.lowered.program, model.weights, elements, self.exact)
+            tables = None if self.exact else self.precision
+            program = for_inference(model.lowered.program, model.weights, elements, tables)
             content = runtime_file.encode(program, self.precision)
             native = NativeExecutor(content, self.precision, self.threads)
         details = self.precision, native.instruction_set, native.threads

@@ -167,7 +167,9 @@ class TPCalculator(Calculator):
         names = [given] if isinstance(given, str) else list(given)
         for name in names:
             if name not in RAW_OUTPUTS:
-                raise OptionError(f"there is no extra property {name!r}. {suggest(name, RAW_OUTPUTS)}")
+                raise OptionError(
+                    f"there is no extra property {name!r}. {suggest(name, RAW_OUTPUTS)}"
+                )
         return names
 
     def _check_min_dist(self, structure: Structure, shortest: float) -> None:
@@ -189,7 +191,9 @@ def _parameters(kwargs: dict[str, Any]) -> dict[str, Any]:
     for key in sorted(parameters.keys() - _OF_ASE):
         if key == "device":
             if str(parameters[key]).lower() not in ("cpu", "none", "auto"):
-                warnings.warn(f"device={parameters[key]!r} is ignored: this runs on the CPU.", stacklevel=3)
+                warnings.warn(
+                    f"device={parameters[key]!r} is ignored: this runs on the CPU.", stacklevel=3
+                )
             continue
         match = closest(key, [*inspect.signature(TPCalculator).parameters, *_WITHOUT_EFFECT])
         hint = f" Did you mean {match!r}?" if match else ""

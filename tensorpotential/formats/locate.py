@@ -37,7 +37,9 @@ def load_model(path: AnyPath, checkpoint: AnyPath | None = None) -> Model:
 def _find_yaml(path: Path) -> Path:
     if path.is_file():
         if path.suffix == ".index" or path.suffix.startswith(".data-"):
-            raise ModelError(f"{path} is a checkpoint. Pass its model.yaml, and this as checkpoint=.")
+            raise ModelError(
+                f"{path} is a checkpoint. Pass its model.yaml, and this as checkpoint=."
+            )
         return path
     if not path.is_dir():
         raise MissingFileError(f"{path} does not exist. Pass a model's folder or its model.yaml.")

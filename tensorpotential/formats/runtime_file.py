@@ -130,14 +130,17 @@ def save_runtime_file(
     """
     path = Path(path).expanduser()
     if path.suffix != SUFFIX:
-        raise OptionError(f"{path} must end in {SUFFIX}, so that it replaces no other kind of file.")
+        raise OptionError(
+            f"{path} must end in {SUFFIX}, so that it replaces no other kind of file."
+        )
     chosen = list(model.elements if elements is None else elements)
     if not chosen or len(set(chosen) & set(model.elements)) != len(chosen):
         raise OptionError(
             f"elements cannot be {elements!r}. List some of {', '.join(model.elements)}, each once."
         )
     precision = precision_name(precision or model.dtype)
-    program = for_inference(model.lowered.program, model.weights, chosen, exact)
+    tables = None if exact else "float64"
+    program = for_inference(model.lowered.program, model.weights, chosen, tables)
     try:
         write_atomically(path, encode(program, precision, model.lowered.has_pair_cutoffs))
     except OSError as error:

@@ -81,7 +81,9 @@ class TensorBundle:
         for key, entry in self._entries.items():
             path = self._data_path(entry)
             if not path.is_file():
-                raise MissingFileError(f"{path} is missing. Copy it along with {prefix.name}.index.")
+                raise MissingFileError(
+                    f"{path} is missing. Copy it along with {prefix.name}.index."
+                )
             if entry.number(4) + entry.number(5) > path.stat().st_size:
                 raise damaged(path, f"it ends before the tensor {key!r}")
 

@@ -137,5 +137,3 @@ class MLP:
         if self.biases and number < len(self.hidden):
             terms.append(b.shared(scaled(ctx.weight(f"{path}/b", (1, width)), factor), x))
         return b.add(*terms)
-
-

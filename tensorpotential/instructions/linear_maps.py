@@ -183,7 +183,9 @@ class CollectInvarBasis(Instruction):
             if not scalars:
                 raise ModelError(f"{name!r} has no scalar block.")
             numbers = _numbered(scalars)
-            spread = np.eye(x.node.channels * len(numbers)).reshape(-1, x.node.channels, len(numbers))
+            spread = np.eye(x.node.channels * len(numbers)).reshape(
+                -1, x.node.channels, len(numbers)
+            )
             links = [(out, block, numbers[block.reduction_key], 1.0) for block in scalars]
             parts.append(_block_map(x.node, b.constant(spread), links, 1))
         return Value("atomic feature", b.concatenate_channels(*parts), (out,))
@@ -231,7 +233,9 @@ class FCRight2Left(Instruction):
             return _block_map(x, w, links, rows)
 
         if self.left_coefs:
-            own = mapped("w_left", left.node, [(a, a) for a in left.blocks], left_flag, self.init_vars)
+            own = mapped(
+                "w_left", left.node, [(a, a) for a in left.blocks], left_flag, self.init_vars
+            )
         elif n_out != left.node.channels:
             raise ModelError(f"without left_coefs, n_out must be {left.node.channels}.")
         else:

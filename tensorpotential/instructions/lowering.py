@@ -70,10 +70,14 @@ class Context:
 
     def get(self, name: str, *kinds: Kind) -> Value:
         if name not in self.values:
-            raise ModelError(f"no earlier instruction is named {name!r}. {suggest(name, self.values)}")
+            raise ModelError(
+                f"no earlier instruction is named {name!r}. {suggest(name, self.values)}"
+            )
         value = self.values[name]
         if value.kind not in kinds:
-            raise ModelError(f"{name!r} is of the kind {value.kind!r}, where {kinds[0]!r} is needed.")
+            raise ModelError(
+                f"{name!r} is of the kind {value.kind!r}, where {kinds[0]!r} is needed."
+            )
         return value
 
     def feature(self, name: str, allow_twins: bool = False) -> Value:
@@ -128,7 +132,9 @@ class Context:
         """Declare a number that is never trained. A stored one overrides the settings."""
         default = np.asarray(default, "float64" if always_double else self.dtype)
         axes = (0,) if per_pair else ()
-        self._declare(path, WeightSpec(default.shape, equal_to(default), False, axes, always_double))
+        self._declare(
+            path, WeightSpec(default.shape, equal_to(default), False, axes, always_double)
+        )
         stored = self.stored.get(f"{self.name}/{path}", default)
         return np.asarray(stored if stored.shape == default.shape else default, np.float64)
 

@@ -96,7 +96,9 @@ class EquivariantRMSNorm(Instruction):
     def _inverse_norm(self, ctx: Context, x: Node, blocks: Sequence[Block]) -> Node:
         degree = {m: block.l * self.balance_degrees for block in blocks for m in block.rows}
         rows_of = Counter(degree.values())
-        shares = ((0, m, m, 1 / (rows_of[l] * len(rows_of) * x.channels)) for m, l in degree.items())
+        shares = (
+            (0, m, m, 1 / (rows_of[l] * len(rows_of) * x.channels)) for m, l in degree.items()
+        )
         mean_square = b.couple(x, x, Table.of(shares, 3), 1, channels=1)
         return b.power(b.affine(mean_square, 1, 1e-8 if ctx.dtype == "float32" else 1e-12), -0.5)
 
@@ -135,7 +137,9 @@ class EquivariantGate(Instruction):
         if not self.use_bias:
             return out
         offsets = ctx.weight(bias, (rows,), equal_to(0))
-        return b.add(out, b.shared(b.einsum("k,n->kn", offsets, b.constant(np.ones(s.channels))), s))
+        return b.add(
+            out, b.shared(b.einsum("k,n->kn", offsets, b.constant(np.ones(s.channels))), s)
+        )
 
 
 class InvariantPade(Instruction):

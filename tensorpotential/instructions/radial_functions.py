@@ -69,7 +69,9 @@ class MLPRadialFunction(_RadialFunction):
             ones = b.filled(1, "bond", y.shape, double=False)
             centered = b.add(y, b.multiply(ones, b.dot(y, ones, -1 / columns)))
             variance = b.dot(centered, centered, 1 / columns)
-            gamma = b.lookup(by_degree(ctx.weight("gamma", (1, columns)), y.rows), "nothing", "bond")
+            gamma = b.lookup(
+                by_degree(ctx.weight("gamma", (1, columns)), y.rows), "nothing", "bond"
+            )
             y = b.multiply(b.multiply(y, gamma), b.power(b.affine(variance, 1, 1e-5), -0.5))
         return Value("radial function", y)
 

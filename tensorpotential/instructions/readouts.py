@@ -210,7 +210,9 @@ class LinearOut2EquivarTarget(_ReadOut):
         third = 1 / math.sqrt(3)
         xx, yy, zz = [(4, 0.5), (2, -third / 2)], [(4, -0.5), (2, -third / 2)], [(2, third)]
         xy, xz, yz = [(0, 0.5)], [(3, 0.5)], [(1, 0.5)]
-        rows = [xx, xy, xz, xy, yy, yz, xz, yz, zz] if self.full_r2_form else [xx, yy, zz, xy, xz, yz]
+        rows = (
+            [xx, xy, xz, xy, yy, yz, xz, yz, zz] if self.full_r2_form else [xx, yy, zz, xy, xz, yz]
+        )
         if self.l == 1:
             rows = [[(2, 1.0)], [(0, 1.0)], [(1, 1.0)]]
         table = Table.of(((k, *term) for k, terms in enumerate(rows) for term in terms), 2)

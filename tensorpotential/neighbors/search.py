@@ -19,7 +19,9 @@ def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -
 
     # matscipy wants a box around all atoms, along the axes that are not periodic too.
     fractions = structure.positions @ np.linalg.inv(basis)
-    positions = structure.positions - np.where(structure.pbc, np.floor(fractions), fractions.min(0)) @ basis
+    positions = (
+        structure.positions - np.where(structure.pbc, np.floor(fractions), fractions.min(0)) @ basis
+    )
     box = basis * np.where(structure.pbc, 1, np.ptp(fractions, axis=0) + cutoff)[:, None]
     _check_density(positions, basis, structure.pbc, cutoff)
     i, j, vectors = neighbour_list(
@@ -64,7 +66,9 @@ def _reduced_basis(cell: np.ndarray, pbc: np.ndarray) -> np.ndarray:
     return np.array(minkowski_reduce(basis, pbc)[0])  # type: ignore[no-untyped-call]
 
 
-def _check_density(positions: np.ndarray, basis: np.ndarray, pbc: np.ndarray, cutoff: float) -> None:
+def _check_density(
+    positions: np.ndarray, basis: np.ndarray, pbc: np.ndarray, cutoff: float
+) -> None:
     """Refuse, before any search, what is sure to exceed the limit."""
     cells = pbc * cutoff / 3 / np.linalg.norm(basis, axis=1)
     own_images = np.prod(2 * np.floor(cells) + 1)

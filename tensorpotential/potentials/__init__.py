@@ -22,6 +22,6 @@ def get_preset(name: str) -> Preset:
     return preset
 
 
-def get_preset_settings(name: str) -> dict[str, dict[str, Any]]:
+def get_preset_settings(name: str) -> dict[str, dict[str, Any]] | None:
     """The arguments of a preset's sizes "small", "medium" and "large", if it has any."""
-    return copy.deepcopy(SIZES.get(get_preset(name).__name__, {}))
+    return copy.deepcopy(SIZES.get(get_preset(name).__name__))

@@ -78,7 +78,10 @@ class Draft:
         cls, settings = {
             "linear": ("LinearRadialFunction", {}),
             "tanh": ("MLPRadialFunction", {"hidden_layers": [64, 64], "activation": "tanh"}),
-            "silu": ("MLPRadialFunction_v2", {"hidden_layers": [64, 64], "activation": ["silu"] * 2}),
+            "silu": (
+                "MLPRadialFunction_v2",
+                {"hidden_layers": [64, 64], "activation": ["silu"] * 2},
+            ),
         }[kind]
         self.add(cls, name, basis=basis, n_rad_max=width, lmax=lmax, **settings, **more)
 
@@ -165,7 +168,9 @@ class Draft:
     def target(self) -> None:
         self.add("CreateOutputTarget", "atomic_energy")
 
-    def read_out(self, cls: str, origin: Sequence[str], name: str | None = None, **more: Any) -> None:
+    def read_out(
+        self, cls: str, origin: Sequence[str], name: str | None = None, **more: Any
+    ) -> None:
         self.add(cls, name, origin=origin, target="atomic_energy", **more)
 
     def mlp_read_out(self, origin: Sequence[str], **more: Any) -> None:
@@ -174,7 +179,11 @@ class Draft:
 
     def tail(self, zbl_cutoff: Any = None, trainable_shift: bool = False) -> dict[str, Instruction]:
         """Scale and shifts, and then the core repulsion, which is thus not scaled."""
-        scale, shift, shifts = self.constant_out_scale, self.constant_out_shift, self.atomic_shift_map
+        scale, shift, shifts = (
+            self.constant_out_scale,
+            self.constant_out_shift,
+            self.atomic_shift_map,
+        )
         if not trainable_shift or (scale, shift, shifts) != (1, 0, None):
             settings = {"scale": scale, "shift": shift, "atomic_shift_map": shifts}
             self.add("ConstantScaleShiftTarget", None, target="atomic_energy", **settings)

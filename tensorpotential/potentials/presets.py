@@ -50,7 +50,9 @@ def _preset(
             if key not in own and key not in common and not unset_option:
                 hint = suggest(key, [*own, *common])
                 raise OptionError(f"the preset {build.__name__} has no argument {key!r}. {hint}")
-        draft = Draft(element_map=element_map, **{k: arguments[k] for k in arguments.keys() & common})
+        draft = Draft(
+            element_map=element_map, **{k: arguments[k] for k in arguments.keys() & common}
+        )
         return build(draft, **{k: arguments[k] for k in arguments.keys() & own})
 
     preset.__signature__ = inspect.Signature([*common.values(), *own.values()])  # type: ignore[attr-defined]

@@ -72,7 +72,11 @@ def _pull_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
                 others = tuple(operands[other] for other in p.SLOTS if other != slot)
                 yield source, replace(source, op=replace(op, result=slot), inputs=others)
         case p.Harmonics() as op:
-            raised = [replace(op, dx=op.dx + 1), replace(op, dy=op.dy + 1), replace(op, dz=op.dz + 1)]
+            raised = [
+                replace(op, dx=op.dx + 1),
+                replace(op, dy=op.dy + 1),
+                replace(op, dz=op.dz + 1),
+            ]
             for axis, derivative in enumerate(raised):
                 table = Table.of(((axis, row, row, 1) for row in range(node.rows)), 3)
                 yield x, b.couple(adjoint, replace(node, op=derivative), table, 3)

@@ -26,14 +26,17 @@ def for_inference(
     program: Program,
     weights: Mapping[str, np.ndarray],
     elements: Sequence[str] | None = None,
-    exact: bool = False,
+    tables: str | None = None,
 ) -> Program:
-    """The energy and its gradient, for some of the elements or all. `exact` forgoes spline tables."""
+    """The energy and its gradient, for some of the elements or all.
+
+    `tables` is the precision that spline tables must be good for; None keeps the program exact.
+    """
     program = replace(program, outputs={ENERGY: program.outputs[ENERGY]})
     program = fold_weights(prune_rows(program), weights)
     if elements is not None:
         program = select_elements(program, elements)
     program = merge_linear_maps(share_repeats(program))
-    if not exact:
-        program = tabulate(program)
+    if tables:
+        program = tabulate(program, tables)
     return share_repeats(fold_weights(with_gradient(program), {}))

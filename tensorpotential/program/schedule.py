@@ -50,9 +50,7 @@ def schedule(program: Program) -> Schedule:
             results[earliest[term]].append(term)
 
     # From the last stage back, since what a stage loads becomes a result of an earlier one.
-    exchanged = [
-        source for n in program.nodes for source in n.inputs if crosses_atoms(source, n)
-    ]
+    exchanged = [source for n in program.nodes for source in n.inputs if crosses_atoms(source, n)]
     for node in exchanged:
         results[earliest[node]].append(node)
     computed: dict[int, list[Node]] = {}
@@ -155,7 +153,9 @@ def _shared_work(node: Node) -> Hashable:
 def _bond_phase(ends: list[Node]) -> Phase:
     members = list(ends)
     for node in members:  # grows while it is walked
-        members += [n for n in dict.fromkeys(node.inputs) if n.domain == "bond" and n not in members]
+        members += [
+            n for n in dict.fromkeys(node.inputs) if n.domain == "bond" and n not in members
+        ]
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in members:
         groups[_shared_work(node)].append(node)

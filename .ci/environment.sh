@@ -1,0 +1,12 @@
+# Source this to set up .venv with the package and the extras in $EXTRAS, and to enter it.
+# It installs again only when the C++ sources, pyproject.toml or the extras have changed.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+[ -x "$root/.venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$root/.venv"
+. "$root/.venv/bin/activate"
+
+stamp="$root/.venv/installed${EXTRAS:+-$EXTRAS}"
+if [ ! -e "$stamp" ] || [ -n "$(find "$root/cpp_export" "$root/pyproject.toml" -newer "$stamp")" ]; then
+  echo "Installing into .venv and compiling the runtime; the first time takes a few minutes." >&2
+  python -m pip install --quiet --disable-pip-version-check --editable "$root${EXTRAS:+[$EXTRAS]}"
+  touch "$stamp"
+fi

@@ -1,0 +1,10 @@
+set(SAMPLE ${PROJECT_SOURCE_DIR}/../tests/formats/two_layers.v1.grace)
+
+add_executable(c_interface_test c_interface_test.c)
+target_link_libraries(c_interface_test grace m)
+add_test(NAME c_interface COMMAND c_interface_test ${SAMPLE})
+
+add_executable(damaged_file_test damaged_file_test.cpp ${GRACE_OBJECTS})
+target_include_directories(damaged_file_test PRIVATE ../include ../runtime)
+target_link_libraries(damaged_file_test Threads::Threads)
+add_test(NAME damaged_file COMMAND damaged_file_test ${SAMPLE})

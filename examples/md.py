@@ -1,0 +1,62 @@
+"""Molecular dynamics of hot molybdenum at constant energy, with the model in mo_fs/."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from ase import units
+from ase.build import bulk
+from ase.md.verlet import VelocityVerlet
+from rich.progress import track
+
+from tensorpotential.calculator import TPCalculator
+from tensorpotential.errors import TensorPotentialError
+
+TIME_STEP = 2  # fs
+START_TEMPERATURE = 2000  # K; half of it soon becomes potential energy
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def run(model: Path, cells: int, steps: int) -> None:
+    atoms = bulk("Mo", "bcc", a=3.167, cubic=True) * cells
+    atoms.calc = TPCalculator(model)
+    spread = np.sqrt(atoms.get_masses() * units.kB * START_TEMPERATURE)[:, None]
+    momenta = np.random.default_rng(0).normal(size=(len(atoms), 3)) * spread
+    atoms.set_momenta(momenta - momenta.mean(axis=0))
+
+    dynamics = VelocityVerlet(atoms, timestep=TIME_STEP * units.fs)
+    energies = []
+    started = time.perf_counter()
+    for _ in track(dynamics.irun(steps), f"{len(atoms)} atoms of Mo", total=steps + 1):
+        energies.append(1000 * atoms.get_total_energy() / len(atoms))
+    seconds = time.perf_counter() - started
+
+    picoseconds = np.arange(len(energies)) * TIME_STEP / 1000
+    drift = np.polyfit(picoseconds, energies, 1)[0]
+    print(f"Simulated:    {picoseconds[-1]:g} ps, ending at {atoms.get_temperature():.0f} K")
+    print(
+        f"Energy drift: {drift:+.4f} meV/atom/ps, within a band of {np.ptp(energies):.3f} meV/atom"
+    )
+    print(
+        f"Speed:        {seconds / steps / len(atoms) * 1e6:.1f} µs per atom and step, "
+        f"{picoseconds[-1] / 1000 * 86400 / seconds:.1f} ns per day"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, default=Path(__file__).parent / "mo_fs")
+    parser.add_argument("--cells", type=positive, default=6, help="cubic cells along each edge")
+    parser.add_argument("--steps", type=positive, default=1000)
+    arguments = parser.parse_args()
+    try:
+        run(arguments.model, arguments.cells, arguments.steps)
+    except TensorPotentialError as error:
+        sys.exit(f"error: {error}")

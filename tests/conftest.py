@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the test processes already fill the cores
+pytest.register_assert_rewrite("support")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=5, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["baseline", "avx2", "avx512"])
+def instruction_set(request, monkeypatch):
+    """Models that are loaded during the test use these kernels."""
+    from support import model
+
+    from tensorpotential.calculator import TPCalculator
+    from tensorpotential.errors import OptionError
+
+    monkeypatch.setenv("GRACE_SIMD", request.param)
+    try:
+        TPCalculator(model("linear"), exact=True, backend="native")
+    except OptionError as error:
+        assert request.param != "baseline"
+        pytest.skip(str(error))
+    return request.param
