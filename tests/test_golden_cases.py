@@ -63,7 +63,9 @@ def test_every_instruction_gives_its_traced_array(case):
             for block in value.blocks:
                 for m, row in enumerate(block.rows, -block.l):
                     rows.setdefault((block.l, m, block.parity, block.history), []).append(row)
-            if case not in ("legacy_list", "flat_dict"):  # their histories and order are older
+            if array.shape[1] == 1:  # a pseudoscalar may share this row, and is then listed too
+                assert {entry[0] for entry in components[name]} == {0}
+            elif case not in ("legacy_list", "flat_dict"):  # their histories and order are older
                 array = array[:, [rows[tuple(entry)].pop(0) for entry in components[name]]]
                 assert not any(rows.values()), name
             elif not any(block.history for block in value.blocks):

@@ -131,7 +131,7 @@ def test_missing_and_ambiguous_files(folder):
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: f"# mö model\n---\n\n{text}\n\n".encode(),
-        lambda text: text.replace("rcut: 5.5", "rcut: 55e-1").replace("true", "True").encode(),
+        lambda text: text.replace("rcut: 6.0", "rcut: 60e-1").replace("true", "True").encode(),
         lambda text: text.replace("norm_out: true", "norm_out: yes").encode(),
     ],
 )
@@ -192,7 +192,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("nfunc: 8", "nfunc: 8\n    nfunc: 9", "'nfunc' is given twice"),
         ("nfunc: 8", "nfunc: 1000000000", "less than or equal to 4096"),
         ("nfunc: 8", "nfunc: 9", "'R/layers/0/w' has the shape"),
-        ("rcut: 5.5", "rcut: .nan", "'rcut' cannot be nan"),
+        ("rcut: 6.0", "rcut: .nan", "'rcut' cannot be nan"),
         ("basis_type: Cheb", "basis_type: cheb", "'Cheb', 'SBessel'"),
         ("sum_neighbors: true", "sum_neighbors: false", "'sum_neighbors' cannot be False"),
         ("Li: 1", "Li: 5", "the indices must be 0, 1, 2"),

@@ -42,10 +42,11 @@ def assert_twins_agree(energy, precision, tolerance):
     native = NativeExecutor(encode(program, precision), precision, threads=2)
     fast = native.compute(*inputs, Detail.GRADIENT)
     plain = NumpyExecutor(program, "float64").compute(*inputs, Detail.GRADIENT)
-    assert np.abs(plain.energies).max() > 1e-3
-    assert_close(fast.energies, plain.energies, tolerance)
-    assert_close(fast.gradient.forces, plain.gradient.forces, tolerance)
-    assert_close(fast.gradient.atom_virials, plain.gradient.atom_virials, tolerance)
+    unit = min(np.abs(plain.energies).max(), 1)  # small numbers must agree in as many digits
+    assert unit > 0
+    assert_close(fast.energies / unit, plain.energies / unit, tolerance)
+    assert_close(fast.gradient.forces / unit, plain.gradient.forces / unit, tolerance)
+    assert_close(fast.gradient.atom_virials / unit, plain.gradient.atom_virials / unit, tolerance)
     assert np.array_equal(native.compute(*inputs, Detail.ENERGY).energies, fast.energies)
 
 

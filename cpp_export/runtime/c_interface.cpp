@@ -109,7 +109,8 @@ grace_status grace_workspace_create(const grace_model* model, int threads,
   return guarded([&] {
     require(model && workspace, "grace_workspace_create needs a model and a place for the result.");
     require(threads >= 0 && threads <= grace::kMaxThreads, "threads must be from 0 to 1024.");
-    *workspace = new grace_workspace(model->shared, threads ? threads : grace::default_thread_count());
+    *workspace =
+        new grace_workspace(model->shared, threads ? threads : grace::default_thread_count());
   });
 }
 

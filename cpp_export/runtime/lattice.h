@@ -11,10 +11,16 @@ namespace grace {
 using Vec3 = std::array<double, 3>;
 using Mat3 = std::array<Vec3, 3>;  // one vector per row
 
-inline Vec3 operator+(const Vec3& a, const Vec3& b) { return {a[0] + b[0], a[1] + b[1], a[2] + b[2]}; }
-inline Vec3 operator-(const Vec3& a, const Vec3& b) { return {a[0] - b[0], a[1] - b[1], a[2] - b[2]}; }
+inline Vec3 operator+(const Vec3& a, const Vec3& b) {
+  return {a[0] + b[0], a[1] + b[1], a[2] + b[2]};
+}
+inline Vec3 operator-(const Vec3& a, const Vec3& b) {
+  return {a[0] - b[0], a[1] - b[1], a[2] - b[2]};
+}
 inline Vec3 operator*(double s, const Vec3& a) { return {s * a[0], s * a[1], s * a[2]}; }
-inline Vec3 operator*(const Vec3& a, const Mat3& m) { return a[0] * m[0] + a[1] * m[1] + a[2] * m[2]; }
+inline Vec3 operator*(const Vec3& a, const Mat3& m) {
+  return a[0] * m[0] + a[1] * m[1] + a[2] * m[2];
+}
 inline Mat3 operator*(const Mat3& a, const Mat3& b) { return {a[0] * b, a[1] * b, a[2] * b}; }
 inline double dot(const Vec3& a, const Vec3& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
 inline double norm(const Vec3& a) { return std::sqrt(dot(a, a)); }

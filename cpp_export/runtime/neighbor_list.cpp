@@ -11,13 +11,14 @@
 namespace grace {
 namespace {
 
-constexpr double kSkin = 0.6;     // Å
-constexpr double kSlack = 1e-4;   // Å; covers rounding at the largest coordinates
+constexpr double kSkin = 0.6;    // Å
+constexpr double kSlack = 1e-4;  // Å; covers rounding at the largest coordinates
 constexpr int kAtomsPerThread = 64;
 
 [[noreturn]] void too_many_neighbors(const std::string& who) {
-  throw Error(GRACE_BAD_STRUCTURE, who + " more than " + std::to_string(kMaxNeighbors) +
-                                       " neighbours, which is the limit. Are positions and cell in Å?");
+  throw Error(GRACE_BAD_STRUCTURE,
+              who + " more than " + std::to_string(kMaxNeighbors) +
+                  " neighbours, which is the limit. Are positions and cell in Å?");
 }
 
 // Refuses, before any image is made, a cell whose atoms are sure to exceed the limit.
@@ -76,8 +77,8 @@ std::vector<Vec3> NeighborList::make_images(const grace_structure& structure,
                                             const Lattice& lattice, double reach) {
   Vec3 margin;  // the reach, in heights of the cell
   for (int axis = 0; axis < 3; ++axis)
-    margin[axis] =
-        reach * norm({lattice.inverse[0][axis], lattice.inverse[1][axis], lattice.inverse[2][axis]});
+    margin[axis] = reach * norm({lattice.inverse[0][axis], lattice.inverse[1][axis],
+                                 lattice.inverse[2][axis]});
 
   images_.clear();
   homes_.resize(structure.atom_count);

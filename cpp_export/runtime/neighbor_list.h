@@ -51,7 +51,7 @@ class NeighborList {
   const grace_structure* structure_ = nullptr;
   Mat3 cell_{};
 
-  std::vector<Image> images_;  // within reach of the cell
+  std::vector<Image> images_;   // within reach of the cell
   std::vector<int32_t> homes_;  // each atom's image inside the cell
   std::vector<Range> ranges_;
   std::vector<std::vector<int32_t>> storage_;

@@ -176,7 +176,9 @@ class Planner {
       zero_the_rest(zeros);
       return zeros.buffer;
     };
-    const auto operand = [&](Slot slot) { return read.count(slot) ? buffer(read[slot]) : spare(slot); };
+    const auto operand = [&](Slot slot) {
+      return read.count(slot) ? buffer(read[slot]) : spare(slot);
+    };
     const auto adjoint = [&](Slot slot) {
       if (!written.count(slot)) return spare(slot);
       Accumulator& sum = destination(written[slot]);

@@ -59,8 +59,9 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
       node.key = named<LookupKey>(json["by"], {"nothing", "center", "neighbor", "pair"});
       break;
     case Op::Function:
-      node.function = named<FunctionKind>(json["kind"], {"affine", "power", "exp", "sin", "cos",
-                                                         "tanh", "sigmoid", "step", "sign", "clamp"});
+      node.function = named<FunctionKind>(
+          json["kind"],
+          {"affine", "power", "exp", "sin", "cos", "tanh", "sigmoid", "step", "sign", "clamp"});
       node.a = real(file, json["a"]);
       node.b = real(file, json["b"]);
       break;
@@ -82,7 +83,8 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
       break;
     case Op::Harmonics:
       node.lmax = small_integer(json["lmax"], kMaxDegree);
-      node.derivative = {small_integer(json["dx"], kMaxDegree), small_integer(json["dy"], kMaxDegree),
+      node.derivative = {small_integer(json["dx"], kMaxDegree),
+                         small_integer(json["dy"], kMaxDegree),
                          small_integer(json["dz"], kMaxDegree)};
       break;
     case Op::Spline:
@@ -98,9 +100,9 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
 
 Node read_node(const TensorFile& file, const Json& json, int earlier_nodes) {
   Node node;
-  node.op = named<Op>(json["op"],
-                      {"Constant", "BondVectors", "Lookup", "Add", "Cast", "Function", "Window",
-                       "Mix", "Couple", "Linear", "Aggregate", "Harmonics", "Chebyshev", "Spline"});
+  node.op = named<Op>(
+      json["op"], {"Constant", "BondVectors", "Lookup", "Add", "Cast", "Function", "Window", "Mix",
+                   "Couple", "Linear", "Aggregate", "Harmonics", "Chebyshev", "Spline"});
   node.domain = named<Domain>(json["domain"], {"atom", "bond", "weight"});
   node.always_double = json["double"].flag();
   for (const Json& input : json["inputs"].items())

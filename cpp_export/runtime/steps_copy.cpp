@@ -44,9 +44,9 @@ Step zero_step(const Buffer& out, std::vector<int> rows) {
 }
 
 Step load_step(int stored, const Buffer& out) {
-  return between_scratch_and_stored(out, stored, [](std::byte* scratch, std::byte* array, size_t n) {
-    std::memcpy(scratch, array, n);
-  });
+  return between_scratch_and_stored(
+      out, stored,
+      [](std::byte* scratch, std::byte* array, size_t n) { std::memcpy(scratch, array, n); });
 }
 
 Step store_step(const Buffer& x, int stored) {
@@ -70,7 +70,8 @@ Step lookup_step(WeightStore& weights, const Node& node, const Node& table, int 
     using T = decltype(number);
     return [out, elements, key = node.key, values = weights.rows<T>(table)](const Frame& frame) {
       for (int item = 0; item < frame.items; ++item) {
-        const T* from = values + key_of(key, out.domain, elements, frame, item) * out.rows * out.width;
+        const T* from =
+            values + key_of(key, out.domain, elements, frame, item) * out.rows * out.width;
         T* to = out.in<T>(frame) + item * out.width;
         for (int row = 0; row < out.rows; ++row, from += out.width, to += out.stride) {
           if (out.width == 1)

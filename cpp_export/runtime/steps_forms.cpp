@@ -18,11 +18,10 @@ std::vector<std::vector<Term>> by_output_row(const std::vector<Term>& terms, int
 }
 
 bool continues(const std::vector<Term>& previous, const std::vector<Term>& next) {
-  return std::equal(previous.begin(), previous.end(), next.begin(), next.end(),
-                    [](const Term& a, const Term& b) {
-                      return a.index[1] + 1 == b.index[1] && a.index[2] == b.index[2] &&
-                             a.factor == b.factor;
-                    });
+  return std::equal(
+      previous.begin(), previous.end(), next.begin(), next.end(), [](const Term& a, const Term& b) {
+        return a.index[1] + 1 == b.index[1] && a.index[2] == b.index[2] && a.factor == b.factor;
+      });
 }
 
 // Cuts each run of consecutive angular rows into nearly equal strips of at most `longest` rows.
@@ -32,8 +31,8 @@ std::vector<Strip> make_strips(const Node& node, const AggregateBuffers& buffers
   for (int first = 0, last; first < count; first = last) {
     const auto [radial, angular, feature] = node.terms[first].index;
     last = first + 1;
-    while (last < count &&
-           node.terms[last].index == std::array<int32_t, 3>{radial, angular + last - first, feature})
+    while (last < count && node.terms[last].index ==
+                               std::array<int32_t, 3>{radial, angular + last - first, feature})
       ++last;
     const int length = last - first, pieces = (length + longest - 1) / longest;
     for (int piece = 0, begin = 0; piece < pieces; ++piece) {
@@ -53,7 +52,8 @@ class OperandFinder {
  public:
   OperandFinder(WeightStore& weights, const AggregateBuffers& buffers)
       : buffers_(buffers),
-        constant_(buffers.features.constant ? weights.rows<T>(*buffers.features.constant) : nullptr),
+        constant_(buffers.features.constant ? weights.rows<T>(*buffers.features.constant)
+                                            : nullptr),
         feature_size(size_t(buffers.features.rows) * buffers.radial.width) {}
 
   AggregateForm form(const std::vector<Strip>& strips) const {
@@ -64,7 +64,8 @@ class OperandFinder {
     const T* array =
         constant_ ? constant_ : reinterpret_cast<const T*>(frame.stored[buffers_.features.stored]);
     const int32_t* keys = constant_ ? frame.neighbor_species : frame.neighbors;
-    for (int bond = 0; bond < frame.items; ++bond) features[bond] = array + keys[bond] * feature_size;
+    for (int bond = 0; bond < frame.items; ++bond)
+      features[bond] = array + keys[bond] * feature_size;
     return {buffers_.center.in<T>(frame) + frame.center * buffers_.center.width,
             buffers_.radial.in<T>(frame), buffers_.angular.in<T>(frame), features, frame.items};
   }
@@ -120,7 +121,8 @@ Step linear_step(WeightStore& weights, const Node& node, const Node& matrices, c
     for (int row = 0; row < to.rows; ++row) {
       if (groups[row].empty()) continue;
       const bool overwrite = out.claim(row);
-      if (row > 0 && continues(groups[row - 1], groups[row]) && runs.back().overwrite == overwrite) {
+      if (row > 0 && continues(groups[row - 1], groups[row]) &&
+          runs.back().overwrite == overwrite) {
         ++runs.back().row_count;
         continue;
       }
@@ -170,8 +172,9 @@ Step aggregate_adjoints_step(WeightStore& weights, const Node& node,
       for (int bond = 0; scattered >= 0 && bond < frame.items; ++bond)
         d_features[bond] = reinterpret_cast<T*>(frame.partial_sums[scattered]) +
                            frame.neighbor_slots[bond] * finder.feature_size;
-      kernel(finder.form(strips), finder.find(frame, features),
-             {d_radial.in<T>(frame), d_angular.in<T>(frame), scattered >= 0 ? d_features : nullptr});
+      kernel(
+          finder.form(strips), finder.find(frame, features),
+          {d_radial.in<T>(frame), d_angular.in<T>(frame), scattered >= 0 ? d_features : nullptr});
     };
   });
 }

@@ -19,7 +19,8 @@ HarmonicRow harmonic_row(int l, int m, const std::array<int, 3>& derivative) {
   const auto [dx, dy, dz] = derivative;
   const int order = std::abs(m);
   if (dx + dy > order || order + dz > l) return {0.0, 0, 0, 0, false};
-  const double norm = std::sqrt((m ? 2 : 1) * (2 * l + 1) / falling_factorial(l + order, 2 * order));
+  const double norm =
+      std::sqrt((m ? 2 : 1) * (2 * l + 1) / falling_factorial(l + order, 2 * order));
   const int quarter_turns = (dy + (m < 0 ? 3 : 0)) % 4;  // Im w = Re(i³ w)
   const double sign = quarter_turns == 1 || quarter_turns == 2 ? -1 : 1;
   return {sign * norm * falling_factorial(order, dx + dy), l, order + dz, order - dx - dy,
@@ -58,7 +59,8 @@ Step chebyshev_step(const Buffer& t, const Buffer& out) {
     for (int item = 0; item < frame.items; ++item) {
       const double x = t.in<double>(frame)[item];
       double* to = out.in<double>(frame) + item * out.width;
-      for (int k = 0; k < out.channels; ++k) to[k] = k > 1 ? 2 * x * to[k - 1] - to[k - 2] : k ? x : 1;
+      for (int k = 0; k < out.channels; ++k)
+        to[k] = k > 1 ? 2 * x * to[k - 1] - to[k - 2] : k ? x : 1;
       std::fill(to + out.channels, to + out.width, 0.0);
     }
   };

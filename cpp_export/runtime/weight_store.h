@@ -42,10 +42,11 @@ class WeightStore {
   const T* rows(const Node& constant) {
     const size_t channels = constant.channels, padded = width<T>(constant.channels);
     const auto& values = constant.value.values;
-    return packed<T>({&constant, sizeof(T), kRows, 0}, values.size() / channels * padded, [&](T* to) {
-      for (size_t k = 0; k < values.size(); ++k)
-        to[k / channels * padded + k % channels] = T(values[k]);
-    });
+    return packed<T>({&constant, sizeof(T), kRows, 0}, values.size() / channels * padded,
+                     [&](T* to) {
+                       for (size_t k = 0; k < values.size(); ++k)
+                         to[k / channels * padded + k % channels] = T(values[k]);
+                     });
   }
 
   // As SplineForm describes.
@@ -88,8 +89,9 @@ class WeightStore {
   }
 
  private:
-  using Key = std::tuple<const Node*, size_t, int, double>;  // constant, number size, layout, factor
-  static constexpr int kRows = -1, kSpline = -2;             // layouts from 0 on are matrices
+  using Key =
+      std::tuple<const Node*, size_t, int, double>;  // constant, number size, layout, factor
+  static constexpr int kRows = -1, kSpline = -2;     // layouts from 0 on are matrices
 
   template <class T, class Fill>
   const T* packed(const Key& key, size_t count, Fill fill) {

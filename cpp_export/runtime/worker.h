@@ -29,7 +29,8 @@ struct Job {
 
   bool is_bond(int32_t center, int32_t neighbor, double square) const {
     const int32_t* species = structure.species;
-    const double cutoff = model.cutoffs[species[center] * model.elements.size() + species[neighbor]];
+    const double cutoff =
+        model.cutoffs[species[center] * model.elements.size() + species[neighbor]];
     return square < cutoff * cutoff;
   }
 };

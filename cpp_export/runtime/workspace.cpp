@@ -69,7 +69,8 @@ void Workspace::compute(const grace_structure& structure, grace_results& results
 
   if (atoms > 0) neighbors_.update(structure, lattice, model_->largest_cutoff, pool_);
   order_atoms(structure, lattice);
-  active_workers_ = static_cast<int>(std::clamp<int64_t>(atoms / kFewestAtomsPerThread, 1, threads()));
+  active_workers_ =
+      static_cast<int>(std::clamp<int64_t>(atoms / kFewestAtomsPerThread, 1, threads()));
 
   if (stored_.size() < plan.stored.size()) stored_.resize(plan.stored.size());
   std::vector<std::byte*> stored;
@@ -78,8 +79,13 @@ void Workspace::compute(const grace_structure& structure, grace_results& results
     stored.push_back(stored_[k].data());
   }
   const int sums_per_atom = results.atom_virials ? 9 : with_gradient ? 3 : 0;
-  const Job job{*model_,       plan,          structure, neighbors_,
-                stored.data(), sums_per_atom, results.keep_bonds ? &record_ : nullptr};
+  const Job job{*model_,
+                plan,
+                structure,
+                neighbors_,
+                stored.data(),
+                sums_per_atom,
+                results.keep_bonds ? &record_ : nullptr};
   if (job.record) record_bonds(job);
   run_stages(job, results);
 

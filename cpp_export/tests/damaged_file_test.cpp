@@ -24,8 +24,8 @@ std::vector<Place> places(const std::string& bytes, const std::string& name_or_d
     if (name == "__metadata__") continue;
     if (name != name_or_dtype && header[name]["dtype"].text() != name_or_dtype) continue;
     const auto& offsets = header[name]["data_offsets"].items();
-    found.push_back({8 + size + offsets[0].integer(0, INT64_MAX),
-                     8 + size + offsets[1].integer(0, INT64_MAX)});
+    found.push_back(
+        {8 + size + offsets[0].integer(0, INT64_MAX), 8 + size + offsets[1].integer(0, INT64_MAX)});
   }
   return found;
 }
@@ -62,7 +62,9 @@ int main(int argc, char** argv) {
   const std::vector<Place> tables = places(sound, "I32");
 
   std::mt19937 random(1);
-  const auto within = [&](Place place) { return place.begin + random() % (place.end - place.begin); };
+  const auto within = [&](Place place) {
+    return place.begin + random() % (place.end - place.begin);
+  };
   const int rounds = argc > 2 ? std::stoi(argv[2]) : 400;
   int refused = 0;
   for (int round = 0; round < rounds; ++round) {

@@ -1,4 +1,4 @@
-"""The plain executor, which judges all others. It is slow, and holds every bond's values at once."""
+"""The plain executor, which judges all others. It is slow, and holds all bonds' values at once."""
 
 import math
 from dataclasses import dataclass

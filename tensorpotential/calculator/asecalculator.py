@@ -181,7 +181,7 @@ class TPCalculator(Calculator):
             shortest = np.linalg.norm(vectors, axis=1).min(initial=shortest)
         if shortest < self.min_dist:
             raise MinimumDistanceError(
-                f"two atoms are {shortest:.4g} Å apart, which is below min_dist = {self.min_dist} Å."
+                f"two atoms are {shortest:.4g} Å apart, below min_dist = {self.min_dist} Å."
             )
 
 

@@ -1,4 +1,4 @@
-"""Reads model.yaml in its three generations: a list, a flat mapping, and a mapping with metadata."""
+"""model.yaml in its three generations: a list, a flat mapping, and a mapping with metadata."""
 
 import re
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class _Loader(yaml.SafeLoader):
     """No is nobelium, not false; and a repeated key is an error, not an overwritten value."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        tag: str = super().resolve(kind, value, implicit)
         if tag.endswith(":timestamp") or (
             tag.endswith(":bool") and not re.fullmatch("true|false", value.lower())
         ):
@@ -92,7 +92,8 @@ def _entries(document: Any) -> list[tuple[Any, Any]]:
         raise ModelError("it is an FS export. Pass the model.yaml and checkpoint of that fit.")
     if "potential" in document and "data" in document:
         raise ModelError("it is the input of a fit. Pass the seed/1 folder that the fit wrote.")
-    if "metadata" in document and "__cls__" not in (document["metadata"] or {}):
+    metadata = document.get("metadata", {"__cls__": None})
+    if not isinstance(metadata, dict) or "__cls__" not in metadata:
         raise ModelError("it has 'metadata' but no key 'instructions'. Is that misspelt?")
     return [(key, entry) for key, entry in document.items() if key != "__metadata__"]
 

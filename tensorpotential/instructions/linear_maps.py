@@ -116,12 +116,13 @@ class _GeneralReduction(_Reduction):
 
     @property
     def _limits(self) -> Sequence[int]:
-        one_for_all = isinstance(self.ls_max, int)
-        return np.repeat(self.ls_max, len(self.instructions) if one_for_all else 1).tolist()
+        return (
+            [self.ls_max] * len(self.instructions) if isinstance(self.ls_max, int) else self.ls_max
+        )
 
 
 class FunctionReduceN(_GeneralReduction):
-    """out[lpm, k] = Σ_X scale / √width(X) · Σ_{blocks b of X with l, p} Σ_n W_X[k, n, b] · X[bm, n]"""
+    """out[lpm, k] = Σ_X scale / √width(X) · Σ_{b of X with l, p} Σ_n W_X[k, n, b] · X[bm, n]"""
 
     normalize: bool = True
     scale: Number = 1.0
@@ -169,7 +170,7 @@ class FunctionReduceParticular(_Reduction):
 
 
 class CollectInvarBasis(Instruction):
-    """The G true scalar blocks of each input, side by side: block g, channel n in column n·G + g."""
+    """The G true scalar blocks of each input, side by side: block g, channel n is column nG + g."""
 
     instructions: Refs
     ls_max: Literal[0] | tuple[Literal[0], ...] = 0

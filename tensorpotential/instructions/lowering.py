@@ -197,7 +197,7 @@ def lower(
     energy = ctx.values.get(ENERGY_TARGET)
     if energy is None or energy.kind != "target" or energy.node.shape != (1, 1):
         raise ModelError(
-            f"the model needs a CreateOutputTarget named {ENERGY_TARGET!r} with one number per atom."
+            f"the model needs a CreateOutputTarget named {ENERGY_TARGET!r} with a number per atom."
         )
     changed = (i for i in instructions if getattr(i, "target", None) == ENERGY_TARGET)
     if not any(changed):

@@ -135,7 +135,7 @@ class _MessageSum(_NeighborSum):
 
 
 class SingleParticleBasisFunctionEquivariantInd(_MessageSum):
-    """out[i, LM, n] = Σ_j Σ C[LM, lm, l'm'] · R[ij, l, n] · Y[ij, lm] · I[j, l'm', n] / avg_n_neigh"""
+    """out[i, LM, n] = Σ_j Σ C[LM, lm, l'm'] R[ij, l, n] Y[ij, lm] I[j, l'm', n] / avg_n_neigh"""
 
     radial: Ref
     indicator: Ref

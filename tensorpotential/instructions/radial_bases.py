@@ -28,8 +28,8 @@ def stored_cutoff(ctx: Context, path: str, setting: float, always_double: bool =
         raise ModelError(f"the checkpoint gives it a cutoff of {cutoff} Å.")
     if abs(cutoff - setting) > 1e-6 * setting:
         warnings.warn(
-            f"{ctx.name!r} has rcut {setting:g} Å in model.yaml but {cutoff:g} Å in the checkpoint, "
-            "which wins. Do the two files belong together?",
+            f"{ctx.name!r} has rcut {setting:g} Å in model.yaml but {cutoff:g} Å in the "
+            "checkpoint, which wins. Do the two files belong together?",
             stacklevel=2,
         )
     return cutoff

@@ -178,7 +178,7 @@ class LinMLPOut2ScalarTarget_v2(_MLPReadOut):
 
 
 class LinMLPScalarReadOut(_MLPReadOut):
-    """t += Σ_o alpha_o · x_o0 + Σ_o MLP_o(y_o), or one MLP(Σ_o y_o); y_o = scales_o · rms(x_o1 …)"""
+    """t += Σ_o alpha_o x_o0 + Σ_o MLP_o(y_o), or one MLP(Σ_o y_o); y_o = scales_o rms(x_o1 …)"""
 
     activation: Activation | tuple[Activation, ...] = "silu"
     mlp_mode: Literal["per_input", "shared"] = "per_input"

@@ -6,6 +6,8 @@ from tensorpotential.errors import StructureError
 from tensorpotential.limits import MAX_COORDINATE, MAX_NEIGHBORS, MIN_DISTANCE
 from tensorpotential.neighbors.structure import Bonds, Structure
 
+_MOST_BINS = 100  # along an axis that is not periodic
+
 
 def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -> Bonds:
     """All pairs that are closer than `cutoffs[species of one, species of the other]`."""
@@ -17,12 +19,15 @@ def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -
     if not len(species):
         return Bonds(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 3)))
 
-    # matscipy wants a box around all atoms, along the axes that are not periodic too.
+    # matscipy wants a box along the axes that are not periodic too. What lies outside it counts
+    # to its outermost bins, so an atom that has flown away need not enlarge it.
     fractions = structure.positions @ np.linalg.inv(basis)
+    middle = np.median(fractions, axis=0)
+    half = np.abs(fractions - middle).max(axis=0).clip(cutoff, _MOST_BINS * cutoff / 2)
     positions = (
-        structure.positions - np.where(structure.pbc, np.floor(fractions), fractions.min(0)) @ basis
+        structure.positions - np.where(structure.pbc, np.floor(fractions), middle - half) @ basis
     )
-    box = basis * np.where(structure.pbc, 1, np.ptp(fractions, axis=0) + cutoff)[:, None]
+    box = basis * np.where(structure.pbc, 1, 2 * half)[:, None]
     _check_density(positions, basis, structure.pbc, cutoff)
     i, j, vectors = neighbour_list(
         "ijD", positions=positions, cell=box, pbc=structure.pbc, cutoff=cutoff
@@ -63,7 +68,7 @@ def _reduced_basis(cell: np.ndarray, pbc: np.ndarray) -> np.ndarray:
     basis[~pbc] = np.linalg.svd(basis)[2][pbc.sum() :]
     if not abs(np.linalg.det(basis)) > 1e-12 * lengths[pbc].prod():
         raise StructureError("the periodic cell vectors are linearly dependent. Check the cell.")
-    return np.array(minkowski_reduce(basis, pbc)[0])  # type: ignore[no-untyped-call]
+    return np.array(minkowski_reduce(basis, pbc)[0])
 
 
 def _check_density(

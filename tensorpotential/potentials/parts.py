@@ -37,7 +37,7 @@ class Draft:
     chem_init: str = "random"
     instructions: dict[str, Instruction] = field(default_factory=dict, init=False)
 
-    def add(self, cls: str, name: str | None = None, **settings: Any) -> str:
+    def add(self, cls: str, name: str | None = None, /, **settings: Any) -> str:
         name = name or cls
         self.instructions[name] = CLASSES[cls](name=name, **settings)
         return name
@@ -75,14 +75,15 @@ class Draft:
 
     def radial(self, name: str, kind: str, basis: str, width: int, lmax: int, **more: Any) -> None:
         """`kind` is "linear", "tanh" or "silu"."""
-        cls, settings = {
+        kinds: dict[str, tuple[str, dict[str, Any]]] = {
             "linear": ("LinearRadialFunction", {}),
             "tanh": ("MLPRadialFunction", {"hidden_layers": [64, 64], "activation": "tanh"}),
             "silu": (
                 "MLPRadialFunction_v2",
                 {"hidden_layers": [64, 64], "activation": ["silu"] * 2},
             ),
-        }[kind]
+        }
+        cls, settings = kinds[kind]
         self.add(cls, name, basis=basis, n_rad_max=width, lmax=lmax, **settings, **more)
 
     def density(self, name: str, radial: str) -> str:
@@ -191,8 +192,8 @@ class Draft:
             count = len(self.element_map)
             self.add("TrainableShiftTarget", target="atomic_energy", number_of_atom_types=count)
         if zbl_cutoff is not None:
-            settings = {"cutoff": zbl_cutoff, "element_map": self.element_map}
-            self.add("ZBLPotential", "ZBL", bonds="BondLength", **settings)
+            zbl = {"cutoff": zbl_cutoff, "element_map": self.element_map}
+            self.add("ZBLPotential", "ZBL", bonds="BondLength", **zbl)
             self.read_out("LinearOut2Target", ["ZBL"], "zbl_output")
         return self.instructions
 

@@ -1,4 +1,4 @@
-"""The presets. Each also takes the arguments of `parts.Draft`, of which `element_map` is required."""
+"""The presets. Each also takes the arguments of `parts.Draft`, and requires `element_map`."""
 
 import functools
 import inspect

@@ -57,8 +57,8 @@ def _pull_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
             yield x, b.affine(adjoint, scale)
         case p.Function() as op:
             yield x, b.multiply(adjoint, _slope(op, x, node))
-        case p.Window(source=source, target=target, count=count):
-            yield x, b.window(adjoint, target, count, source, x.channels)
+        case p.Window() as op:
+            yield x, b.window(adjoint, op.target, op.count, op.source, x.channels)
         case p.Mix(table=table):
             yield x, b.mix(adjoint, table.columns(1, 0), x.rows)
         case p.Linear(table=table, transposed=transposed):

@@ -39,8 +39,8 @@ void harmonics(Span<HarmonicRow> rows, int lmax, const double* u, double* out, i
       planar[l][1] = x * planar[l - 1][1] + y * planar[l - 1][0];
       q[l][l - 1] = z * q[l][l];
       for (int m = 0; m < l - 1; ++m)
-        q[l][m] = kRecurrence.z_factor[l][m] * z * q[l - 1][m] -
-                  kRecurrence.factor[l][m] * q[l - 2][m];
+        q[l][m] =
+            kRecurrence.z_factor[l][m] * z * q[l - 1][m] - kRecurrence.factor[l][m] * q[l - 2][m];
     }
     double* to = out + item;
     for (const HarmonicRow* row = rows.first; row != rows.last; ++row, to += stride)

@@ -6,6 +6,7 @@ table over [0, 1] covers every length. What no table fits stays as it is.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -23,9 +24,31 @@ PAIR_TABLE_BUDGET = 128 << 20  # bytes, for one function that depends on the ele
 _INTERVAL_COUNTS = (64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
 _NEARLY_ZERO = 1e-30  # sin(x) / x has no value at 0
 
-# A network on Chebyshev polynomials varies fastest near x = 0. A table in s, where
-# x = s (s + c) / (1 + c), has its knots closer there, and then needs a third as many.
-_WARP = 0.25
+# A network on Chebyshev polynomials varies fastest near the ends, and above all near x = 0. A table
+# in s ∝ Σ weight · sqrt(slope · x + offset) has its knots closer there, and needs far fewer.
+_WARP = ((1.0, 1.0, 0.0125), (-0.5, -1.0, 1.01))
+
+
+def _warp(x: Node) -> Node:
+    """s, from 0 to 1."""
+    low, high = (sum(w * np.sqrt(a * end + c) for w, a, c in _WARP) for end in (0, 1))
+    roots = (b.affine(b.power(b.affine(x, a, c), 0.5), w) for w, a, c in _WARP)
+    return b.affine(b.add(*roots), 1 / (high - low), -low / (high - low))
+
+
+@cache
+def _samples(intervals: int, warped: bool) -> np.ndarray:
+    """The x at which s is equidistant."""
+    s = np.linspace(0, 1, intervals * SAMPLES_PER_INTERVAL + 1)
+    if not warped:
+        return s.clip(_NEARLY_ZERO)
+    argument = b.filled(0, "bond", (1, 1), double=True)
+    low, high = np.zeros_like(s), np.ones_like(s)
+    for _ in range(54):
+        x = (low + high) / 2
+        below = Interpreter().run([_warp(argument)], {argument: x})[0] < s
+        low, high = np.where(below, x, low), np.where(below, high, x)
+    return low.clip(_NEARLY_ZERO)
 
 
 @dataclass(frozen=True)
@@ -36,8 +59,7 @@ class _Function:
     pairs: int
 
     def fit(self, pair: int, intervals: int, warped: bool) -> tuple[np.ndarray, float]:
-        s = np.linspace(0, 1, intervals * SAMPLES_PER_INTERVAL + 1)
-        x = (s * (s + _WARP) / (1 + _WARP) if warped else s).clip(_NEARLY_ZERO)
+        x = _samples(intervals, warped)
         first = np.zeros(len(x), int)
         species = np.array(divmod(pair, self.elements))
         interpreter = Interpreter(BondGraph(species, first, first + 1, None, self.elements))
@@ -70,9 +92,8 @@ class _Function:
         table = self.table(warped, tolerance)
         if table is None:
             return None
-        if warped:
-            x = b.affine(b.power(b.affine(x, 1 + _WARP, _WARP**2 / 4), 0.5), 1, -_WARP / 2)
-        return Node(p.Spline(), (x, b.constant(table)), "bond", self.node.shape, self.node.double)
+        inputs = (_warp(x) if warped else x, b.constant(table))
+        return Node(p.Spline(), inputs, "bond", self.node.shape, self.node.double)
 
 
 def _reads_elements(node: Node) -> bool:
