@@ -1,25 +1,26 @@
 """A model: instructions, and their weights as NumPy arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from tensorpotential.errors import ModelError, OptionError
-from tensorpotential.instructions.instruction import Instruction
+from tensorpotential.instructions.instruction import Instruction, in_sequence
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.weights import WeightSpec
+from tensorpotential.precision import precision_name
 
-PRECISIONS = ("float32", "float64")
 
-
-def precision_name(dtype: Any) -> str:
-    """Takes the name, or a NumPy or TensorFlow dtype."""
-    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)
-    if not isinstance(name, str) or name not in PRECISIONS:
-        raise OptionError(f"the precision cannot be {dtype!r}. Use 'float32' or 'float64'.")
-    return name
+def checked_selection(elements: Sequence[str], known: Sequence[str]) -> list[str]:
+    chosen = [elements] if isinstance(elements, str) else list(elements)
+    for symbol in chosen:
+        if symbol not in known:
+            raise OptionError(f"the model has no element {symbol!r}. It has {', '.join(known)}.")
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise OptionError(f"the elements cannot be {chosen}. List at least one, and each once.")
+    return [str(symbol) for symbol in chosen]
 
 
 class Model:
@@ -37,9 +38,8 @@ class Model:
         dtype: Any = "float64",
         seed: int = 0,
     ) -> None:
-        ordered = instructions.values() if isinstance(instructions, Mapping) else instructions
-        self._instructions = tuple(ordered)
         self._dtype = precision_name(dtype)
+        self._instructions = tuple(i.for_dtype(self._dtype) for i in in_sequence(instructions))
         given = {name: np.asarray(array) for name, array in (weights or {}).items()}
         self.lowered = lower(self._instructions, self._dtype, given)
         specs = self.lowered.weights
@@ -53,7 +53,8 @@ class Model:
     def _checked(self, name: str, spec: WeightSpec, given: Mapping[str, np.ndarray]) -> np.ndarray:
         if name not in given:
             raise ModelError(f"the weight {name!r} is missing.")
-        array = np.array(given[name], "float64" if spec.always_double else self._dtype)
+        with np.errstate(over="ignore"):  # reported below
+            array = np.array(given[name], "float64" if spec.always_double else self._dtype)
         if array.shape != spec.shape:
             raise ModelError(
                 f"the weight {name!r} has the shape {list(array.shape)}, "
@@ -85,6 +86,23 @@ class Model:
     def cutoff(self) -> float:
         """The largest distance, in Å, at which two atoms are neighbours."""
         return float(self.lowered.program.cutoffs.max())
+
+    def cast(self, dtype: Any) -> "Model":
+        """The same model with its weights in another precision."""
+        return Model(self._instructions, self._weights, dtype=dtype)
+
+    def reduce_elements(self, elements: Sequence[str]) -> "Model":
+        """The model for only these elements, in this order, with the same results for them."""
+        old, new = self.elements, checked_selection(elements, self.elements)
+        singles = np.array([old.index(symbol) for symbol in new])
+        pairs = (singles[:, None] * len(old) + singles).ravel()
+        weights = dict(self._weights)
+        for name, spec in self.lowered.weights.items():
+            for axis in spec.element_axes:
+                kept = singles if spec.shape[axis] == len(old) else pairs
+                weights[name] = weights[name].take(kept, axis)
+        instructions = [item.for_elements(old, new) for item in self._instructions]
+        return Model(instructions, weights, dtype=self._dtype)
 
     def __repr__(self) -> str:
         count = sum(array.size for array in self._weights.values())

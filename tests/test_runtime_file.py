@@ -63,7 +63,7 @@ def test_requests_that_cannot_be_met(path):
         TPCalculator(path, exact=True)
     with pytest.raises(OptionError, match=r"must end in \.grace"):
         save_runtime_file(model("fs"), path.with_name("model.yaml"))
-    with pytest.raises(OptionError, match="elements cannot be"):
+    with pytest.raises(OptionError, match="no element 'Xe'"):
         save_runtime_file(model("fs"), path, elements=["Xe"])
 
 

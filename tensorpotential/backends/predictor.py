@@ -18,8 +18,9 @@ from tensorpotential.formats import runtime_file
 from tensorpotential.formats.locate import AnyPath, load_model
 from tensorpotential.formats.runtime_file import RuntimeFile
 from tensorpotential.limits import MAX_THREADS
-from tensorpotential.model import Model, precision_name
+from tensorpotential.model import Model
 from tensorpotential.neighbors.structure import Structure
+from tensorpotential.precision import precision_name
 from tensorpotential.program.inference import for_inference
 
 BACKENDS = ("auto", "native", "numpy")

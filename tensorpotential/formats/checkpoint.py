@@ -16,6 +16,8 @@ from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.model import Model
 
+COUNTERS = ("step", "epoch")
+
 
 class _ObjectGraph:
     """Nodes are numbers, and 0 is the root."""
@@ -56,8 +58,17 @@ class _ObjectGraph:
 
 
 def read_model(yaml_path: Path, prefix: Path) -> Model:
+    return restore(read_model_yaml(yaml_path), prefix, yaml_path)
+
+
+def read_counters(prefix: Path) -> dict[str, int]:
+    graph = _ObjectGraph(TensorBundle(prefix))
+    values = {name: graph.value(graph.find(0, name)) for name in COUNTERS}
+    return {name: 0 if value is None else int(value.item()) for name, value in values.items()}
+
+
+def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the model") -> Model:
     """The model has the dtype of the checkpoint: older model.yaml files do not state one."""
-    description = read_model_yaml(yaml_path)
     try:
         specs = lower(description.instructions, "float64").weights
     except ModelError as error:
@@ -86,7 +97,7 @@ def read_model(yaml_path: Path, prefix: Path) -> Model:
         raise _mismatch(yaml_path, prefix, error) from None
 
 
-def _mismatch(yaml_path: Path, prefix: Path, problem: ModelError) -> ModelError:
+def _mismatch(yaml_path: Path | str, prefix: Path, problem: ModelError) -> ModelError:
     return ModelError(
         f"the checkpoint {prefix} does not fit {yaml_path}: {problem} "
         "Use a sound checkpoint of the fit that wrote this model.yaml."

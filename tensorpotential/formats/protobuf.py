@@ -1,4 +1,4 @@
-"""Just enough of the protobuf wire format to read TensorFlow's messages without their schemas."""
+"""Just enough of the protobuf wire format for TensorFlow's messages, without their schemas."""
 
 from collections import defaultdict
 
@@ -57,3 +57,22 @@ class Message:
 
     def messages(self, field: int) -> list["Message"]:
         return [Message(data) for data in self._strings[field]]
+
+
+def varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
+
+
+def field(number: int, value: int | str | bytes) -> bytes:
+    if isinstance(value, int):
+        return varint(8 * number) + varint(value)
+    content = value.encode() if isinstance(value, str) else value
+    return varint(8 * number + 2) + varint(len(content)) + content
+
+
+def fixed32_field(number: int, value: int) -> bytes:
+    return varint(8 * number + 5) + value.to_bytes(4, "little")

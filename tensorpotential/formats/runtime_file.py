@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from tensorpotential.atomic_write import write_atomically
 from tensorpotential.errors import MissingFileError, ModelError, OptionError
-from tensorpotential.formats.atomic_write import write_atomically
-from tensorpotential.model import PRECISIONS, Model, precision_name
+from tensorpotential.model import Model, checked_selection
+from tensorpotential.precision import PRECISIONS, precision_name
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import for_inference
 from tensorpotential.program.plain_data import from_plain_data, to_plain_data
@@ -133,15 +134,8 @@ def save_runtime_file(
         raise OptionError(
             f"{path} must end in {SUFFIX}, so that it replaces no other kind of file."
         )
-    chosen = list(model.elements if elements is None else elements)
-    if not chosen or len(set(chosen) & set(model.elements)) != len(chosen):
-        raise OptionError(
-            f"elements cannot be {elements!r}. List some of {', '.join(model.elements)}, each once."
-        )
+    chosen = checked_selection(model.elements if elements is None else elements, model.elements)
     precision = precision_name(precision or model.dtype)
     tables = None if exact else "float64"
     program = for_inference(model.lowered.program, model.weights, chosen, tables)
-    try:
-        write_atomically(path, encode(program, precision, model.lowered.has_pair_cutoffs))
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+    write_atomically({path: encode(program, precision, model.lowered.has_pair_cutoffs)})

@@ -3,14 +3,21 @@ tensor lies. Every block and every tensor is verified by its checksum."""
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import google_crc32c
 import numpy as np
 
 from tensorpotential.errors import MissingFileError, ModelError
-from tensorpotential.formats.protobuf import Message, Reader, WireError
+from tensorpotential.formats.protobuf import (
+    Message,
+    Reader,
+    WireError,
+    field,
+    fixed32_field,
+    varint,
+)
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_SIZE = 48
@@ -116,3 +123,48 @@ class TensorBundle:
             return array.reshape(shape)
         except ValueError as error:
             raise damaged(path, f"tensor {key!r}: {error}") from None
+
+
+def _encode_tensor(array: np.ndarray) -> tuple[int, bytes, int]:
+    """Its dtype's number, its bytes and its checksum."""
+    if array.dtype != object:
+        (number,) = (k for k, name in _DTYPES.items() if np.dtype(name) == array.dtype)
+        return number, array.tobytes(), masked_crc(array.tobytes())
+    lengths = [len(string) for string in array.flat]
+    packed = struct.pack(f"<{len(lengths)}I", *lengths)
+    rest = struct.pack("<I", masked_crc(packed)) + b"".join(array.flat)
+    return _STRING, b"".join(map(varint, lengths)) + rest, masked_crc(packed + rest)
+
+
+def _append_block(table: bytearray, entries: Iterable[tuple[bytes, bytes]]) -> bytes:
+    """Returns the block's handle. No key shares a prefix, so each is a restart point."""
+    block, restarts = bytearray(), []
+    for key, value in entries:
+        restarts.append(len(block))
+        block += varint(0) + varint(len(key)) + varint(len(value)) + key + value
+    restarts = restarts or [0]
+    block += struct.pack(f"<{len(restarts) + 1}I", *restarts, len(restarts))
+    handle = varint(len(table)) + varint(len(block))
+    table += block + b"\0" + struct.pack("<I", masked_crc(bytes(block) + b"\0"))
+    return handle
+
+
+def encode_bundle(prefix: Path, tensors: Mapping[str, np.ndarray]) -> dict[Path, bytes]:
+    """The data file, and then the index."""
+    entries = [(b"", field(1, 1) + field(3, field(1, 1)))]  # one shard, version 1
+    pieces, offset = [], 0
+    for key in sorted(tensors, key=str.encode):
+        dtype, content, checksum = _encode_tensor(tensors[key])
+        shape = b"".join(field(2, field(1, size)) for size in tensors[key].shape)
+        place = field(4, offset) + field(5, len(content)) + fixed32_field(6, checksum)
+        entries.append((key.encode(), field(1, dtype) + field(2, shape) + place))
+        pieces.append(content)
+        offset += len(content)
+
+    table = bytearray()
+    data_block = _append_block(table, entries)
+    handles = _append_block(table, []) + _append_block(table, [(entries[-1][0], data_block)])
+    return {
+        Path(f"{prefix}.data-00000-of-00001"): b"".join(pieces),
+        Path(f"{prefix}.index"): bytes(table) + handles.ljust(_FOOTER_SIZE - 8, b"\0") + _MAGIC,
+    }

@@ -1,16 +1,20 @@
 """model.yaml in its three generations: a list, a flat mapping, and a mapping with metadata."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from tensorpotential.errors import ModelError, suggest
-from tensorpotential.instructions.catalog import find_class
-from tensorpotential.instructions.instruction import Instruction
+from tensorpotential import __version__
+from tensorpotential.errors import MissingFileError, ModelError, suggest
+from tensorpotential.instructions.catalog import class_path, find_class
+from tensorpotential.instructions.instruction import Instruction, Name, Settings
+from tensorpotential.instructions.manager import InstructionManager
 from tensorpotential.limits import MAX_YAML_BYTES, MAX_YAML_VALUES
+from tensorpotential.precision import PRECISIONS
 
 _LINE = object()  # the key under which a mapping remembers where it began
 
@@ -89,7 +93,7 @@ def _entries(document: Any) -> list[tuple[Any, Any]]:
             raise ModelError(f"unknown key {key!r}. {suggest(key, ['metadata', 'instructions'])}")
         return _entries(document["instructions"])
     if "radial_basis" in document and "functions" in document:
-        raise ModelError("it is an FS export. Pass the model.yaml and checkpoint of that fit.")
+        raise ModelError("it is an FS export, which holds its own weights. Pass it alone.")
     if "potential" in document and "data" in document:
         raise ModelError("it is the input of a fit. Pass the seed/1 folder that the fit wrote.")
     metadata = document.get("metadata", {"__cls__": None})
@@ -105,16 +109,67 @@ def _instruction(key: Any, entry: Any) -> Instruction:
     if isinstance(key, str):
         given.setdefault("name", key)
     try:
-        return find_class(entry["__cls__"])(**given)
+        with InstructionManager():  # so that none of the caller's takes it in
+            return find_class(entry["__cls__"])(**given)
     except ModelError as error:
         raise ModelError(f"line {entry[_LINE]}: {error}") from None
 
 
+def _declared_dtype(document: Any) -> str:
+    metadata = document.get("metadata") if isinstance(document, dict) else None
+    dtype = metadata.get("param_dtype") if isinstance(metadata, dict) else None
+    if dtype is not None and dtype not in PRECISIONS:
+        raise ModelError(f"param_dtype cannot be {dtype!r}. Use float32 or float64.")
+    return dtype or "float64"
+
+
 def read_model_yaml(path: Path) -> ModelYaml:
-    """The dtype in the metadata is not needed: the checkpoint's own dtype decides."""
     try:
         document = _parse(path)
-        instructions = tuple(_instruction(key, entry) for key, entry in _entries(document))
+        entries, dtype = _entries(document), _declared_dtype(document)
+        instructions = tuple(_instruction(key, entry).for_dtype(dtype) for key, entry in entries)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
     return ModelYaml(instructions, keyed_by_position=isinstance(document, list))
+
+
+class _Dumper(yaml.SafeDumper):
+    """A line for each key, but not for each number of a list."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
+        on_one_line = not any(isinstance(item, dict) for item in sequence)
+        return super().represent_sequence(tag, sequence, on_one_line)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Name):
+        return {"_instruction_": True, "name": str(value)}
+    if isinstance(value, Settings):  # older releases refuse newer keys, so defaults stay unwritten
+        return {key: _plain(x) for key, x in vars(value).items() if key in value.model_fields_set}
+    if isinstance(value, Mapping):
+        return {key: _plain(x) for key, x in value.items()}
+    return [_plain(x) for x in value] if isinstance(value, (list, tuple)) else value
+
+
+def listed_elements(instruction: Instruction) -> dict[str, int]:
+    """Readers expect them by index. Only the charges of ZBL depend on the order, which it keeps."""
+    listed: dict[str, int] = getattr(instruction, "element_map", {})
+    if type(instruction).__name__ == "ZBLPotential":
+        return listed
+    return dict(sorted(listed.items(), key=lambda entry: entry[1]))
+
+
+def encode_model_yaml(instructions: Sequence[Instruction], dtype: str) -> bytes:
+    entries = {}
+    for item in instructions:
+        entries[item.name] = {"__cls__": class_path(type(item)), **_plain(item)}
+        entries[item.name] |= item.training_hints
+        if elements := listed_elements(item):
+            entries[item.name]["element_map"] = dict(elements)
+    metadata = {"tensorpotential_version": __version__, "param_dtype": dtype}
+    document = {"metadata": metadata, "instructions": entries}
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, encoding="utf-8")

@@ -70,6 +70,15 @@ def cutoff_matrix(
     return matrix
 
 
+def listed_by_pair(
+    cutoffs: Mapping[str, float], elements: Sequence[str], default: float
+) -> dict[str, float]:
+    """One entry for each pair of these elements."""
+    matrix = cutoff_matrix(cutoffs, elements, default)
+    pairs = zip(*np.triu_indices(len(elements)), strict=True)
+    return {elements[i] + elements[j]: float(matrix[i, j]) for i, j in pairs}
+
+
 def _parse_pair(key: str) -> tuple[str, str]:
     match = re.fullmatch(r"([A-Z][a-z]?|\*)([A-Z][a-z]?|\*)?", key)
     if not match or not set(match.groups()) <= {*SYMBOLS, "*", None}:

@@ -1,30 +1,36 @@
 """The base of all instructions, and the types of their settings."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import ModelError, closest, suggest
+from tensorpotential.instructions.manager import announce
 from tensorpotential.limits import MAX_DEGREE, MAX_WIDTH
 
 if TYPE_CHECKING:
     from tensorpotential.instructions.lowering import Context, Value
 
-# Keys of any class that never change a result, and that we therefore do not keep.
-_INERT_KEYS = frozenset(
-    "dense_nbr lm_first no_weight_decay simplify return_hidden_target n_in init init_vars "
-    "init_type init_norm downscale_embedding_size full_origin_norm".split()
+# Keys of any class that never change a result. Those that steer a fit are kept, the others not.
+_TRAINING_HINTS = ("no_weight_decay", "simplify", "init", "init_vars", "init_type")
+_INERT_KEYS = frozenset(_TRAINING_HINTS).union(
+    "dense_nbr lm_first return_hidden_target n_in init_norm downscale_embedding_size "
+    "full_origin_norm".split()
 )
+
+
+class Name(str):
+    """Marks a setting as the name of an earlier instruction."""
 
 
 def _name_of(reference: Any) -> Any:
     if isinstance(reference, Mapping) and set(reference) == {"_instruction_", "name"}:
         return reference["name"]
-    return reference.name if isinstance(reference, Instruction) else reference
+    return reference.name if hasattr(reference, "as_instruction") else reference
 
 
 def _check_elements(element_map: dict[str, int]) -> dict[str, int]:
@@ -47,12 +53,14 @@ Positive = Annotated[Number, Field(gt=0)]
 Index = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)]
 Degree = Annotated[Index, Field(le=MAX_DEGREE)]
 Width = Annotated[Index, Field(ge=1, le=MAX_WIDTH)]
-EnvelopeOrder = Annotated[Number, Field(ge=1, le=100)]
+EnvelopeOrder = Annotated[
+    Number, Field(ge=1, le=100), AfterValidator(lambda p: p if p % 1 else int(p))
+]
 Widths = Annotated[tuple[Width, ...], Field(max_length=32)]
 Symmetries = tuple[tuple[Index, Literal[-1, 1]], ...]
 ElementMap = Annotated[dict[str, Index], AfterValidator(_check_elements)]
 Activation = Literal["tanh", "sigmoid", "silu"]
-Ref = Annotated[str, BeforeValidator(_name_of)]  # the name of an earlier instruction
+Ref = Annotated[str, BeforeValidator(_name_of), AfterValidator(Name)]
 Refs = Annotated[tuple[Ref, ...], Field(min_length=1)]
 
 
@@ -72,6 +80,9 @@ class Instruction(Settings):
     ignored_keys: ClassVar[frozenset[str]] = frozenset()
     retired_keys: ClassVar[frozenset[str]] = frozenset()  # had weights once; must now be null
 
+    _hints: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _origin_dtype: str | None = PrivateAttr(None)
+
     def __init__(self, /, **given: Any) -> None:
         cls = type(self)
         given.setdefault("name", cls.__name__)
@@ -90,10 +101,61 @@ class Instruction(Settings):
             super().__init__(**{key: given[key] for key in given if key in cls.model_fields})
         except pydantic.ValidationError as error:
             raise ModelError(f"{where}: {_explain(error, given)}") from None
+        hints = {key: given.get(key) for key in _TRAINING_HINTS if key not in cls.model_fields}
+        self._hints = {key: x for key, x in hints.items() if isinstance(x, (bool, str))}
+        announce(self)
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    @property
+    def training_hints(self) -> Mapping[str, Any]:
+        return self._hints
+
+    @property
+    def origin_dtype(self) -> str | None:
+        """The dtype of the file or model that this instruction comes from."""
+        return self._origin_dtype
+
+    def as_instruction(self) -> "Instruction":
+        """Whatever stands in for an instruction has this method too."""
+        return self
+
+    def for_dtype(self, dtype: str) -> "Instruction":
+        """The same formula, in a model of this dtype."""
+        copy = self.model_copy()
+        copy._origin_dtype = dtype
+        return copy
+
+    def for_elements(self, old: Sequence[str], new: Sequence[str]) -> "Instruction":
+        """The same formula, in a model that keeps only some of its elements."""
+        changes: dict[str, Any] = {}
+        for key, value in vars(self).items():
+            if key == "element_map":
+                changes[key] = {symbol: index for index, symbol in enumerate(new)}
+            elif key == "number_of_atom_types" and value is not None:
+                changes[key] = len(new)
+            elif key in ("atomic_shift_map", "avg_n_neigh") and isinstance(value, dict):
+                changes[key] = {index: value[old.index(symbol)] for index, symbol in enumerate(new)}
+        return self.model_copy(update=changes)
 
     def lower(self, ctx: "Context") -> "Value":
         """Declare the weights, and build the nodes that compute this instruction's array."""
         raise NotImplementedError
+
+
+def in_sequence(instructions: Mapping[str, Any] | Iterable[Any]) -> tuple[Instruction, ...]:
+    items = instructions.values() if isinstance(instructions, Mapping) else instructions
+    if not isinstance(items, Iterable) or isinstance(items, str):
+        items = [items]
+    items = list(items)
+    for item in items:
+        if not hasattr(item, "as_instruction"):
+            raise ModelError(
+                f"{reprlib.repr(item)} is no instruction. "
+                "Pass what load_instructions or a preset returns."
+            )
+    return tuple(item.as_instruction() for item in items)
 
 
 def _explain(error: pydantic.ValidationError, given: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tensorpotential.errors import ModelError
-from tensorpotential.instructions.instruction import Instruction, Ref, Width
+from tensorpotential.instructions.instruction import Instruction, Positive, Ref, Width
 from tensorpotential.instructions.layers import (
     activate,
     channel_mean,
@@ -22,6 +22,8 @@ from tensorpotential.program import build as b
 from tensorpotential.program.graph import Node
 from tensorpotential.program.primitives import Table
 from tensorpotential.symmetry.blocks import Block
+
+_EPSILON = {"float32": 1e-8, "float64": 1e-12}
 
 
 def _per_block(x: Node, factors: Node, blocks: Sequence[Block], rows: Sequence[int]) -> Node:
@@ -62,6 +64,7 @@ class EquivariantRMSNorm(Instruction):
     """affine_weight[block, n] · x / sqrt(v + ε), where v is the mean over the degrees of mean(x²).
 
     ε is 1e-12 in a float64 model and 1e-8 in a float32 one, whatever precision it is run in.
+    A model that has been cast keeps its former ε in `epsilon`.
     """
 
     input: Ref
@@ -71,6 +74,13 @@ class EquivariantRMSNorm(Instruction):
     split_norm: bool = False
     normalize_l0_only: bool = False
     init: Distribution = "zeros"
+    epsilon: Positive | None = None
+
+    def for_dtype(self, dtype: str) -> Instruction:
+        epsilon = self.epsilon or _EPSILON[self.origin_dtype or dtype]
+        pinned = None if epsilon == _EPSILON[dtype] else epsilon
+        copy = super().for_dtype(dtype)
+        return copy if pinned == self.epsilon else copy.model_copy(update={"epsilon": pinned})
 
     def lower(self, ctx: Context) -> Value:
         value = ctx.feature(self.input)
@@ -100,7 +110,7 @@ class EquivariantRMSNorm(Instruction):
             (0, m, m, 1 / (rows_of[l] * len(rows_of) * x.channels)) for m, l in degree.items()
         )
         mean_square = b.couple(x, x, Table.of(shares, 3), 1, channels=1)
-        return b.power(b.affine(mean_square, 1, 1e-8 if ctx.dtype == "float32" else 1e-12), -0.5)
+        return b.power(b.affine(mean_square, 1, self.epsilon or _EPSILON[ctx.dtype]), -0.5)
 
 
 class EquivariantGate(Instruction):

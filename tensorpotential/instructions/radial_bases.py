@@ -1,12 +1,13 @@
 """Radial bases g_k(r), k = 1 … nfunc. All are float64, and zero from the cutoff on."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from tensorpotential.errors import ModelError
-from tensorpotential.instructions.cutoffs import PairCutoffs, cutoff_matrix
+from tensorpotential.instructions.cutoffs import PairCutoffs, cutoff_matrix, listed_by_pair
 from tensorpotential.instructions.instruction import (
     ElementMap,
     EnvelopeOrder,
@@ -170,6 +171,11 @@ class BondSpecificRadialBasisFunction(Instruction):
     normalize: bool = False
     init_gamma: Number = 1.0
     trainable: bool = False
+
+    def for_elements(self, old: Sequence[str], new: Sequence[str]) -> Instruction:
+        cutoffs = self.cutoff_dict
+        cutoffs = cutoffs if isinstance(cutoffs, str) else listed_by_pair(cutoffs, new, self.cutoff)
+        return super().for_elements(old, new).model_copy(update={"cutoff_dict": cutoffs})
 
     def lower(self, ctx: Context) -> Value:
         matrix = cutoff_matrix(self.cutoff_dict, ctx.elements, self.cutoff)

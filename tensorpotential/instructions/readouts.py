@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from tensorpotential.errors import ModelError
 from tensorpotential.instructions.instruction import (
@@ -143,7 +143,7 @@ class MLPOut2ScalarTarget(_MLPReadOut):
     """t += MLP(x), with x = Σ origin, or scale · rms(x) if `normalize` is "layer"."""
 
     activation: Activation | None = None
-    normalize: Literal["layer", False] | None = None
+    normalize: Annotated[Literal["layer"] | None, BeforeValidator(lambda x: x or None)] = None
     lora_config: LoraConfig | None = None
 
     def _terms(self, ctx: Context) -> list[Node]:

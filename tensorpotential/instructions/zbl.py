@@ -1,11 +1,13 @@
 """The Ziegler-Biersack-Littmark core repulsion."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.instructions.cutoffs import PairCutoffs, cutoff_matrix
+from tensorpotential.errors import ModelError
+from tensorpotential.instructions.cutoffs import PairCutoffs, cutoff_matrix, listed_by_pair
 from tensorpotential.instructions.instruction import ElementMap, Instruction, Positive, Ref
 from tensorpotential.instructions.lowering import Context, Value
 from tensorpotential.program import build as b
@@ -33,6 +35,16 @@ class ZBLPotential(Instruction):
     cutoff: Positive | PairCutoffs
     element_map: ElementMap
     delta_cutoff: Positive = 0.25
+
+    def for_elements(self, old: Sequence[str], new: Sequence[str]) -> Instruction:
+        if list(self.element_map) != list(old):
+            raise ModelError(
+                f"{self.name!r} lists element_map out of order, and so gives elements the wrong "
+                "nuclear charges, which a reduced model cannot imitate. List them by index."
+            )
+        cutoff = self.cutoff
+        cutoff = listed_by_pair(cutoff, new, 0.0) if isinstance(cutoff, dict) else cutoff
+        return super().for_elements(old, new).model_copy(update={"cutoff": cutoff})
 
     def lower(self, ctx: Context) -> Value:
         z_i, z_j = (z.reshape(-1, 1) for z in np.meshgrid(*[self._charges()] * 2, indexing="ij"))

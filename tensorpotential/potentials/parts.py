@@ -7,6 +7,7 @@ from typing import Any
 from tensorpotential.errors import OptionError
 from tensorpotential.instructions.catalog import CLASSES
 from tensorpotential.instructions.instruction import Instruction
+from tensorpotential.instructions.manager import InstructionManager
 
 Parities = Sequence[tuple[int, int]]
 
@@ -35,7 +36,7 @@ class Draft:
     dense_nbr: bool = False  # has no effect
     func_init: str = "random"
     chem_init: str = "random"
-    instructions: dict[str, Instruction] = field(default_factory=dict, init=False)
+    instructions: InstructionManager = field(default_factory=InstructionManager, init=False)
 
     def add(self, cls: str, name: str | None = None, /, **settings: Any) -> str:
         name = name or cls

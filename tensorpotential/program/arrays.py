@@ -23,7 +23,13 @@ class Arrays(Protocol):
     def einsum(self, subscripts: str, *operands: Array) -> Array: ...
 
     def matmul(self, left: Array, right: Array) -> Array:
-        """Over the last two axes; the others are broadcast."""
+        """[…, in] times the matrix [in, out]."""
+
+    def mix_rows(self, matrix: Array, x: Array) -> Array:
+        """The matrix [out, in] times [in, …]."""
+
+    def length(self, x: Array) -> Any:
+        """Of the first axis. It may be known only when the program runs."""
 
     def segment_sum(self, x: Array, segments: Array, count: int) -> Array:
         """out[s] = the sum of x[k] over all k with segments[k] == s."""
@@ -51,9 +57,12 @@ class NumpyArrays:
         return np.einsum(subscripts, *operands)
 
     def matmul(self, left: Array, right: Array) -> Array:
-        if right.ndim == 2:  # one large product instead of many small ones
-            return np.tensordot(left, right, 1)
-        return left @ right
+        return np.tensordot(left, right, 1)
+
+    mix_rows = matmul
+
+    def length(self, x: Array) -> Any:
+        return len(x)
 
     def segment_sum(self, x: Array, segments: Array, count: int) -> Array:
         out = np.zeros((count, *x.shape[1:]), x.dtype)

@@ -1,4 +1,8 @@
-"""Runs a program one primitive at a time. With NumPy it is the plain twin of every fast path."""
+"""Runs a program one primitive at a time. With NumPy it is the plain twin of every fast path.
+
+Callers give and get values as [item, row, channel]. In between they are [row, item, channel], so
+that a row is one block of memory, and mixing rows or channels is one large matrix product.
+"""
 
 import math
 from collections import Counter
@@ -38,7 +42,7 @@ class Interpreter:
 
     def run(self, outputs: Sequence[Node], given: Mapping[Node, Array] = {}) -> list[Array]:
         """The values of `outputs`. Nodes in `given` take that value instead of their own."""
-        values = dict(given)
+        values = {node: self._swapped(node, x) for node, x in given.items()}
         nodes = [node for node in in_order(outputs, stop=given) if node not in given]
         readers = Counter([*outputs, *(source for node in nodes for source in node.inputs)])
         for node in nodes:
@@ -48,7 +52,10 @@ class Interpreter:
                 readers[source] -= 1
                 if not readers[source]:
                     del values[source]
-        return [values[node] for node in outputs]
+        return [self._swapped(node, values[node]) for node in outputs]
+
+    def _swapped(self, node: Node, x: Array) -> Array:
+        return x if node.domain == "weight" or x is None else self.xp.einsum("abn->ban", x)
 
     def _typed(self, node: Node, x: Array) -> Array:
         return self.xp.cast(x, "float64" if node.double else self.precision)
@@ -64,16 +71,19 @@ class Interpreter:
         return neighbor if by == "neighbor" else center * graph.element_count + neighbor
 
     def _zeros(self, node: Node, rows: int, channels: int) -> Array:
-        one = self._typed(node, np.zeros((1, rows, channels)))
-        return self.xp.take(one, self._keys(node, "nothing"), 0)
+        per_item = self._typed(node, self._keys(node, "nothing"))
+        return per_item[None, :, None] * self._typed(node, np.zeros((rows, 1, channels)))
+
+    def _mixed(self, node: Node, matrix: np.ndarray, x: Array) -> Array:
+        return self.xp.mix_rows(self._typed(node, matrix), x)
 
     def _sum_into_rows(
         self, node: Node, terms: Array, rows: np.ndarray, factors: np.ndarray | float, count: int
     ) -> Array:
-        """out[:, rows[k]] += factors[k] · terms[:, k]"""
+        """out[rows[k]] += factors[k] · terms[k]"""
         matrix = np.zeros((count, len(rows)))
         matrix[rows, np.arange(len(rows))] = factors
-        return self.xp.matmul(self._typed(node, matrix), terms)
+        return self._mixed(node, matrix, terms)
 
     # ---- one rule per primitive
 
@@ -90,10 +100,13 @@ class Interpreter:
         return self.xp.einsum(op.subscripts, *operands)
 
     def _bondvectors(self, node: Node, op: p.BondVectors) -> Array:
-        return self._typed(node, self.graph.vectors)[:, :, None]
+        return self._swapped(node, self._typed(node, self.graph.vectors)[:, :, None])
 
     def _lookup(self, node: Node, op: p.Lookup, table: Array) -> Array:
-        return self.xp.take(self._typed(node, table), self._keys(node, op.by), 0)
+        table = self._swapped(node, self._typed(node, table))
+        if op.by == "nothing":
+            return table + self._zeros(node, 1, 1)
+        return self.xp.take(table, self._keys(node, op.by), 1)
 
     def _add(self, node: Node, op: p.Add, first: Array, *others: Array) -> Array:
         return sum(others, first)
@@ -121,7 +134,7 @@ class Interpreter:
     def _mix(self, node: Node, op: p.Mix, x: Array) -> Array:
         matrix = np.zeros((node.rows, node.inputs[0].rows))
         np.add.at(matrix, tuple(op.table.indices.T), op.table.factors)
-        return self.xp.matmul(self._typed(node, matrix), x)
+        return self._mixed(node, matrix, x)
 
     def _couple(self, node: Node, op: p.Couple, left: Array, right: Array) -> Array:
         parts = []
@@ -130,33 +143,34 @@ class Interpreter:
             rows = op.table.indices[:, 0]
             table = op.table.select((rows >= start) & (rows < start + count))
             out, a, b = table.indices.T
-            terms = self.xp.take(left, a, 1) * self.xp.take(right, b, 1)
+            terms = self.xp.take(left, a, 0) * self.xp.take(right, b, 0)
             if node.channels == 1:
                 terms = self.xp.einsum("itn->it", terms)[:, :, None]
             parts.append(self._sum_into_rows(node, terms, out - start, table.factors, count))
-        return self.xp.concatenate(parts, 1)
+        return self.xp.concatenate(parts, 0)
 
     def _linear(self, node: Node, op: p.Linear, x: Array, matrices: Array) -> Array:
-        matrices = self._typed(node, matrices)
-        if op.transposed:
-            matrices = self.xp.einsum("egab->egba", matrices)
+        xp, matrices = self.xp, self._typed(node, matrices)
         table = op.table.select(np.argsort(op.table.indices[:, 2], kind="stable"))
         out, source, number = table.indices.T
+        axes = "ba" if op.transposed else "ab"
         parts = [self._zeros(node, 0, node.channels)]
         for g in np.unique(number).tolist():
-            matrix = matrices[0, g]
+            rows = xp.take(x, source[number == g], 0)
             if node.inputs[1].shape[0] > 1:
-                matrix = self.xp.take(matrices[:, g], self.graph.species, 0)
-            parts.append(self.xp.matmul(self.xp.take(x, source[number == g], 1), matrix))
-        terms = self.xp.concatenate(parts, 1)
-        return self._sum_into_rows(node, terms, out, table.factors, node.rows)
+                own = xp.take(matrices[:, g], self.graph.species, 0)
+                parts.append(xp.einsum(f"ria,i{axes}->rib", rows, own))
+            else:
+                parts.append(xp.matmul(rows, xp.einsum(f"{axes}->ab", matrices[0, g])))
+        return self._sum_into_rows(node, xp.concatenate(parts, 0), out, table.factors, node.rows)
 
     def _aggregate(self, node: Node, op: p.Aggregate, *inputs: Array) -> Array:
         xp, graph = self.xp, self.graph
         operands = dict(zip(op.input_slots, inputs, strict=True))
         atom_of = {"center": graph.centers, "feature": graph.neighbors}
         if node.inputs[-1].domain == "weight":
-            operands["feature"] = xp.take(self._typed(node, inputs[-1]), graph.species, 0)
+            by_element = self._swapped(node, self._typed(node, inputs[-1]))
+            operands["feature"] = xp.take(by_element, graph.species, 1)
         rows_of = dict(zip(p.SLOTS, [np.arange(len(op.rows)), *op.rows.T], strict=True))
 
         total = self._zeros(node, node.rows, node.channels)
@@ -164,23 +178,27 @@ class Interpreter:
             some = slice(start, start + _ROWS_AT_ONCE)
             terms: Array = 1
             for slot, operand in operands.items():
-                factor = xp.take(operand, rows_of[slot][some], 1)
-                terms = terms * (xp.take(factor, atom_of[slot], 0) if slot in atom_of else factor)
+                factor = xp.take(operand, rows_of[slot][some], 0)
+                terms = terms * (xp.take(factor, atom_of[slot], 1) if slot in atom_of else factor)
             if op.result == "angular":
-                terms = xp.einsum("btn->bt", terms)[:, :, None]
+                terms = xp.einsum("tbn->tb", terms)[:, :, None]
             elif op.result in atom_of:
-                terms = xp.segment_sum(terms, atom_of[op.result], graph.species.shape[0])
+                terms = self._sum_by_atom(node, terms, atom_of[op.result])
             total = total + self._sum_into_rows(node, terms, rows_of[op.result][some], 1, node.rows)
         return total
+
+    def _sum_by_atom(self, node: Node, terms: Array, atoms: Array) -> Array:
+        count = self.xp.length(self.graph.species)
+        return self._swapped(node, self.xp.segment_sum(self._swapped(node, terms), atoms, count))
 
     def _harmonics(self, node: Node, op: p.Harmonics, u: Array) -> Array:
         exponents, coefficients = harmonic_polynomials(op.lmax, (op.dx, op.dy, op.dz))
         powers = [u * 0 + 1]
         for _ in range(op.lmax):
             powers.append(powers[-1] * u)
-        stacked = self.xp.concatenate(powers, 2)
-        x, y, z = (self.xp.take(stacked[:, k], exponents[:, k], 1) for k in range(3))
-        return self.xp.matmul(x * y * z, self._typed(node, coefficients.T))[:, :, None]
+        stacked = self.xp.concatenate(powers, 0)
+        x, y, z = (self.xp.take(stacked, 3 * exponents[:, k] + k, 0) for k in range(3))
+        return self._mixed(node, coefficients, x * y * z)
 
     def _chebyshev(self, node: Node, op: p.Chebyshev, t: Array) -> Array:
         polynomials = [t * 0 + 1, t]
@@ -191,13 +209,13 @@ class Interpreter:
     def _spline(self, node: Node, op: p.Spline, x: Array, coefficients: Array) -> Array:
         xp = self.xp
         tables, intervals = node.inputs[1].shape[:2]
-        position = x[:, 0, 0] * intervals
+        position = x[0, :, 0] * intervals
         interval = xp.clip(xp.apply("floor", position), 0, intervals - 1)
         t = self._typed(node, position - interval)[:, None, None]
         table = self._keys(node, "pair" if tables > 1 else "nothing")
         index = table * intervals + xp.cast(interval, "int32")
         flat = xp.reshape(self._typed(node, coefficients), (-1, p.SPLINE_TERMS, *node.shape))
-        value = self._zeros(node, *node.shape)
+        value: Array = 0
         for power in reversed(range(op.derivative, p.SPLINE_TERMS)):
             value = value * t + math.perm(power, op.derivative) * xp.take(flat[:, power], index, 0)
-        return value * intervals**op.derivative
+        return self._swapped(node, value * intervals**op.derivative)

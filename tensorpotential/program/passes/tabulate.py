@@ -46,7 +46,7 @@ def _samples(intervals: int, warped: bool) -> np.ndarray:
     low, high = np.zeros_like(s), np.ones_like(s)
     for _ in range(54):
         x = (low + high) / 2
-        below = Interpreter().run([_warp(argument)], {argument: x})[0] < s
+        below = Interpreter().run([_warp(argument)], {argument: x[:, None, None]})[0].ravel() < s
         low, high = np.where(below, x, low), np.where(below, high, x)
     return low.clip(_NEARLY_ZERO)
 

@@ -1,0 +1,145 @@
+"""Runs a schedule on chunks of atoms with a fixed shape, for frameworks that compile each shape.
+
+The stages see only a chunk, so neither their compilation nor their memory depends on the size of
+the structure. Whatever passes between chunks is gathered and summed outside them.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorpotential.neighbors.structure import Bonds
+from tensorpotential.program import primitives as p
+from tensorpotential.program.arrays import Array, Arrays
+from tensorpotential.program.graph import Node, in_order
+from tensorpotential.program.interpreter import BondGraph
+from tensorpotential.program.schedule import Schedule
+from tensorpotential.program.tiles import TiledInterpreter, Tiles
+
+_HEADROOM = 1.1  # for the neighbours that an atom may gain
+_GROWTH = 1.5  # of the width, once a compiled one has proved too narrow
+_MOST_WASTE = 4  # a compiled shape serves while it is at most this many times too large
+_FEWEST_SLOTS = 1024  # below this many bonds, a call costs the same whatever its size
+
+
+class Shape(NamedTuple):
+    atoms: int
+    width: int  # bonds for each atom
+
+
+def choose_shape(compiled: Sequence[Shape], atoms: int, neighbors: int, most_slots: int) -> Shape:
+    """One of the compiled shapes, unless none will do."""
+
+    def cost(shape: Shape) -> int:
+        return math.ceil(atoms / shape.atoms) * max(shape.atoms * shape.width, _FEWEST_SLOTS)
+
+    widest = max((shape.width for shape in compiled), default=0)
+    wanted = max(neighbors * _HEADROOM + 2, widest * _GROWTH if neighbors > widest else 0)
+    width = 8 * math.ceil(wanted / 8)
+    enough = 4 ** math.ceil(math.log(max(atoms, _FEWEST_SLOTS / width, 1), 4))
+    fresh = Shape(max(min(enough, most_slots // width), 1), width)
+    best = min((shape for shape in compiled if shape.width >= neighbors), key=cost, default=fresh)
+    return best if cost(best) <= _MOST_WASTE * cost(fresh) else fresh
+
+
+class Chunk(NamedTuple):
+    """Bond k of the chunk belongs to its atom k // width."""
+
+    species: Array
+    neighbor_species: Array
+    vectors: Array
+    used: Array
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a chunk's atoms and bonds are in the structure. Padding repeats the first of each."""
+
+    atoms: np.ndarray
+    neighbors: np.ndarray
+    bonds: slice  # those that fill the used slots, in order
+
+
+def split(
+    species: np.ndarray, bonds: Bonds, shape: Shape, far: float
+) -> Iterator[tuple[Chunk, Placement]]:
+    starts = np.searchsorted(bonds.centers, np.arange(len(species) + 1))
+    for first in range(0, len(species), shape.atoms):
+        last = min(first + shape.atoms, len(species))
+        atoms, counts = np.zeros((2, shape.atoms), np.int32)
+        atoms[: last - first] = range(first, last)
+        counts[: last - first] = np.diff(starts[first : last + 1])
+        used = (np.arange(shape.width) < counts[:, None]).ravel()
+        some = slice(starts[first], starts[last])
+        neighbors, vectors = np.zeros(len(used), np.int32), np.full((len(used), 3), far)
+        neighbors[used], vectors[used] = bonds.neighbors[some], bonds.vectors[some]
+        chunk = Chunk(species[atoms], species[neighbors], vectors, used)
+        yield chunk, Placement(atoms, neighbors, some)
+
+
+@dataclass(frozen=True)
+class Stage:
+    results: list[Node]
+    at_centers: list[Node]  # the results of earlier stages that it reads
+    at_neighbors: list[Node]
+
+    def run(
+        self,
+        xp: Arrays,
+        precision: str,
+        elements: int,
+        constants: Mapping[Node, Array],
+        chunk: Chunk,
+        own: Sequence[Array],
+        gathered: Sequence[Array],
+    ) -> list[Array]:
+        """A result that neighbours add to comes back for each bond."""
+        width = chunk.used.shape[0] // chunk.species.shape[0]
+        centers = xp.reshape(chunk.species[:, None] * xp.cast(np.ones(width), "int32"), (-1,))
+        interpreter = TiledInterpreter(
+            BondGraph(chunk.species, None, None, chunk.vectors, elements),
+            precision=precision,
+            xp=xp,
+            tiles=Tiles(width, chunk.used, centers, chunk.neighbor_species),
+            at_neighbors=dict(zip(self.at_neighbors, gathered, strict=True)),
+        )
+        given = dict.fromkeys(self.at_neighbors) | dict(zip(self.at_centers, own, strict=True))
+        return interpreter.run(self.results, {**constants, **given})
+
+
+def output_terms(schedule: Schedule, name: str) -> Sequence[Node]:
+    """The results of stages whose sum is this output."""
+    output = schedule.program.outputs[name]
+    is_computed = any(output in phase for stage in schedule.stages for phase in stage)
+    return [output] if is_computed else output.inputs
+
+
+def stages_for(schedule: Schedule, outputs: Sequence[Node]) -> list[Stage]:
+    wanted, stages = list(outputs), []
+    for phases in reversed(schedule.stages):
+        members = {node for phase in phases for node in phase}
+        results = [node for node in dict.fromkeys(wanted) if node in members]
+        at_centers, at_neighbors = {}, {}
+        for node in in_order(results):
+            for k, source in enumerate(node.inputs if node in members else ()):
+                if source.domain == "atom" and source not in members:
+                    is_gathered = node.gathered is source and k == len(node.inputs) - 1
+                    (at_neighbors if is_gathered else at_centers)[source] = True
+        wanted += [*at_centers, *at_neighbors]
+        if results:
+            stages.append(Stage(results, list(at_centers), list(at_neighbors)))
+    return stages[::-1]
+
+
+def frozen_weights(nodes: Sequence[Node], precision: str) -> dict[Node, np.ndarray]:
+    """The large constants, in the precision in which they are read. A compiler is slow to take
+    them in, so they are better passed as arguments."""
+    in_double = {source for node in nodes if node.double for source in node.inputs if node.domain != "weight"}
+    return {
+        node: node.op.value.astype("float64" if node in in_double else precision)
+        for node in nodes
+        if isinstance(node.op, p.Constant) and node.op.value.size > 1024
+    }

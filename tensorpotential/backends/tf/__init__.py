@@ -1,0 +1,34 @@
+"""Everything that needs TensorFlow. Import this package only when that is so."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from tensorpotential.errors import InstallationError
+
+
+@contextlib.contextmanager
+def _quiet_start() -> Iterator[None]:
+    """TensorFlow's libraries write to the descriptor of stderr while they load."""
+    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ or not sys.__stderr__:
+        yield
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+    stderr = os.dup(2)
+    try:
+        with tempfile.TemporaryFile() as sink:
+            os.dup2(sink.fileno(), 2)
+            yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        del os.environ["TF_CPP_MIN_LOG_LEVEL"]
+
+
+try:
+    with _quiet_start():
+        import tensorflow  # noqa: F401
+except ImportError as error:
+    raise InstallationError(f"this needs TensorFlow ({error}). Run `pip install tensorflow`.") from None

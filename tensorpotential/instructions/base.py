@@ -1,0 +1,37 @@
+"""Reading and writing model.yaml, under the names that scripts know."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorpotential.atomic_write import write_atomically
+from tensorpotential.instructions.codec import encode_model_yaml, read_model_yaml
+from tensorpotential.instructions.instruction import Instruction, in_sequence
+from tensorpotential.instructions.manager import InstructionManager
+from tensorpotential.precision import precision_name
+
+__all__ = ["InstructionManager", "load_instructions", "save_instructions_dict"]
+
+
+def load_instructions(
+    filename: str | os.PathLike[str],
+) -> dict[str, Instruction] | list[Instruction]:
+    """The instructions of a model.yaml by name; or as a list, if the file is in that old form."""
+    description = read_model_yaml(Path(filename).expanduser())
+    if description.keyed_by_position:
+        return list(description.instructions)
+    return {item.name: item for item in description.instructions}
+
+
+def save_instructions_dict(
+    filename: str | os.PathLike[str],
+    instructions: Mapping[str, Any] | Iterable[Any],
+    param_dtype: Any = None,
+) -> None:
+    """Write a model.yaml. The dtype is by default that of the file or model which the instructions
+    come from, and else float64."""
+    items = in_sequence(instructions)
+    dtype = precision_name(param_dtype or next((i.origin_dtype for i in items), None) or "float64")
+    content = encode_model_yaml([item.for_dtype(dtype) for item in items], dtype)
+    write_atomically({Path(filename).expanduser(): content})

@@ -1,0 +1,6 @@
+"""What an instruction class of one's own is made from. docs/models.md has an example."""
+
+from tensorpotential.instructions.instruction import Instruction, Ref
+from tensorpotential.program.build import add, affine, dot, function, matmul, multiply, power
+
+__all__ = ["Instruction", "Ref", "add", "affine", "dot", "function", "matmul", "multiply", "power"]
