@@ -3,7 +3,7 @@
  * A model is immutable and may serve any number of workspaces. A workspace owns threads, scratch
  * memory and a neighbour list, and serves one call at a time. No C++ exception leaves a function.
  * Initialise every struct with zeros: later versions add members at the end, and zero keeps the
- * behaviour described here. */
+ * behaviour described here. docs/c-interface.md is the manual. */
 #ifndef GRACE_H
 #define GRACE_H
 
@@ -46,8 +46,30 @@ typedef struct grace_structure {
   int32_t periodic[3];
 } grace_structure;
 
-/* Each array is the caller's, and may be NULL. If neither forces nor atom_virials nor bonds are
- * wanted, the backward pass is skipped and the virial is zero. */
+/* One rank's part of a structure, for an engine that does the distribution and the neighbour search
+ * itself. Periodic images and other ranks' atoms are ghosts: atoms that are no centres. */
+typedef struct grace_domain {
+  int64_t atom_count;      /* with ghosts */
+  const double* positions; /* [atom][3] */
+  const int32_t* species;  /* [atom]: negative for an atom that is to be ignored */
+  int64_t center_count;
+  const int32_t* centers;          /* the atoms whose energies this rank computes, each once */
+  const int32_t* neighbor_counts;  /* [atom], read for centres only */
+  const int32_t* const* neighbors; /* [atom][k]: all within the cutoff, and any beyond */
+  int32_t ignored_bits;            /* of each entry of `neighbors` */
+  const double* weights;           /* [atom]: the energy is the sum of weight times E; or NULL */
+
+  /* Called between layers, on the calling thread, and equally often on all ranks. `rows` has one
+   * row for each atom. The first copies each centre's row to its ghosts on all ranks. The second
+   * adds each ghost's row to its centre's; the numbers are float (size 4) or double (size 8). */
+  void (*copy_to_ghosts)(void* user, void* rows, size_t row_bytes);
+  void (*add_from_ghosts)(void* user, void* rows, size_t row_bytes, size_t number_size);
+  void* user;
+} grace_domain;
+
+/* Each array is the caller's, and may be NULL. If only energies are wanted, the backward pass is
+ * skipped and the virial is zero. Ghosts get their share, which the engine adds to their centres.
+ */
 typedef struct grace_results {
   double* energies;     /* [atom] */
   double* forces;       /* [atom][3] */
@@ -56,6 +78,9 @@ typedef struct grace_results {
   double energy;
   double virial[6];         /* -dE/d(strain), in the order xx yy zz xy xz yz */
   double shortest_distance; /* of a bond; infinity if there is none */
+  /* [atom][3][3]: the sum of -vector[a] dE/d(vector[b]) over the bonds that end at the atom. Times
+   * the atom's velocity along b, this is its heat flux along a. */
+  double* flux_virials;
 } grace_results;
 
 /* The bonds of the last call, grouped by centre. Valid until the workspace is used again. */
@@ -77,11 +102,18 @@ GRACE_API const char* grace_last_error(void);
 GRACE_API grace_status grace_model_load(const char* path, int precision, grace_model** model);
 GRACE_API grace_status grace_model_load_bytes(const void* bytes, size_t size, int precision,
                                               grace_model** model);
+/* Keeps only these of the file's elements, and gives them the indices 0, 1, ... */
+GRACE_API grace_status grace_model_load_elements(const char* path, int precision,
+                                                 const char* const* elements, int element_count,
+                                                 grace_model** model);
 GRACE_API void grace_model_free(grace_model* model);
 
 GRACE_API int grace_model_element_count(const grace_model* model);
 GRACE_API const char* grace_model_element(const grace_model* model, int index); /* or NULL */
 GRACE_API double grace_model_cutoff(const grace_model* model);
+/* For each atom and call of grace_compute_domain with forces, over all calls of the callbacks. It
+ * is zero for a model of one layer, which needs no callbacks. */
+GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);
 GRACE_API const char* grace_model_instruction_set(const grace_model* model);
 
 /* With threads = 0: as many as the process may use, and at most OMP_NUM_THREADS. A workspace keeps
@@ -93,6 +125,14 @@ GRACE_API int grace_workspace_threads(const grace_workspace* workspace);
 
 GRACE_API grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
                                      grace_results* results);
+/* All ranks must agree on whether they want the backward pass. A bad structure is reported only
+ * after the last callback, so that no rank is left waiting. */
+GRACE_API grace_status grace_compute_domain(grace_workspace* workspace, const grace_domain* domain,
+                                            grace_results* results);
+/* A further output that the file holds by this name: `values` is [atom][size]. */
+GRACE_API grace_status grace_compute_output(grace_workspace* workspace,
+                                            const grace_structure* structure, const char* name,
+                                            double* values, size_t size);
 GRACE_API grace_status grace_get_bonds(const grace_workspace* workspace, grace_bonds* bonds);
 
 #ifdef __cplusplus

@@ -41,11 +41,13 @@ void require(bool condition, const char* message) {
   if (!condition) throw Error(GRACE_BAD_ARGUMENT, message);
 }
 
-grace_model* load(std::string_view bytes, int precision) {
+grace_model* load(std::string_view bytes, int precision,
+                  const std::vector<std::string>& elements = {}) {
   require(precision == GRACE_PRECISION_OF_FILE || precision == GRACE_FLOAT32 ||
               precision == GRACE_FLOAT64,
           "the precision must be 32, 64, or 0 for that of the file.");
-  const grace::Program program{grace::TensorFile(bytes)};
+  grace::Program program{grace::TensorFile(bytes)};
+  if (!elements.empty()) program.select_elements(elements);
   const bool use_double = precision ? precision == GRACE_FLOAT64 : program.prefers_double;
   return new grace_model{
       std::make_shared<grace::Model>(program, grace::choose_instruction_set(), use_double)};
@@ -69,10 +71,20 @@ int grace_abi_version() { return GRACE_ABI_VERSION; }
 const char* grace_last_error() { return last_error.c_str(); }
 
 grace_status grace_model_load(const char* path, int precision, grace_model** model) {
+  return grace_model_load_elements(path, precision, nullptr, 0, model);
+}
+
+grace_status grace_model_load_elements(const char* path, int precision, const char* const* elements,
+                                       int element_count, grace_model** model) {
   return guarded([&] {
     require(path && model, "grace_model_load needs a path and a place for the model.");
+    std::vector<std::string> symbols;
+    for (int k = 0; k < element_count; ++k) {
+      require(elements && elements[k], "an element is NULL.");
+      symbols.emplace_back(elements[k]);
+    }
     try {
-      *model = load(read_file(path), precision);
+      *model = load(read_file(path), precision, symbols);
     } catch (const Error& error) {
       throw Error(error.status, std::string(path) + ": " + error.what());
     }
@@ -100,6 +112,10 @@ const char* grace_model_element(const grace_model* model, int index) {
 
 double grace_model_cutoff(const grace_model* model) { return model->shared->largest_cutoff; }
 
+size_t grace_model_exchanged_bytes(const grace_model* model) {
+  return model->shared->exchanged_bytes();
+}
+
 const char* grace_model_instruction_set(const grace_model* model) {
   return model->shared->weights.isa.name;
 }
@@ -123,6 +139,23 @@ grace_status grace_compute(grace_workspace* workspace, const grace_structure* st
   return guarded([&] {
     require(workspace && structure && results, "an argument of grace_compute is NULL.");
     workspace->compute(*structure, *results);
+  });
+}
+
+grace_status grace_compute_domain(grace_workspace* workspace, const grace_domain* domain,
+                                  grace_results* results) {
+  return guarded([&] {
+    require(workspace && domain && results, "an argument of grace_compute_domain is NULL.");
+    workspace->compute(*domain, *results);
+  });
+}
+
+grace_status grace_compute_output(grace_workspace* workspace, const grace_structure* structure,
+                                  const char* name, double* values, size_t size) {
+  return guarded([&] {
+    require(workspace && structure && name && values,
+            "an argument of grace_compute_output is NULL.");
+    workspace->compute_output(*structure, name, values, size);
   });
 }
 

@@ -54,6 +54,9 @@ bool fits(const Program& program, const Node& node) {
   if ((node.domain == Domain::Weight) != (node.op == Op::Constant)) return false;
   if (node.op == Op::Constant) return inputs == 0;
   if (node.op == Op::BondVectors) return inputs == 0 && is_bond_geometry(node, 3);
+  if (node.op == Op::EnergyWeights)
+    return inputs == 0 && node.domain == Domain::Atom && node.always_double && node.rows == 1 &&
+           node.channels == 1;
   if (inputs == 0) return false;
 
   const Node &x = program.nodes[node.inputs.front()], &y = program.nodes[node.inputs.back()];

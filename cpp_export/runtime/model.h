@@ -14,14 +14,26 @@ struct Model {
         cutoffs(program.cutoffs),
         largest_cutoff(*std::max_element(cutoffs.begin(), cutoffs.end())),
         weights(isa, use_double),
-        energy_plan(make_plan(program, weights, false)),
-        gradient_plan(make_plan(program, weights, true)) {}
+        energy_plan(make_plan(program, weights, program.energy, false)),
+        gradient_plan(make_plan(program, weights, program.energy, true)) {
+    for (const auto& [name, node] : program.further_outputs)
+      output_plans.emplace(name, make_plan(program, weights, node, false));
+  }
+
+  size_t exchanged_bytes() const {
+    size_t bytes = 0;
+    for (const Stage& stage : gradient_plan.stages)
+      for (const auto* arrays : {&stage.scattered, &stage.gathered})
+        for (const int array : *arrays) bytes += gradient_plan.stored[array].atom_bytes;
+    return bytes;
+  }
 
   std::vector<std::string> elements;
   std::vector<double> cutoffs;  // [centre][neighbour]
   double largest_cutoff;
   WeightStore weights;
   Plan energy_plan, gradient_plan;
+  std::map<std::string, Plan> output_plans;
 };
 
 }  // namespace grace

@@ -14,11 +14,12 @@ constexpr size_t kMaxScratchBytes = size_t{1} << 31;
 
 class Planner {
  public:
-  Planner(const Program& program, WeightStore& weights, bool with_gradient)
+  Planner(const Program& program, WeightStore& weights, int output, bool with_gradient)
       : program_(program),
         nodes_(program.nodes),
         weights_(weights),
-        usage_(find_usage(program, with_gradient)) {}
+        output_(output),
+        usage_(find_usage(program, output, with_gradient)) {}
 
   Plan plan() && {
     for (const auto& phases : program_.stages) {
@@ -31,7 +32,7 @@ class Planner {
       }
       if (!needed.empty()) plan_stage(needed);
     }
-    plan_.energies = stored_.at(program_.energy);
+    plan_.output = stored_.at(output_);
     plan_.scratch_bytes = {arenas_[0].peak(), arenas_[1].peak()};
     return std::move(plan_);
   }
@@ -133,6 +134,8 @@ class Planner {
         break;
       case Op::BondVectors:
         return emit(bond_vectors_step(out));
+      case Op::EnergyWeights:
+        return emit(energy_weights_step(out));
       case Op::Lookup:
         return emit(
             lookup_step(weights_, node, nodes_[node.inputs[0]], program_.element_count(), out));
@@ -209,8 +212,11 @@ class Planner {
 
   int add_stored(int number) {
     const Buffer shape = layout(nodes_[number]);
-    plan_.stored.push_back({shape.number_size() * shape.rows * shape.width, shape.is_double});
-    return stored_[number] = static_cast<int>(plan_.stored.size()) - 1;
+    plan_.stored.push_back({shape.number_size() * shape.rows * shape.width, shape.rows,
+                            shape.channels, shape.is_double});
+    const int array = stored_[number] = static_cast<int>(plan_.stored.size()) - 1;
+    if (usage_[number].gathered) plan_.stages.back().gathered.push_back(array);
+    return array;
   }
 
   void store_if_kept(int number) {
@@ -294,6 +300,7 @@ class Planner {
   const Program& program_;
   const std::vector<Node>& nodes_;
   WeightStore& weights_;
+  int output_;
   std::vector<Usage> usage_;
   Plan plan_;
   std::array<Arena, 2> arenas_;
@@ -304,8 +311,8 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Program& program, WeightStore& weights, bool with_gradient) {
-  return Planner(program, weights, with_gradient).plan();
+Plan make_plan(const Program& program, WeightStore& weights, int output, bool with_gradient) {
+  return Planner(program, weights, output, with_gradient).plan();
 }
 
 }  // namespace grace

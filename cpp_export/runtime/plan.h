@@ -18,6 +18,7 @@ struct Frame {
 
   const int32_t* atoms;
   const int32_t* species;
+  const double* weights;  // of all atoms' energies, or null
 
   int center;  // position in the block
   bool first_chunk;
@@ -54,24 +55,27 @@ struct Phase {
 // A value that is kept for all atoms, as [atom][row][width].
 struct StoredArray {
   size_t atom_bytes;
+  int rows, channels;
   bool is_double;
 };
 
 struct Stage {
   std::vector<Phase> phases;
   std::vector<int> scattered;  // stored arrays that are the sum of the threads' partial sums
+  std::vector<int> gathered;   // stored arrays that later stages read at neighbours
 };
 
 struct Plan {
   std::vector<Stage> stages;
   std::vector<StoredArray> stored;
-  int energies;  // one of the stored arrays
+  int output;  // one of the stored arrays
   std::array<size_t, 2> scratch_bytes;
 };
 
 class WeightStore;
 
-// Runs only what the energy needs, or its gradient too. Throws if the schedule is impossible.
-Plan make_plan(const Program& program, WeightStore& weights, bool with_gradient);
+// Runs only what this output needs, or the energy's gradient too. Throws if the schedule is
+// impossible.
+Plan make_plan(const Program& program, WeightStore& weights, int output, bool with_gradient);
 
 }  // namespace grace

@@ -1,5 +1,6 @@
 #include "program.h"
 
+#include <algorithm>
 #include <initializer_list>
 
 #include "error.h"
@@ -91,6 +92,7 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
       node.derivative[0] = small_integer(json["derivative"], 1);
       break;
     case Op::BondVectors:
+    case Op::EnergyWeights:
     case Op::Add:
     case Op::Cast:
     case Op::Chebyshev:
@@ -100,9 +102,9 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
 
 Node read_node(const TensorFile& file, const Json& json, int earlier_nodes) {
   Node node;
-  node.op = named<Op>(
-      json["op"], {"Constant", "BondVectors", "Lookup", "Add", "Cast", "Function", "Window", "Mix",
-                   "Couple", "Linear", "Aggregate", "Harmonics", "Chebyshev", "Spline"});
+  node.op = named<Op>(json["op"], {"Constant", "BondVectors", "Lookup", "Add", "Cast", "Function",
+                                   "Window", "Mix", "Couple", "Linear", "Aggregate", "Harmonics",
+                                   "Chebyshev", "Spline", "EnergyWeights"});
   node.domain = named<Domain>(json["domain"], {"atom", "bond", "weight"});
   node.always_double = json["double"].flag();
   for (const Json& input : json["inputs"].items())
@@ -118,6 +120,15 @@ Node read_node(const TensorFile& file, const Json& json, int earlier_nodes) {
                                      : shape.size() == 2 && shape[0] * shape[1] <= kMaxValueSize,
              "a value has an impossible shape");
   return node;
+}
+
+std::vector<double> slices(const std::vector<double>& values, size_t count,
+                           const std::vector<size_t>& kept) {
+  const size_t size = values.size() / count;
+  std::vector<double> selected;
+  for (const size_t k : kept)
+    selected.insert(selected.end(), values.begin() + k * size, values.begin() + (k + 1) * size);
+  return selected;
 }
 
 }  // namespace
@@ -156,6 +167,40 @@ Program::Program(const TensorFile& file) {
   };
   energy = output("energy", Domain::Atom, 1);
   bond_gradient = output("bond_gradient", Domain::Bond, 3);
+  for (const std::string& name : json["outputs"].keys()) {
+    if (name == "energy" || name == "bond_gradient") continue;
+    const Node& node = nodes[further_outputs[name] = small_integer(json["outputs"][name], last)];
+    check_file(node.domain == Domain::Atom && node.always_double && !node.scatters(),
+               "an output has the wrong shape");
+  }
+}
+
+void Program::select_elements(const std::vector<std::string>& symbols) {
+  std::vector<size_t> singles, pairs;
+  for (const std::string& symbol : symbols) {
+    singles.push_back(std::find(elements.begin(), elements.end(), symbol) - elements.begin());
+    if (singles.back() == elements.size()) {
+      std::string known;
+      for (const std::string& element : elements) known += " " + element;
+      throw Error(GRACE_BAD_ARGUMENT,
+                  "the model has no element " + symbol + ". It has" + known + ".");
+    }
+    if (std::count(symbols.begin(), symbols.end(), symbol) > 1)
+      throw Error(GRACE_BAD_ARGUMENT, "the element " + symbol + " is listed twice.");
+  }
+  for (const size_t center : singles)
+    for (const size_t neighbor : singles) pairs.push_back(center * elements.size() + neighbor);
+
+  // The first axis of every constant that is in use has one entry, or one for each element or pair.
+  for (Node& node : nodes) {
+    const size_t count = node.op == Op::Constant ? node.value.shape[0] : 1;
+    if (count == 1 || (count != elements.size() && count != cutoffs.size())) continue;
+    const auto& kept = count == elements.size() ? singles : pairs;
+    node.value.values = slices(node.value.values, count, kept);
+    node.value.shape[0] = static_cast<int64_t>(kept.size());
+  }
+  cutoffs = slices(cutoffs, cutoffs.size(), pairs);
+  elements = symbols;
 }
 
 }  // namespace grace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ enum class Op {
   Harmonics,
   Chebyshev,
   Spline,
+  EnergyWeights,
 };
 
 struct Term {
@@ -69,12 +71,16 @@ struct Program {
 
   int element_count() const { return static_cast<int>(elements.size()); }
 
+  // Drops all others. Throws if one is unknown or repeated.
+  void select_elements(const std::vector<std::string>& symbols);
+
   std::vector<std::string> elements;
   std::vector<double> cutoffs;  // [centre][neighbour]
   bool prefers_double;
   std::vector<Node> nodes;
   std::vector<std::vector<std::vector<int>>> stages;  // [stage][phase][k] is a node
   int energy, bond_gradient;
+  std::map<std::string, int> further_outputs;
 };
 
 // Throws unless the node fits its inputs.

@@ -44,6 +44,7 @@ Step zero_step(const Buffer& out, std::vector<int> rows);
 Step load_step(int stored, const Buffer& out);
 Step store_step(const Buffer& x, int stored);
 Step bond_vectors_step(const Buffer& out);
+Step energy_weights_step(const Buffer& out);
 Step lookup_step(WeightStore&, const Node& node, const Node& table, int elements,
                  const Buffer& out);
 Step window_step(int source, int target, int count, const Buffer& x, const Buffer& out);

@@ -64,6 +64,13 @@ Step bond_vectors_step(const Buffer& out) {
   };
 }
 
+Step energy_weights_step(const Buffer& out) {
+  return [out](const Frame& frame) {
+    for (int item = 0; item < frame.items; ++item)
+      out.in<double>(frame)[item] = frame.weights ? frame.weights[frame.atoms[item]] : 1;
+  };
+}
+
 Step lookup_step(WeightStore& weights, const Node& node, const Node& table, int elements,
                  const Buffer& out) {
   return typed(out, [&](auto number) -> Step {

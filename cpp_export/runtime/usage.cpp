@@ -30,9 +30,10 @@ void place_nodes(const Program& program, std::vector<Usage>& usage) {
   }
 }
 
-void mark_outputs(const Program& program, bool with_gradient, std::vector<Usage>& usage) {
-  usage[program.energy].readers = 1;
-  usage[program.energy].stored = true;
+void mark_outputs(const Program& program, int output, bool with_gradient,
+                  std::vector<Usage>& usage) {
+  usage[output].readers = 1;
+  usage[output].stored = true;
   if (!with_gradient) return;
   const Node& gradient = program.nodes[program.bond_gradient];
   const bool is_unscheduled_sum = gradient.op == Op::Add && usage[program.bond_gradient].stage < 0;
@@ -49,10 +50,10 @@ bool gathers(const Node& node, size_t input) {
   return node.op == Op::Aggregate && !node.scatters() && input == 2;
 }
 
-std::vector<Usage> find_usage(const Program& program, bool with_gradient) {
+std::vector<Usage> find_usage(const Program& program, int output, bool with_gradient) {
   std::vector<Usage> usage(program.nodes.size());
   place_nodes(program, usage);
-  mark_outputs(program, with_gradient, usage);
+  mark_outputs(program, output, with_gradient, usage);
 
   // Backwards, so that all readers of a node are known when its turn comes.
   std::vector<int> a_reader(usage.size(), -1);
@@ -77,6 +78,7 @@ std::vector<Usage> find_usage(const Program& program, bool with_gradient) {
       check_file(in_time, kImpossible);
 
       ++source.readers;
+      source.gathered |= gathers(node, k);
       a_reader[node.inputs[k]] = number;
       if (source.stage < own.stage)
         source.stored = true;

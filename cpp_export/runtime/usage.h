@@ -12,6 +12,7 @@ struct Usage {
   int readers = 0;                            // none: it is not needed
   int last_reader = -1;                       // the position of the last one in its own stage
   bool stored = false;                        // for all atoms
+  bool gathered = false;                      // read at neighbours
   bool is_gradient_term = false;
   int sum = -1;  // the Add into whose buffer it goes directly
 };
@@ -20,6 +21,6 @@ struct Usage {
 bool gathers(const Node& node, size_t input);
 
 // Throws if a value would be read where it does not exist.
-std::vector<Usage> find_usage(const Program& program, bool with_gradient);
+std::vector<Usage> find_usage(const Program& program, int output, bool with_gradient);
 
 }  // namespace grace

@@ -12,13 +12,13 @@ constexpr size_t kAtomsSortedByElement = 32 * kBlockAtoms;
 
 void Worker::begin(const Job& job, const int32_t* atoms, size_t count) {
   atoms_.assign(atoms, atoms + count);
-  const int32_t* species = job.structure.species;
+  const int32_t* species = job.system.species;
   for (size_t first = 0; first < count; first += kAtomsSortedByElement)
     std::stable_sort(atoms_.begin() + first,
                      atoms_.begin() + std::min(first + kAtomsSortedByElement, count),
                      [&](int32_t a, int32_t b) { return species[a] < species[b]; });
 
-  slots_.assign(job.structure.atom_count, -1);
+  slots_.assign(job.system.atom_count, -1);
   slot_count_ = 0;
   for (int domain = 0; domain < 2; ++domain) scratch_[domain].grow(job.plan.scratch_bytes[domain]);
   force_sums_.clear();
@@ -34,7 +34,7 @@ void Worker::run(const Job& job, const Stage& stage) {
     const int count = static_cast<int>(std::min<size_t>(kBlockAtoms, atoms_.size() - first));
     const int32_t* atoms = &atoms_[first];
     int32_t species[kBlockAtoms];
-    for (int k = 0; k < count; ++k) species[k] = job.structure.species[atoms[k]];
+    for (int k = 0; k < count; ++k) species[k] = job.system.species[atoms[k]];
 
     gather_bonds(job, atoms, count);
     force_sums_.grow(sizeof(double) * job.sums_per_atom * slot_count_);
@@ -50,6 +50,7 @@ void Worker::run(const Job& job, const Stage& stage) {
     frame.items = count;
     frame.atoms = atoms;
     frame.species = species;
+    frame.weights = job.system.weights();
     for (const Phase& phase : stage.phases) {
       if (phase.on_bonds)
         run_bond_phase(job, phase, frame);
@@ -66,7 +67,7 @@ int32_t Worker::claim_slot(int32_t atom) {
 
 void Worker::gather_bonds(const Job& job, const int32_t* atoms, int count) {
   size_t room = 1;
-  for (int k = 0; k < count; ++k) room += job.neighbors.candidate_count(atoms[k]);
+  for (int k = 0; k < count; ++k) room += job.system.candidate_count(atoms[k]);
   if (neighbors_.size() < room) {
     for (auto* indices : {&neighbors_, &neighbor_species_, &neighbor_slots_}) indices->resize(room);
     vectors_.resize(3 * room);
@@ -78,7 +79,7 @@ void Worker::gather_bonds(const Job& job, const int32_t* atoms, int count) {
     claim_slot(center);
     // Every candidate is written and the next one overwrites it if need be: no branch to
     // mispredict.
-    job.neighbors.for_each_candidate(center, [&](int32_t neighbor, const Vec3& vector) {
+    job.system.for_each_candidate(center, [&](int32_t neighbor, const Vec3& vector) {
       const double square = dot(vector, vector);
       const bool is_bond = job.is_bond(center, neighbor, square);
       if (square < shortest.square && is_bond) shortest = {square, center, neighbor};
@@ -89,7 +90,7 @@ void Worker::gather_bonds(const Job& job, const int32_t* atoms, int count) {
     bond_starts_[k + 1] = bonds;
   }
   for (size_t bond = 0; bond < bonds; ++bond) {
-    neighbor_species_[bond] = job.structure.species[neighbors_[bond]];
+    neighbor_species_[bond] = job.system.species[neighbors_[bond]];
     neighbor_slots_[bond] = claim_slot(neighbors_[bond]);
   }
 }
@@ -139,8 +140,10 @@ void Worker::add_forces(const Job& job, const Frame& frame, const Buffer& gradie
     force = force + g;
     for (int k = 0; k < 3; ++k) other[k] -= g[k];
     for (int k = 0; k < 6; ++k) own_half[k] += half_virial[k];
-    if (per_atom == 9)
+    if (per_atom >= kVirialEnd)
       for (int k = 0; k < 6; ++k) other[3 + k] += half_virial[k];
+    if (per_atom >= kFluxEnd)
+      for (int k = 0; k < 9; ++k) other[kVirialEnd + k] -= d[k / 3] * g[k % 3];
     if (recorded)
       for (int k = 0; k < 3; ++k) recorded[3 * bond + k] += g[k];
   }
@@ -149,7 +152,7 @@ void Worker::add_forces(const Job& job, const Frame& frame, const Buffer& gradie
   for (int k = 0; k < 3; ++k) own[k] += force[k];
   for (int k = 0; k < 6; ++k) {
     virial[k] += 2 * own_half[k];
-    if (per_atom == 9) own[3 + k] += own_half[k];
+    if (per_atom >= kVirialEnd) own[3 + k] += own_half[k];
   }
 }
 

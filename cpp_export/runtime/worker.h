@@ -6,7 +6,7 @@
 
 #include "aligned_bytes.h"
 #include "model.h"
-#include "neighbor_list.h"
+#include "system.h"
 
 namespace grace {
 
@@ -17,18 +17,20 @@ struct BondRecord {
   std::vector<double> vectors, gradients;
 };
 
+// An atom's sums over bonds are its force, its virial and its flux virial, which end here.
+constexpr int kForceEnd = 3, kVirialEnd = 9, kFluxEnd = 18;
+
 // What all workers share during one evaluation.
 struct Job {
   const Model& model;
   const Plan& plan;
-  const grace_structure& structure;
-  const NeighborList& neighbors;
+  const System& system;
   std::byte* const* stored;
-  int sums_per_atom;  // 0, 3 for the force, or 9 with the virial
+  int sums_per_atom;  // 0, or up to which of the offsets below they are wanted
   BondRecord* record;
 
   bool is_bond(int32_t center, int32_t neighbor, double square) const {
-    const int32_t* species = structure.species;
+    const int32_t* species = system.species;
     const double cutoff =
         model.cutoffs[species[center] * model.elements.size() + species[neighbor]];
     return square < cutoff * cutoff;

@@ -1,7 +1,6 @@
 #include "workspace.h"
 
 #include <algorithm>
-#include <numeric>
 #include <string>
 
 #include "error.h"
@@ -16,14 +15,15 @@ constexpr int kFewestAtomsPerThread = 4;
   throw Error(GRACE_BAD_STRUCTURE, "atom " + std::to_string(atom) + " " + problem);
 }
 
-void check_atoms(const grace_structure& structure, size_t elements) {
-  if (structure.atom_count < 0 || structure.atom_count > INT32_MAX ||
-      (structure.atom_count > 0 && !(structure.positions && structure.species)))
+void check_atoms(const System& system, int elements) {
+  if (system.atom_count < 0 || system.atom_count > INT32_MAX ||
+      (system.atom_count > 0 && !(system.positions && system.species)))
     throw Error(GRACE_BAD_ARGUMENT, "the structure needs an atom count, positions and species.");
-  for (int64_t atom = 0; atom < structure.atom_count; ++atom) {
-    if (static_cast<size_t>(structure.species[atom]) >= elements)
+  for (int32_t atom = 0; atom < system.atom_count; ++atom) {
+    if (system.domain && system.species[atom] < 0) continue;
+    if (system.species[atom] < 0 || system.species[atom] >= elements)
       bad_atom(atom, "has a species that is no index of the model's elements.");
-    for (const double x : position_of(structure, atom))
+    for (const double x : system.position(atom))
       if (!(std::abs(x) <= kMaxCoordinate))
         bad_atom(atom, "has a position that is NaN or beyond 1e9 Å. Has the simulation blown up?");
   }
@@ -52,72 +52,151 @@ uint64_t morton_key(const Vec3& cube) {
 }  // namespace
 
 template <class Task>
-void Workspace::share_out(Task task) {
-  const size_t atoms = order_.size();
+void Workspace::share_out(size_t count, Task task) {
   pool_.run(active_workers_, [&](int thread) {
-    task(thread, atoms * thread / active_workers_, atoms * (thread + 1) / active_workers_);
+    task(thread, count * thread / active_workers_, count * (thread + 1) / active_workers_);
   });
 }
 
 void Workspace::compute(const grace_structure& structure, grace_results& results) {
-  has_record_ = false;
-  check_atoms(structure, model_->elements.size());
-  const Lattice lattice(structure);
-  const bool with_gradient = results.forces || results.atom_virials || results.keep_bonds;
-  const Plan& plan = with_gradient ? model_->gradient_plan : model_->energy_plan;
-  const int64_t atoms = structure.atom_count;
-
-  if (atoms > 0) neighbors_.update(structure, lattice, model_->largest_cutoff, pool_);
-  order_atoms(structure, lattice);
-  active_workers_ =
-      static_cast<int>(std::clamp<int64_t>(atoms / kFewestAtomsPerThread, 1, threads()));
-
-  if (stored_.size() < plan.stored.size()) stored_.resize(plan.stored.size());
-  std::vector<std::byte*> stored;
-  for (size_t k = 0; k < plan.stored.size(); ++k) {
-    stored_[k].reserve(plan.stored[k].atom_bytes * atoms);
-    stored.push_back(stored_[k].data());
-  }
-  const int sums_per_atom = results.atom_virials ? 9 : with_gradient ? 3 : 0;
-  const Job job{*model_,
-                plan,
-                structure,
-                neighbors_,
-                stored.data(),
-                sums_per_atom,
-                results.keep_bonds ? &record_ : nullptr};
-  if (job.record) record_bonds(job);
-  run_stages(job, results);
-
-  const double* energies = stored_[plan.energies].as<double>();
-  for (int64_t atom = 0; atom < atoms; ++atom) check_finite(energies + atom, 1, atom);
-  results.energy = static_cast<double>(std::accumulate(energies, energies + atoms, 0.0L));
-  if (results.energies) std::copy_n(energies, atoms, results.energies);
-  std::fill_n(results.virial, 6, 0.0);
-  if (with_gradient) collect_forces(job, results);
-  has_record_ = job.record != nullptr;
+  evaluate(prepare(structure), results);
 }
 
-// From the positions alone, and not from the neighbour list, whose age must not matter.
-void Workspace::order_atoms(const grace_structure& structure, const Lattice& lattice) {
-  sort_keys_.resize(structure.atom_count);
-  for (int64_t atom = 0; atom < structure.atom_count; ++atom) {
-    const Vec3 position = position_of(structure, atom);
-    const Vec3 wrapped = position - lattice.cells_away(position) * lattice.basis;
-    const double edge = std::max(model_->largest_cutoff, 1.0);
-    sort_keys_[atom] = morton_key((1 / edge) * wrapped) << 32 | atom;
+void Workspace::compute(const grace_domain& domain, grace_results& results) {
+  const System system{domain.atom_count, domain.positions, domain.species, nullptr, &domain};
+  if (model_->exchanged_bytes() && !(domain.copy_to_ghosts && domain.add_from_ghosts))
+    throw Error(GRACE_BAD_ARGUMENT, "a model of several layers needs both callbacks.");
+  try {
+    prepare(system);
+  } catch (const Error& error) {
+    if (error.status != GRACE_BAD_STRUCTURE) throw;
+    sort_keys_.clear();
+    evaluate(system, results);  // without centres, for the sake of the other ranks
+    has_record_ = false;
+    throw;
   }
+  evaluate(system, results);
+}
+
+void Workspace::compute_output(const grace_structure& structure, const std::string& name,
+                               double* values, size_t size) {
+  const auto found = model_->output_plans.find(name);
+  if (found == model_->output_plans.end())
+    throw Error(GRACE_BAD_ARGUMENT, "the model has no output named " + name + ".");
+  const Plan& plan = found->second;
+  const StoredArray& array = plan.stored[plan.output];
+  if (size != size_t(array.rows) * array.channels)
+    throw Error(GRACE_BAD_ARGUMENT, "the output " + name + " has another size.");
+  run_stages(prepare(structure), plan, 0, nullptr);
+  check_distances();
+  const size_t width = array.atom_bytes / sizeof(double) / array.rows;
+  for (int64_t row = 0; row < structure.atom_count * array.rows; ++row)
+    std::copy_n(stored_[plan.output].as<double>() + row * width, array.channels,
+                values + row * array.channels);
+}
+
+System Workspace::prepare(const grace_structure& structure) {
+  has_record_ = false;
+  const System system{structure.atom_count, structure.positions, structure.species, &neighbors_,
+                      nullptr};
+  check_atoms(system, static_cast<int>(model_->elements.size()));
+  const Lattice lattice(structure);
+  if (system.atom_count > 0) neighbors_.update(structure, lattice, model_->largest_cutoff, pool_);
+  sort_keys_.clear();
+  for (int32_t atom = 0; atom < system.atom_count; ++atom) {
+    const Vec3 position = system.position(atom);
+    add_center(atom, position - lattice.cells_away(position) * lattice.basis);
+  }
+  return system;
+}
+
+void Workspace::prepare(const System& system) {
+  has_record_ = false;
+  check_atoms(system, static_cast<int>(model_->elements.size()));
+  const grace_domain& domain = *system.domain;
+  if (domain.center_count > 0 && !(domain.centers && domain.neighbor_counts && domain.neighbors))
+    throw Error(GRACE_BAD_ARGUMENT, "the domain needs centres and their neighbours.");
+  sort_keys_.clear();
+  for (int64_t k = 0; k < domain.center_count; ++k) {
+    const int32_t atom = domain.centers[k];
+    if (atom < 0 || atom >= system.atom_count)
+      throw Error(GRACE_BAD_ARGUMENT, "the centres hold an index that is no atom's.");
+    if (system.species[atom] >= 0) add_center(atom, system.position(atom));
+  }
+}
+
+// The order comes from the positions alone, and not from a neighbour list, whose age must not
+// matter.
+void Workspace::add_center(int32_t atom, const Vec3& position) {
+  const double edge = std::max(model_->largest_cutoff, 1.0);
+  sort_keys_.push_back(morton_key((1 / edge) * position) << 32 | atom);
+}
+
+void Workspace::evaluate(const System& system, grace_results& results) {
+  const int sums_per_atom = results.flux_virials                   ? kFluxEnd
+                            : results.atom_virials                 ? kVirialEnd
+                            : results.forces || results.keep_bonds ? kForceEnd
+                                                                   : 0;
+  const Plan& plan = sums_per_atom ? model_->gradient_plan : model_->energy_plan;
+  run_stages(system, plan, sums_per_atom, results.keep_bonds ? &record_ : nullptr);
+  results.shortest_distance = check_distances();
+  collect_energies(system, plan, results);
+  std::fill_n(results.virial, 6, 0.0);
+  if (sums_per_atom) collect_forces(system, sums_per_atom, results);
+  has_record_ = results.keep_bonds;
+}
+
+void Workspace::run_stages(const System& system, const Plan& plan, int sums_per_atom,
+                           BondRecord* record) {
   std::sort(sort_keys_.begin(), sort_keys_.end());
   order_.resize(sort_keys_.size());
   std::transform(sort_keys_.begin(), sort_keys_.end(), order_.begin(),
                  [](uint64_t key) { return static_cast<int32_t>(key & INT32_MAX); });
+  active_workers_ = std::clamp<int>(order_.size() / kFewestAtomsPerThread, 1, threads());
+
+  if (stored_.size() < plan.stored.size()) stored_.resize(plan.stored.size());
+  std::vector<std::byte*> stored;
+  for (size_t k = 0; k < plan.stored.size(); ++k) {
+    stored_[k].reserve(plan.stored[k].atom_bytes * system.atom_count);
+    stored.push_back(stored_[k].data());
+  }
+  const Job job{*model_, plan, system, stored.data(), sums_per_atom, record};
+  if (record) record_bonds(job);
+  for (const Stage& stage : plan.stages) {
+    share_out(order_.size(), [&](int thread, size_t first, size_t last) {
+      if (&stage == &plan.stages.front())
+        workers_[thread].begin(job, order_.data() + first, last - first);
+      workers_[thread].run(job, stage);
+    });
+    finish_stage(job, stage);
+  }
+}
+
+void Workspace::finish_stage(const Job& job, const Stage& stage) {
+  const grace_domain* domain = job.system.domain;
+  for (const int array : stage.scattered) {
+    const StoredArray& layout = job.plan.stored[array];
+    if (layout.is_double)
+      add_partial_sums<double>(job, array);
+    else
+      add_partial_sums<float>(job, array);
+    if (domain)
+      domain->add_from_ghosts(domain->user, job.stored[array], layout.atom_bytes,
+                              layout.is_double ? sizeof(double) : sizeof(float));
+  }
+  for (const int array : stage.gathered)
+    if (domain)
+      domain->copy_to_ghosts(domain->user, job.stored[array], job.plan.stored[array].atom_bytes);
 }
 
 void Workspace::record_bonds(const Job& job) {
   record_ = {};
-  for (int32_t center = 0; center < job.structure.atom_count; ++center) {
-    record_.starts.push_back(record_.centers.size());
-    neighbors_.for_each_candidate(center, [&](int32_t neighbor, const Vec3& vector) {
+  record_.starts.resize(job.system.atom_count);
+  std::vector<int32_t> centers = order_;
+  std::sort(centers.begin(), centers.end());
+  for (const int32_t center : centers) {
+    record_.starts[center] = record_.centers.size();
+    job.system.for_each_candidate(center, [&](int32_t neighbor, const Vec3& vector) {
       if (!job.is_bond(center, neighbor, dot(vector, vector))) return;
       record_.centers.push_back(center);
       record_.neighbors.push_back(neighbor);
@@ -125,23 +204,6 @@ void Workspace::record_bonds(const Job& job) {
     });
   }
   record_.gradients.resize(record_.vectors.size());
-}
-
-void Workspace::run_stages(const Job& job, grace_results& results) {
-  for (const Stage& stage : job.plan.stages) {
-    const bool is_first = &stage == &job.plan.stages.front();
-    share_out([&](int thread, size_t first, size_t last) {
-      if (is_first) workers_[thread].begin(job, order_.data() + first, last - first);
-      workers_[thread].run(job, stage);
-    });
-    if (is_first) results.shortest_distance = check_distances();
-    for (const int array : stage.scattered) {
-      if (job.plan.stored[array].is_double)
-        add_partial_sums<double>(job, array);
-      else
-        add_partial_sums<float>(job, array);
-    }
-  }
 }
 
 double Workspace::check_distances() const {
@@ -160,12 +222,12 @@ double Workspace::check_distances() const {
 template <class T>
 void Workspace::add_partial_sums(const Job& job, int array) {
   const size_t size = job.plan.stored[array].atom_bytes / sizeof(T);
-  share_out([&](int, size_t first, size_t last) {
-    for (size_t k = first; k < last; ++k) {
-      T* total = stored_[array].as<T>() + size * order_[k];
+  share_out(job.system.atom_count, [&](int, size_t first, size_t last) {
+    for (size_t atom = first; atom < last; ++atom) {
+      T* total = stored_[array].as<T>() + size * atom;
       std::fill_n(total, size, T{});
       for (int thread = 0; thread < active_workers_; ++thread) {
-        const int32_t slot = workers_[thread].slot_of(order_[k]);
+        const int32_t slot = workers_[thread].slot_of(static_cast<int32_t>(atom));
         if (slot < 0) continue;
         const T* part = reinterpret_cast<const T*>(workers_[thread].partial_sums(array));
         std::transform(total, total + size, part + size * slot, total, std::plus<T>());
@@ -174,19 +236,33 @@ void Workspace::add_partial_sums(const Job& job, int array) {
   });
 }
 
-void Workspace::collect_forces(const Job& job, grace_results& results) {
-  const size_t size = job.sums_per_atom;
-  share_out([&](int, size_t first, size_t last) {
+void Workspace::collect_energies(const System& system, const Plan& plan, grace_results& results) {
+  if (results.energies) std::fill_n(results.energies, system.atom_count, 0.0);
+  long double total = 0;
+  for (const int32_t atom : order_) {
+    const double weight = system.weights() ? system.weights()[atom] : 1;
+    const double energy = weight * stored_[plan.output].as<double>()[atom];
+    check_finite(&energy, 1, atom);
+    total += energy;
+    if (results.energies) results.energies[atom] = energy;
+  }
+  results.energy = static_cast<double>(total);
+}
+
+void Workspace::collect_forces(const System& system, int sums_per_atom, grace_results& results) {
+  const size_t size = sums_per_atom;
+  share_out(system.atom_count, [&](int, size_t first, size_t last) {
     for (size_t atom = first; atom < last; ++atom) {
-      double total[9] = {};
+      double total[kFluxEnd] = {};
       for (int thread = 0; thread < active_workers_; ++thread) {
         const int32_t slot = workers_[thread].slot_of(static_cast<int32_t>(atom));
         for (size_t k = 0; slot >= 0 && k < size; ++k)
           total[k] += workers_[thread].force_sums()[size * slot + k];
       }
-      check_finite(total, 9, atom);
+      check_finite(total, sums_per_atom, atom);
       if (results.forces) std::copy_n(total, 3, results.forces + 3 * atom);
-      if (results.atom_virials) std::copy_n(total + 3, 6, results.atom_virials + 6 * atom);
+      if (results.atom_virials) std::copy_n(total + kForceEnd, 6, results.atom_virials + 6 * atom);
+      if (results.flux_virials) std::copy_n(total + kVirialEnd, 9, results.flux_virials + 9 * atom);
     }
   });
   for (int thread = 0; thread < active_workers_; ++thread)

@@ -15,23 +15,31 @@ class Workspace {
 
   int threads() const { return pool_.size(); }
   void compute(const grace_structure& structure, grace_results& results);
+  void compute(const grace_domain& domain, grace_results& results);
+  void compute_output(const grace_structure& structure, const std::string& name, double* values,
+                      size_t size);
 
   // Null unless the last call succeeded with keep_bonds.
   const BondRecord* bonds() const { return has_record_ ? &record_ : nullptr; }
 
  private:
-  void order_atoms(const grace_structure& structure, const Lattice& lattice);
+  System prepare(const grace_structure& structure);
+  void prepare(const System& domain);
+  void add_center(int32_t atom, const Vec3& position);
+  void evaluate(const System& system, grace_results& results);
+  void run_stages(const System& system, const Plan& plan, int sums_per_atom, BondRecord* record);
+  void finish_stage(const Job& job, const Stage& stage);
   void record_bonds(const Job& job);
-  void run_stages(const Job& job, grace_results& results);
-  void collect_forces(const Job& job, grace_results& results);
+  void collect_energies(const System& system, const Plan& plan, grace_results& results);
+  void collect_forces(const System& system, int sums_per_atom, grace_results& results);
   double check_distances() const;
 
   template <class T>
   void add_partial_sums(const Job& job, int array);
 
-  // Calls task(thread, first, last) with equal shares of the numbers below the atom count.
+  // Calls task(thread, first, last) with equal shares of the numbers below `count`.
   template <class Task>
-  void share_out(Task task);
+  void share_out(size_t count, Task task);
 
   std::shared_ptr<const Model> model_;
   ThreadPool pool_;
@@ -39,7 +47,7 @@ class Workspace {
   int active_workers_ = 0;
   NeighborList neighbors_;
   std::vector<uint64_t> sort_keys_;
-  std::vector<int32_t> order_;
+  std::vector<int32_t> order_;  // the centres
   std::vector<AlignedBytes> stored_;
   BondRecord record_;
   bool has_record_ = false;

@@ -23,6 +23,7 @@ _HEADROOM = 1.1  # for the neighbours that an atom may gain
 _GROWTH = 1.5  # of the width, once a compiled one has proved too narrow
 _MOST_WASTE = 4  # a compiled shape serves while it is at most this many times too large
 _FEWEST_SLOTS = 1024  # below this many bonds, a call costs the same whatever its size
+_LARGEST_INLINED = 1 << 16  # numbers in a constant
 
 
 class Shape(NamedTuple):
@@ -38,7 +39,7 @@ def choose_shape(compiled: Sequence[Shape], atoms: int, neighbors: int, most_slo
 
     widest = max((shape.width for shape in compiled), default=0)
     wanted = max(neighbors * _HEADROOM + 2, widest * _GROWTH if neighbors > widest else 0)
-    width = 8 * math.ceil(wanted / 8)
+    width = 4 * math.ceil(wanted / 4)
     enough = 4 ** math.ceil(math.log(max(atoms, _FEWEST_SLOTS / width, 1), 4))
     fresh = Shape(max(min(enough, most_slots // width), 1), width)
     best = min((shape for shape in compiled if shape.width >= neighbors), key=cost, default=fresh)
@@ -141,5 +142,5 @@ def frozen_weights(nodes: Sequence[Node], precision: str) -> dict[Node, np.ndarr
     return {
         node: node.op.value.astype("float64" if node in in_double else precision)
         for node in nodes
-        if isinstance(node.op, p.Constant) and node.op.value.size > 1024
+        if isinstance(node.op, p.Constant) and node.op.value.size > _LARGEST_INLINED
     }

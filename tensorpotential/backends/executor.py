@@ -21,7 +21,7 @@ class Detail(IntEnum):
 class Gradient:
     forces: np.ndarray  # [atom, 3]
     virial: np.ndarray  # −dE/d(strain), in the order xx yy zz xy xz yz
-    atom_virials: np.ndarray  # [atom, 6]: each atom has half of each of its bonds
+    atom_virials: np.ndarray | None  # [atom, 6]: each atom has half of each of its bonds
 
 
 @dataclass(frozen=True)
@@ -37,3 +37,6 @@ class Prediction:
 class Executor(Protocol):
     def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
         """`species` holds each atom's index among the program's elements."""
+
+    def output(self, structure: Structure, species: np.ndarray, name: str, size: int) -> np.ndarray:
+        """A further output of the program, as [atom, size]."""

@@ -2,6 +2,8 @@
 
 import os
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import c_void_p
 from typing import Any
 
@@ -37,21 +39,31 @@ class NativeExecutor:
     def instruction_set(self) -> str:
         return str(self._library.grace_model_instruction_set(self._model).decode())
 
-    def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
+    @contextmanager
+    def _calling(self, structure: Structure, species: np.ndarray) -> Iterator[CStructure]:
         positions = np.ascontiguousarray(structure.positions, np.float64)
         species = np.ascontiguousarray(species, np.int32)
-        atoms = len(species)
-        assert positions.shape == (atoms, 3)
+        assert positions.shape == (len(species), 3)
         cell, pbc = tuple(structure.cell.ravel().tolist()), tuple(structure.pbc.tolist())
-        given = CStructure(atoms, positions.ctypes.data, species.ctypes.data, cell, pbc)
+        with self._lock:
+            if self._process != os.getpid():  # the parent's may have been in the middle of a call
+                self._new_workspace()
+            yield CStructure(len(species), positions.ctypes.data, species.ctypes.data, cell, pbc)
 
+    def output(self, structure: Structure, species: np.ndarray, name: str, size: int) -> np.ndarray:
+        values = np.empty((len(species), size))
+        with self._calling(structure, species) as given:
+            arguments = given, name.encode(), values.ctypes.data, size
+            check(self._library.grace_compute_output(self._workspace, *arguments))
+        return values
+
+    def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
+        atoms = len(species)
         energies, forces, virials = np.empty(atoms), np.empty((atoms, 3)), np.empty((atoms, 6))
         results = CResults(energies.ctypes.data, keep_bonds=detail == Detail.BONDS)
         if detail >= Detail.GRADIENT:
             results.forces, results.atom_virials = forces.ctypes.data, virials.ctypes.data
-        with self._lock:
-            if self._process != os.getpid():  # the parent's may have been in the middle of a call
-                self._new_workspace()
+        with self._calling(structure, species) as given:
             check(self._library.grace_compute(self._workspace, given, results))
             bonds = self._bonds() if detail == Detail.BONDS else (None, None)
         gradient = Gradient(forces, np.array(results.virial), virials) if detail else None

@@ -23,8 +23,8 @@ class NumpyExecutor:
         bonds, values = self._run(structure, species, names)
         return assemble(bonds, values[0][:, 0, 0], values[1][:, :, 0] if detail else None)
 
-    def output(self, structure: Structure, species: np.ndarray, name: str) -> np.ndarray:
-        return self._run(structure, species, [name])[1][0]
+    def output(self, structure: Structure, species: np.ndarray, name: str, size: int) -> np.ndarray:
+        return self._run(structure, species, [name])[1][0].reshape(-1, size)
 
     def _run(
         self, structure: Structure, species: np.ndarray, names: list[str]

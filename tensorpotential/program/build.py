@@ -45,6 +45,10 @@ def bond_vectors() -> Node:
     return Node(p.BondVectors(), (), "bond", (3, 1), True)
 
 
+def energy_weights() -> Node:
+    return Node(p.EnergyWeights(), (), "atom", (1, 1), True)
+
+
 def lookup(table: Node, by: p.LookupKey, domain: Domain, double: bool = False) -> Node:
     """`table` is [key, row, channel], [key, channel] or [key]."""
     shape = (1, 1, *table.shape[1:])[-2:]

@@ -13,8 +13,8 @@ from tensorpotential.program.primitives import Table
 from tensorpotential.program.stages import EarliestStages
 
 
-def bond_gradient(output: Node) -> Node:
-    """The derivative of the sum of all entries of `output` with respect to each bond vector.
+def bond_gradient(output: Node, weights: Node | None = None) -> Node:
+    """The derivative of the (weighted) sum of all entries of `output` by each bond vector.
 
     The result is a sum with one term for each stage in which a gradient reaches the bonds. Kept
     apart, each term can be finished in its own stage, and no per-bond array has to be stored.
@@ -27,7 +27,7 @@ def bond_gradient(output: Node) -> Node:
 
     stage = EarliestStages()
     adjoints: dict[Node, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
-    adjoints[output][0].append(b.filled(1, output.domain, output.shape, output.double))
+    adjoints[output][0].append(weights or b.filled(1, output.domain, output.shape, output.double))
     result = []
     for node in reversed(nodes):
         for terms in adjoints.pop(node, {}).values():

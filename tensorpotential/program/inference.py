@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorpotential.program.build import energy_weights
 from tensorpotential.program.gradient import bond_gradient
 from tensorpotential.program.graph import Program
 from tensorpotential.program.passes.elements import select_elements
@@ -18,8 +19,8 @@ BOND_GRADIENT = "bond_gradient"  # [bond, 3, 1]: d(total energy) / d(bond vector
 
 
 def with_gradient(program: Program) -> Program:
-    energy = program.outputs[ENERGY]
-    return replace(program, outputs={ENERGY: energy, BOND_GRADIENT: bond_gradient(energy)})
+    gradient = bond_gradient(program.outputs[ENERGY], energy_weights())
+    return replace(program, outputs={**program.outputs, BOND_GRADIENT: gradient})
 
 
 def for_inference(
@@ -28,11 +29,10 @@ def for_inference(
     elements: Sequence[str] | None = None,
     tables: str | None = None,
 ) -> Program:
-    """The energy and its gradient, for some of the elements or all.
+    """The outputs and the energy's gradient, for some of the elements or all.
 
     `tables` is the precision that spline tables must be good for; None keeps the program exact.
     """
-    program = replace(program, outputs={ENERGY: program.outputs[ENERGY]})
     program = fold_weights(prune_rows(program), weights)
     if elements is not None:
         program = select_elements(program, elements)

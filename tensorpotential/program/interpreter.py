@@ -102,6 +102,9 @@ class Interpreter:
     def _bondvectors(self, node: Node, op: p.BondVectors) -> Array:
         return self._swapped(node, self._typed(node, self.graph.vectors)[:, :, None])
 
+    def _energyweights(self, node: Node, op: p.EnergyWeights) -> Array:
+        return self._zeros(node, 1, 1) + 1
+
     def _lookup(self, node: Node, op: p.Lookup, table: Array) -> Array:
         table = self._swapped(node, self._typed(node, table))
         if op.by == "nothing":
@@ -193,12 +196,13 @@ class Interpreter:
 
     def _harmonics(self, node: Node, op: p.Harmonics, u: Array) -> Array:
         exponents, coefficients = harmonic_polynomials(op.lmax, (op.dx, op.dy, op.dz))
-        powers = [u * 0 + 1]
-        for _ in range(op.lmax):
-            powers.append(powers[-1] * u)
-        stacked = self.xp.concatenate(powers, 0)
-        x, y, z = (self.xp.take(stacked, 3 * exponents[:, k] + k, 0) for k in range(3))
-        return self._mixed(node, coefficients, x * y * z)
+        # Factor k of a monomial is x, y, z or 1, chosen by weights: all of it is entry by entry.
+        ends = np.cumsum(exponents, axis=1)
+        monomials = u[:1] * 0 + self._typed(node, np.ones((len(ends), 1, 1)))
+        for k in range(ends.max(initial=0)):
+            chosen = self._typed(node, np.eye(4)[(ends <= k).sum(axis=1)].T[:, :, None, None])
+            monomials = monomials * sum((chosen[a] * u[a] for a in range(3)), chosen[3])
+        return self._mixed(node, coefficients, monomials)
 
     def _chebyshev(self, node: Node, op: p.Chebyshev, t: Array) -> Array:
         polynomials = [t * 0 + 1, t]

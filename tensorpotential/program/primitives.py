@@ -77,6 +77,12 @@ class BondVectors(Primitive):
     """The vector from the centre to the neighbour, as three rows."""
 
 
+@dataclass(frozen=True, eq=False)
+class EnergyWeights(Primitive):
+    """The factor on each atom's energy in the sum that is differentiated: 1, unless the caller of
+    the native runtime gives others."""
+
+
 LookupKey = Literal["nothing", "center", "neighbor", "pair"]
 
 

@@ -4,6 +4,7 @@ The bonds come in tiles of one width, and all bonds of a tile have the same cent
 neighbours is then a batched matrix product. With one tile for each atom it needs no scatter at all.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,6 +14,10 @@ from tensorpotential.program import primitives as p
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node
 from tensorpotential.program.interpreter import Interpreter
+from tensorpotential.program.primitives import Table
+
+_ROWS_IN_GROUP = 8
+_FEW_ELEMENTS = 8
 
 
 @dataclass(frozen=True)
@@ -39,71 +44,146 @@ class TiledInterpreter(Interpreter):
         pair = center * self.graph.element_count + neighbor
         return {"nothing": center * 0, "center": center, "neighbor": neighbor, "pair": pair}[by]
 
-    def _sum_into_rows(
-        self, node: Node, terms: Array, rows: np.ndarray, factors: np.ndarray | float, count: int
-    ) -> Array:
-        if len(rows) != count or len(set(rows.tolist())) != count:
-            return super()._sum_into_rows(node, terms, rows, factors, count)
-        if np.any(factors != 1):
-            terms = terms * self._typed(node, np.reshape(factors, (-1, 1, 1)))
-        return self.xp.take(terms, np.argsort(rows), 0)
+    def _sparse_sum(self, node: Node, table: Table, *operands: Array) -> Array:
+        """out[o] = Σ factor · Π_k operands[k][index k] over the terms (o, index, …).
+
+        The rows are dealt into equal groups, so that one batched matrix product sums them all.
+        """
+        xp, counts = self.xp, np.bincount(table.indices[:, 0], minlength=node.rows)
+        if not len(table):
+            return self._zeros(node, *node.shape)
+        if (counts == 1).all():
+            table = table.select(np.argsort(table.indices[:, 0]))
+            indices, factors = table.indices[:, 1:], table.factors[:, None, None]
+        else:
+            indices, factors, places = _dealt(table, counts)
+        first, *others = (xp.take(x, indices[:, k], 0) for k, x in enumerate(operands))
+        terms = math.prod(others, start=first)
+        if node.channels == 1:
+            terms = xp.einsum("tin->ti", terms)[:, :, None]
+        if (counts == 1).all():
+            return terms if (factors == 1).all() else terms * self._typed(node, factors)
+        groups, rows, size = factors.shape
+        sums = xp.einsum("grt,gtk->grk", self._typed(node, factors), xp.reshape(terms, (groups, size, -1)))
+        return xp.take(xp.reshape(sums, (groups * rows, -1, node.channels)), places, 0)
 
     def _mix(self, node: Node, op: p.Mix, x: Array) -> Array:
-        out, source = op.table.indices.T
-        if len(out) > node.rows:
-            return super()._mix(node, op, x)
-        return self._sum_into_rows(node, self.xp.take(x, source, 0), out, op.table.factors, node.rows)
+        return self._sparse_sum(node, op.table, x)
+
+    def _couple(self, node: Node, op: p.Couple, left: Array, right: Array) -> Array:
+        return self._sparse_sum(node, op.table, left, right)
+
+    def _linear(self, node: Node, op: p.Linear, x: Array, matrices: Array) -> Array:
+        """One batched product for all matrices that have equally many terms."""
+        xp, matrices = self.xp, self._typed(node, matrices)
+        uses = np.bincount(op.table.indices[:, 2])[op.table.indices[:, 2]]
+        table = op.table.select(np.lexsort((op.table.indices[:, 2], uses)))
+        out, source, number = table.indices.T
+        uses, parts = np.sort(uses), []
+        if op.transposed:
+            matrices = xp.einsum("egba->egab", matrices)
+        for count in np.unique(uses).tolist():
+            some = xp.take(matrices, number[uses == count][::count], 1)
+            part = self._products(node, x, source[uses == count].reshape(-1, count), some)
+            parts.append(xp.reshape(part, (int((uses == count).sum()), -1, node.channels)))
+        return self._added_by_row(node, parts, out, table.factors)
+
+    def _products(self, node: Node, x: Array, sources: np.ndarray, matrices: Array) -> Array:
+        """x[sources[g, r]] times matrices[element, g], in the order g, r, item, channel."""
+        xp, elements, width = self.xp, node.inputs[1].shape[0], node.inputs[0].channels
+        rows = xp.reshape(xp.take(x, sources.ravel(), 0), (*sources.shape, -1, width))
+        if elements > _FEW_ELEMENTS:
+            return xp.einsum("gria,igab->grib", rows, xp.take(matrices, self.graph.species, 0))
+        if elements > 1:  # multiply by every element's matrix, and keep the right one
+            is_own = xp.take(self._typed(node, np.eye(elements)), self.graph.species, 0)
+            if width <= node.channels:
+                return xp.einsum("griea,egab->grib", rows[:, :, :, None] * is_own[:, :, None], matrices)
+            products = xp.einsum("gria,egab->grieb", rows, matrices) * is_own[:, :, None]
+            return sum(products[:, :, :, e] for e in range(elements))
+        if (sources == sources[0]).all():
+            return xp.einsum("ria,gab->grib", rows[0], matrices[0])
+        return xp.einsum("gria,gab->grib", rows, matrices[0])
+
+    def _added_by_row(self, node: Node, parts: list[Array], rows: np.ndarray, factors: np.ndarray) -> Array:
+        if not parts:
+            return self._zeros(node, *node.shape)
+        table = Table(np.column_stack([rows, np.arange(len(rows))]), factors)
+        return self._sparse_sum(node, table, self.xp.concatenate(parts, 0))
 
     def _operands(self, node: Node, op: p.Aggregate, inputs: tuple[Array, ...]) -> dict[str, Array]:
-        """Each is [row, tile, bond of the tile, channel], without the axes that it lacks."""
+        """The centre's is [tile, row, channel], and the others [tile, bond, row, channel]."""
         xp, tiles = self.xp, self.tiles
         operands: dict[str, Array] = {}
         for slot, source, x in zip(op.input_slots, node.inputs, inputs, strict=True):
+            x = self._swapped(source, x)
             if slot == "center":
-                operands[slot] = x if tiles.centers is None else xp.take(x, tiles.centers, 1)
+                operands[slot] = x if tiles.centers is None else xp.take(x, tiles.centers, 0)
                 continue
             if source.domain == "weight":
-                x = xp.take(self._swapped(node, self._typed(node, x)), tiles.neighbor_species, 1)
+                x = xp.take(self._typed(node, x), tiles.neighbor_species, 0)
             elif source.domain == "atom" and self.graph.neighbors is None:
-                x = self._swapped(node, self.at_neighbors[source])
+                x = self.at_neighbors[source]
             elif source.domain == "atom":
-                x = xp.take(x, self.graph.neighbors, 1)
+                x = xp.take(x, self.graph.neighbors, 0)
             if slot == ("radial" if op.result == "angular" else "angular"):
-                x = x * self._typed(node, tiles.used)[None, :, None]
-            operands[slot] = xp.reshape(x, (source.rows, -1, tiles.width, source.channels))
+                x = x * self._typed(node, tiles.used)[:, None, None]
+            operands[slot] = xp.reshape(x, (-1, tiles.width, *source.shape[-2:]))
         return operands
 
     def _aggregate(self, node: Node, op: p.Aggregate, *inputs: Array) -> Array:
         xp, operands = self.xp, self._operands(node, op, inputs)
         width = node.inputs[0].channels
-        parts, targets = [], []
+        sums: dict[tuple[int, ...], Array] = {}
         for radial, angular, feature, centers in _rectangles(op.rows):
             rows = {"center": centers.ravel(), "radial": [radial], "angular": angular}
             rows["feature"] = feature
-            x = {slot: xp.take(array, np.array(rows[slot]), 0) for slot, array in operands.items()}
+            x = {k: xp.take(y, np.array(rows[k]), len(y.shape) - 2) for k, y in operands.items()}
             if op.result != "center":
-                x["center"] = xp.reshape(x["center"], (*centers.shape, -1, width))
+                x["center"] = xp.reshape(x["center"], (-1, *centers.shape, width))
             if op.result == "center":
-                part = xp.einsum("btw,ctwn->bctn", x["angular"][..., 0], x["radial"] * x["feature"])
+                part = xp.einsum("twb,twcn->tbcn", x["angular"][..., 0], x["radial"] * x["feature"])
             elif op.result == "angular":
-                part = xp.einsum("bctn,ctwn->btw", x["center"], x["radial"] * x["feature"])
+                part = xp.einsum("twcn,tbcn->twb", x["radial"] * x["feature"], x["center"])
             else:
-                spread = xp.einsum("btw,bctn->ctwn", x["angular"][..., 0], x["center"])
+                spread = xp.einsum("twb,tbcn->twcn", x["angular"][..., 0], x["center"])
                 part = spread * x["radial" if op.result == "feature" else "feature"]
-                part = xp.einsum("ctwn->twn", part) if op.result == "radial" else part
-            parts.append(xp.reshape(part, (len(rows[op.result]), -1, node.channels)))
-            targets.append(rows[op.result])
+                if op.result == "radial":
+                    part = sum(part[:, :, c] for c in range(len(feature)))
+            target = tuple(rows[op.result])
+            part = xp.reshape(part, (-1, len(target), node.channels))
+            pieces = {target: part}
+            if op.result == "feature":  # these overlap in part
+                pieces = {(row,): part[:, k : k + 1] for k, row in enumerate(target)}
+            sums |= {key: sums[key] + y if key in sums else y for key, y in pieces.items()}
 
-        total = self._added_by_row(node, parts, targets)
+        keys = sorted(sums)
+        total = self._swapped(node, xp.concatenate([sums[key] for key in keys], 1))
+        total = self._added_by_row(node, [total], np.concatenate(keys), np.ones(total.shape[0]))
         atoms = {"center": self.tiles.centers, "feature": self.graph.neighbors}.get(op.result)
         return total if atoms is None else self._sum_by_atom(node, total, atoms)
 
-    def _added_by_row(self, node: Node, parts: list[Array], targets: list[Array]) -> Array:
-        sums: dict[tuple[int, ...], Array] = {}
-        for part, rows in zip(parts, map(tuple, targets), strict=True):
-            sums[rows] = sums[rows] + part if rows in sums else part
-        terms = self.xp.concatenate(list(sums.values()), 0)
-        return self._sum_into_rows(node, terms, np.concatenate(list(sums)), 1, node.rows)
+
+def _dealt(table: Table, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The terms' indices [group · size, operand], their factors [group, row, size], and where
+    each row of the output is among those of the groups."""
+    groups = max(min(math.ceil(len(counts) / _ROWS_IN_GROUP), len(table) // counts.max()), 1)
+    height = math.ceil(len(counts) / groups)
+    sizes, heights = np.zeros((2, groups), int)
+    places, starts = np.zeros((2, len(counts)), int)
+    for row in np.argsort(-counts, kind="stable"):
+        group = np.where(heights < height, sizes, len(table) + 1).argmin()
+        places[row], starts[row] = group * height + heights[group], sizes[group]
+        sizes[group] += counts[row]
+        heights[group] += 1
+
+    table = table.select(np.argsort(table.indices[:, 0], kind="stable"))
+    out = table.indices[:, 0]
+    group, row = np.divmod(places[out], height)
+    column = starts[out] + np.arange(len(out)) - np.searchsorted(out, out)
+    indices = np.tile(table.indices[0, 1:], (groups, sizes.max(), 1))
+    factors = np.zeros((groups, height, sizes.max()))
+    indices[group, column], factors[group, row, column] = table.indices[:, 1:], table.factors
+    return indices.reshape(groups * sizes.max(), -1), factors, places
 
 
 def _rectangles(rows: np.ndarray) -> list[tuple[int, list[int], list[int], np.ndarray]]:

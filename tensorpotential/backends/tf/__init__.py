@@ -29,6 +29,8 @@ def _quiet_start() -> Iterator[None]:
 
 try:
     with _quiet_start():
-        import tensorflow  # noqa: F401
+        import tensorflow
+
+        tensorflow.config.list_physical_devices()  # complains where there is no CUDA driver
 except ImportError as error:
     raise InstallationError(f"this needs TensorFlow ({error}). Run `pip install tensorflow`.") from None

@@ -20,9 +20,8 @@ from tensorpotential.program.graph import Node
 from tensorpotential.program.inference import BOND_GRADIENT, ENERGY
 from tensorpotential.program.schedule import Schedule
 
-import os
 # Bonds in one chunk. A CPU is fastest within its cache, and a GPU with much to do at once.
-MOST_SLOTS = {"CPU": int(os.environ.get("SLOTS",2048)), "GPU": 1 << 17}
+MOST_SLOTS = {"CPU": 2048, "GPU": 1 << 17}
 
 _log = logging.getLogger(__name__)
 
@@ -47,8 +46,8 @@ class TensorFlowExecutor:
         bonds, (energies, gradients) = self._run(structure, species, (ENERGY, BOND_GRADIENT))
         return assemble(bonds, energies[:, 0, 0], gradients[:, :, 0])
 
-    def output(self, structure: Structure, species: np.ndarray, name: str) -> np.ndarray:
-        return self._run(structure, species, (name,))[1][0]
+    def output(self, structure: Structure, species: np.ndarray, name: str, size: int) -> np.ndarray:
+        return self._run(structure, species, (name,))[1][0].reshape(-1, size)
 
     def _run(
         self, structure: Structure, species: np.ndarray, names: tuple[str, ...]
