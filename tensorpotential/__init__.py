@@ -4,16 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tensorpotential.formats.locate import load_model
+    from tensorpotential.backends.sources import load_model
     from tensorpotential.formats.runtime_file import save_runtime_file
     from tensorpotential.model import Model
+    from tensorpotential.tensorpot import TensorPotential
+    from tensorpotential.tpmodel import TPModel
 
 __version__ = "1.0.0"
-__all__ = ["Model", "__version__", "load_model", "save_runtime_file"]
+__all__ = ["Model", "TPModel", "TensorPotential", "__version__", "load_model", "save_runtime_file"]
 
 _HOMES = {
     "Model": "model",
-    "load_model": "formats.locate",
+    "TPModel": "tpmodel",
+    "TensorPotential": "tensorpot",
+    "load_model": "backends.sources",
     "save_runtime_file": "formats.runtime_file",
 }
 

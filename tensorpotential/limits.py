@@ -8,4 +8,5 @@ MAX_WIDTH = 4096
 MAX_BLOCKS = 20_000  # in one product
 MAX_YAML_BYTES = 2 << 20
 MAX_YAML_VALUES = 200_000  # with every alias written out
+MAX_FS_BYTES = 512 << 20
 MAX_THREADS = 1024

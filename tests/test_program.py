@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_flow
 from support import assert_close, model, structures
 
 from tensorpotential.neighbors.search import find_bonds
@@ -14,6 +16,7 @@ from tensorpotential.program.cost import multiply_adds
 from tensorpotential.program.gradient import bond_gradient
 from tensorpotential.program.inference import BOND_GRADIENT, for_inference, with_gradient
 from tensorpotential.program.interpreter import BondGraph, Interpreter
+from tensorpotential.program.min_cut import source_side
 from tensorpotential.program.passes import tabulate as tabulating
 from tensorpotential.program.passes.elements import select_elements
 from tensorpotential.program.passes.fold import fold_weights, share_repeats
@@ -151,3 +154,16 @@ def test_a_program_prints_one_line_for_each_node():
     lines = str(program).splitlines()
     assert len(lines) == len(program.nodes) + 1
     assert any("Weight(name='R/crad')" in line for line in lines)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_minimum_cut_costs_what_scipy_finds(seed):
+    rng = np.random.default_rng(seed)
+    matrix = (
+        rng.integers(1, 50, (30, 30)) * (rng.random((30, 30)) < 0.2) * (1 - np.eye(30, dtype=int))
+    )
+    side = source_side({(a, b): matrix[a, b] for a, b in np.argwhere(matrix).tolist()}, 0, 29)
+    cut = matrix[sorted(side)][:, sorted(set(range(30)) - side)].sum()
+    assert (
+        29 not in side and cut == maximum_flow(csr_array(matrix, dtype="int32"), 0, 29).flow_value
+    )

@@ -32,7 +32,9 @@ def _check_finite(values: np.ndarray, atoms: np.ndarray) -> None:
 def _sum_over_bonds(bonds: Bonds, gradients: np.ndarray, atoms: int) -> Gradient:
     def at_both_ends(values: np.ndarray) -> list[np.ndarray]:
         ends = (bonds.centers, bonds.neighbors)
-        return [np.stack([np.bincount(end, x, atoms) for x in values.T], 1, dtype=float) for end in ends]
+        return [
+            np.stack([np.bincount(end, x, atoms) for x in values.T], 1, dtype=float) for end in ends
+        ]
 
     a, b = VIRIAL_AXES
     virials = -(gradients[:, a] * bonds.vectors[:, b] + gradients[:, b] * bonds.vectors[:, a]) / 2

@@ -123,7 +123,8 @@ def stages_for(schedule: Schedule, outputs: Sequence[Node]) -> list[Stage]:
     for phases in reversed(schedule.stages):
         members = {node for phase in phases for node in phase}
         results = [node for node in dict.fromkeys(wanted) if node in members]
-        at_centers, at_neighbors = {}, {}
+        at_centers: dict[Node, bool] = {}
+        at_neighbors: dict[Node, bool] = {}
         for node in in_order(results):
             for k, source in enumerate(node.inputs if node in members else ()):
                 if source.domain == "atom" and source not in members:
@@ -138,7 +139,9 @@ def stages_for(schedule: Schedule, outputs: Sequence[Node]) -> list[Stage]:
 def frozen_weights(nodes: Sequence[Node], precision: str) -> dict[Node, np.ndarray]:
     """The large constants, in the precision in which they are read. A compiler is slow to take
     them in, so they are better passed as arguments."""
-    in_double = {source for node in nodes if node.double for source in node.inputs if node.domain != "weight"}
+    in_double = {
+        source for node in nodes if node.double for source in node.inputs if node.domain != "weight"
+    }
     return {
         node: node.op.value.astype("float64" if node in in_double else precision)
         for node in nodes

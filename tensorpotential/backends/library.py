@@ -80,7 +80,13 @@ def load_library() -> ctypes.CDLL:
     library.grace_model_load_bytes.argtypes = [c_char_p, c_size_t, c_int, handle]
     library.grace_workspace_create.argtypes = [c_void_p, c_int, handle]
     library.grace_compute.argtypes = [c_void_p, POINTER(CStructure), POINTER(CResults)]
-    library.grace_compute_output.argtypes = [c_void_p, POINTER(CStructure), c_char_p, c_void_p, c_size_t]
+    library.grace_compute_output.argtypes = [
+        c_void_p,
+        POINTER(CStructure),
+        c_char_p,
+        c_void_p,
+        c_size_t,
+    ]
     library.grace_get_bonds.argtypes = [c_void_p, POINTER(CBonds)]
     for name, result in [
         ("model_free", None),

@@ -1,29 +1,32 @@
 """One model, run by one backend."""
 
 import logging
-import os
+from dataclasses import replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tensorpotential.backends.choice import choose_backend, usable_cpus
 from tensorpotential.backends.executor import Detail, Executor, Prediction
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.native_executor import NativeExecutor
 from tensorpotential.backends.numpy_executor import NumpyExecutor
 from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.errors import ModelError, OptionError, StructureError, suggest
+from tensorpotential.descriptors import AUTO, Descriptor, find_descriptor
+from tensorpotential.errors import InstallationError, ModelError, OptionError, StructureError
 from tensorpotential.formats import runtime_file
-from tensorpotential.formats.locate import AnyPath, load_model
 from tensorpotential.formats.runtime_file import RuntimeFile
+from tensorpotential.formats.saved_model import OpaqueSavedModel
 from tensorpotential.limits import MAX_THREADS
 from tensorpotential.model import Model
 from tensorpotential.neighbors.structure import Structure
 from tensorpotential.precision import precision_name
+from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import for_inference
+from tensorpotential.program.schedule import schedule
 
-BACKENDS = ("auto", "native", "numpy")
+Source = Model | RuntimeFile | OpaqueSavedModel
 
 # A model of more elements is compiled for those met so far; for all once that has happened often.
 _FEW_ELEMENTS = 4
@@ -32,31 +35,19 @@ _MOST_PARTIAL_COMPILATIONS = 3
 _log = logging.getLogger(__name__)
 
 
-def open_model(model: Any, checkpoint: AnyPath | None) -> Model | RuntimeFile:
-    if not isinstance(model, (Model, str, os.PathLike)):
-        raise OptionError(f"the model must be a path or a Model, not a {type(model).__name__}.")
-    if not isinstance(model, Model):
-        path = Path(model).expanduser()
-        if not runtime_file.is_runtime_file(path):
-            return load_model(path, checkpoint)
-    if checkpoint is not None:
-        raise OptionError(f"{model} has its own weights. Leave out checkpoint=.")
-    return model if isinstance(model, Model) else runtime_file.read_runtime_file(path)
-
-
 class Predictor:
     """Copies and pickles carry the model, and compile it anew."""
 
     def __init__(
         self,
-        model: Model | RuntimeFile,
+        model: Source,
         backend: str = "auto",
         precision: Any = None,
         exact: bool = False,
         threads: int | None = None,
+        descriptor_sources: dict[str, str] | None = None,
+        quiet: bool = False,
     ) -> None:
-        if backend not in BACKENDS:
-            raise OptionError(f"there is no backend {backend!r}. {suggest(backend, BACKENDS)}")
         if threads is not None and not (
             isinstance(threads, Integral) and 0 < threads <= MAX_THREADS
         ):
@@ -66,26 +57,52 @@ class Predictor:
                 f"{model.path} holds spline tables, so it cannot be run with exact=True. "
                 "Use its model.yaml, or write the file with exact=True."
             )
+        self._options = backend, precision, exact, threads, descriptor_sources, quiet
         self.model = model
-        self.backend = "native" if backend == "auto" else backend
+        self.backend = choose_backend(backend)
         self.exact = bool(exact)
         self.threads = None if threads is None else int(threads)
+        self._descriptor_sources, self._quiet = descriptor_sources or {}, quiet
         if isinstance(model, Model):
             default, self.cutoffs = model.dtype, model.lowered.program.cutoffs
             self.has_pair_cutoffs = model.lowered.has_pair_cutoffs
         else:
-            default, self.cutoffs = model.precision, model.cutoffs
+            default, self.cutoffs = getattr(model, "precision", "float64"), model.cutoffs
             self.has_pair_cutoffs = model.has_pair_cutoffs
         self.precision = default if precision is None else precision_name(precision)
+        if isinstance(model, OpaqueSavedModel):
+            self._accept_opaque(model, backend not in ("auto", "tensorflow") or bool(precision))
 
         self._lock = ForkSafeLock()
         self._compilations = 0
+        self._descriptors: dict[str, Descriptor] = {}
         self._compiled: tuple[Executor, np.ndarray] | None = None
-        if isinstance(model, RuntimeFile) or len(model.elements) <= _FEW_ELEMENTS:
+        is_cheap_to_repeat = isinstance(model, Model) and self.backend != "tensorflow"
+        if not is_cheap_to_repeat or len(model.elements) <= _FEW_ELEMENTS:
             self._compile(model.elements)
 
+    @classmethod
+    def for_checking(cls, model: Model | RuntimeFile) -> "Predictor":
+        """As accurate as can be had quickly."""
+        try:
+            return cls(model, "native", "float64", isinstance(model, Model), quiet=True)
+        except InstallationError:
+            return cls(model, "numpy", "float64", quiet=True)
+
+    def _accept_opaque(self, model: OpaqueSavedModel, needs_architecture: bool) -> None:
+        if needs_architecture:
+            raise ModelError(
+                f"{model.path} runs only through TensorFlow, in its own precision: {model.advice}"
+            )
+        self.backend = "tensorflow"
+        if not self._quiet:
+            _log.warning("Running %s slowly, through TensorFlow: %s", model.path, model.advice)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.model, self.backend, self.precision, self.exact, self.threads)
+        return Predictor, (self.model, *self._options)
+
+    def with_model(self, model: Model) -> "Predictor":
+        return self if model is self.model else Predictor(model, *self._options)
 
     @property
     def elements(self) -> tuple[str, ...]:
@@ -94,6 +111,24 @@ class Predictor:
     def predict(self, structure: Structure, detail: Detail) -> Prediction:
         executor, species = self._prepare(structure.numbers)
         return executor.compute(structure, species, detail)
+
+    def provide(self, name: str) -> None:
+        """Make a descriptor part of the program, or say why that cannot be."""
+        if isinstance(self.model, RuntimeFile):
+            raise OptionError(f"a runtime file has no {name}. Pass the model that it comes from.")
+        with self._lock:
+            if isinstance(self.model, Model) and name not in self._descriptors:
+                reduction = self._descriptor_sources.get(name, AUTO)
+                self._descriptors[name] = find_descriptor(self.model, name, reduction)
+                self._compiled = None
+
+    def descriptor(self, structure: Structure, name: str) -> np.ndarray:
+        self.provide(name)
+        executor, species = self._prepare(structure.numbers)
+        if (found := self._descriptors.get(name)) is None:
+            return executor.output(structure, species, name, 0)
+        size = found.node.rows * found.node.channels
+        return executor.output(structure, species, name, size)[:, found.picks]
 
     def _prepare(self, numbers: np.ndarray) -> tuple[Executor, np.ndarray]:
         with self._lock:
@@ -106,7 +141,7 @@ class Predictor:
                 known = np.flatnonzero(index_of_number >= 0) - 1
             self._check_elements(numbers)
             wanted = {SYMBOLS[number] for number in np.union1d(known, numbers)}
-            if self._compilations >= _MOST_PARTIAL_COMPILATIONS:
+            if self._compilations >= _MOST_PARTIAL_COMPILATIONS or self.backend == "tensorflow":
                 wanted = set(self.elements)
             self._compile(tuple(e for e in self.elements if e in wanted) or self.elements[:1])
             return self._prepare(numbers)
@@ -123,28 +158,46 @@ class Predictor:
     def _compile(self, elements: tuple[str, ...]) -> None:
         index_of_number = np.full(len(SYMBOLS) + 2, -1, np.int32)  # with a guard at either end
         index_of_number[[SYMBOLS.index(symbol) + 1 for symbol in elements]] = range(len(elements))
-        self._compiled = self._executor(elements), index_of_number
+        executor, where = self._executor(elements)
+        self._compiled = executor, index_of_number
         self._compilations += 1
+        if not self._quiet:
+            _log.info("Running %s", where)
 
-    def _executor(self, elements: tuple[str, ...]) -> Executor:
-        model = self.model
+    def _program(self, elements: tuple[str, ...], tables: str | None = None) -> Program:
+        if isinstance(self.model, RuntimeFile):
+            return self.model.schedule().program
+        assert isinstance(self.model, Model)
+        program = self.model.lowered.program
+        further = {name: descriptor.node for name, descriptor in self._descriptors.items()}
+        program = replace(program, outputs={**program.outputs, **further})
+        return for_inference(program, self.model.weights, elements, tables)
+
+    def _executor(self, elements: tuple[str, ...]) -> tuple[Executor, str]:
+        model, precision = self.model, self.precision
+        if isinstance(model, OpaqueSavedModel):
+            from tensorpotential.backends.tf.saved_model import SavedModelExecutor
+
+            return SavedModelExecutor(model, self._quiet), "the SavedModel's own graph"
         if self.backend == "numpy":
-            _log.info("Running in NumPy, in %s", self.precision)
-            if isinstance(model, RuntimeFile):
-                return NumpyExecutor(model.program(), self.precision)
-            program = for_inference(model.lowered.program, model.weights, elements)
-            return NumpyExecutor(program, self.precision)
+            return NumpyExecutor(self._program(elements), precision), f"in NumPy, in {precision}"
+        if self.backend == "tensorflow":
+            from tensorpotential.backends.tf.executor import TensorFlowExecutor
+
+            is_file = isinstance(model, RuntimeFile)
+            plan = model.schedule() if is_file else schedule(self._program(elements))  # type: ignore[union-attr]
+            xla = TensorFlowExecutor(plan, precision, self.threads or usable_cpus())
+            return xla, f"under XLA, in {precision}, on the {xla.device}"
 
         if isinstance(model, RuntimeFile):
             try:
-                native = NativeExecutor(model.content, self.precision, self.threads)
+                native = NativeExecutor(model.content, precision, self.threads)
             except ModelError as error:
                 raise ModelError(f"{model.path}: {error}") from None
         else:
-            tables = None if self.exact else self.precision
-            program = for_inference(model.lowered.program, model.weights, elements, tables)
-            content = runtime_file.encode(program, self.precision)
-            native = NativeExecutor(content, self.precision, self.threads)
-        details = self.precision, native.instruction_set, native.threads
-        _log.info("Running natively, in %s, with %s kernels on %d threads", *details)
-        return native
+            program = self._program(elements, None if self.exact else precision)
+            native = NativeExecutor(
+                runtime_file.encode(program, precision), precision, self.threads
+            )
+        kernels = f"with {native.instruction_set} kernels on {native.threads} threads"
+        return native, f"natively, in {precision}, {kernels}"

@@ -11,9 +11,12 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
+from tensorpotential import descriptors
+from tensorpotential.backends.choice import choose_backend
 from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.locks import ForkSafeLock
-from tensorpotential.backends.predictor import Predictor, open_model
+from tensorpotential.backends.predictor import Predictor
+from tensorpotential.backends.sources import ModelHolder, open_source
 from tensorpotential.calculator.properties import (
     RAW_OUTPUTS,
     OutputArray,
@@ -28,7 +31,7 @@ from tensorpotential.model import Model
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Structure
 
-# These tune padding and recompilation elsewhere, and never change a result. Nothing is padded here.
+# These tune padding and recompilation elsewhere, and never change a result. Ours needs no tuning.
 _WITHOUT_EFFECT = frozenset(
     "pad_neighbors_fraction pad_atoms_number max_number_reduction_recompilation adaptive_padding "
     "adaptive_padding_config debug_padding debug_padding_verbose mode float_dtype "
@@ -37,6 +40,8 @@ _WITHOUT_EFFECT = frozenset(
 _OF_ASE = frozenset({"restart", "ignore_bad_restart_file", "label", "atoms", "directory"})
 _ENERGIES = frozenset({"energy", "free_energy", "energies"})
 _PATIENCE = 2  # structures whose forces nobody reads, before the backward pass is left out
+
+AnyModel = AnyPath | Model | ModelHolder
 
 
 class _LastResult:
@@ -53,9 +58,10 @@ class TPCalculator(Calculator):
     """Energies, forces and stresses of a GRACE model. docs/ase.md describes every argument.
 
     model       a folder with model.yaml and a checkpoint, a fit's seed/1 folder, a model.yaml,
-                a runtime file or a `Model`; or a list of these, for their mean and spread
+                a SavedModel, an FS file, a runtime file, a `Model` or a `TPModel`; or a list of
+                these, for their mean and spread
     checkpoint  the checkpoint to use, in place of the one that is found beside model.yaml
-    backend     "native", "numpy", or "auto" for native
+    backend     "native", "tensorflow" or "numpy"; "auto" is native unless TensorFlow has a GPU
     precision   "float32" or "float64"; by default that of the weights
     exact       evaluate the radial functions directly, not from spline tables
     threads     by default all that the process may use, and at most OMP_NUM_THREADS
@@ -70,7 +76,7 @@ class TPCalculator(Calculator):
 
     def __init__(
         self,
-        model: AnyPath | Model | Sequence[AnyPath | Model],
+        model: AnyModel | Sequence[AnyModel],
         *,
         checkpoint: AnyPath | None = None,
         backend: str = "auto",
@@ -85,12 +91,19 @@ class TPCalculator(Calculator):
         members = list(model) if isinstance(model, (list, tuple)) else [model]
         if not members or (len(members) > 1 and checkpoint is not None):
             raise OptionError("give one model or a list of them, and checkpoint= only with one.")
+        if backend == "auto" and str(kwargs.get("device")).lower() == "cpu":
+            backend = "auto" if choose_backend(backend) == "native" else "native"
+        self._holders = [m if isinstance(m, ModelHolder) else None for m in members]
         self._predictors = [
-            Predictor(open_model(member, checkpoint), backend, precision, exact, threads)
+            Predictor(
+                open_source(member, checkpoint),
+                *(backend, precision, exact, threads),
+                getattr(member, "descriptor_sources", None),
+            )
             for member in members
         ]
         first = self._predictors[0]
-        self.models = [predictor.model for predictor in self._predictors]
+        self.models = [h or p.model for h, p in zip(self._holders, self._predictors, strict=True)]
         self.element_map = {symbol: k for k, symbol in enumerate(first.elements)}
         self.cutoff = max(float(predictor.cutoffs.max()) for predictor in self._predictors)
         self.cutoff_dict: dict[tuple[str, str], float] | None = None
@@ -108,7 +121,7 @@ class TPCalculator(Calculator):
         if cutoff is not None and abs(cutoff - self.cutoff) > 1e-6:
             message = f"cutoff={cutoff} is ignored: the model's own is {self.cutoff:g} Å."
             warnings.warn(message, stacklevel=2)
-        super().__init__(**_parameters(kwargs))
+        super().__init__(**_parameters(kwargs, first.backend == "tensorflow"))
 
     @property
     def outputs(self) -> list[dict[str, OutputArray]]:
@@ -129,6 +142,7 @@ class TPCalculator(Calculator):
                         "a structure without a cell has no stress. Give it three cell vectors."
                     )
             self._note_reading()
+            self._follow_holders()
             return super().get_property(name, atoms, allow_calculation)
 
     def calculate(
@@ -141,6 +155,7 @@ class TPCalculator(Calculator):
         with self._lock:
             started = time.perf_counter()
             self._note_reading()
+            self._follow_holders()
             self.results, self._structure = {}, None
             super().calculate(atoms, properties, system_changes)
             if self.atoms is None:
@@ -158,6 +173,13 @@ class TPCalculator(Calculator):
             self.results, self._structure = results, structure
             self.eval_time = time.perf_counter() - started
 
+    def _follow_holders(self) -> None:
+        """A TPModel may have loaded another checkpoint since the last call."""
+        for k, holder in enumerate(self._holders):
+            if holder and (model := holder.snapshot()) is not self._predictors[k].model:
+                self._predictors[k] = self._predictors[k].with_model(model)
+                self.results = {}
+
     def _note_reading(self) -> None:
         if isinstance(self.results, Results) and self.results.gradient_was_read:
             self._unread_gradients = 0
@@ -166,10 +188,12 @@ class TPCalculator(Calculator):
         given = self.extra_properties or []
         names = [given] if isinstance(given, str) else list(given)
         for name in names:
-            if name not in RAW_OUTPUTS:
-                raise OptionError(
-                    f"there is no extra property {name!r}. {suggest(name, RAW_OUTPUTS)}"
-                )
+            if name in descriptors.NAMES:
+                for predictor in self._predictors:
+                    predictor.provide(name)
+            elif name not in RAW_OUTPUTS:
+                hint = suggest(name, [*RAW_OUTPUTS, *descriptors.NAMES])
+                raise OptionError(f"there is no extra property {name!r}. {hint}")
         return names
 
     def _check_min_dist(self, structure: Structure, shortest: float) -> None:
@@ -185,12 +209,12 @@ class TPCalculator(Calculator):
             )
 
 
-def _parameters(kwargs: dict[str, Any]) -> dict[str, Any]:
+def _parameters(kwargs: dict[str, Any], may_use_gpu: bool) -> dict[str, Any]:
     """What ASE's base class gets. Scripts pass keywords of their own, so a stray one only warns."""
     parameters = {key: value for key, value in kwargs.items() if key not in _WITHOUT_EFFECT}
     for key in sorted(parameters.keys() - _OF_ASE):
         if key == "device":
-            if str(parameters[key]).lower() not in ("cpu", "none", "auto"):
+            if not may_use_gpu and str(parameters[key]).lower() not in ("cpu", "none", "auto"):
                 warnings.warn(
                     f"device={parameters[key]!r} is ignored: this runs on the CPU.", stacklevel=3
                 )

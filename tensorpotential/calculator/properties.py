@@ -60,6 +60,7 @@ def _of_one_model(prediction: Prediction, volume: float, extras: Sequence[str]) 
         values["forces"] = gradient.forces
         if volume:
             values["stress"] = gradient.virial[_VOIGT] / -volume
+        if volume and gradient.atom_virials is not None:
             values["stresses"] = gradient.atom_virials[:, _VOIGT] / -volume
     if extras:
         values |= {name: x.copy() for name, x in raw_outputs(prediction).items() if name in extras}
@@ -71,9 +72,11 @@ def _combined(members: list[Values]) -> Values:
         return members[0]
     values: Values = {}
     for name, first in members[0].items():
-        series: list[Any] = [member[name] for member in members]
+        series: list[Any] = [member[name] for member in members if name in member]
+        if len(series) < len(members):
+            continue
         if len({np.shape(x) for x in series}) > 1:
-            raise OptionError(f"{name!r} has no mean over models that differ in their cutoffs.")
+            raise OptionError(f"{name!r} has no mean over models for which its size differs.")
         values[name] = first if name.startswith("ind_") else np.mean(series, axis=0)
         if name in _WITH_SPREAD:
             values[f"{name}_std"] = np.std(series, axis=0)
@@ -85,6 +88,8 @@ def evaluate(
 ) -> tuple[Results, float]:
     """The results, and the length of the shortest bond."""
     volume = cell_volume(structure.cell)
+    descriptors = [name for name in extras if name not in RAW_OUTPUTS]
+    extras = [name for name in extras if name in RAW_OUTPUTS]
     full = max([Detail.GRADIENT, *(RAW_OUTPUTS[name] for name in extras)])
 
     def run(detail: Detail) -> tuple[Values, float]:
@@ -96,5 +101,8 @@ def evaluate(
     if len(predictors) > 1:
         keys |= {f"{name}_std" for name in keys.intersection(_WITH_SPREAD)}
     keys |= {name for name in extras if RAW_OUTPUTS[name] > Detail.ENERGY}
+    gradient |= any(p.backend == "tensorflow" for p in predictors)  # it is computed anyway
     values, shortest = run(full if gradient else Detail.ENERGY)
-    return Results(values, frozenset(keys), None if gradient else lambda: run(full)[0]), shortest
+    values |= _combined([{k: p.descriptor(structure, k) for k in descriptors} for p in predictors])
+    finish = None if gradient else lambda: run(full)[0]
+    return Results(values, frozenset(keys), finish), shortest

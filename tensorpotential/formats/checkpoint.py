@@ -67,6 +67,22 @@ def read_counters(prefix: Path) -> dict[str, int]:
     return {name: 0 if value is None else int(value.item()) for name, value in values.items()}
 
 
+def stored_elements_and_cutoffs(prefix: Path) -> tuple[list[str], np.ndarray]:
+    """One cutoff, or a matrix of them, from the variables alone."""
+    graph = _ObjectGraph(TensorBundle(prefix))
+
+    def values(path: str) -> list[np.ndarray]:
+        nodes = graph.children(graph.find(0, "instructions")).values()
+        return [x for node in nodes if (x := graph.value(graph.find(node, path))) is not None]
+
+    symbols = values("element_map_symbols")[0][np.argsort(values("element_map_index")[0])]
+    if matrices := values("bond_cutoff_map"):
+        cutoffs = np.max(matrices, axis=0).reshape(len(symbols), -1)
+    else:
+        cutoffs = np.max(values("basis_function/rc") + values("rc"))
+    return [symbol.decode() for symbol in symbols], cutoffs
+
+
 def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the model") -> Model:
     """The model has the dtype of the checkpoint: older model.yaml files do not state one."""
     try:

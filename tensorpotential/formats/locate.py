@@ -1,40 +1,73 @@
 """Finds a model's files from whatever path a user gives."""
 
-import logging
 import os
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from tensorpotential.errors import MissingFileError, ModelError
-from tensorpotential.formats.checkpoint import read_model
-from tensorpotential.model import Model
+from tensorpotential.errors import MissingFileError, ModelError, OptionError
+from tensorpotential.formats.fs_reader import is_fs_file
+from tensorpotential.formats.runtime_file import is_runtime_file
+from tensorpotential.formats.saved_model import GRAPH, VARIABLES, is_saved_model
 
 AnyPath = str | os.PathLike[str]
 
 _PREFERRED_CHECKPOINTS = ("checkpoint.best_test_loss", "checkpoint")
-_log = logging.getLogger(__name__)
+_NAME_ONE = "Name one with checkpoint=, or with -c in grace_utils."
 
 
-def load_model(path: AnyPath, checkpoint: AnyPath | None = None) -> Model:
-    """Read a model.yaml, or a folder that holds one, together with a checkpoint.
+@dataclass(frozen=True)
+class Location:
+    """`path` is the model.yaml, the SavedModel's folder, or the one file."""
 
-    Without `checkpoint`, the one beside model.yaml or in checkpoints/ is used: the best of a fit,
-    else its latest.
-    """
-    try:
-        yaml_path = _find_yaml(Path(path).expanduser())
-        if checkpoint is None:
-            prefix = _find_checkpoint(yaml_path.parent, yaml_path)
-        else:
-            prefix = _named_checkpoint(Path(checkpoint).expanduser())
-        _log.info("Loading %s with the checkpoint %s", yaml_path, prefix)
-        return read_model(yaml_path, prefix)
-    except OSError as error:
-        if isinstance(error, ModelError):
-            raise
-        raise ModelError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
+    kind: Literal["checkpoint", "SavedModel", "FS file", "runtime file"]
+    path: Path
+    yaml: Path | None = None  # for a SavedModel: one that may or may not belong to it
+    prefix: Path | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        index = Path(f"{self.prefix}.index") if self.prefix else None
+        return [path for path in (self.path, self.yaml, index) if path]
 
 
-def _find_yaml(path: Path) -> Path:
+def locate(given: AnyPath, checkpoint: AnyPath | None = None) -> Location:
+    path = Path(given).expanduser()
+    if path.name == GRAPH:
+        path = path.parent
+    if is_runtime_file(path) or is_fs_file(path):
+        if checkpoint is not None:
+            raise OptionError(f"{path} has its own weights. Leave out the checkpoint.")
+        return Location("runtime file" if is_runtime_file(path) else "FS file", path)
+    if checkpoint is None and is_saved_model(path):
+        nearby = (folder / "model.yaml" for folder in (path, path.resolve().parent))
+        return _saved_model(path, next(filter(Path.is_file, nearby), None))
+
+    yaml = find_yaml(path)
+    folder = yaml.parent if checkpoint is None else Path(checkpoint).expanduser()
+    if checkpoint is not None and not _is_folder_of_checkpoints(folder):
+        return Location("checkpoint", yaml, yaml, checkpoint_prefix(folder))
+    if prefix := _find_checkpoint(folder, yaml):
+        return Location("checkpoint", yaml, yaml, prefix)
+    exports = [folder] if is_saved_model(folder) else [p.parent for p in folder.glob(f"*/{GRAPH}")]
+    if len(exports) == 1:
+        return _saved_model(exports[0], yaml)
+    hint = f" Or pass one of its SavedModels, such as {min(exports)}." if exports else ""
+    raise MissingFileError(
+        f"{folder} holds no checkpoint (a file *.index), nor does its checkpoints/ folder. "
+        f"{_NAME_ONE}{hint}"
+    )
+
+
+def _saved_model(folder: Path, yaml: Path | None) -> Location:
+    return Location("SavedModel", folder, yaml, folder / VARIABLES)
+
+
+def _is_folder_of_checkpoints(path: Path) -> bool:
+    return path.is_dir() and not Path(f"{path}.index").is_file()
+
+
+def find_yaml(path: Path) -> Path:
     if path.is_file():
         if path.suffix == ".index" or path.suffix.startswith(".data-"):
             raise ModelError(
@@ -45,39 +78,27 @@ def _find_yaml(path: Path) -> Path:
         raise MissingFileError(f"{path} does not exist. Pass a model's folder or its model.yaml.")
     if (path / "model.yaml").is_file():
         return path / "model.yaml"
-    if (path / "saved_model.pb").exists():
-        raise ModelError(
-            f"{path} is a SavedModel, which does not describe its architecture. Pass the folder "
-            "with model.yaml and the checkpoints; for a fit that is the one above it."
-        )
-    below = sorted([*path.glob("*/model.yaml"), *path.glob("seed/*/model.yaml")])
+    patterns = ("*/model.yaml", "seed/*/model.yaml", f"*/{GRAPH}")
+    below = [found for pattern in patterns for found in sorted(path.glob(pattern))]
     hint = f"Did you mean {below[0].parent}?" if below else "Pass the folder that does."
     raise MissingFileError(f"{path} holds no model.yaml. {hint}")
 
 
-def _named_checkpoint(path: Path) -> Path:
+def checkpoint_prefix(path: Path) -> Path:
+    """Takes the prefix, or one of the checkpoint's files."""
     prefix = path.with_suffix("") if path.suffix == ".index" or ".data-" in path.suffix else path
-    if Path(f"{prefix}.index").is_file():
-        return prefix
-    if path.is_dir():
-        return _find_checkpoint(path)
-    raise MissingFileError(f"{prefix}.index does not exist. Check the checkpoint's path.")
+    if not Path(f"{prefix}.index").is_file():
+        raise MissingFileError(f"{prefix}.index does not exist. Check the checkpoint's path.")
+    return prefix
 
 
-def _find_checkpoint(folder: Path, yaml_path: Path | None = None) -> Path:
+def _find_checkpoint(folder: Path, yaml: Path) -> Path | None:
     indices = [*folder.glob("*.index"), *folder.glob("checkpoints/*.index")]
     prefixes = [index.with_suffix("") for index in indices]
-    if yaml_path and yaml_path.stem.startswith("model-"):
-        # Converted models lie beside their source: model-X.yaml goes with checkpoint…-X.
-        suffix = yaml_path.stem.removeprefix("model")
-        prefixes = [p for p in prefixes if p.name.endswith(suffix)] or prefixes
-    else:
-        suffix = ""
-    if not prefixes:
-        raise MissingFileError(
-            f"{folder} holds no checkpoint (a file *.index), nor does its checkpoints/ folder. "
-            "Name one with checkpoint=."
-        )
+    # Converted models lie beside their source: model-X.yaml goes with checkpoint…-X.
+    endings = [yaml.stem[k:] for k, letter in enumerate(yaml.stem) if letter == "-"]
+    suffix = next((s for s in endings if any(p.name.endswith(s) for p in prefixes)), "")
+    prefixes = [p for p in prefixes if p.name.endswith(suffix)]
     for name in _PREFERRED_CHECKPOINTS:
         if named := [p for p in prefixes if p.name.removesuffix(suffix) == name]:
             prefixes = named
@@ -88,5 +109,5 @@ def _find_checkpoint(folder: Path, yaml_path: Path | None = None) -> Path:
             return numbered[max(numbered)]
     if len(prefixes) > 1:
         names = ", ".join(sorted(str(p.relative_to(folder)) for p in prefixes))
-        raise ModelError(f"{folder} holds several checkpoints: {names}. Name one with checkpoint=.")
-    return prefixes[0]
+        raise ModelError(f"{folder} holds several checkpoints: {names}. {_NAME_ONE}")
+    return prefixes[0] if prefixes else None

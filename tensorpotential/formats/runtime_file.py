@@ -18,7 +18,7 @@ from tensorpotential.precision import PRECISIONS, precision_name
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import for_inference
 from tensorpotential.program.plain_data import from_plain_data, to_plain_data
-from tensorpotential.program.schedule import schedule
+from tensorpotential.program.schedule import Schedule, schedule
 
 FORMAT_VERSION = "1"
 SUFFIX = ".grace"
@@ -36,7 +36,7 @@ class RuntimeFile:
     precision: str
     exact: bool
 
-    def program(self) -> Program:
+    def schedule(self) -> Schedule:
         return _decode(self.content)[0]
 
 
@@ -61,10 +61,10 @@ def encode(program: Program, precision: str, has_pair_cutoffs: bool = False) -> 
     return bytes(content)
 
 
-def _decode(content: bytes) -> tuple[Program, dict[str, Any]]:
+def _decode(content: bytes) -> tuple[Schedule, dict[str, Any]]:
     arrays = safetensors.numpy.load(content)
     description = json.loads(arrays["program"].tobytes())
-    return from_plain_data(description, arrays).program, description
+    return from_plain_data(description, arrays), description
 
 
 def is_runtime_file(path: Path) -> bool:
@@ -96,7 +96,8 @@ def read_runtime_file(path: Path) -> RuntimeFile:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         version = header["__metadata__"]["grace_format"]
         if version == FORMAT_VERSION:
-            program, description = _decode(content)
+            planned, description = _decode(content)
+            program = planned.program
             return RuntimeFile(
                 path,
                 content,

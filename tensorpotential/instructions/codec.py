@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -25,7 +25,19 @@ class ModelYaml:
     keyed_by_position: bool  # how the checkpoint of a list file names the instructions
 
 
-class _Loader(yaml.SafeLoader):
+if TYPE_CHECKING or not yaml.__with_libyaml__:
+    _SafeLoader = yaml.SafeLoader
+else:
+
+    class _SafeLoader(yaml.composer.Composer, yaml.CSafeLoader):
+        """Parses in C, but nests in Python, where too deep a file is an error and no crash."""
+
+        def __init__(self, stream: bytes) -> None:
+            yaml.CSafeLoader.__init__(self, stream)
+            yaml.composer.Composer.__init__(self)
+
+
+class _Loader(_SafeLoader):
     """No is nobelium, not false; and a repeated key is an error, not an overwritten value."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
@@ -63,7 +75,7 @@ def _check_expanded_size(root: yaml.Node) -> None:
             raise ModelError(f"it holds over {MAX_YAML_VALUES} values, far more than any model.")
 
 
-def _parse(path: Path) -> Any:
+def parse_yaml(path: Path) -> Any:
     with path.open("rb") as file:
         content = file.read(MAX_YAML_BYTES + 1)
     if len(content) > MAX_YAML_BYTES:
@@ -125,7 +137,7 @@ def _declared_dtype(document: Any) -> str:
 
 def read_model_yaml(path: Path) -> ModelYaml:
     try:
-        document = _parse(path)
+        document = parse_yaml(path)
         entries, dtype = _entries(document), _declared_dtype(document)
         instructions = tuple(_instruction(key, entry).for_dtype(dtype) for key, entry in entries)
     except ModelError as error:

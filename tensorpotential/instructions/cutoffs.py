@@ -75,7 +75,7 @@ def listed_by_pair(
 ) -> dict[str, float]:
     """One entry for each pair of these elements."""
     matrix = cutoff_matrix(cutoffs, elements, default)
-    pairs = zip(*np.triu_indices(len(elements)), strict=True)
+    pairs = np.transpose(np.triu_indices(len(elements))).tolist()
     return {elements[i] + elements[j]: float(matrix[i, j]) for i, j in pairs}
 
 

@@ -10,12 +10,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tensorpotential.program import build as b
 from tensorpotential.program import primitives as p
 from tensorpotential.program.cost import multiply_adds
 from tensorpotential.program.graph import Node, Program, in_order
+from tensorpotential.program.min_cut import source_side
 from tensorpotential.program.stages import EarliestStages, crosses_atoms
 
 # Multiply-adds that storing one number is worth. It is above the cost in time, to save memory.
@@ -82,29 +81,22 @@ def _cheapest_to_load(
     """The values that a stage should take from earlier ones: a minimum cut of the graph."""
     if stage == 0:
         return set()
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order, maximum_flow
-
     free = {node for node in earlier_results if node.domain == "atom"}
     computed_anyway = set(in_order(earlier_results))
     nodes = [n for n in in_order(results, stop=free) if n not in free and n.domain != "weight"]
 
     # Node k is vertex 2k if it is needed and 2k + 1 if it is computed; the source's side is "yes".
     needed = {node: 2 * k for k, node in enumerate(nodes)}
-    source, sink, unbounded = 2 * len(nodes), 2 * len(nodes) + 1, 2**30
-    ceiling = unbounded // (len(nodes) + 1)
+    source, sink, unbounded = 2 * len(nodes), 2 * len(nodes) + 1, 2**60
     edges = {(source, needed[node]): unbounded for node in results}
     for node, vertex in needed.items():
         loadable = node.domain == "atom" and earliest[node] < stage
-        storage = min(node.rows * node.channels, ceiling)
+        storage = node.rows * node.channels
         edges[vertex, vertex + 1] = storage if loadable else unbounded
         edges |= {(vertex + 1, needed[n]): unbounded for n in node.inputs if n in needed}
         if node in computed_anyway:
-            edges[vertex + 1, sink] = min(multiply_adds(node) // _STORAGE_COST, ceiling)
-    tails, heads = np.array(list(edges), np.int32).T
-    capacity = csr_array((np.array([*edges.values()], np.int32), (tails, heads)), (sink + 1,) * 2)
-    residual = capacity - maximum_flow(capacity, source, sink).flow
-    yes = set(breadth_first_order(residual > 0, source, return_predecessors=False).tolist())
+            edges[vertex + 1, sink] = multiply_adds(node) // _STORAGE_COST
+    yes = source_side(edges, source, sink)
     return free | {node for node, k in needed.items() if k in yes and k + 1 not in yes}
 
 

@@ -1,4 +1,4 @@
-"""The interpreter for compilers such as XLA, which are fast at matrix products and slow at scatters.
+"""The interpreter for XLA, which is fast at matrix products and slow at scatters.
 
 The bonds come in tiles of one width, and all bonds of a tile have the same centre. A sum over
 neighbours is then a batched matrix product. With one tile for each atom it needs no scatter at all.
@@ -7,6 +7,7 @@ neighbours is then a batched matrix product. With one tile for each atom it need
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,9 @@ class TiledInterpreter(Interpreter):
         if (counts == 1).all():
             return terms if (factors == 1).all() else terms * self._typed(node, factors)
         groups, rows, size = factors.shape
-        sums = xp.einsum("grt,gtk->grk", self._typed(node, factors), xp.reshape(terms, (groups, size, -1)))
+        sums = xp.einsum(
+            "grt,gtk->grk", self._typed(node, factors), xp.reshape(terms, (groups, size, -1))
+        )
         return xp.take(xp.reshape(sums, (groups * rows, -1, node.channels)), places, 0)
 
     def _mix(self, node: Node, op: p.Mix, x: Array) -> Array:
@@ -97,14 +100,18 @@ class TiledInterpreter(Interpreter):
         if elements > 1:  # multiply by every element's matrix, and keep the right one
             is_own = xp.take(self._typed(node, np.eye(elements)), self.graph.species, 0)
             if width <= node.channels:
-                return xp.einsum("griea,egab->grib", rows[:, :, :, None] * is_own[:, :, None], matrices)
+                return xp.einsum(
+                    "griea,egab->grib", rows[:, :, :, None] * is_own[:, :, None], matrices
+                )
             products = xp.einsum("gria,egab->grieb", rows, matrices) * is_own[:, :, None]
             return sum(products[:, :, :, e] for e in range(elements))
         if (sources == sources[0]).all():
             return xp.einsum("ria,gab->grib", rows[0], matrices[0])
         return xp.einsum("gria,gab->grib", rows, matrices[0])
 
-    def _added_by_row(self, node: Node, parts: list[Array], rows: np.ndarray, factors: np.ndarray) -> Array:
+    def _added_by_row(
+        self, node: Node, parts: list[Array], rows: np.ndarray, factors: np.ndarray
+    ) -> Array:
         if not parts:
             return self._zeros(node, *node.shape)
         table = Table(np.column_stack([rows, np.arange(len(rows))]), factors)
@@ -135,7 +142,11 @@ class TiledInterpreter(Interpreter):
         width = node.inputs[0].channels
         sums: dict[tuple[int, ...], Array] = {}
         for radial, angular, feature, centers in _rectangles(op.rows):
-            rows = {"center": centers.ravel(), "radial": [radial], "angular": angular}
+            rows: dict[str, Any] = {
+                "center": centers.ravel(),
+                "radial": [radial],
+                "angular": angular,
+            }
             rows["feature"] = feature
             x = {k: xp.take(y, np.array(rows[k]), len(y.shape) - 2) for k, y in operands.items()}
             if op.result != "center":
@@ -187,7 +198,7 @@ def _dealt(table: Table, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
 
 
 def _rectangles(rows: np.ndarray) -> list[tuple[int, list[int], list[int], np.ndarray]]:
-    """Covers an aggregate's rows by (radial row, angular rows, feature rows, centre rows [b, c])."""
+    """An aggregate's rows as (radial row, angular rows, feature rows, centre rows [b, c])."""
     by_feature: dict[tuple[int, int], list[tuple[int, int]]] = {}
     for center, (radial, angular, feature) in enumerate(rows.tolist()):
         by_feature.setdefault((radial, feature), []).append((angular, center))

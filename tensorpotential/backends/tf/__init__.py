@@ -33,4 +33,6 @@ try:
 
         tensorflow.config.list_physical_devices()  # complains where there is no CUDA driver
 except ImportError as error:
-    raise InstallationError(f"this needs TensorFlow ({error}). Run `pip install tensorflow`.") from None
+    raise InstallationError(
+        f"this needs TensorFlow ({error}). Run `pip install tensorflow`."
+    ) from None

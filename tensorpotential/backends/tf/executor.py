@@ -77,7 +77,9 @@ class TensorFlowExecutor:
         shape = chunks.choose_shape(self.shapes, atoms, neighbors, MOST_SLOTS[self.device])
         if shape not in self.shapes:
             self.shapes.append(shape)
-            message = "Compiling with XLA on the %s, for %d atoms at a time with up to %d neighbours"
+            message = (
+                "Compiling with XLA on the %s, for %d atoms at a time with up to %d neighbours"
+            )
             _log.warning(message, self.device, *shape)
         return shape
 

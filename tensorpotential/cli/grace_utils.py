@@ -1,0 +1,85 @@
+"""The arguments of grace_utils. It imports nothing heavy, so that --help answers at once."""
+
+import argparse
+from collections.abc import Sequence
+
+from tensorpotential.cli.running import run
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="grace_utils", description="Convert, export and summarise GRACE models."
+    )
+    parser.add_argument(
+        "-p",
+        "--potential",
+        required=True,
+        help="a model.yaml, its folder, a fit's seed/1, a SavedModel, an FS file or a runtime file",
+    )
+    parser.add_argument(
+        "-c", "--checkpoint-path", help="by default the one beside model.yaml, or the fit's best"
+    )
+    parser.add_argument(
+        "-os", "--output-suffix", default="converted", help="for new files (default: converted)"
+    )
+    parser.add_argument(
+        "--param_dtype", choices=["float32", "float64"], help="must be that of the checkpoint"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="SUBCOMMAND")
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text)
+
+    summary = command("summary", "list the instructions, with their weights and arithmetic")
+    summary.add_argument(
+        "-v", "--verbose", type=int, choices=[0, 1, 2], default=0, help="1: settings; 2: blocks too"
+    )
+
+    export = command("export", "write a SavedModel, an FS file or a runtime file")
+    export.add_argument("-n", "--saved-model-name", default="saved_model", metavar="NAME")
+    kinds = export.add_mutually_exclusive_group()
+    kinds.add_argument("-sf", dest="format", action="store_const", const="fs", help="an FS file")
+    kinds.add_argument(
+        "--format",
+        choices=["saved_model", "fs", "native"],
+        help="by default native for a NAME that ends in .grace, else saved_model",
+    )
+    export.add_argument("-e", "--elements", nargs="+", help="export only these")
+    export.add_argument("--exact", action="store_true", help="a runtime file without splines")
+    export.add_argument("-ck", "--communicated-keys", nargs="+", help="has no effect")
+
+    aux = command("aux_model", "write a SavedModel, as export does")
+    aux.add_argument("-o", "--output-path", dest="saved_model_name", required=True)
+    aux.add_argument("-ck", "--communicated-keys", nargs="+", help="has no effect")
+    aux.set_defaults(command="export", format="saved_model", elements=None, exact=False)
+
+    reduce = command("reduce_elements", "keep only some elements")
+    reduce.add_argument("-e", "--elements", nargs="+", required=True, help="in their new order")
+
+    for name, text in [
+        ("cast_model", "change the precision; write beside the model"),
+        ("cast_model_param", "change the precision; write a folder and a SavedModel"),
+    ]:
+        cast = command(name, text)
+        cast.add_argument("-curr", choices=["fp32", "fp64"], required=True, help="what it has")
+        cast.add_argument("-to", choices=["fp32", "fp64"], required=True, help="what it gets")
+
+    command(
+        "update_model", "bring a model.yaml in the old list form, and its checkpoint, up to date"
+    )
+    command("resave_checkpoint", "write the checkpoint without the state of its fit")
+    kokkos = commands.add_parser("export_kokkos")
+    for flags in (["-o", "--output"], ["--arch"], ["--uq-artifacts"]):
+        kokkos.add_argument(*flags)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+
+    def act() -> None:
+        from tensorpotential.cli import model_commands
+
+        getattr(model_commands, arguments.command)(arguments)
+
+    return run(act)

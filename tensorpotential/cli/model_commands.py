@@ -1,0 +1,182 @@
+"""The subcommands of grace_utils: which files each reads, and how it names those that it writes."""
+
+import logging
+from argparse import Namespace
+from pathlib import Path
+
+from tensorpotential import conversions
+from tensorpotential.backends.sources import open_location, with_architecture
+from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.formats.fs_reader import is_fs_file
+from tensorpotential.formats.locate import Location, find_yaml, locate
+from tensorpotential.formats.runtime_file import SUFFIX, is_runtime_file
+from tensorpotential.formats.saved_model import GRAPH, is_saved_model
+from tensorpotential.instructions.codec import read_model_yaml
+from tensorpotential.model import Model
+from tensorpotential.summary import summarize
+
+_DTYPES = {"fp32": "float32", "fp64": "float64"}
+
+_log = logging.getLogger(__name__)
+
+
+def _open(arguments: Namespace) -> tuple[Location, Model]:
+    location = locate(arguments.potential, arguments.checkpoint_path)
+    model = with_architecture(open_location(location))
+    if arguments.param_dtype not in (None, model.dtype):
+        raise OptionError(
+            f"--param_dtype is {arguments.param_dtype}, but {location.prefix or location.path} is "
+            f"in {model.dtype}. Leave it out; cast_model changes the precision."
+        )
+    return location, model
+
+
+def _described_alone(arguments: Namespace) -> Path | None:
+    """The model.yaml, if -p names one or its folder, and no weights are named."""
+    path = Path(arguments.potential).expanduser()
+    holds_weights = is_saved_model(path) or path.name == GRAPH or is_runtime_file(path)
+    if arguments.checkpoint_path or holds_weights or is_fs_file(path):
+        return None
+    return find_yaml(path)
+
+
+def _suffix(arguments: Namespace) -> str:
+    if "/" in arguments.output_suffix:
+        raise OptionError("the output suffix is part of a file's name, and cannot hold a /.")
+    return "-" + arguments.output_suffix.removeprefix("-")
+
+
+def _suffixed(path: Path, suffix: str) -> Path:
+    if path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
+        return path.with_name(f"{path.stem}{suffix}{path.suffix}")
+    return Path(f"{path.resolve() if path.name in ('', '..') else path}{suffix}")
+
+
+def _save(location: Location, model: Model, new: Model, yaml: Path, prefix: Path) -> None:
+    conversions.spare_inputs([yaml, Path(f"{prefix}.index")], location.files)
+    conversions.save_with_checkpoint(new, model, yaml, prefix)
+
+
+def _save_beside(arguments: Namespace, location: Location, model: Model, new: Model) -> None:
+    """Each file beside its source; what an export held goes into a folder beside that."""
+    suffix = _suffix(arguments)
+    if location.kind == "checkpoint":
+        yaml, prefix = _suffixed(location.path, suffix), Path(f"{location.prefix}{suffix}")
+    else:
+        folder = _suffixed(location.path, suffix)
+        folder = folder.with_suffix("") if location.kind == "FS file" else folder
+        yaml, prefix = folder / "model.yaml", folder / "checkpoint"
+    _save(location, model, new, yaml, prefix)
+
+
+def _cast(arguments: Namespace, location: Location, model: Model) -> Model:
+    if _DTYPES[arguments.curr] != model.dtype:
+        raise OptionError(
+            f"-curr is {arguments.curr}, but {location.prefix or location.path} is in "
+            f"{model.dtype}. Use -curr fp{model.dtype[-2:]}."
+        )
+    new = model.cast(_DTYPES[arguments.to])
+    if pinned := [k for k, item in new.instructions.items() if getattr(item, "epsilon", None)]:
+        _log.warning(
+            "%s keep their epsilon by a key that only this package reads. Other readers of "
+            "model.yaml give other numbers for atoms with few, distant neighbours.",
+            ", ".join(pinned),
+        )
+    return new
+
+
+def summary(arguments: Namespace) -> None:
+    if yaml := _described_alone(arguments):
+        instructions = read_model_yaml(yaml).instructions
+        try:
+            source = Model(
+                instructions, dtype=arguments.param_dtype or instructions[0].origin_dtype
+            )
+        except ModelError as error:
+            raise ModelError(f"{yaml}: {error}") from None
+        print(summarize(source, arguments.verbose))
+        return
+    found = open_location(locate(arguments.potential, arguments.checkpoint_path))
+    if isinstance(found, Model):
+        print(summarize(found, arguments.verbose))
+        return
+    print(f"Elements: {' '.join(found.elements)}\nCutoff: {found.cutoffs.max():g} Angstrom")
+    if hasattr(found, "precision"):
+        print(f"Precision: {found.precision}\nA runtime file holds no instructions.")
+    else:
+        print(f"The instructions are unknown: {found.advice}")
+
+
+def update_model(arguments: Namespace) -> None:
+    yaml = (
+        _described_alone(arguments) or locate(arguments.potential, arguments.checkpoint_path).yaml
+    )
+    if yaml is None:
+        _open(arguments)  # says what is wrong with an export that has no instructions
+    if yaml is None or not read_model_yaml(yaml).keyed_by_position:
+        _log.info("%s is already in the new format", yaml or arguments.potential)
+        return
+    location, model = _open(arguments)
+    _save_beside(arguments, location, model, model)
+
+
+def reduce_elements(arguments: Namespace) -> None:
+    location, model = _open(arguments)
+    reduced = model.reduce_elements(arguments.elements)
+    if location.kind == "FS file":
+        conversions.export_fs_file(reduced, _suffixed(location.path, _suffix(arguments)), model)
+    else:
+        _save_beside(arguments, location, model, reduced)
+
+
+def cast_model(arguments: Namespace) -> None:
+    location, model = _open(arguments)
+    _save_beside(arguments, location, model, _cast(arguments, location, model))
+
+
+def cast_model_param(arguments: Namespace) -> None:
+    location, model = _open(arguments)
+    new = _cast(arguments, location, model)
+    source = location.prefix if location.kind == "checkpoint" and location.prefix else location.path
+    folder, export = source.parent / f"casted{_suffix(arguments)}", Path("casted_model")
+    conversions.spare_inputs([export], location.files)
+    _save(location, model, new, folder / "model.yaml", folder / "checkpoint")
+    conversions.export_saved_model(new, export)
+
+
+def resave_checkpoint(arguments: Namespace) -> None:
+    location, model = _open(arguments)
+    if location.kind != "checkpoint":
+        _save_beside(arguments, location, model, model)
+        return
+    prefix = Path(f"{location.prefix}{_suffix(arguments)}")
+    conversions.spare_inputs([Path(f"{prefix}.index")], location.files)
+    conversions.save_checkpoint_alone(
+        model, prefix, read_model_yaml(location.path).keyed_by_position
+    )
+
+
+def export(arguments: Namespace) -> None:
+    name = arguments.saved_model_name
+    kind = arguments.format or ("native" if name.endswith(SUFFIX) else "saved_model")
+    if arguments.exact and kind != "native":
+        raise OptionError("--exact goes only with --format native. The other formats always are.")
+    endings = {"saved_model": ("",), "fs": (".yaml", ".yml"), "native": (SUFFIX,)}[kind]
+    path = Path(name if name.endswith(endings) else name + endings[0]).expanduser()
+    location, model = _open(arguments)
+    conversions.spare_inputs([path], location.files)
+    if arguments.communicated_keys:
+        _log.warning("-ck has no effect: for LAMMPS on several ranks, use --format native")
+    if kind == "native":
+        conversions.export_runtime_file(model, path, arguments.elements, arguments.exact)
+        return
+    chosen = model.reduce_elements(arguments.elements) if arguments.elements else model
+    write = conversions.export_fs_file if kind == "fs" else conversions.export_saved_model
+    write(chosen, path, model)
+
+
+def export_kokkos(arguments: Namespace) -> None:
+    raise OptionError(
+        "weights for the Kokkos pair styles cannot be written. For LAMMPS, use "
+        "`export --format native -n model.grace` and pair_style grace."
+    )

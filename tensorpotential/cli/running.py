@@ -1,0 +1,57 @@
+"""What all commands share: their log, and how they end."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from tensorpotential.errors import TensorPotentialError
+
+_log = logging.getLogger("tensorpotential")
+
+
+def run(action: Callable[[], None]) -> int:
+    """The exit code. A user's mistake gives one line, and a traceback means a bug of ours."""
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        _log.warning("%s", message)
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        logging.Formatter("%(asctime)s %(levelname).1s - %(message)s", "%Y/%m/%d %H:%M:%S")
+    )
+    level = _log.level
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            action()
+            sys.stdout.flush()
+        return 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except TensorPotentialError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except MemoryError:
+        return _fail("out of memory.")
+    except KeyboardInterrupt:
+        return _fail("interrupted.", 130)
+    finally:
+        signal.signal(signal.SIGTERM, on_term)
+        _log.removeHandler(handler)
+        _log.setLevel(level)
+        _log.propagate = True
+
+
+def _fail(message: str, code: int = 1) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return code

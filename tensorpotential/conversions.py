@@ -1,0 +1,125 @@
+"""Writes a model in another form. Nothing gets its name before it has been read back, and has given
+the model's energies and forces."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from tensorpotential.atomic_write import replace_folder, scratch_beside, write_atomically
+from tensorpotential.backends.agreement import deviation
+from tensorpotential.backends.predictor import Predictor
+from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.formats import saved_model
+from tensorpotential.formats.checkpoint import read_model, restore
+from tensorpotential.formats.checkpoint_writer import encode_checkpoint
+from tensorpotential.formats.fs_reader import is_fs_file, read_fs_file
+from tensorpotential.formats.fs_writer import encode_fs_file
+from tensorpotential.formats.runtime_file import read_runtime_file, save_runtime_file
+from tensorpotential.instructions.codec import ModelYaml, encode_model_yaml
+from tensorpotential.model import Model
+
+_SAME, _TABULATED, _ROUNDED = 1e-9, 1e-6, 2e-4
+
+_log = logging.getLogger(__name__)
+
+
+def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """An output may be a folder; it must then hold no input either."""
+    sources = [path.resolve() for path in inputs]
+    for output in outputs:
+        for source in sources:
+            if output.exists() and any(map(output.samefile, [source, *source.parents])):
+                raise OptionError(
+                    f"{output} would replace the input {source}. Choose another name."
+                )
+
+
+def _check(original: Model, copy: Predictor, tolerance: float, path: Path) -> None:
+    found = deviation(Predictor.for_checking(original), copy)
+    if not found <= tolerance:
+        raise ModelError(
+            f"{path} was not written: read back, its energies or forces differ from the model's "
+            f"by {found:.1e} of their size, where {tolerance:.0e} is allowed."
+        )
+    _log.info("Read back, it gives the model's energies and forces to %.0e", max(found, 1e-16))
+
+
+def _publish(files: Mapping[Path, bytes], check: Callable[[Path], None]) -> None:
+    """`check` gets a folder that holds a copy of each of the files."""
+    with tempfile.TemporaryDirectory() as trial:
+        write_atomically({Path(trial, path.name): content for path, content in files.items()})
+        check(Path(trial))
+    write_atomically(files)
+
+
+def save_with_checkpoint(model: Model, original: Model, yaml: Path, prefix: Path) -> None:
+    """`model` is `original`, or was cast or reduced from it."""
+    description = encode_model_yaml(list(model.instructions.values()), model.dtype)
+    tolerance = _ROUNDED if (original.dtype, model.dtype) == ("float64", "float32") else _SAME
+
+    def check(trial: Path) -> None:
+        copy = read_model(trial / yaml.name, trial / prefix.name)
+        _check(original, Predictor.for_checking(copy), tolerance, yaml)
+
+    _publish({**encode_checkpoint(model, prefix), yaml: description}, check)
+    _log.info("Wrote %s and the checkpoint %s", yaml, prefix)
+
+
+def save_checkpoint_alone(model: Model, prefix: Path, keyed_by_position: bool) -> None:
+    description = ModelYaml(tuple(model.instructions.values()), keyed_by_position)
+
+    def check(trial: Path) -> None:
+        copy = restore(description, trial / prefix.name)
+        _check(model, Predictor.for_checking(copy), _SAME, prefix)
+
+    _publish(encode_checkpoint(model, prefix, keyed_by_position), check)
+    _log.info("Wrote the checkpoint %s", prefix)
+
+
+def export_fs_file(model: Model, path: Path, original: Model | None = None) -> None:
+    if path.exists() and not is_fs_file(path) and path.stat().st_size:
+        raise OptionError(f"{path} exists and is no FS file. Choose another name, or remove it.")
+
+    def check(trial: Path) -> None:
+        _check(
+            original or model,
+            Predictor.for_checking(read_fs_file(trial / path.name)),
+            _TABULATED,
+            path,
+        )
+
+    _publish({path: encode_fs_file(model)}, check)
+    _log.info("Wrote %s", path)
+
+
+def export_runtime_file(
+    model: Model, path: Path, elements: Sequence[str] | None = None, exact: bool = False
+) -> None:
+    with scratch_beside(path) as scratch:
+        trial = scratch / path.name
+        save_runtime_file(model, trial, elements=elements, exact=exact)
+        copy = Predictor.for_checking(read_runtime_file(trial))
+        _check(model, copy, _SAME if exact else _TABULATED, path)
+        trial.replace(path)
+    _log.info("Wrote %s", path)
+
+
+def export_saved_model(
+    model: Model, path: Path, original: Model | None = None, jit_compile: bool = True
+) -> None:
+    if path.exists() and not saved_model.is_saved_model(path):
+        if not path.is_dir() or any(path.iterdir()):
+            raise OptionError(f"{path} exists and is no SavedModel. Choose another name.")
+    _log.info("Tracing the model with TensorFlow, and then compiling it once as a check")
+    from tensorpotential.backends.tf.saved_model import write_saved_model
+
+    with scratch_beside(path.resolve()) as scratch:
+        trial = scratch / "export"
+        write_saved_model(model, trial, jit_compile)
+        stored = read_model(trial / "model.yaml", trial / saved_model.VARIABLES)
+        _check(original or model, Predictor.for_checking(stored), _SAME, path)
+        graph = Predictor(saved_model.read_metadata(trial), quiet=True)
+        _check(model, graph, _ROUNDED if model.dtype == "float32" else _SAME, path)
+        replace_folder(trial, path.resolve(), saved_model.OWN_ENTRIES)
+    _log.info("Wrote the SavedModel %s", path)
