@@ -51,15 +51,29 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
 endif()
 
 add_library(grace SHARED ${GRACE_OBJECTS})
-target_include_directories(grace PUBLIC include)
+target_include_directories(grace PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(grace PRIVATE Threads::Threads)
 
+# `grace_lammps build` finds these beside the shared library, in a build folder too.
+add_library(grace_static STATIC ${GRACE_OBJECTS})
+set_target_properties(grace_static PROPERTIES OUTPUT_NAME grace)
+foreach(source include/grace.h lammps/pair_grace.h lammps/pair_grace.cpp
+               lammps/pair_grace_setup.cpp lammps/plugin.cpp)
+  get_filename_component(name ${source} NAME)
+  configure_file(${source} lammps/${name} COPYONLY)
+endforeach()
+
 if(SKBUILD)
-  install(TARGETS grace LIBRARY DESTINATION tensorpotential/lib)
+  install(TARGETS grace grace_static DESTINATION tensorpotential/lib)
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/lammps DESTINATION tensorpotential/lib)
 else()
   include(GNUInstallDirs)
-  install(TARGETS grace)
-  install(FILES include/grace.h TYPE INCLUDE)
+  install(TARGETS grace EXPORT grace)
+  install(TARGETS grace_static)
+  install(FILES include/grace.h DESTINATION include)
+  install(EXPORT grace FILE graceConfig.cmake NAMESPACE grace::
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/grace)
 endif()
 
 if(GRACE_BUILD_TESTS)

@@ -24,3 +24,15 @@ def instruction_set(request, monkeypatch):
         assert request.param != "baseline"
         pytest.skip(str(error))
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("GRACE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -1,7 +1,11 @@
 """The golden cases, and the bounds within which we must reproduce them."""
 
+import itertools
 import json
+import os
 import shutil
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +17,8 @@ from ase import Atoms
 
 from tensorpotential import load_model
 from tensorpotential.calculator import TPCalculator
+from tensorpotential.neighbors.search import find_bonds
+from tensorpotential.neighbors.structure import Structure
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
@@ -111,3 +117,48 @@ def edit_instructions(folder, edit):
     document = yaml.safe_load((folder / "model.yaml").read_text())
     edit(document["instructions"])
     (folder / "model.yaml").write_text(yaml.safe_dump(document, sort_keys=False))
+
+
+def structure_of(atoms):
+    return Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+
+
+def signature_inputs(model, atoms, extra_atoms=0, extra_bonds=0, far=52.0):
+    """What the readers of a SavedModel feed it, padded as they do."""
+    species = np.array([model.elements.index(symbol) for symbol in atoms.symbols])
+    bonds = find_bonds(structure_of(atoms), species, model.lowered.program.cutoffs)
+    mu = np.pad(species, (0, extra_atoms))
+    ends = (bonds.centers, bonds.neighbors)
+    i, j = (np.pad(end, (0, extra_bonds), constant_values=len(mu) - 1) for end in ends)
+    integers = dict(ind_i=i, ind_j=j, mu_i=mu[i], mu_j=mu[j], atomic_mu_i=mu)
+    integers |= dict(batch_tot_nat=len(mu), batch_tot_nat_real=len(atoms))
+    vectors = np.pad(bonds.vectors, ((0, extra_bonds), (0, 0)), constant_values=far)
+    return {"bond_vector": vectors, **{key: np.array(x, np.int32) for key, x in integers.items()}}
+
+
+def assert_honours_the_signature(compute, case, names, paddings):
+    expected = np.load(CASES / case / "expected.npz")
+    for name, (extra_atoms, extra_bonds, far) in itertools.product(names, paddings):
+        atoms = structures(case)[name]
+        data, n = signature_inputs(model(case), atoms, extra_atoms, extra_bonds, far), len(atoms)
+        out = {key: x.numpy() for key, x in compute(data).items()}
+        assert {x.dtype.name for x in out.values()} == {"float64"}
+        energies = np.pad(expected[f"{name}/energies"], (0, extra_atoms))[:, None]
+        assert_close(out["atomic_energy"], energies, bound(case), name)
+        assert_close(out["total_energy"] / n, [[expected[f"{name}/energy"] / n]], bound(case), name)
+        assert_close(out["total_f"][:n], expected[f"{name}/forces"], bound(case), name)
+        assert_close(out["virial"] / n, expected[f"{name}/virial"] / n, bound(case), name)
+        assert out["z_pair_f"].shape == data["bond_vector"].shape
+        padding = out["z_pair_f"][len(out["z_pair_f"]) - extra_bonds :]
+        assert not (padding.any() or out["total_f"][n:].any() or out["atomic_energy"][n:].any())
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def run_python(*arguments, **options):
+    """In a process of its own, on this checkout."""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, **options)

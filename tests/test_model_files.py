@@ -209,7 +209,8 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
         pytest.param(
             "metadata:", ALIAS_BOMB + "metadata:", "far more than any model", id="aliases"
         ),
-        pytest.param("nfunc: 8", "nfunc: " + "[" * 5000, "nested too deeply", id="nesting"),
+        pytest.param("nfunc: 8", "nfunc: " + "[" * 900 + "]" * 900, "too deeply", id="nesting"),
+        pytest.param("nfunc: 8", "nfunc: " + "[" * 500_000, "too deeply|nesting depth", id="abyss"),
         pytest.param("nfunc: 8", "#" * 3_000_000, "larger than 2 MiB", id="size"),
     ],
 )

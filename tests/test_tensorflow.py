@@ -1,4 +1,4 @@
-"""Every case under XLA. Compiling takes most of the time, so each is compiled as seldom as can be."""
+"""Every case under XLA. Compiling takes most of the time, so it is done as seldom as can be."""
 
 import logging
 

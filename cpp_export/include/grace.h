@@ -110,7 +110,10 @@ GRACE_API void grace_model_free(grace_model* model);
 
 GRACE_API int grace_model_element_count(const grace_model* model);
 GRACE_API const char* grace_model_element(const grace_model* model, int index); /* or NULL */
-GRACE_API double grace_model_cutoff(const grace_model* model);
+GRACE_API double grace_model_cutoff(const grace_model* model);                  /* the largest */
+GRACE_API double grace_model_pair_cutoff(const grace_model* model, int first,
+                                         int second); /* or 0 */
+GRACE_API int grace_model_precision(const grace_model* model);
 /* For each atom and call of grace_compute_domain with forces, over all calls of the callbacks. It
  * is zero for a model of one layer, which needs no callbacks. */
 GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);

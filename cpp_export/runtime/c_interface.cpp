@@ -112,6 +112,17 @@ const char* grace_model_element(const grace_model* model, int index) {
 
 double grace_model_cutoff(const grace_model* model) { return model->shared->largest_cutoff; }
 
+double grace_model_pair_cutoff(const grace_model* model, int first, int second) {
+  if (!grace_model_element(model, first) || !grace_model_element(model, second)) return 0;
+  const int count = grace_model_element_count(model);
+  const std::vector<double>& cutoffs = model->shared->cutoffs;
+  return std::max(cutoffs[first * count + second], cutoffs[second * count + first]);
+}
+
+int grace_model_precision(const grace_model* model) {
+  return model->shared->weights.is_double(grace::Node{}) ? GRACE_FLOAT64 : GRACE_FLOAT32;
+}
+
 size_t grace_model_exchanged_bytes(const grace_model* model) {
   return model->shared->exchanged_bytes();
 }

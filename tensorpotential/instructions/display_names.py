@@ -22,7 +22,7 @@ _RULES = (
     (r"MLPRadial.*", r"layers/(\d+)/w", "{X}_Linear_{0}/Linear_{layer}_{D}"),
     (r".*", r"(?:mlp_)?layers/(\d+)/w", "{X}_Linear_{0}/Linear_{layer}__"),
     (r".*", r"mlp_layers/(\d+)/b", "{X}_Linear_{0}/Linear_{layer}___bias"),
-    (r".*", r"mlp_layers/(\d+)/(\d+)/w", "{X}_MLP_{0}_Linear_{1}/{kind}Linear_{layer}__"),
+    (r".*", r"mlp_layers/(\d+)/(\d+)/w", "{X}_MLP_{mlp}_Linear_{1}/{kind}Linear_{layer}__"),
     (r".*", r"lins/\d+/w", "Linear/Linear_Linear__"),
     (r"GeneralProduct.*", r"([UVS])", "{X}/{0}_{mode}"),
     (r".*", r"(alpha|scale)s?/(\d+)", "{X}/{0}_{1}"),
@@ -36,11 +36,13 @@ _RULES = (
 
 
 def display_name(instruction: Instruction, path: str) -> str:
+    folder = path.partition("/")[2].partition("/")[0]
     words = {
         "X": instruction.name,
         "D": "no_decay" if instruction.training_hints.get("no_weight_decay", True) else "_",
         "mode": getattr(instruction, "mode", ""),
         "kind": "ElementDependent" if getattr(instruction, "element_dependent", False) else "",
+        "mlp": "shared" if getattr(instruction, "mlp_mode", "") == "shared" else folder,
         "factor": _lora_factor(instruction, path),
     }
     layer, is_factor, _ = path.partition("/lora_tensors/")

@@ -136,7 +136,8 @@ class Context:
             path, WeightSpec(default.shape, equal_to(default), False, axes, always_double)
         )
         stored = self.stored.get(f"{self.name}/{path}", default)
-        return np.asarray(stored if stored.shape == default.shape else default, np.float64)
+        value = stored if stored.shape == default.shape else default
+        return value.astype(default.dtype).astype(np.float64)  # rounded as it will be in a file
 
     def _declare(self, path: str, spec: WeightSpec) -> Node:
         name = f"{self.name}/{path}"

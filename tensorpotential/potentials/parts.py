@@ -40,7 +40,8 @@ class Draft:
 
     def add(self, cls: str, name: str | None = None, /, **settings: Any) -> str:
         name = name or cls
-        self.instructions[name] = CLASSES[cls](name=name, **settings)
+        with self.instructions:
+            CLASSES[cls](name=name, **settings)
         return name
 
     def head(

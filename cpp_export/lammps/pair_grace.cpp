@@ -1,0 +1,190 @@
+// One evaluation, and the exchange with ghost atoms between its layers.
+#include "pair_grace.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cstring>
+
+#include "atom.h"
+#include "comm.h"
+#include "error.h"
+#include "fix.h"
+#include "modify.h"
+#include "neigh_list.h"
+
+namespace LAMMPS_NS {
+namespace {
+
+constexpr double kForbiddenEnergy = 1e60;  // eV; no Monte Carlo move to it is accepted
+
+// Never null, so that a rank without atoms asks for the same as the others.
+double* room_for(std::vector<double>& array, size_t size) {
+  array.resize(size + 1);
+  return array.data();
+}
+
+void add_to(double** target, const double* values, size_t rows, size_t columns) {
+  for (size_t k = 0; k < rows * columns; ++k) target[0][k] += values[k];
+}
+
+template <class T>
+void add_bytes(char* row, const double* buffer, size_t bytes) {
+  for (size_t k = 0; k < bytes / sizeof(T); ++k) {
+    T value;
+    std::memcpy(&value, reinterpret_cast<const char*>(buffer) + k * sizeof(T), sizeof(T));
+    reinterpret_cast<T*>(row)[k] += value;
+  }
+}
+
+}  // namespace
+
+void PairGRACE::compute(int eflag, int vflag) {
+  ev_init(eflag, vflag);
+  const bool is_trial = !vflag && is_trial_move();
+  const bool wants_forces = always_forces_ || !is_trial;
+  ++evaluations_;
+  trial_moves_ += !wants_forces;
+
+  const grace_domain part = describe_domain();
+  const size_t atoms = part.atom_count;
+  grace_results results{};
+  if (eflag_atom) results.energies = room_for(energies_, atoms);
+  if (wants_forces) results.forces = room_for(forces_, 3 * atoms);
+  if (vflag_atom) results.atom_virials = room_for(virials_, 6 * atoms);
+  if (cvflag_atom) results.flux_virials = room_for(flux_virials_, 9 * atoms);
+
+  const grace_status status = grace_compute_domain(workspace_.get(), &part, &results);
+  if (status == GRACE_OK)
+    tally(results);
+  else if (status == GRACE_BAD_STRUCTURE && is_trial)
+    eng_vdwl += kForbiddenEnergy;  // an atom was inserted on top of another
+  else
+    error->one(FLERR, "Pair style grace: " + with_atom_ids(grace_last_error()));
+}
+
+// The Monte Carlo fixes raise a flag while they compare energies.
+bool PairGRACE::is_trial_move() const {
+  for (int k = 0; k < modify->nfix; ++k) {
+    int dimensions = 0;
+    const auto* active = static_cast<const int*>(modify->fix[k]->extract("mc_active", dimensions));
+    if (active && *active) return true;
+  }
+  return false;
+}
+
+grace_domain PairGRACE::describe_domain() {
+  bool is_scaled = false;
+  for (int i = 1; i <= atom->ntypes; ++i) {
+    is_scaled |= scale_[i][i] != 1;
+    for (int j = i + 1; j <= atom->ntypes; ++j)
+      if (setflag[i][j] && scale_[i][j] != scale_[i][i] && scale_[i][j] != scale_[j][j])
+        error->all(FLERR,
+                   "Pair style grace scales the energy of each atom, and has none for a pair "
+                   "of types. Adapt scale for '* *', or for one type with itself.");
+  }
+  const int atoms = atom->nlocal + atom->nghost;
+  species_.resize(atoms);
+  weights_.resize(is_scaled ? atoms : 0);
+  for (int k = 0; k < atoms; ++k) {
+    const int type = atom->type[k];
+    species_[k] = map[type];
+    if (is_scaled) weights_[k] = scale_[type][type];
+  }
+
+  grace_domain part{};
+  part.atom_count = atoms;
+  part.positions = atoms ? atom->x[0] : nullptr;
+  part.species = species_.data();
+  part.center_count = list->inum;
+  part.centers = list->ilist;
+  part.neighbor_counts = list->numneigh;
+  part.neighbors = list->firstneigh;
+  part.ignored_bits = ~NEIGHMASK;
+  part.weights = is_scaled ? weights_.data() : nullptr;
+  part.user = this;
+  part.copy_to_ghosts = [](void* pair, void* rows, size_t row_bytes) {
+    static_cast<PairGRACE*>(pair)->exchange(rows, row_bytes, 0);
+  };
+  part.add_from_ghosts = [](void* pair, void* rows, size_t row_bytes, size_t number_size) {
+    static_cast<PairGRACE*>(pair)->exchange(rows, row_bytes, number_size);
+  };
+  return part;
+}
+
+void PairGRACE::tally(const grace_results& results) {
+  const size_t atoms = species_.size();
+  if (eflag_global) eng_vdwl += results.energy;
+  for (int k = 0; vflag_global && k < 6; ++k) virial[k] += results.virial[k];
+  for (size_t k = 0; results.energies && k < atoms; ++k) eatom[k] += results.energies[k];
+  if (results.forces) add_to(atom->f, results.forces, atoms, 3);
+  if (results.atom_virials) add_to(vatom, results.atom_virials, atoms, 6);
+  if (!results.flux_virials) return;
+
+  constexpr int kOrder[9] = {0, 4, 8, 1, 2, 5, 3, 6, 7};  // xx yy zz xy xz yz yx zx zy
+  for (size_t k = 0; k < 9 * atoms; ++k)
+    cvatom[0][k] += results.flux_virials[k - k % 9 + kOrder[k % 9]];
+  if (grace_model_exchanged_bytes(model_.get()) && !warned_of_flux_ && comm->me == 0)
+    error->warning(FLERR,
+                   "With a GRACE model of several layers, the heat flux from centroid/stress/atom "
+                   "is approximate: it counts energy as flowing along single bonds only.");
+  warned_of_flux_ = true;
+}
+
+void PairGRACE::finish() {
+  if (trial_moves_ && comm->me == 0)
+    utils::logmesg(lmp, "GRACE: " + std::to_string(trial_moves_) + " of " +
+                            std::to_string(evaluations_) +
+                            " evaluations were for the energy alone\n");
+  evaluations_ = trial_moves_ = 0;
+}
+
+// The runtime names atoms by their place on this rank.
+std::string PairGRACE::with_atom_ids(const std::string& message) const {
+  std::string text, previous;
+  for (const std::string& word : utils::split_words(message)) {
+    const bool is_index = (previous == "atom" || previous == "atoms" || previous == "and") &&
+                          std::isdigit(static_cast<unsigned char>(word[0]));
+    text +=
+        (is_index && atom->tag_enable ? std::to_string(atom->tag[std::stoi(word)]) : word) + " ";
+    previous = word;
+  }
+  return text;
+}
+
+// Copies rows to the ghosts or, given the size of their numbers, adds up those of the ghosts.
+void PairGRACE::exchange(void* rows, size_t row_bytes, size_t number_size) {
+  constexpr size_t kSliceBytes = kSliceDoubles * sizeof(double);
+  for (size_t offset = 0; offset < row_bytes; offset += kSliceBytes) {
+    char* first_row = rows ? static_cast<char*>(rows) + offset : nullptr;
+    slice_ = {first_row, row_bytes, std::min(kSliceBytes, row_bytes - offset), number_size};
+    if (number_size)
+      comm->reverse_comm(this);
+    else
+      comm->forward_comm(this);
+  }
+}
+
+int PairGRACE::pack_forward_comm(int n, int* atoms, double* buffer, int, int*) {
+  for (int k = 0; k < n; ++k)
+    std::memcpy(buffer + size_t(k) * slice_.doubles(), slice_.of(atoms[k]), slice_.bytes);
+  return n * slice_.doubles();
+}
+
+void PairGRACE::unpack_forward_comm(int n, int first, double* buffer) {
+  for (int k = 0; k < n; ++k)
+    std::memcpy(slice_.of(first + k), buffer + size_t(k) * slice_.doubles(), slice_.bytes);
+}
+
+int PairGRACE::pack_reverse_comm(int n, int first, double* buffer) {
+  for (int k = 0; k < n; ++k)
+    std::memcpy(buffer + size_t(k) * slice_.doubles(), slice_.of(first + k), slice_.bytes);
+  return n * slice_.doubles();
+}
+
+void PairGRACE::unpack_reverse_comm(int n, int* atoms, double* buffer) {
+  const auto add = slice_.number_size == sizeof(float) ? add_bytes<float> : add_bytes<double>;
+  for (int k = 0; k < n; ++k)
+    add(slice_.of(atoms[k]), buffer + size_t(k) * slice_.doubles(), slice_.bytes);
+}
+
+}  // namespace LAMMPS_NS

@@ -1,0 +1,93 @@
+// The pair style. LAMMPS distributes the atoms and finds their neighbours; the runtime does the
+// rest.
+#ifdef PAIR_CLASS
+// clang-format off
+PairStyle(grace,PairGRACE);
+PairStyle(grace/fs,PairGRACE);
+PairStyle(grace/1layer/chunk,PairGRACE);
+PairStyle(grace/2layer/chunk,PairGRACE);
+PairStyle(grace/2layer/parallel,PairGRACE);
+PairStyle(grace/1l/cpu/kk,PairGRACEWith<GRACE_FLOAT64>);
+PairStyle(grace/2l/cpu/kk,PairGRACEWith<GRACE_FLOAT64>);
+PairStyle(grace/1l/cpu/kk/mixed,PairGRACEWith<GRACE_FLOAT32>);
+PairStyle(grace/2l/cpu/kk/mixed,PairGRACEWith<GRACE_FLOAT32>);
+PairStyle(grace/1l/cpu/kk/fp32,PairGRACEWith<GRACE_FLOAT32>);
+PairStyle(grace/2l/cpu/kk/fp32,PairGRACEWith<GRACE_FLOAT32>);
+// clang-format on
+#else
+
+#ifndef LMP_PAIR_GRACE_H
+#define LMP_PAIR_GRACE_H
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "grace.h"
+#include "pair.h"
+
+namespace LAMMPS_NS {
+
+class PairGRACE : public Pair {
+ public:
+  explicit PairGRACE(LAMMPS* lmp, int precision = GRACE_PRECISION_OF_FILE);
+  ~PairGRACE() override;
+
+  // pair_grace_setup.cpp
+  void settings(int narg, char** arg) override;
+  void coeff(int narg, char** arg) override;
+  void init_style() override;
+  double init_one(int i, int j) override;
+  void* extract(const char* name, int& dim) override;
+
+  // pair_grace.cpp
+  void compute(int eflag, int vflag) override;
+  void finish() override;
+  int pack_forward_comm(int n, int* atoms, double* buffer, int, int*) override;
+  void unpack_forward_comm(int n, int first, double* buffer) override;
+  int pack_reverse_comm(int n, int first, double* buffer) override;
+  void unpack_reverse_comm(int n, int* atoms, double* buffer) override;
+
+ private:
+  // LAMMPS sizes its buffers before it has seen the model, so longer rows travel in slices.
+  static constexpr int kSliceDoubles = 256;
+
+  struct Slice {
+    char* first_row;
+    size_t row_bytes, bytes, number_size;
+
+    char* of(int atom) const { return first_row + row_bytes * atom; }
+    int doubles() const { return static_cast<int>((bytes + sizeof(double) - 1) / sizeof(double)); }
+  };
+
+  void check_units();
+  void load_model();
+  bool is_trial_move() const;
+  grace_domain describe_domain();
+  void exchange(void* rows, size_t row_bytes, size_t number_size);
+  void tally(const grace_results& results);
+  std::string with_atom_ids(const std::string& message) const;
+
+  int default_precision_, precision_, threads_ = 1;
+  bool always_forces_ = false, warned_of_flux_ = false;
+  std::string path_;
+  std::unique_ptr<grace_model, void (*)(grace_model*)> model_{nullptr, grace_model_free};
+  std::unique_ptr<grace_workspace, void (*)(grace_workspace*)> workspace_{nullptr,
+                                                                          grace_workspace_free};
+  double** scale_ = nullptr;
+
+  Slice slice_{};
+  std::vector<int32_t> species_;
+  std::vector<double> weights_, energies_, forces_, virials_, flux_virials_;
+  bigint evaluations_ = 0, trial_moves_ = 0;
+};
+
+template <int Precision>
+struct PairGRACEWith : PairGRACE {
+  explicit PairGRACEWith(LAMMPS* lmp) : PairGRACE(lmp, Precision) {}
+};
+
+}  // namespace LAMMPS_NS
+
+#endif
+#endif

@@ -1,0 +1,168 @@
+// What the commands pair_style and pair_coeff do.
+#include <algorithm>
+#include <cstring>
+#include <initializer_list>
+
+#include "atom.h"
+#include "comm.h"
+#include "error.h"
+#include "force.h"
+#include "memory.h"
+#include "neighbor.h"
+#include "pair_grace.h"
+#include "update.h"
+
+namespace LAMMPS_NS {
+namespace {
+
+bool is_among(const std::string& word, std::initializer_list<const char*> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+std::string for_shell(const std::string& path) {
+  std::string quoted = path[0] == '-' ? "./" : "";
+  for (const char c : path) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) || std::strchr("_-./", c); };
+  return std::all_of(path.begin(), path.end(), is_plain) ? quoted : "'" + quoted + "'";
+}
+
+// What to tell a user who names another kind of model file; empty for a runtime file.
+std::string advice_on(const std::string& path) {
+  const auto ends_in = [&](const std::string& end) {
+    return path.size() >= end.size() && path.substr(path.size() - end.size()) == end;
+  };
+  const bool is_kokkos = ends_in(".npz");
+  if (!is_kokkos && !platform::path_is_directory(path) && !ends_in(".yaml") && !ends_in(".yml") &&
+      !ends_in(".pb"))
+    return "";
+  return path + " is no runtime file. Convert " +
+         (is_kokkos ? "the model that it comes from" : "it") + " with\n  grace_utils -p " +
+         (is_kokkos ? "model.yaml" : for_shell(path)) +
+         " export --format native -n model.grace\nand name model.grace in pair_coeff.";
+}
+
+}  // namespace
+
+PairGRACE::PairGRACE(LAMMPS* lmp, int precision)
+    : Pair(lmp), default_precision_(precision), precision_(precision) {
+  single_enable = 0;
+  restartinfo = 0;
+  one_coeff = 1;
+  manybody_flag = 1;
+  no_virial_fdotr_compute = 1;
+  centroidstressflag = CENTROID_AVAIL;
+  comm_forward = comm_reverse = kSliceDoubles;
+}
+
+PairGRACE::~PairGRACE() {
+  memory->destroy(setflag);
+  memory->destroy(cutsq);
+  memory->destroy(scale_);
+}
+
+void PairGRACE::check_units() {
+  if (std::strcmp(update->unit_style, "metal") != 0)
+    error->all(FLERR, "Pair style grace works in eV and Angstrom. Use 'units metal'.");
+}
+
+void PairGRACE::settings(int narg, char** arg) {
+  check_units();
+  precision_ = default_precision_;
+  threads_ = 1;
+  always_forces_ = false;
+  for (int k = 0; k < narg; ++k) {
+    const std::string keyword = arg[k];
+    const auto value = [&]() -> std::string {
+      if (++k == narg) error->all(FLERR, "Pair style grace: " + keyword + " needs a value.");
+      return arg[k];
+    };
+    if (keyword == "precision") {
+      const std::string name = value();
+      precision_ = is_among(name, {"float32", "fp32", "single"}) ? GRACE_FLOAT32 : GRACE_FLOAT64;
+      if (precision_ == GRACE_FLOAT64 && !is_among(name, {"float64", "fp64", "double"}))
+        error->all(FLERR, "Pair style grace: the precision cannot be " + name +
+                              ". Use float32 or float64.");
+    } else if (keyword == "threads") {
+      threads_ = utils::inumeric(FLERR, value(), false, lmp);
+      if (threads_ < 1 || threads_ > 1024)
+        error->all(FLERR, "Pair style grace: threads must be from 1 to 1024.");
+    } else if (keyword == "debug_no_energy_only_calc") {
+      always_forces_ = true;
+    } else if (is_among(keyword,
+                        {"padding", "reduce_padding", "max_number_of_reduction", "chunksize"})) {
+      utils::numeric(FLERR, value(), false, lmp);  // nothing is padded here
+    } else if (is_among(keyword,
+                        {"extrapolation", "kappa", "kappa_norm", "kappa_group", "bias_virial"})) {
+      error->all(FLERR,
+                 "Pair style grace computes no uncertainty. Remove the keyword " + keyword + ".");
+    } else if (!is_among(keyword, {"pad_verbose", "pair_forces", "no_pair_forces", "dense"})) {
+      error->all(FLERR, "Pair style grace: unknown keyword " + keyword +
+                            ". Use precision or threads; the model goes into pair_coeff.");
+    }
+  }
+  if (model_) load_model();  // LAMMPS keeps the coefficients when a style is named again
+}
+
+void PairGRACE::coeff(int narg, char** arg) {
+  const int types = atom->ntypes;
+  if (narg > 2 && !advice_on(arg[2]).empty()) error->all(FLERR, advice_on(arg[2]));
+  if (narg != 3 + types)
+    error->all(FLERR,
+               "Pair style grace: write 'pair_coeff * * model.grace', and then an element or NULL "
+               "for each of the " +
+                   std::to_string(types) + " atom types.");
+  if (!allocated) {
+    memory->create(setflag, types + 1, types + 1, "pair:setflag");
+    memory->create(cutsq, types + 1, types + 1, "pair:cutsq");
+    memory->create(scale_, types + 1, types + 1, "pair:scale");
+    map = new int[types + 1];
+    allocated = 1;
+  }
+  std::fill_n(&scale_[0][0], (types + 1) * (types + 1), 1.0);
+  map_element2type(types, arg + 3);
+  path_ = utils::get_potential_file_path(arg[2]);
+  if (path_.empty()) path_ = arg[2];
+  load_model();
+}
+
+void PairGRACE::load_model() {
+  workspace_.reset();
+  model_.reset();
+  grace_model* model = nullptr;
+  grace_workspace* workspace = nullptr;
+  grace_status status =
+      grace_model_load_elements(path_.c_str(), precision_, elements, nelements, &model);
+  model_.reset(model);
+  if (status == GRACE_OK) status = grace_workspace_create(model, threads_, &workspace);
+  workspace_.reset(workspace);
+  if (status == GRACE_BAD_ARGUMENT) error->all(FLERR, std::string(grace_last_error()));
+  if (status != GRACE_OK) error->one(FLERR, std::string(grace_last_error()));  // perhaps only here
+  if (comm->me == 0)
+    utils::logmesg(lmp, "GRACE: " + path_ + " in float" +
+                            std::to_string(grace_model_precision(model)) + ", with " +
+                            grace_model_instruction_set(model) + " kernels on " +
+                            std::to_string(threads_) + " thread(s); " +
+                            std::to_string(grace_model_exchanged_bytes(model)) +
+                            " bytes are exchanged per ghost atom and step\n");
+}
+
+void PairGRACE::init_style() {
+  check_units();
+  if (!force->newton_pair)
+    error->all(FLERR, "Pair style grace adds forces to ghost atoms. Use 'newton on'.");
+  if (!workspace_) error->all(FLERR, "Pair style grace has no model. Name one with pair_coeff.");
+  neighbor->add_request(this, NeighConst::REQ_FULL);
+}
+
+double PairGRACE::init_one(int i, int j) {
+  if (!setflag[i][j]) error->all(FLERR, "Pair style grace: NULL types need pair_style hybrid.");
+  scale_[j][i] = scale_[i][j];
+  return grace_model_pair_cutoff(model_.get(), map[i], map[j]);
+}
+
+void* PairGRACE::extract(const char* name, int& dim) {
+  dim = 2;
+  return std::strcmp(name, "scale") == 0 ? scale_ : nullptr;
+}
+
+}  // namespace LAMMPS_NS

@@ -1,0 +1,6 @@
+chemical_symbols:
+- Mo
+- Nb
+- Ta
+- W
+cutoff: 5.3

@@ -1,0 +1,343 @@
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.calculators.lj import LennardJones
+from lammps_support import BAR, ENVIRONMENT, HEADERS, PREFIX, Lammps, thermo, upright
+from support import (
+    CASES,
+    ROOT,
+    assert_close,
+    borrowed,
+    bound,
+    calculator,
+    model,
+    random_crystal,
+    results,
+    structures,
+)
+
+from tensorpotential import load_model, save_runtime_file
+from tensorpotential.cli import grace_lammps, grace_utils
+from tensorpotential.lammps_plugin import find_headers, version_of
+
+pytestmark = pytest.mark.skipif(
+    not (PREFIX / "ready").exists(), reason="run tests/lammps_env.sh first"
+)
+LAYERS = ["fs", "1layer_latest", "2layer_lmax3", "3layer"]
+CASE = "2layer_latest"
+
+
+def build(folder, *options, **environment):
+    command = [sys.executable, ROOT / "bin/grace_lammps", "build", *options]
+    done = subprocess.run(
+        command, cwd=folder, env=ENVIRONMENT | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[-1]
+
+
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("my plugin"), "--lammps", HEADERS)
+
+
+@pytest.fixture
+def lammps(plugin, tmp_path):
+    return Lammps(plugin, tmp_path)
+
+
+def pair(case, types=None, style="grace"):
+    elements = " ".join(types or model(case).elements)
+    return f"pair_style {style}\npair_coeff * * model.grace {elements}\n"
+
+
+def crystal(case, cells=(4, 3, 3), elements=None):
+    return upright(
+        random_crystal(np.random.default_rng(0), elements or model(case).elements, cells)
+    )
+
+
+def tilted(case):
+    """Sheared far over, and thinner than the cutoff along one axis."""
+    atoms = crystal(case, (5, 3, 1))
+    atoms.set_cell([[1, 0, 0], [1, 1, 0], [0, 1, 1]] @ atoms.cell.array)
+    return upright(atoms)
+
+
+def in_a_corner(case):
+    atoms = structures(case)["cluster"]
+    return Atoms(atoms.symbols, atoms.positions - atoms.positions.min(0) + 0.5, cell=[50, 60, 70])
+
+
+def assert_agrees(found, expected, atoms, tolerance):
+    volume = atoms.get_volume()
+    factors = dict(
+        energy=1 / len(atoms), energies=1, forces=1, stress=volume / len(atoms), stresses=volume
+    )
+    for key, factor in factors.items():
+        assert_close(found[key] * factor, expected[key] * factor, tolerance, key)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("case", LAYERS)
+def test_the_numbers_are_the_calculators(lammps, case, ranks):
+    for atoms, exact in [(crystal(case), False), (tilted(case), True), (in_a_corner(case), True)]:
+        found = lammps.observe(lammps.system(case, atoms, exact=exact) + pair(case), atoms, ranks)
+        expected = results(calculator(case, exact=True), atoms)
+        assert_agrees(found, expected, atoms, bound(case, tables=not exact))
+
+
+@pytest.mark.parametrize(
+    "case, style, commands",
+    [
+        (
+            "pair_cutoffs_zbl",
+            "grace/fs chunksize 100",
+            "neighbor 0.3 multi\ncomm_modify mode multi\n",
+        ),
+        (
+            "omat_2layer",
+            "grace/2layer/parallel padding 0.05 pad_verbose threads 2",
+            "atom_modify sort 1 2\n",
+        ),
+        ("float32", "grace pair_forces", "comm_style tiled\nbalance 1.0 rcb\n"),
+        ("3layer", "grace/2layer/chunk precision float32", ""),
+        (CASE, "grace/2l/cpu/kk/mixed", ""),
+    ],
+)
+def test_styles_keywords_and_any_elements(lammps, case, style, commands):
+    types = [model(case).elements[k] for k in (-1, 0, -1)]
+    atoms = crystal(case, (4, 4, 4), types)
+    found = lammps.observe(
+        lammps.system(case, atoms, types) + pair(case, types, style) + commands, atoms, 3
+    )
+    is_single = re.search("float32|mixed", case + style)
+    assert ("in float32" in (lammps.folder / "log.lammps").read_text()) == bool(is_single)
+    assert_agrees(found, results(calculator(case), atoms), atoms, 2e-4 if is_single else 1e-6)
+
+
+def test_rows_that_travel_in_slices(lammps, monkeypatch):
+    from tensorpotential import Model
+    from tensorpotential.calculator import TPCalculator
+    from tensorpotential.potentials import get_preset, get_preset_settings
+
+    preset = "GRACE_2LAYER_latest"
+    wide = Model(
+        get_preset(preset)({"Al": 0}, **get_preset_settings(preset)["large"], avg_n_neigh=50.0)
+    )
+    atoms = crystal(CASE, elements=["Al"])
+    system = lammps.system(CASE, atoms, ["Al"])
+    weights = {k: np.ones_like(x) if k.endswith("/scale") else x for k, x in wide.weights.items()}
+    wide = Model(wide.instructions, weights)
+    save_runtime_file(wide, lammps.folder / "model.grace")
+    found = lammps.observe(system + pair(CASE, ["Al"]), atoms, 2)
+    assert int(re.search(r"(\d+) bytes", (lammps.folder / "log.lammps").read_text())[1]) > 2 * 2048
+    assert_agrees(found, results(TPCalculator(wide), atoms), atoms, 1e-9)
+
+
+@pytest.mark.parametrize("hybrid", ["hybrid", "hybrid/overlay"])
+def test_null_types(lammps, hybrid):
+    types, atoms = ["O", "Ar", "Al"], crystal(CASE, elements=["O", "Ar", "Al"])
+    script = lammps.system(CASE, atoms, types) + f"pair_style {hybrid} grace lj/cut 4.0\n"
+    script += "pair_coeff * * grace model.grace O NULL Al\npair_modify shift yes\n"
+    overlaid = hybrid == "hybrid/overlay"
+    for pairs in ["* *"] if overlaid else ["1 2", "2 2", "2 3"]:
+        script += f"pair_coeff {pairs} lj/cut 0.1 2.0\n"
+    found = lammps.observe(script, atoms, 2)
+
+    known, lj = atoms.numbers != 18, LennardJones(epsilon=0.1, sigma=2.0, rc=4.0)
+    energy, forces = lj.get_potential_energy(atoms), lj.get_forces(atoms).copy()
+    for calc, sign in [(calculator(CASE), 1), (lj, 0 if overlaid else -1)]:
+        energy += sign * calc.get_potential_energy(atoms[known])
+        forces[known] += sign * calc.get_forces(atoms[known])
+    assert_close(found["energy"], energy, 1e-7)
+    assert_close(found["forces"], forces, 1e-6)
+
+
+def test_the_heat_flux_of_one_layer_is_exact(lammps):
+    case = "1layer_latest"
+    atoms, calc = in_a_corner(case), calculator(case, exact=True)
+    found = lammps.observe(lammps.system(case, atoms, exact=True) + pair(case), atoms, 2)
+    expected = np.zeros((len(atoms), 3, 3))  # Σ_i (r_i − r_j) ⊗ dE_i/dr_j
+    for j, axis in np.ndindex(len(atoms), 3):
+        ahead, behind = atoms.copy(), atoms.copy()
+        ahead.positions[j, axis] += 1e-5
+        behind.positions[j, axis] -= 1e-5
+        slopes = (calc.get_potential_energies(ahead) - calc.get_potential_energies(behind)) / 2e-5
+        expected[j, :, axis] = slopes @ (atoms.positions - atoms.positions[j])
+    assert_close(found["flux_virials"], expected, 1e-6)
+    assert "approximate" not in (lammps.folder / "log.lammps").read_text()
+
+
+def test_the_centroid_stresses_of_several_layers_add_up_and_warn(lammps):
+    atoms = tilted(CASE)
+    found = lammps.observe(lammps.system(CASE, atoms) + pair(CASE), atoms, 2)
+    expected = (
+        -calculator(CASE).get_stress(atoms)[[[0, 5, 4], [5, 1, 3], [4, 3, 2]],] * atoms.get_volume()
+    )
+    assert_close(found["flux_virials"].sum(axis=0), expected, 1e-6)
+    assert "heat flux" in (lammps.folder / "log.lammps").read_text()
+
+
+def test_pair_local_lists_the_distances(lammps):
+    atoms = in_a_corner(CASE)
+    script = lammps.system(CASE, atoms) + pair(CASE) + "compute d all pair/local dist\n"
+    script += "compute m all reduce min c_d inputs local\nthermo_style custom step c_m\nrun 0"
+    shortest = atoms.get_all_distances()[np.triu_indices(len(atoms), 1)].min()
+    assert thermo(lammps.run(script))[0, 1] == pytest.approx(shortest, rel=1e-6)
+
+
+@pytest.mark.parametrize("types", ["* *", "2 2"])
+def test_fix_adapt_scales_the_energies_of_atoms(lammps, types):
+    atoms, calc = crystal(CASE, (3, 2, 2)), calculator(CASE, exact=True)
+    script = lammps.system(CASE, atoms, exact=True) + pair(CASE)
+    script += f"variable s equal 0.3\nfix a all adapt 1 pair grace scale {types} v_s\n"
+    found = lammps.observe(script, atoms, 2)
+    weights = np.where((atoms.symbols == model(CASE).elements[1]) | (types == "* *"), 0.3, 1)
+    assert_close(found["energies"], weights * calc.get_potential_energies(atoms), 1e-9)
+
+    step = 1e-5 * np.random.default_rng(0).normal(size=(len(atoms), 3))
+    moved = [
+        Atoms(atoms.symbols, atoms.positions + s, cell=atoms.cell, pbc=True) for s in (step, -step)
+    ]
+    ahead, behind = (weights @ calc.get_potential_energies(a) for a in moved)
+    assert np.sum(found["forces"] * step) == pytest.approx((behind - ahead) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "move",
+    ["atom/swap 2 5 11 20000 types 1 2", "gcmc 2 5 5 3 11 20000 -3.0 0.3 full_energy"],
+)
+def test_monte_carlo_needs_no_forces_and_decides_alike(lammps, move):
+    system = lammps.system(CASE, crystal(CASE))
+    commands = f"fix m all {move}\nfix n all nve\ntimestep 0.0002\nthermo 1\n"
+    commands += "thermo_style custom step pe atoms f_m[2]\nrun 6"
+    quick, plain = (
+        lammps.run(system + pair(CASE, style=style) + commands, 2)
+        for style in ("grace", "grace debug_no_energy_only_calc")
+    )
+    assert "for the energy alone" in quick and "for the energy alone" not in plain
+    assert np.array_equal(thermo(quick), thermo(plain)) and thermo(quick)[-1, 3] > 0
+
+
+def test_nve_conserves_energy_on_two_ranks_and_resumes(lammps):
+    md = "fix n all nve\ntimestep 0.0001\nthermo 20\nthermo_style custom step etotal pe\n"
+    md += "thermo_modify format float %.15g\n"
+    script = lammps.system(CASE, crystal(CASE)) + pair(CASE) + "velocity all create 2000 1\n" + md
+    log = lammps.run(script + "run 200\nwrite_restart half\nrun 200", 2)
+    whole = np.vstack([thermo(log, 0), thermo(log, 1)])
+    assert np.ptp(whole[:, 1]) < 2e-4 * np.ptp(whole[:, 2])
+    resumed = lammps.run("read_restart half\n" + pair(CASE) + md + "run 200", 4)
+    assert_close(thermo(resumed), thermo(log, 1), 1e-8)
+
+
+def test_the_examples(lammps):
+    folder = shutil.copytree(ROOT / "examples" / "lammps", lammps.folder, dirs_exist_ok=True)
+    save_runtime_file(load_model(ROOT / "examples" / "mo_fs"), folder / "mo.grace")
+    shutil.copy(lammps.plugin, folder)
+    log = lammps.run("plugin clear\ninclude in.relax", 2)
+    assert float(re.search(r"\nLattice constant: (\S+)", log)[1]) == pytest.approx(3.167, abs=0.01)
+    assert abs(thermo(log)[-1, 2]) < 1
+    rows = thermo(lammps.run("plugin clear\nvariable steps index 300\ninclude in.npt", 2))
+    assert np.abs(rows[len(rows) // 2 :, 3].mean()) * BAR < 0.02 and rows[-1, 4] > rows[0, 4]
+    assert (
+        np.abs(
+            thermo(lammps.run("plugin clear\nvariable steps index 20\ninclude in.flux"))[1:, 2:]
+        ).min()
+        > 0
+    )
+
+
+def test_the_energy_that_the_references_evaluator_gives(lammps):
+    tutorial = borrowed("public-files/tutorial")
+    save_runtime_file(
+        load_model(tutorial / "alli_fs/saved_model.yaml"), lammps.folder / "model.grace"
+    )
+    script = f"units metal\nread_data '{tutorial}/alli_500.lammps-data'\nmass * 1\n"
+    script += (
+        pair(CASE, ["Al", "Li"], "grace/fs")
+        + "thermo_style custom step pe\nthermo_modify format float %.9f\nrun 0"
+    )
+    assert thermo(lammps.run(script, 2))[0, 1] == pytest.approx(-1836.915307, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [
+        ("units metal", "units real", "Use 'units metal'"),
+        ("units metal", "units metal\nnewton off", "Use 'newton on'"),
+        ("pair_style grace", "pair_style grace thread 2", "unknown keyword thread"),
+        ("pair_style grace", "pair_style grace threads", "threads needs a value"),
+        ("pair_style grace", "pair_style grace precision half", "Use float32 or float64"),
+        ("pair_style grace", "pair_style grace/fs extrapolation", "computes no uncertainty"),
+        ("Al Li O", "Al Li Xe", "no element Xe. It has Al Li O"),
+        ("Al Li O", "Al Li", "each of the 3 atom types"),
+        ("Al Li O", "Al NULL O", "All pair coeffs are not set"),
+        ("model.grace", "other.grace", "other.grace: the file cannot be read"),
+        ("model.grace", "atoms.data", "atoms.data: the runtime file is damaged"),
+        (
+            "run 0",
+            "set atom 3 x 1 y 1 z 1\nset atom 7 x 1 y 1 z 1\nrun 0",
+            "atoms (3 and 7|7 and 3) coincide",
+        ),
+        (
+            "run 0",
+            "variable s equal 2\nfix a all adapt 1 pair grace scale 1 2 v_s\nrun 0",
+            "none for a pair",
+        ),
+    ],
+)
+def test_mistakes(lammps, old, new, message):
+    script = lammps.system(CASE, crystal(CASE)) + pair(CASE) + "run 0"
+    done = lammps.start(script.replace(old, new), 2)
+    assert done.returncode and re.search(f"ERROR.*{message}", done.stdout), done.stdout[-1500:]
+
+
+@pytest.mark.parametrize("name", ["my fit", "my fit/model.yaml", "my fit/FS_model.yaml"])
+def test_other_model_files_get_the_command_that_converts_them(lammps, monkeypatch, name):
+    shutil.copytree(CASES / "fs", lammps.folder / "my fit")
+    script = lammps.system("fs", crystal("fs")) + pair("fs") + "run 0"
+    (lammps.folder / "model.grace").unlink()
+    done = lammps.start(script.replace("model.grace", f"'{name}'"))
+    monkeypatch.chdir(lammps.folder)
+    assert (
+        done.returncode
+        and grace_utils.main(shlex.split(re.search("grace_utils (.*)", done.stdout)[1])) == 0
+    )
+    lammps.run(script)
+
+
+@pytest.mark.parametrize("mismatch", ["version", "integer sizes", "no MPI", "headers of another"])
+def test_a_plugin_for_another_lammps_says_so(tmp_path, mismatch):
+    source = shutil.copytree(HEADERS / "include" / "lammps", tmp_path / "tree" / "src")
+    options = {"integer sizes": ["--sizes", "bigbig"], "no MPI": ["--serial"]}.get(mismatch, [])
+    if mismatch == "version":
+        (source / "version.h").write_text('#define LAMMPS_VERSION "29 Aug 2024"\n')
+        text = (source / "neighbor.h").read_text()  # a symbol that the running one lacks
+        (source / "neighbor.h").write_text(
+            text.replace("(class Pair *, int flags", "(class Pair *, long flags")
+        )
+    if mismatch == "headers of another":
+        text = (source / "atom.h").read_text()
+        (source / "atom.h").write_text(
+            text.replace(" public:", " public:\n  double shifts_the_rest;", 1)
+        )
+    (source / "STUBS").mkdir()
+    (source / "STUBS" / "mpi.h").write_text("#define MPI_STUBS\ntypedef int MPI_Comm;\n")
+    other = Lammps(build(tmp_path, "--lammps", source.parent, *options, CXXFLAGS="-O0"), tmp_path)
+    done = other.start("units metal\npair_style grace")
+    assert done.returncode == 1 and re.search(f"ERROR: The GRACE plugin.*{mismatch}", done.stdout)
+
+
+def test_finding_headers(tmp_path, capsys, monkeypatch):
+    assert version_of(find_headers(HEADERS)) == version_of(find_headers(HEADERS.parent)) == 20250722
+    assert grace_lammps.main(["build", "--lammps", str(tmp_path)]) == 1
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert grace_lammps.main(["build", "--lammps", str(HEADERS)]) == 1
+    assert re.search("no LAMMPS headers.*\nerror: there is no mpicxx", capsys.readouterr().err)
