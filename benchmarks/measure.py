@@ -41,10 +41,13 @@ def main() -> None:
     parser.add_argument("--cells", type=int, default=6)
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--backend", default="auto")
+    parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
 
     atoms = alloy(arguments.cells)
-    atoms.calc = TPCalculator(arguments.folder, backend=arguments.backend)
+    atoms.calc = TPCalculator(
+        arguments.folder, backend=arguments.backend, threads=arguments.threads
+    )
     atoms.get_forces()
     result = {
         "seconds_to_first_result": time.time() - arguments.launched,

@@ -10,15 +10,17 @@ import os
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from in_lammps import Lammps
 from rich.console import Console
 from rich.table import Table
 
 HERE = Path(__file__).resolve().parent
 MODELS = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]
-PARTS = ["speed", "size"]
+PARTS = ["speed", "xla", "size", "lammps"]
 CONSOLE = Console(width=120)
 
 
@@ -53,6 +55,11 @@ def check_agreement(name: str, mine: Any, theirs: Any) -> None:
         sys.exit(f"error: the energies of {name} differ: {mine} against {theirs}")
 
 
+@cache
+def time_the_reference(folder: Path) -> Any:
+    return json.loads(reference("time", folder))
+
+
 def compare_speed(parent: Path, names: list[str]) -> None:
     table = Table(
         *("Model", "Reference, µs/atom", "Ours, new list", "Ratio", "Ours, in MD", "Ratio"),
@@ -61,7 +68,7 @@ def compare_speed(parent: Path, names: list[str]) -> None:
     )
     for name in names:
         folder = model_folder(parent, name)
-        theirs, mine = json.loads(reference("time", folder)), ours(folder)
+        theirs, mine = time_the_reference(folder), ours(folder)
         check_agreement(name, mine, theirs)
         times = [mine["us_per_atom"], mine["us_per_atom_in_md"]]
         table.add_row(
@@ -73,6 +80,48 @@ def compare_speed(parent: Path, names: list[str]) -> None:
             "yes" if mine["imported_tensorflow"] else "no",
         )
     CONSOLE.print(table)
+
+
+def compare_xla(parent: Path, names: list[str]) -> None:
+    table = Table(
+        *("Model", "µs/atom", "Ratio", "First forces, s", "Peak MB", "Share"),
+        title="backend='tensorflow', 432 atoms; in brackets the reference",
+    )
+    for name in names:
+        folder = model_folder(parent, name)
+        theirs, mine = time_the_reference(folder), ours(folder, "--backend", "tensorflow")
+        check_agreement(name, mine, theirs)
+        table.add_row(
+            name,
+            f"{mine['us_per_atom']:.0f} ({theirs['us_per_atom']:.0f})",
+            f"{theirs['us_per_atom'] / mine['us_per_atom']:.1f}×",
+            f"{mine['seconds_to_first_result']:.0f} ({theirs['seconds_to_first_result']:.0f})",
+            f"{mine['peak_mb']:.0f} ({theirs['peak_mb']})",
+            f"{mine['peak_mb'] / theirs['peak_mb']:.2f}",
+        )
+    CONSOLE.print(table)
+
+
+def compare_lammps(parent: Path, names: list[str]) -> None:
+    lammps = Lammps(Path(last_line("bash", HERE.parent / "tests" / "lammps_env.sh")), parent)
+    table = Table(
+        *("Model", "ASE, µs/atom", "1 rank", "Relative", "2 ranks", "Speed-up"),
+        *("Bytes/ghost", "Ghosts/rank", "Exchange, ms/step"),
+        title="LAMMPS, 16,000 atoms, one thread; the exchange is that of 1 rank with itself",
+    )
+    for name in names:
+        folder = model_folder(parent, name)
+        ase = ours(folder, "--cells", 20, "--threads", 1, "--seconds", 8)["us_per_atom_in_md"]
+        steps = max(round(8e6 / 16_000 / ase), 3)
+        one, two = (lammps.run(folder, 20, steps, ranks) for ranks in (1, 2))
+        table.add_row(
+            *(name, f"{ase:.1f}", f"{one.us_per_atom:.1f}", f"{one.us_per_atom / ase:.2f}"),
+            *(f"{two.us_per_atom:.1f}", f"{one.us_per_atom / two.us_per_atom:.2f}×"),
+            *(str(one.bytes_per_ghost), f"{one.ghosts:,.0f}", f"{one.exchange_ms:.1f}"),
+        )
+    CONSOLE.print(table)
+    large = lammps.run(model_folder(parent, "fs"), 80, 1, 1)
+    CONSOLE.print(f"1,024,000 atoms of fs: {large.us_per_atom:.1f} µs/atom, {large.peak_mb:.0f} MB")
 
 
 def compare_sizes(parent: Path) -> None:
@@ -93,8 +142,12 @@ def main() -> None:
     arguments = parser.parse_args()
     if "speed" in arguments.parts:
         compare_speed(arguments.folder, arguments.models)
+    if "xla" in arguments.parts:
+        compare_xla(arguments.folder, arguments.models)
     if "size" in arguments.parts:
         compare_sizes(arguments.folder)
+    if "lammps" in arguments.parts:
+        compare_lammps(arguments.folder, arguments.models)
 
 
 if __name__ == "__main__":

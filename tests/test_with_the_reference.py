@@ -31,7 +31,7 @@ for folder in map(pathlib.Path, sys.argv[1:]):
 def test_the_reference_gives_our_numbers_for_our_files(tmp_path):
     zbl = model("pair_cutoffs_zbl")
     fresh = get_preset("GRACE_2LAYER_latest")(
-        {"N": 0, "Y": 1, "No": 2}, avg_n_neigh=30, n_rad_max=[4, 4]
+        {"N": 0, "Y": 1, "No": 2}, avg_n_neigh=30, lmax=[2, 2]
     )
     models = {
         "converted": model("legacy_list"),

@@ -135,7 +135,12 @@ void PairGRACE::finish() {
     utils::logmesg(lmp, "GRACE: " + std::to_string(trial_moves_) + " of " +
                             std::to_string(evaluations_) +
                             " evaluations were for the energy alone\n");
+  if (exchange_seconds_ > 0 && comm->me == 0)
+    utils::logmesg(lmp,
+                   "GRACE: rank 0 spent " + std::to_string(1e3 * exchange_seconds_ / evaluations_) +
+                       " ms of each evaluation on the exchange between layers, waiting included\n");
   evaluations_ = trial_moves_ = 0;
+  exchange_seconds_ = 0;
 }
 
 // The runtime names atoms by their place on this rank.
@@ -153,6 +158,7 @@ std::string PairGRACE::with_atom_ids(const std::string& message) const {
 
 // Copies rows to the ghosts or, given the size of their numbers, adds up those of the ghosts.
 void PairGRACE::exchange(void* rows, size_t row_bytes, size_t number_size) {
+  const double started = platform::walltime();
   constexpr size_t kSliceBytes = kSliceDoubles * sizeof(double);
   for (size_t offset = 0; offset < row_bytes; offset += kSliceBytes) {
     char* first_row = rows ? static_cast<char*>(rows) + offset : nullptr;
@@ -162,6 +168,7 @@ void PairGRACE::exchange(void* rows, size_t row_bytes, size_t number_size) {
     else
       comm->forward_comm(this);
   }
+  exchange_seconds_ += platform::walltime() - started;
 }
 
 int PairGRACE::pack_forward_comm(int n, int* atoms, double* buffer, int, int*) {

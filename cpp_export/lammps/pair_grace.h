@@ -80,6 +80,7 @@ class PairGRACE : public Pair {
   std::vector<int32_t> species_;
   std::vector<double> weights_, energies_, forces_, virials_, flux_virials_;
   bigint evaluations_ = 0, trial_moves_ = 0;
+  double exchange_seconds_ = 0;
 };
 
 template <int Precision>

@@ -38,6 +38,7 @@ def write_saved_model(model: Model, folder: Path, jit_compile: bool = True) -> N
     root.compute = compiled(graph.compute, jit_compile)
     root.compute_energy = compiled(graph.compute_energy, jit_compile)
     signatures = {"compute": root.compute, "compute_energy": root.compute_energy}
+    signatures["serving_default"] = root.compute  # for older readers
     try:
         tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:
