@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the test processes already fill the cores
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # halves the compiling
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=5, database=None)
 settings.load_profile("seeded")

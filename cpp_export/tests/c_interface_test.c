@@ -42,6 +42,47 @@ static void check_bad_input(grace_workspace* workspace, grace_structure structur
   CHECK(energy_of(workspace, &structure) == 0);
 }
 
+static void count_copy(void* calls, void* rows, size_t row_bytes) {
+  CHECK(rows && row_bytes);
+  ++*(int*)calls;
+}
+
+static void count_sum(void* calls, void* rows, size_t row_bytes, size_t number_size) {
+  count_copy(calls, rows, row_bytes / number_size);
+}
+
+/* A cluster has no ghosts, so an engine's list of all pairs must give what our own search gives. */
+static void check_domain(grace_workspace* workspace, grace_structure cluster) {
+  int32_t centers[ATOMS], counts[ATOMS], lists[ATOMS][ATOMS - 1];
+  const int32_t* neighbors[ATOMS];
+  for (int atom = 0; atom < ATOMS; ++atom) {
+    centers[atom] = ATOMS - 1 - atom;
+    counts[atom] = ATOMS - 1;
+    neighbors[atom] = lists[atom];
+    for (int k = 0; k < ATOMS - 1; ++k) lists[atom][k] = (k + (k >= atom)) | 1 << 30;
+  }
+  int calls = 0;
+  grace_domain domain = {ATOMS,     cluster.positions, species, ATOMS,      centers,   counts,
+                         neighbors, 1 << 30,           NULL,    count_copy, count_sum, &calls};
+  double forces[2][ATOMS][3], flux[ATOMS][9], trace = 0;
+  grace_results own = {.forces = forces[0][0]};
+  grace_results given = {.forces = forces[1][0], .flux_virials = flux[0]};
+  memset(cluster.periodic, 0, sizeof cluster.periodic);
+  CHECK(grace_compute(workspace, &cluster, &own) == GRACE_OK);
+  CHECK(grace_compute_domain(workspace, &domain, &given) == GRACE_OK && calls == 2);
+  CHECK(own.energy == given.energy && memcmp(forces[0], forces[1], sizeof forces[0]) == 0);
+  for (int atom = 0; atom < ATOMS; ++atom) trace += flux[atom][0];
+  CHECK(fabs(trace / own.virial[0] - 1) < 1e-9);
+
+  const double x = positions[5][0];
+  positions[5][0] = NAN;
+  CHECK(grace_compute_domain(workspace, &domain, &given) == GRACE_BAD_STRUCTURE && calls == 4);
+  positions[5][0] = x;
+  domain.ignored_bits = 0;
+  CHECK(grace_compute_domain(workspace, &domain, &given) == GRACE_BAD_ARGUMENT);
+  CHECK(grace_compute_output(workspace, &cluster, "none", flux[0], 1) == GRACE_BAD_ARGUMENT);
+}
+
 /* Returns the force on atom 0 along x. */
 static double check_model(grace_model* model, int precision) {
   grace_workspace* workspace = NULL;
@@ -67,6 +108,7 @@ static double check_model(grace_model* model, int precision) {
     const double behind = energy_of(workspace, &structure);
     CHECK(fabs((behind - ahead) / 2e-5 / forces[0][0] - 1) < 1e-5);
   }
+  check_domain(workspace, structure);
   check_bad_input(workspace, structure);
   grace_workspace_free(workspace);
   return forces[0][0];
@@ -78,6 +120,12 @@ int main(int argc, char** argv) {
   CHECK(grace_model_load("no such file", 0, &model) == GRACE_BAD_MODEL && !model);
   CHECK(grace_model_load(argv[0], 0, &model) == GRACE_BAD_MODEL);
   CHECK(grace_model_load(argv[1], 16, &model) == GRACE_BAD_ARGUMENT);
+
+  const char* elements[] = {"O", "Al", "O"};
+  CHECK(grace_model_load_elements(argv[1], 0, elements, 3, &model) == GRACE_BAD_ARGUMENT);
+  CHECK(grace_model_load_elements(argv[1], 0, elements, 2, &model) == GRACE_OK);
+  CHECK(strcmp(grace_model_element(model, 1), "Al") == 0 && !grace_model_element(model, 2));
+  check_model(model, GRACE_FLOAT64);
 
   const char* sets[] = {"baseline", "avx2", "avx512"};
   double plain = 0;

@@ -19,11 +19,11 @@ from tensorpotential.program.interpreter import BondGraph
 from tensorpotential.program.schedule import Schedule
 from tensorpotential.program.tiles import TiledInterpreter, Tiles
 
-_HEADROOM = 1.1  # for the neighbours that an atom may gain
+_HEADROOM = 1.05  # for the neighbours that an atom may gain
 _GROWTH = 1.5  # of the width, once a compiled one has proved too narrow
 _MOST_WASTE = 4  # a compiled shape serves while it is at most this many times too large
 _FEWEST_SLOTS = 1024  # below this many bonds, a call costs the same whatever its size
-_LARGEST_INLINED = 1 << 16  # numbers in a constant
+_LARGEST_INLINED = 1 << 18  # numbers in a constant
 
 
 class Shape(NamedTuple):
@@ -31,14 +31,17 @@ class Shape(NamedTuple):
     width: int  # bonds for each atom
 
 
-def choose_shape(compiled: Sequence[Shape], atoms: int, neighbors: int, most_slots: int) -> Shape:
-    """One of the compiled shapes, unless none will do."""
+def choose_shape(
+    compiled: Sequence[Shape], atoms: int, neighbors: int, most_slots: int, nearby: int = 0
+) -> Shape:
+    """One of the compiled shapes, unless none will do. `neighbors` is the most that an atom has,
+    and `nearby` the most that one may soon have."""
 
     def cost(shape: Shape) -> int:
         return math.ceil(atoms / shape.atoms) * max(shape.atoms * shape.width, _FEWEST_SLOTS)
 
     widest = max((shape.width for shape in compiled), default=0)
-    wanted = max(neighbors * _HEADROOM + 2, widest * _GROWTH if neighbors > widest else 0)
+    wanted = max(nearby, neighbors * _HEADROOM + 2, widest * _GROWTH if neighbors > widest else 0)
     width = 4 * math.ceil(wanted / 4)
     enough = 4 ** math.ceil(math.log(max(atoms, _FEWEST_SLOTS / width, 1), 4))
     fresh = Shape(max(min(enough, most_slots // width), 1), width)

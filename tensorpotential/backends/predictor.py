@@ -184,8 +184,10 @@ class Predictor:
         if self.backend == "tensorflow":
             from tensorpotential.backends.tf.executor import TensorFlowExecutor
 
-            is_file = isinstance(model, RuntimeFile)
-            plan = model.schedule() if is_file else schedule(self._program(elements))  # type: ignore[union-attr]
+            if isinstance(model, RuntimeFile):
+                plan = model.schedule()
+            else:
+                plan = schedule(self._program(elements), in_phases=False)
             xla = TensorFlowExecutor(plan, precision, self.threads or usable_cpus())
             return xla, f"under XLA, in {precision}, on the {xla.device}"
 

@@ -56,11 +56,16 @@ def envelope(x: Node, p: float) -> Node:
 def chebyshev(x: Node, count: int, second_kind: bool = False, reverse: bool = False) -> Node:
     """T_k(t), or U_k(t), for k = 1 … count and t = ±(2x − 1)."""
     t = b.affine(x, -2, 1) if reverse else b.affine(x, 2, -1)
-    first_kind = b.chebyshev(t, count + 1)
-    if not second_kind:
-        return b.window(first_kind, 1, count)
-    j, k = np.ogrid[: count + 1, 1 : count + 1]  # U_k = 2 T_k + 2 T_(k−2) + …, with T_0 just once
-    return b.matmul(first_kind, b.constant(((j <= k) & ((k - j) % 2 == 0)) * np.where(j, 2, 1)))
+    return (
+        _second_kind(t, 1, count) if second_kind else b.window(b.chebyshev(t, count + 1), 1, count)
+    )
+
+
+def _second_kind(t: Node, first: int, count: int) -> Node:
+    """U_k = 2 T_k + 2 T_(k−2) + …, with T_0 just once."""
+    j, k = np.ogrid[: first + count, first : first + count]
+    matrix = ((j <= k) & ((k - j) % 2 == 0)) * np.where(j, 2, 1)
+    return b.matmul(b.chebyshev(t, first + count), b.constant(matrix))
 
 
 def _repeated(x: Node, factors: np.ndarray) -> Node:
@@ -68,9 +73,10 @@ def _repeated(x: Node, factors: np.ndarray) -> Node:
 
 
 def _sines_over_x(x: Node, count: int) -> Node:
-    """sin(kπx) / x"""
-    angles = _repeated(x, np.pi * np.arange(1, count + 1))
-    return b.multiply(b.function(angles, "sin"), b.power(x, -1))
+    """sin(kπx) / x = U_(k−1)(cos πx) · sin(πx) / x, which needs only two slow functions."""
+    angle = b.affine(x, np.pi)
+    polynomials = _second_kind(b.function(angle, "cos"), 0, count)
+    return b.multiply(polynomials, b.multiply(b.function(angle, "sin"), b.power(x, -1)))
 
 
 def _simplified_bessel(x: Node, count: int, cutoff: float) -> Node:

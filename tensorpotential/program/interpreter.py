@@ -205,10 +205,12 @@ class Interpreter:
         return self._mixed(node, coefficients, monomials)
 
     def _chebyshev(self, node: Node, op: p.Chebyshev, t: Array) -> Array:
-        polynomials = [t * 0 + 1, t]
-        while len(polynomials) < node.channels:
-            polynomials.append(2 * t * polynomials[-1] - polynomials[-2])
-        return self.xp.concatenate(polynomials[: node.channels], 2)
+        known, n = self.xp.concatenate([t * 0 + 1, t], 0), 1
+        while n + 1 < node.channels:  # T_(n+k) = 2 T_n T_k − T_(n−k)
+            k = np.arange(1, min(n, node.channels - 1 - n) + 1)
+            more = 2 * known[n:] * self.xp.take(known, k, 0) - self.xp.take(known, n - k, 0)
+            known, n = self.xp.concatenate([known, more], 0), n + len(k)
+        return self.xp.einsum("kia->aik", known[: node.channels])
 
     def _spline(self, node: Node, op: p.Spline, x: Array, coefficients: Array) -> Array:
         xp = self.xp

@@ -7,7 +7,7 @@ or computed again, whichever costs less.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tensorpotential.program import build as b
@@ -35,7 +35,8 @@ class Schedule:
     stages: list[list[Phase]]
 
 
-def schedule(program: Program) -> Schedule:
+def schedule(program: Program, in_phases: bool = True) -> Schedule:
+    """Without phases, a stage computes nothing twice, and keeps its bond values throughout."""
     earliest = EarliestStages()
 
     def output_terms(output: Node) -> Sequence[Node]:
@@ -65,7 +66,8 @@ def schedule(program: Program) -> Schedule:
     stored: dict[Node, Node] = {}
     stages = []
     for stage in sorted(computed):
-        phases, copies = _phases(computed[stage], set(results[stage]), stored)
+        order = _phases(computed[stage], set(results[stage])) if in_phases else [computed[stage]]
+        phases, copies = _copied(order, stored)
         stored |= {node: copies[node] for node in results[stage]}
         stages.append(phases)
     outputs = {
@@ -104,10 +106,22 @@ def _on_bonds(node: Node) -> bool:
     return node.domain == "bond" or isinstance(node.op, p.Aggregate)
 
 
-def _phases(
-    nodes: list[Node], results: set[Node], stored: Mapping[Node, Node]
+def _copied(
+    phases: list[Phase], stored: Mapping[Node, Node]
 ) -> tuple[list[Phase], dict[Node, Node]]:
-    """Copies of one stage's nodes, in as few phases as possible."""
+    """The phases with a node of its own for each computation, and the last copy of each node."""
+    copies: dict[Node, Node] = {}
+
+    def copy(node: Node) -> Node:
+        inputs = tuple(copies.get(source, stored.get(source, source)) for source in node.inputs)
+        copies[node] = replace(node, inputs=inputs)
+        return copies[node]
+
+    return [list(map(copy, phase)) for phase in phases], copies
+
+
+def _phases(nodes: list[Node], results: set[Node]) -> list[Phase]:
+    """One stage's nodes, in as few phases as possible."""
     ready: dict[Node, int] = {}  # after how many bond phases
     ends_of_bond_phase: dict[int, list[Node]] = defaultdict(list)
     for node in nodes:
@@ -116,21 +130,11 @@ def _phases(
             ends_of_bond_phase[ready[node] + 1].append(node)
             ready[node] += node.domain == "atom"
 
-    copies: dict[Node, Node] = {}
-
-    def copy(phase: Iterable[Node]) -> Phase:
-        made = []
-        for node in phase:
-            inputs = tuple(copies.get(source, stored.get(source, source)) for source in node.inputs)
-            copies[node] = replace(node, inputs=inputs)
-            made.append(copies[node])
-        return made
-
     phases = []
     for level in range(max([0, *ends_of_bond_phase]) + 1):
-        phases.append(copy(_bond_phase(ends_of_bond_phase[level])))
-        phases.append(copy(n for n in nodes if not _on_bonds(n) and ready[n] == level))
-    return [phase for phase in phases if phase], copies
+        phases.append(_bond_phase(ends_of_bond_phase[level]))
+        phases.append([n for n in nodes if not _on_bonds(n) and ready[n] == level])
+    return [phase for phase in phases if phase]
 
 
 def _shared_work(node: Node) -> Hashable:

@@ -18,6 +18,7 @@ from tensorpotential.program.interpreter import Interpreter
 from tensorpotential.program.primitives import Table
 
 _ROWS_IN_GROUP = 8
+_TERMS_IN_BUNDLE = 4
 _FEW_ELEMENTS = 8
 
 
@@ -48,26 +49,30 @@ class TiledInterpreter(Interpreter):
     def _sparse_sum(self, node: Node, table: Table, *operands: Array) -> Array:
         """out[o] = Σ factor · Π_k operands[k][index k] over the terms (o, index, …).
 
-        The rows are dealt into equal groups, so that one batched matrix product sums them all.
+        A few terms of a row at a time are added entry by entry, which needs no temporary array.
+        The rows are dealt into equal groups, so that one batched matrix product adds the rest.
         """
-        xp, counts = self.xp, np.bincount(table.indices[:, 0], minlength=node.rows)
         if not len(table):
             return self._zeros(node, *node.shape)
-        if (counts == 1).all():
-            table = table.select(np.argsort(table.indices[:, 0]))
-            indices, factors = table.indices[:, 1:], table.factors[:, None, None]
-        else:
-            indices, factors, places = _dealt(table, counts)
-        first, *others = (xp.take(x, indices[:, k], 0) for k, x in enumerate(operands))
-        terms = math.prod(others, start=first)
-        if node.channels == 1:
-            terms = xp.einsum("tin->ti", terms)[:, :, None]
-        if (counts == 1).all():
-            return terms if (factors == 1).all() else terms * self._typed(node, factors)
-        groups, rows, size = factors.shape
-        sums = xp.einsum(
-            "grt,gtk->grk", self._typed(node, factors), xp.reshape(terms, (groups, size, -1))
-        )
+        xp, (out, bundles) = self.xp, _bundled(table, node.rows)
+        adders = None
+        if not np.array_equal(out, np.arange(node.rows)):
+            order, adders, places = _dealt(out, node.rows)
+            bundles = [bundle.select(order) for bundle in bundles]
+        terms = []
+        for bundle in bundles:
+            first, *others = (xp.take(x, bundle.indices[:, k], 0) for k, x in enumerate(operands))
+            if (bundle.factors != 1).any():
+                others.append(self._typed(node, bundle.factors[:, None, None]))
+            terms.append(math.prod(others, start=first))
+        total = sum(terms[1:], terms[0])
+        if node.channels < (width := max(x.shape[-1] for x in operands)):
+            total = xp.matmul(total, self._typed(node, np.ones((width, 1))))
+        if adders is None:
+            return total
+        groups, rows, size = adders.shape
+        total = xp.reshape(total, (groups, size, -1))
+        sums = xp.einsum("grt,gtk->grk", self._typed(node, adders), total)
         return xp.take(xp.reshape(sums, (groups * rows, -1, node.channels)), places, 0)
 
     def _mix(self, node: Node, op: p.Mix, x: Array) -> Array:
@@ -174,27 +179,42 @@ class TiledInterpreter(Interpreter):
         return total if atoms is None else self._sum_by_atom(node, total, atoms)
 
 
-def _dealt(table: Table, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The terms' indices [group · size, operand], their factors [group, row, size], and where
-    each row of the output is among those of the groups."""
-    groups = max(min(math.ceil(len(counts) / _ROWS_IN_GROUP), len(table) // counts.max()), 1)
-    height = math.ceil(len(counts) / groups)
+def _bundled(table: Table, rows: int) -> tuple[np.ndarray, list[Table]]:
+    """Equally long tables without the output column, and the output row of each position."""
+    table = table.select(np.argsort(table.indices[:, 0], kind="stable"))
+    out = table.indices[:, 0]
+    counts = np.bincount(out, minlength=rows)
+    size = min(max(len(table) // rows, 1), _TERMS_IN_BUNDLE)
+    if counts.min() > 0 and counts.max() <= min(2 * _TERMS_IN_BUNDLE, 1.5 * len(table) / rows):
+        size = counts.max()  # one bundle for each row, and no matrix product
+    per_row = -(-counts // size)
+    bundle, member = np.divmod(np.arange(len(out)) - np.searchsorted(out, out), size)
+    bundle += (np.cumsum(per_row) - per_row)[out]
+    indices = np.tile(table.indices[0, 1:], (size, per_row.sum(), 1))
+    factors = np.zeros(indices.shape[:2])
+    indices[member, bundle], factors[member, bundle] = table.indices[:, 1:], table.factors
+    return np.repeat(np.arange(rows), per_row), list(map(Table, indices, factors))
+
+
+def _dealt(out: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For terms with these ascending output rows: their order [group · size], the matrices
+    [group, row, size] that add them, and where each row of the output is among the groups'."""
+    counts = np.bincount(out, minlength=rows)
+    groups = max(min(math.ceil(rows / _ROWS_IN_GROUP), len(out) // counts.max()), 1)
+    height = math.ceil(rows / groups)
     sizes, heights = np.zeros((2, groups), int)
-    places, starts = np.zeros((2, len(counts)), int)
+    places, starts = np.zeros((2, rows), int)
     for row in np.argsort(-counts, kind="stable"):
-        group = np.where(heights < height, sizes, len(table) + 1).argmin()
+        group = np.where(heights < height, sizes, len(out) + 1).argmin()
         places[row], starts[row] = group * height + heights[group], sizes[group]
         sizes[group] += counts[row]
         heights[group] += 1
 
-    table = table.select(np.argsort(table.indices[:, 0], kind="stable"))
-    out = table.indices[:, 0]
     group, row = np.divmod(places[out], height)
     column = starts[out] + np.arange(len(out)) - np.searchsorted(out, out)
-    indices = np.tile(table.indices[0, 1:], (groups, sizes.max(), 1))
-    factors = np.zeros((groups, height, sizes.max()))
-    indices[group, column], factors[group, row, column] = table.indices[:, 1:], table.factors
-    return indices.reshape(groups * sizes.max(), -1), factors, places
+    order, adders = np.zeros((groups, sizes.max()), int), np.zeros((groups, height, sizes.max()))
+    order[group, column], adders[group, row, column] = np.arange(len(out)), 1
+    return order.ravel(), adders, places
 
 
 def _rectangles(rows: np.ndarray) -> list[tuple[int, list[int], list[int], np.ndarray]]:

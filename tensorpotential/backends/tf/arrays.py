@@ -55,4 +55,6 @@ class TensorFlowArrays:
         return tf.clip_by_value(x, low, high)
 
     def apply(self, name: str, x: Array) -> Array:
-        return getattr(tf.math, name)(x)
+        y = getattr(tf.math, name)(x)
+        # XLA takes these for cheap, and would compute them anew for each use. A quotient it keeps.
+        return y / (1 + 0 * x) if name in ("sin", "cos") else y

@@ -1,5 +1,6 @@
 """A program under XLA, on a GPU if there is one."""
 
+import ctypes
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,12 +17,16 @@ from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.tf.arrays import TensorFlowArrays, without_tf32
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Bonds, Structure
+from tensorpotential.program.cost import multiply_adds
 from tensorpotential.program.graph import Node
 from tensorpotential.program.inference import BOND_GRADIENT, ENERGY
 from tensorpotential.program.schedule import Schedule
 
-# Bonds in one chunk. A CPU is fastest within its cache, and a GPU with much to do at once.
-MOST_SLOTS = {"CPU": 2048, "GPU": 1 << 17}
+# Bonds in one chunk. A CPU is fastest within its cache, unless a model is so cheap that the calls
+# themselves count. A GPU is fastest with much to do at once.
+_SLOTS_ON_CPU, _SLOTS_FOR_CHEAP_MODELS, _SLOTS_ON_GPU = 2048, 4096, 1 << 17
+_CHEAP = 2_000_000  # multiply-adds per atom
+_VIBRATION = 0.35  # Å; atoms this far beyond the cutoff are likely to cross it during MD
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +40,10 @@ class TensorFlowExecutor:
         self._schedule, self._precision = schedule, precision
         self.device = "GPU" if has_gpu() else "CPU"
         self._threads = threads if self.device == "CPU" else 1
+        is_cheap = sum(map(multiply_adds, schedule.program.nodes)) < _CHEAP
+        on_cpu = _SLOTS_FOR_CHEAP_MODELS if is_cheap else _SLOTS_ON_CPU
+        self._most_slots = on_cpu if self.device == "CPU" else _SLOTS_ON_GPU
+        self._has_run: set[tuple[int, int, int]] = set()
         frozen = chunks.frozen_weights(schedule.program.nodes, precision)
         self._constants = {node: tf.constant(array) for node, array in frozen.items()}
         self._functions: dict[tuple[str, ...], list[tuple[Stage, Any]]] = {}
@@ -59,7 +68,7 @@ class TensorFlowExecutor:
             return bonds, [np.zeros((0, *program.outputs[name].shape)) for name in names]
         values: dict[Node, np.ndarray] = {}
         with self._lock, without_tf32():
-            shape = self._shape(len(species), np.bincount(bonds.centers).max(initial=0))
+            shape = self._shape(structure, species, bonds)
             far = 2 * program.cutoffs.max()
             parts = list(chunks.split(species.astype(np.int32), bonds, shape, far))
             for stage, function in self._stages(names):
@@ -73,8 +82,12 @@ class TensorFlowExecutor:
         terms = (chunks.output_terms(self._schedule, name) for name in names)
         return bonds, [np.sum([values[node] for node in some], axis=0) for some in terms]
 
-    def _shape(self, atoms: int, neighbors: int) -> Shape:
-        shape = chunks.choose_shape(self.shapes, atoms, neighbors, MOST_SLOTS[self.device])
+    def _shape(self, structure: Structure, species: np.ndarray, bonds: Bonds) -> Shape:
+        needs = len(species), _most_neighbors(bonds), self._most_slots
+        shape = chunks.choose_shape(self.shapes, *needs)
+        if shape not in self.shapes:
+            nearby = find_bonds(structure, species, self._schedule.program.cutoffs + _VIBRATION)
+            shape = chunks.choose_shape(self.shapes, *needs, _most_neighbors(nearby))
         if shape not in self.shapes:
             self.shapes.append(shape)
             message = (
@@ -116,11 +129,26 @@ class TensorFlowExecutor:
             tensors = Chunk(*map(tf.constant, chunk))
             return [x.numpy() for x in function(constants, tensors, own, gathered)]
 
-        yield run(parts[0])  # alone, since it may compile
+        key = id(function), len(parts[0][0].species), len(parts[0][0].used)
+        alone = int(key not in self._has_run or len(parts) == 1)
+        yield from map(run, parts[:alone])
+        if key not in self._has_run:
+            self._has_run.add(key)
+            _release_freed_memory()
         with ThreadPoolExecutor(self._threads) as pool:
             batch = 16 * self._threads  # bounds the results that wait to be collected
-            for first in range(1, len(parts), batch):
+            for first in range(alone, len(parts), batch):
                 yield from pool.map(run, parts[first : first + batch])
+
+
+def _release_freed_memory() -> None:
+    """The compiler leaves hundreds of megabytes in glibc's heaps."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def _most_neighbors(bonds: Bonds) -> int:
+    return int(np.bincount(bonds.centers).max(initial=0))
 
 
 def _collect(total: np.ndarray, node: Node, chunk: Chunk, place: Placement, x: np.ndarray) -> None:
