@@ -86,6 +86,27 @@ def test_our_export(tmp_path, caplog):
         load_model(folder)
 
 
+@pytest.mark.parametrize("op", ["WriteFile", "SaveV2", "EagerPyFunc"])
+def test_a_graph_that_does_more_than_compute_is_refused(tmp_path, op):
+    import tensorflow as tf
+
+    target = str(tmp_path / "written")
+    effects = {
+        "WriteFile": lambda x: tf.io.write_file(target, "text"),
+        "SaveV2": lambda x: tf.raw_ops.SaveV2(
+            prefix=target, tensor_names=["x"], shape_and_slices=[""], tensors=[x]
+        ),
+        "EagerPyFunc": lambda x: tf.py_function(print, [x], []),
+    }
+    root = tf.Module()
+    root.compute = tf.function(
+        lambda x: (effects[op](x), x)[1], input_signature=[tf.TensorSpec([])], autograph=False
+    )
+    tf.saved_model.save(root, str(tmp_path / "model"))
+    with pytest.raises(ModelError, match=f"has the operation {op}"):
+        TensorPotential.load_model(tmp_path / "model")
+
+
 def test_exports_of_every_version_open():
     calc = TPCalculator(ROOT / "tests" / "formats" / "saved_model.v1", backend="native")
     assert_reproduces(calc, "fs_shifted", 1e-6)

@@ -13,9 +13,10 @@ from tensorpotential.backends.executor import Detail, Gradient, Prediction
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.tf.arrays import without_tf32
 from tensorpotential.backends.tf.graph import FlatGraph, compiled
+from tensorpotential.backends.tf.screening import side_effects
 from tensorpotential.backends.tf.views import views_of
 from tensorpotential.errors import ModelError, OptionError, suggest
-from tensorpotential.formats.saved_model import OpaqueSavedModel, describe
+from tensorpotential.formats.saved_model import GRAPH, OpaqueSavedModel, describe
 from tensorpotential.model import Model
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Bonds, Structure
@@ -50,7 +51,13 @@ def load_saved_model(folder: Path) -> Any:
     from google.protobuf.message import DecodeError
 
     try:
+        for op in side_effects(folder / GRAPH):
+            raise ModelError(
+                f"{folder} is refused: its graph has the operation {op}, which no potential needs."
+            )
         return tf.saved_model.load(str(folder))
+    except ModelError:
+        raise
     except (
         tf.errors.OpError,
         DecodeError,
