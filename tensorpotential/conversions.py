@@ -105,18 +105,26 @@ def export_runtime_file(
     _log.info("Wrote %s", path)
 
 
-def export_saved_model(
-    model: Model, path: Path, original: Model | None = None, jit_compile: bool = True
-) -> None:
+def require_room_for_saved_model(path: Path) -> None:
     if path.exists() and not saved_model.is_saved_model(path):
         if not path.is_dir() or any(path.iterdir()):
-            raise OptionError(f"{path} exists and is no SavedModel. Choose another name.")
+            raise OptionError(f"{path} exists and is no SavedModel. Move it, or use another name.")
+
+
+def export_saved_model(
+    model: Model,
+    path: Path,
+    original: Model | None = None,
+    jit_compile: bool = True,
+    descriptors: Sequence[str] = (),
+) -> None:
+    require_room_for_saved_model(path)
     _log.info("Tracing the model with TensorFlow, and then compiling it once as a check")
     from tensorpotential.backends.tf.saved_model import write_saved_model
 
     with scratch_beside(path.resolve()) as scratch:
         trial = scratch / "export"
-        write_saved_model(model, trial, jit_compile)
+        write_saved_model(model, trial, jit_compile, descriptors)
         stored = read_model(trial / "model.yaml", trial / saved_model.VARIABLES)
         _check(original or model, Predictor.for_checking(stored), _SAME, path)
         graph = Predictor(saved_model.read_metadata(trial), quiet=True)

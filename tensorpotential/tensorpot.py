@@ -125,4 +125,4 @@ class TensorPotential:
         """TensorFlow's object for a SavedModel."""
         from tensorpotential.backends.tf.saved_model import load_saved_model
 
-        return load_saved_model(Path(path))
+        return load_saved_model(Path(path).expanduser())

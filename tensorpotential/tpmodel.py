@@ -66,12 +66,13 @@ class TPModel(ModelHolder):
         self._model: Model | None = None
         self._made_from: tuple[Instruction, ...] = ()
         self._function: tuple[Model, Any] | None = None
-        self._items: Any = {}
-        self.instructions = instructions
+        self._views: dict[str, Any] = {}  # our own; those of another model are only read, once
+        self._items = _copied(instructions)
         self._inherited = {i.name: _LOADED[id(i)] for i in self._listed() if id(i) in _LOADED}
         first = self._listed()[0]
         self._awaits_checkpoint = isinstance(first, Instruction) and bool(first.origin_dtype)
         self._awaits_checkpoint &= not self._inherited
+        self._read_views()
 
     @property
     def instructions(self) -> Any:
@@ -82,12 +83,10 @@ class TPModel(ModelHolder):
 
     @instructions.setter
     def instructions(self, instructions: Mapping[str, Any] | Iterable[Any]) -> None:
-        items = instructions if isinstance(instructions, (Mapping, str)) else list(instructions)
-        if not in_sequence(items):
-            raise OptionError("a model needs instructions.")
-        if any(map(_is_view, self._listed())):
-            self._current()  # what a script has done to the variables outlives them
-        self._items = dict(items) if isinstance(items, Mapping) else items
+        items = _copied(instructions)
+        self._read_views()  # what a script has done to the variables outlives them
+        self._items = items
+        self._read_views()
 
     @property
     def trainable_variables(self) -> list[Any]:
@@ -126,14 +125,15 @@ class TPModel(ModelHolder):
         return summarize(self._current(), verbose)
 
     def export_to_yaml(self, filename: AnyPath) -> None:
-        conversions.export_fs_file(self.snapshot(), Path(filename))
+        conversions.export_fs_file(self.snapshot(), Path(filename).expanduser())
 
     def save_model(self, path: AnyPath, jit_compile: bool = True, *_: Any, **__: Any) -> None:
         if set(self.descriptor_sources.values()) - {AUTO}:
             raise OptionError(
                 "a SavedModel has only the descriptors of AUTO. Use this TPModel itself."
             )
-        conversions.export_saved_model(self.snapshot(), Path(path), jit_compile=jit_compile)
+        target = Path(path).expanduser()
+        conversions.export_saved_model(self.snapshot(), target, None, jit_compile, self._extracted)
 
     def load_weights(self, prefix: Path) -> None:
         model = restore(ModelYaml(in_sequence(self._items), self.keyed_by_position), prefix)
@@ -158,7 +158,7 @@ class TPModel(ModelHolder):
         model = self._current()
         plain = tuple(model.instructions.values())
         items = list(plain) if self.keyed_by_position else dict(model.instructions)
-        return {**vars(self), "_items": items, "_made_from": plain, "_function": None}
+        return {**vars(self), "_items": items, "_made_from": plain, "_function": None, "_views": {}}
 
     def _listed(self) -> list[Any]:
         return list(self._items if self.keyed_by_position else self._items.values())
@@ -167,10 +167,14 @@ class TPModel(ModelHolder):
         views = filter(_is_view, self._listed())
         return {name: x for view in views for name, x in view.variables_by_weight().items()}
 
+    def _read_views(self) -> None:
+        if any(map(_is_view, self._listed())):
+            self._show(self._current())
+
     def _show(self, model: Model) -> None:
         from tensorpotential.backends.tf.views import views_of
 
-        views = views_of(model, {item.name: item for item in self._listed()})
+        views = self._views = views_of(model, self._views)
         self._items = list(views.values()) if self.keyed_by_position else views
         self._model, self._made_from = model, in_sequence(self._items)
 
@@ -191,6 +195,13 @@ class TPModel(ModelHolder):
         if viewed and all(map(_is_view, self._listed())):
             self._show(self._model)
         return self._model
+
+
+def _copied(instructions: Mapping[str, Any] | Iterable[Any]) -> Any:
+    items = instructions if isinstance(instructions, (Mapping, str)) else list(instructions)
+    if not in_sequence(items):
+        raise OptionError("a model needs instructions.")
+    return dict(items) if isinstance(items, Mapping) else items
 
 
 def _is_view(item: Any) -> bool:

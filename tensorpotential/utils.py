@@ -42,8 +42,8 @@ def convert_model_reduce_elements(
         if sorted(element_map.values()) != list(range(len(element_map))):
             raise OptionError(f"the indices of {dict(element_map)} must be 0, 1, 2, …, each once.")
         element_map = sorted(element_map, key=element_map.__getitem__)
-    new_yaml = Path(new_potential_file_name)
-    prefix = Path(str(new_checkpoint_name).removesuffix(".index"))
+    new_yaml = Path(new_potential_file_name).expanduser()
+    prefix = Path(str(new_checkpoint_name).removesuffix(".index")).expanduser()
     with reading(potential_file_name):
         location = locate(potential_file_name, checkpoint_name)
         conversions.spare_inputs([new_yaml, Path(f"{prefix}.index")], location.files)
@@ -56,7 +56,7 @@ def load_metrics(path: AnyPath) -> "pandas.DataFrame":
     """A fit's metrics file, with a row for each epoch. Nested keys are joined with dots."""
     import pandas
 
-    text = Path(path).read_text("utf-8-sig")
+    text = Path(path).expanduser().read_text("utf-8-sig")
     try:  # each line is JSON, whose 1e-05 and NaN would be text to YAML
         rows = [json.loads(line.removeprefix("- ")) for line in text.splitlines() if line.strip()]
     except ValueError:

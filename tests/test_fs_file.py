@@ -103,3 +103,16 @@ def test_a_truncated_file_is_noticed(tmp_path):
         (tmp_path / "a.yaml").write_text(TEXT[:end])
         with pytest.raises(ModelError, match=r"a\.yaml"):
             TPCalculator(tmp_path / "a.yaml").get_forces(structures("fs")["bulk"])
+
+
+def test_a_truncated_file_of_one_element(tmp_path):
+    lines = encode_fs_file(
+        model("fs_shifted").reduce_elements(model("fs_shifted").elements[0])
+    ).splitlines()
+    (tmp_path / "ours.yaml").write_bytes(b"\n".join(lines[:-1]))
+    with pytest.raises(ModelError, match="emb_spec is missing"):
+        load_model(tmp_path / "ours.yaml")
+    as_theirs = [lines[-1], *(line for line in lines[:-5] if not line.startswith(b"s"))]
+    (tmp_path / "theirs.yaml").write_bytes(b"\n".join(as_theirs))
+    with pytest.warns(UserWarning, match="Is it truncated"):
+        load_model(tmp_path / "theirs.yaml")

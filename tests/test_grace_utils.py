@@ -75,6 +75,13 @@ def test_cast_model(here):
     assert load_model("model-32.yaml").dtype == "float32"
 
 
+def test_a_converted_checkpoint_does_not_hide_its_source(here):
+    for path in copy_case("fs", here).glob("checkpoint.*"):
+        path.rename(path.name.replace("checkpoint", "best"))
+    succeeds("-p", ".", "reduce_elements", "-e", "Nb")
+    assert [len(load_model(path).elements) for path in (".", "model-converted.yaml")] == [3, 1]
+
+
 def test_cast_model_param(here):
     copy_case("linear", here / "fit")
     succeeds("-p", "fit", "cast_model_param", "-curr", "fp64", "-to", "fp32")
@@ -141,6 +148,8 @@ def test_summary(here, capsys):
         ("-p fs export -sf -n fs/model.yaml", "would replace the input"),
         ("-p fs export -sf -n alone/model.yaml", "exists and is no FS file"),
         ("-p fs export -n alone/model.yaml/a.grace", r"a\.grace: "),
+        ("-p fs export -sf -n fs/", "names a folder"),
+        ("-p fs cast_model_param -curr fp64 -to fp32", "casted_model exists"),
         ("-p a.grace export", "is a runtime file"),
         ("-p opaque export -n b.grace", r"Put its own model\.yaml"),
         ("-p fit export_kokkos -o a.npz", "--format native"),
@@ -148,7 +157,7 @@ def test_summary(here, capsys):
 )
 def test_mistakes_give_one_line_and_harm_nothing(here, capsys, command, message):
     copy_case("2layer_latest", here / "fit"), copy_case("fs", here / "fs")
-    Path("alone").mkdir()
+    Path("alone").mkdir(), Path("casted_model").write_text("notes")
     shutil.copyfile("fs/model.yaml", "alone/model.yaml")
     shutil.copyfile(ROOT / "tests/formats/pair_cutoffs.v1.grace", "a.grace")
     shutil.copytree(CASES / "saved_model/saved_model", "opaque")
@@ -159,7 +168,7 @@ def test_mistakes_give_one_line_and_harm_nothing(here, capsys, command, message)
 
 
 def test_an_interrupted_export_leaves_nothing(here, monkeypatch):
-    def interrupted(model, folder, jit_compile):
+    def interrupted(model, folder, *options):
         folder.mkdir()
         (folder / "saved_model.pb").write_text("half")
         raise KeyboardInterrupt

@@ -22,9 +22,12 @@ from support import (
     structures,
 )
 
-from tensorpotential import load_model, save_runtime_file
+from tensorpotential import Model, load_model, save_runtime_file
+from tensorpotential.calculator import TPCalculator
 from tensorpotential.cli import grace_lammps, grace_utils
+from tensorpotential.instructions import ConstantScaleShiftTarget
 from tensorpotential.lammps_plugin import find_headers, version_of
+from tensorpotential.potentials import get_preset, get_preset_settings
 
 pytestmark = pytest.mark.skipif(
     not (PREFIX / "ready").exists(), reason="run tests/lammps_env.sh first"
@@ -122,11 +125,7 @@ def test_styles_keywords_and_any_elements(lammps, case, style, commands):
     assert_agrees(found, results(calculator(case), atoms), atoms, 2e-4 if is_single else 1e-6)
 
 
-def test_rows_that_travel_in_slices(lammps, monkeypatch):
-    from tensorpotential import Model
-    from tensorpotential.calculator import TPCalculator
-    from tensorpotential.potentials import get_preset, get_preset_settings
-
+def test_rows_that_travel_in_slices(lammps):
     preset = "GRACE_2LAYER_latest"
     wide = Model(
         get_preset(preset)({"Al": 0}, **get_preset_settings(preset)["large"], avg_n_neigh=50.0)
@@ -193,13 +192,18 @@ def test_pair_local_lists_the_distances(lammps):
     assert thermo(lammps.run(script))[0, 1] == pytest.approx(shortest, rel=1e-6)
 
 
-@pytest.mark.parametrize("types", ["* *", "2 2"])
+@pytest.mark.parametrize("types", ["* *", "2 2", "2 2 v_s pair grace scale 1 1"])
 def test_fix_adapt_scales_the_energies_of_atoms(lammps, types):
     atoms, calc = crystal(CASE, (3, 2, 2)), calculator(CASE, exact=True)
     script = lammps.system(CASE, atoms, exact=True) + pair(CASE)
     script += f"variable s equal 0.3\nfix a all adapt 1 pair grace scale {types} v_s\n"
     found = lammps.observe(script, atoms, 2)
-    weights = np.where((atoms.symbols == model(CASE).elements[1]) | (types == "* *"), 0.3, 1)
+    weights = np.array(
+        [
+            0.3 if "*" in types or str(model(CASE).elements.index(s) + 1) in types else 1
+            for s in atoms.symbols
+        ]
+    )
     assert_close(found["energies"], weights * calc.get_potential_energies(atoms), 1e-9)
 
     step = 1e-5 * np.random.default_rng(0).normal(size=(len(atoms), 3))
@@ -224,6 +228,18 @@ def test_monte_carlo_needs_no_forces_and_decides_alike(lammps, move):
     )
     assert "for the energy alone" in quick and "for the energy alone" not in plain
     assert np.array_equal(thermo(quick), thermo(plain)) and thermo(quick)[-1, 3] > 0
+
+
+def test_gcmc_does_not_depend_on_the_zero_of_energy(lammps):
+    system, tables = lammps.system(CASE, crystal(CASE, (3, 3, 3))), []
+    for shift in (0.0, -5.0):
+        last = ConstantScaleShiftTarget(name="zero", target="atomic_energy", shift=shift)
+        shifted = Model([*model(CASE).instructions.values(), last], model(CASE).weights)
+        save_runtime_file(shifted, lammps.folder / "model.grace")
+        commands = f"fix m all gcmc 1 10 0 3 11 20000 {shift - 24} 0.3 full_energy\nthermo 1\n"
+        commands += "thermo_style custom step atoms f_m[4] f_m[6]\nrun 8"
+        tables.append(thermo(lammps.run(system + pair(CASE) + commands, 2)))
+    assert np.array_equal(*tables) and tables[0][-1, 2:].min() > 0
 
 
 def test_nve_conserves_energy_on_two_ranks_and_resumes(lammps):

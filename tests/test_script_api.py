@@ -53,6 +53,7 @@ def test_loading_and_saving(here, case, kind):
     assert again.epoch == 5 and Path("seed/3/checkpoints/checkpoint.index").exists()
     assert_reproduces(TPCalculator(again.model), case, 2e-4 if case == "float32" else 1e-6)
     save_instructions_dict("model.yaml", instructions)
+    assert load_model("model.yaml", "seed/3").dtype == model(case).dtype
     assert f"param_dtype: {model(case).dtype}" in Path("model.yaml").read_text()
 
 
@@ -111,6 +112,16 @@ def test_weights_travel_with_the_instructions():
     tp.model.instructions = {item.name: item for item in plain}
     for holder in (tp.model, *others):
         assert_reproduces(TPCalculator(holder), "legacy_list", 1e-6)
+
+
+def test_two_models_share_no_variables():
+    first = loaded("fs").model
+    second, third = TPModel(first.instructions), loaded("fs").model
+    third.instructions = first.instructions
+    for variable in [*second.trainable_variables, *third.trainable_variables]:
+        variable.assign(0 * variable)
+    assert_reproduces(TPCalculator(first), "fs", 1e-6)
+    assert not second.snapshot().weights["R/crad"].any()
 
 
 def test_compute():

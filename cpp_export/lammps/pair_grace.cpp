@@ -9,6 +9,7 @@
 #include "comm.h"
 #include "error.h"
 #include "fix.h"
+#include "group.h"
 #include "modify.h"
 #include "neigh_list.h"
 
@@ -72,22 +73,32 @@ bool PairGRACE::is_trial_move() const {
   return false;
 }
 
+// To try a deletion, fix gcmc only moves an atom into a group that has no neighbours. The energy of
+// an isolated atom must go with it, or insertion and deletion would not be each other's reverse.
+int PairGRACE::deleted_groups() const {
+  int bits = 0;
+  for (int k = 0; k < 32; ++k)
+    if (group->names[k] && utils::strmatch(group->names[k], "^Fix.*:.*exclusion_group"))
+      bits |= group->bitmask[k];
+  return bits;
+}
+
 grace_domain PairGRACE::describe_domain() {
   bool is_scaled = false;
   for (int i = 1; i <= atom->ntypes; ++i) {
     is_scaled |= scale_[i][i] != 1;
     for (int j = i + 1; j <= atom->ntypes; ++j)
-      if (setflag[i][j] && scale_[i][j] != scale_[i][i] && scale_[i][j] != scale_[j][j])
+      if (scale_[i][j] != 1 && scale_[i][j] != scale_[i][i] && scale_[i][j] != scale_[j][j])
         error->all(FLERR,
                    "Pair style grace scales the energy of each atom, and has none for a pair "
                    "of types. Adapt scale for '* *', or for one type with itself.");
   }
-  const int atoms = atom->nlocal + atom->nghost;
+  const int atoms = atom->nlocal + atom->nghost, deleted = deleted_groups();
   species_.resize(atoms);
   weights_.resize(is_scaled ? atoms : 0);
   for (int k = 0; k < atoms; ++k) {
     const int type = atom->type[k];
-    species_[k] = map[type];
+    species_[k] = k < atom->nlocal && atom->mask[k] & deleted ? -1 : map[type];
     if (is_scaled) weights_[k] = scale_[type][type];
   }
 

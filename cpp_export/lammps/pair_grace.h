@@ -63,6 +63,7 @@ class PairGRACE : public Pair {
   void check_units();
   void load_model();
   bool is_trial_move() const;
+  int deleted_groups() const;
   grace_domain describe_domain();
   void exchange(void* rows, size_t row_bytes, size_t number_size);
   void tally(const grace_results& results);

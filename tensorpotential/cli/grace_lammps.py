@@ -29,7 +29,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def act() -> None:
         output = arguments.output.expanduser().absolute()
-        build_plugin(output, arguments.lammps, arguments.sizes, arguments.serial)
+        build_plugin(
+            output,
+            arguments.lammps and arguments.lammps.expanduser(),
+            arguments.sizes,
+            arguments.serial,
+        )
         print(output)
 
     return run(act)

@@ -140,6 +140,7 @@ def cast_model_param(arguments: Namespace) -> None:
     source = location.prefix if location.kind == "checkpoint" and location.prefix else location.path
     folder, export = source.parent / f"casted{_suffix(arguments)}", Path("casted_model")
     conversions.spare_inputs([export], location.files)
+    conversions.require_room_for_saved_model(export)
     _save(location, model, new, folder / "model.yaml", folder / "checkpoint")
     conversions.export_saved_model(new, export)
 
@@ -151,6 +152,8 @@ def resave_checkpoint(arguments: Namespace) -> None:
         return
     prefix = Path(f"{location.prefix}{_suffix(arguments)}")
     conversions.spare_inputs([Path(f"{prefix}.index")], location.files)
+    if (partner := _suffixed(location.path, _suffix(arguments))).exists():
+        _log.warning("%s now goes with %s, and no longer with %s", prefix, location.path, partner)
     conversions.save_checkpoint_alone(
         model, prefix, read_model_yaml(location.path).keyed_by_position
     )
@@ -161,6 +164,8 @@ def export(arguments: Namespace) -> None:
     kind = arguments.format or ("native" if name.endswith(SUFFIX) else "saved_model")
     if arguments.exact and kind != "native":
         raise OptionError("--exact goes only with --format native. The other formats always are.")
+    if kind != "saved_model" and name.endswith("/"):
+        raise OptionError(f"-n {name} names a folder. Add the file's name.")
     endings = {"saved_model": ("",), "fs": (".yaml", ".yml"), "native": (SUFFIX,)}[kind]
     path = Path(name if name.endswith(endings) else name + endings[0]).expanduser()
     location, model = _open(arguments)

@@ -123,7 +123,7 @@ def _mismatch(yaml_path: Path | str, prefix: Path, problem: ModelError) -> Model
 def _instruction_nodes(description: ModelYaml, stored: dict[str, int]) -> dict[str, int | None]:
     if not stored:
         raise ModelError("it holds no GRACE model.")
-    if all(key.isdigit() for key in stored) != description.keyed_by_position:
+    if description.keyed_by_position not in {key.isdigit() for key in stored}:
         raise ModelError("one of the two is in the old list form, and the other is not.")
     return {
         item.name: stored.get(str(position) if description.keyed_by_position else item.name)

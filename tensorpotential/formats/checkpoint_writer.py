@@ -51,6 +51,10 @@ class _Tree:
         )
         self._tensors[key] = array
 
+    def add_alias(self, path: tuple[str, ...], edge: str) -> None:
+        child = self._node(path)
+        self._nodes[self._node(path[:-1])] += field(1, field(1, child) + field(2, edge))
+
     def tensors(self) -> dict[str, np.ndarray]:
         graph = b"".join(field(1, node) for node in self._nodes)
         return {**self._tensors, "_CHECKPOINTABLE_OBJECT_GRAPH": np.array(graph, object)}
@@ -65,6 +69,8 @@ def encode_checkpoint(
     tree = _Tree()
     for position, (name, variables) in enumerate(stored_variables(model).items()):
         owner = ("model", "instructions", str(position) if keyed_by_position else name)
+        if keyed_by_position and not name.isdigit():  # it then fits its model.yaml in either form
+            tree.add_alias(owner, name)
         for path, array in variables.items():
             tree.add(
                 (*owner, *path.split("/")), array, display_name(model.instructions[name], path)

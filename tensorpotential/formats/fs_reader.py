@@ -1,5 +1,6 @@
 """The FS file, FS_model.yaml, as a model like any other."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -194,7 +195,12 @@ def _model(root: _Section) -> Model:
 
 def read_fs_file(path: Path) -> Model:
     try:
-        return _model(_Section(_parse(path.read_bytes()), ""))
+        root = _Section(_parse(path.read_bytes()), "")
+        model = _model(root)
+        if "scale" not in root.content and list(root.content)[-1] in ("functions", "shift"):
+            message = f"{path} ends without the key 'scale', which exports have. Is it truncated?"
+            warnings.warn(message, stacklevel=2)
+        return model
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = f"line {mark.line + 1} is no valid YAML." if mark else "it is no text in UTF-8."

@@ -184,7 +184,7 @@ def encode_fs_file(model: Model) -> bytes:
     head = {
         "elements": list(model.elements),
         "nnorm": 1 / density.avg_n_neigh,
-        "emb_spec": {"params": [x for pair in parameters for x in pair], "type": EMBEDDING},
+        **_output(model),
         "radial_basis": _radial_basis(model),
     }
     lines = [*(f"{key}: {_flow(value)}" for key, value in head.items()), "functions:"]
@@ -195,5 +195,6 @@ def encode_fs_file(model: Model) -> bytes:
             f"coeff: {_flow(weights[element].tolist())}, rank: {rank}}}"
             for (rank, ns, _), text, weights in functions
         ]
-    lines += [f"{key}: {_flow(value)}" for key, value in _output(model).items()]
+    embedding = {"params": [x for pair in parameters for x in pair], "type": EMBEDDING}
+    lines.append(f"emb_spec: {_flow(embedding)}")  # a required key last: no truncated copy loads
     return "\n".join([*lines, ""]).encode()

@@ -107,6 +107,7 @@ def _find_checkpoint(folder: Path, yaml: Path) -> Path | None:
         epochs = {p: p.name.removeprefix("checkpoint.epoch_") for p in prefixes}
         if numbered := {int(epoch): p for p, epoch in epochs.items() if epoch.isdecimal()}:
             return numbered[max(numbered)]
+    prefixes = [p for p in prefixes if not any(str(p).startswith(f"{q}-") for q in prefixes)]
     if len(prefixes) > 1:
         names = ", ".join(sorted(str(p.relative_to(folder)) for p in prefixes))
         raise ModelError(f"{folder} holds several checkpoints: {names}. {_NAME_ONE}")

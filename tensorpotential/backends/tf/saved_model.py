@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tensorpotential.backends.tf.arrays import without_tf32
 from tensorpotential.backends.tf.graph import FlatGraph, compiled
 from tensorpotential.backends.tf.screening import side_effects
 from tensorpotential.backends.tf.views import views_of
+from tensorpotential.descriptors import find_descriptor
 from tensorpotential.errors import ModelError, OptionError, suggest
 from tensorpotential.formats.saved_model import GRAPH, OpaqueSavedModel, describe
 from tensorpotential.model import Model
@@ -29,8 +31,11 @@ _FEWEST_BONDS = 8192  # or is small anyway
 _log = logging.getLogger(__name__)
 
 
-def write_saved_model(model: Model, folder: Path, jit_compile: bool = True) -> None:
-    graph, root = FlatGraph(model), tf.Module()
+def write_saved_model(
+    model: Model, folder: Path, jit_compile: bool, descriptors: Sequence[str]
+) -> None:
+    graph = FlatGraph(model, {name: find_descriptor(model, name) for name in descriptors})
+    root = tf.Module()
     root.instructions = views_of(model)
     for view in root.instructions.values():
         if hasattr(view, "basis_function"):  # where readers look for the cutoff
