@@ -4,9 +4,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 [ -x "$root/.venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$root/.venv"
 . "$root/.venv/bin/activate"
 
-stamp="$root/.venv/installed${EXTRAS:+-$EXTRAS}"
-if [ ! -e "$stamp" ] || [ -n "$(find "$root/cpp_export" "$root/pyproject.toml" -newer "$stamp")" ]; then
+stamp=$(ls -t "$root"/.venv/installed-*"$EXTRAS"* 2>/dev/null | head -n 1) || true
+if [ -z "$stamp" ] || [ -n "$(find "$root/cpp_export" "$root/pyproject.toml" -newer "$stamp")" ]; then
   echo "Installing into .venv and compiling the runtime; the first time takes a few minutes." >&2
   python -m pip install --quiet --disable-pip-version-check --editable "$root${EXTRAS:+[$EXTRAS]}"
-  touch "$stamp"
+  touch "$root/.venv/installed-$EXTRAS"
 fi

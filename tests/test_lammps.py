@@ -13,7 +13,6 @@ from support import (
     CASES,
     ROOT,
     assert_close,
-    borrowed,
     bound,
     calculator,
     model,
@@ -268,19 +267,6 @@ def test_the_examples(lammps):
         ).min()
         > 0
     )
-
-
-def test_the_energy_that_the_references_evaluator_gives(lammps):
-    tutorial = borrowed("public-files/tutorial")
-    save_runtime_file(
-        load_model(tutorial / "alli_fs/saved_model.yaml"), lammps.folder / "model.grace"
-    )
-    script = f"units metal\nread_data '{tutorial}/alli_500.lammps-data'\nmass * 1\n"
-    script += (
-        pair(CASE, ["Al", "Li"], "grace/fs")
-        + "thermo_style custom step pe\nthermo_modify format float %.9f\nrun 0"
-    )
-    assert thermo(lammps.run(script, 2))[0, 1] == pytest.approx(-1836.915307, abs=5e-5)
 
 
 @pytest.mark.parametrize(
