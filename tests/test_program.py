@@ -8,8 +8,10 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_flow
 from support import assert_close, model, structures
 
+from tensorpotential import Model
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Structure
+from tensorpotential.potentials import get_preset, get_preset_settings
 from tensorpotential.program import build as b
 from tensorpotential.program import primitives as p
 from tensorpotential.program.cost import multiply_adds
@@ -134,6 +136,16 @@ def test_schedule(case, stages):
     assert len(planned.stages) == stages
     assert_unchanged(case, planned.program)
     assert from_plain_data(*to_plain_data(planned)).program == planned.program != folded(case)
+
+
+@pytest.mark.parametrize("size, most_numbers", [("small", 500), ("large", 2000)])
+def test_two_layers_keep_little_for_each_atom(size, most_numbers):
+    preset = "GRACE_2LAYER_latest"
+    full = Model(get_preset(preset)({"W": 0}, **get_preset_settings(preset)[size]))
+    stages = schedule(for_inference(full.lowered.program, full.weights, tables="float32")).stages
+    stage = {node: k for k, phases in enumerate(stages) for phase in phases for node in phase}
+    kept = {x for node in stage for x in node.inputs if stage.get(x, np.inf) < stage[node]}
+    assert 0 < sum(x.rows * x.channels for x in kept) < most_numbers
 
 
 @pytest.mark.parametrize("case", ["fs", "2layer_latest", "pair_cutoffs_zbl"])

@@ -17,8 +17,10 @@ from tensorpotential.program.graph import Node, Program, in_order
 from tensorpotential.program.min_cut import source_side
 from tensorpotential.program.stages import EarliestStages, crosses_atoms
 
-# Multiply-adds that storing one number is worth. It is above the cost in time, to save memory.
-_STORAGE_COST = 64
+# Multiply-adds that storing one number is worth. It is far above the cost in time: for a tenth more
+# arithmetic, a 2-layer model keeps 1 kB for each atom instead of 30. A compiler, which needs no
+# phases, pays more for what is computed twice.
+_STORAGE_COST_IN_PHASES, _STORAGE_COST = 160, 64
 
 Phase = list[Node]
 
@@ -38,6 +40,7 @@ class Schedule:
 def schedule(program: Program, in_phases: bool = True) -> Schedule:
     """Without phases, a stage computes nothing twice, and keeps its bond values throughout."""
     earliest = EarliestStages()
+    price = _STORAGE_COST_IN_PHASES if in_phases else _STORAGE_COST
 
     def output_terms(output: Node) -> Sequence[Node]:
         is_bond_sum = output.domain == "bond" and isinstance(output.op, p.Add)
@@ -56,7 +59,7 @@ def schedule(program: Program, in_phases: bool = True) -> Schedule:
     computed: dict[int, list[Node]] = {}
     for stage in range(max(results), -1, -1):
         earlier = [node for before in range(stage) for node in results[before]]
-        loaded = _cheapest_to_load(results[stage], earlier, stage, earliest)
+        loaded = _cheapest_to_load(results[stage], earlier, stage, earliest, price)
         nodes = in_order(results[stage], stop=loaded)
         computed[stage] = [n for n in nodes if n not in loaded and n.domain != "weight"]
         for node in nodes:
@@ -78,7 +81,11 @@ def schedule(program: Program, in_phases: bool = True) -> Schedule:
 
 
 def _cheapest_to_load(
-    results: list[Node], earlier_results: list[Node], stage: int, earliest: Mapping[Node, int]
+    results: list[Node],
+    earlier_results: list[Node],
+    stage: int,
+    earliest: Mapping[Node, int],
+    price: int,
 ) -> set[Node]:
     """The values that a stage should take from earlier ones: a minimum cut of the graph."""
     if stage == 0:
@@ -97,7 +104,7 @@ def _cheapest_to_load(
         edges[vertex, vertex + 1] = storage if loadable else unbounded
         edges |= {(vertex + 1, needed[n]): unbounded for n in node.inputs if n in needed}
         if node in computed_anyway:
-            edges[vertex + 1, sink] = multiply_adds(node) // _STORAGE_COST
+            edges[vertex + 1, sink] = multiply_adds(node) // price
     yes = source_side(edges, source, sink)
     return free | {node for node, k in needed.items() if k in yes and k + 1 not in yes}
 
