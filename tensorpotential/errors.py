@@ -24,6 +24,18 @@ class MinimumDistanceError(StructureError, RuntimeError):
     """Two atoms are closer than the calculator's `min_dist`."""
 
 
+class DataError(TensorPotentialError, ValueError):
+    """A data set, or one of its files, cannot be used."""
+
+
+class InputError(TensorPotentialError, ValueError):
+    """The input file of a fit asks for something that cannot be done."""
+
+
+class FitError(TensorPotentialError, RuntimeError):
+    """A fit cannot go on."""
+
+
 class OptionError(TensorPotentialError, ValueError):
     """An argument has a value that it cannot take."""
 
