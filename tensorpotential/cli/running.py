@@ -13,13 +13,28 @@ from tensorpotential.errors import TensorPotentialError
 _log = logging.getLogger("tensorpotential")
 
 
+class _ToStderr(logging.StreamHandler):
+    """Follows sys.stderr, which a progress bar replaces so that lines appear above it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr
+        super().emit(record)
+
+
+class Stopped(Exception):
+    """A command that was told to stop has tidied up, and ends with this code."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
 def run(action: Callable[[], None]) -> int:
     """The exit code. A user's mistake gives one line, and a traceback means a bug of ours."""
 
     def show(message: Any, *_: Any, **__: Any) -> None:
         _log.warning("%s", message)
 
-    handler = logging.StreamHandler()
+    handler = _ToStderr()
     handler.setFormatter(
         logging.Formatter("%(asctime)s %(levelname).1s - %(message)s", "%Y/%m/%d %H:%M:%S")
     )
@@ -34,6 +49,8 @@ def run(action: Callable[[], None]) -> int:
             action()
             sys.stdout.flush()
         return 0
+    except Stopped as stopped:
+        return stopped.code
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -79,7 +79,11 @@ def parse_yaml(path: Path) -> Any:
     with path.open("rb") as file:
         content = file.read(MAX_YAML_BYTES + 1)
     if len(content) > MAX_YAML_BYTES:
-        raise ModelError(f"it is larger than {MAX_YAML_BYTES >> 20} MiB, so it is no model.yaml.")
+        raise ModelError(f"it is larger than {MAX_YAML_BYTES >> 20} MiB, the limit for YAML.")
+    return parse_yaml_text(content)
+
+
+def parse_yaml_text(content: bytes) -> Any:
     try:
         loader = _Loader(content)
         if (root := loader.get_single_node()) is None:

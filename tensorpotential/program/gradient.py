@@ -35,14 +35,14 @@ def bond_gradient(output: Node, weights: Node | None = None) -> Node:
             if isinstance(node.op, p.BondVectors):
                 result.append(adjoint)
                 continue
-            for source, term in _pull_back(node, adjoint):
+            for source, term in pull_back(node, adjoint):
                 if source in varying:
                     adjoints[source][stage[term] if source.domain == "bond" else 0].append(term)
     return b.add(*result) if result else b.filled(0, "bond", (3, 1), True)
 
 
-def _pull_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
-    """Each input with what the node contributes to its adjoint."""
+def pull_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
+    """Each input on atoms or bonds, with what the node contributes to its adjoint."""
     if node.domain == "weight" or isinstance(node.op, p.Lookup):
         return
     x = node.inputs[0]

@@ -19,7 +19,7 @@ from tensorpotential.program.primitives import Table
 
 _ROWS_IN_GROUP = 8
 _TERMS_IN_BUNDLE = 4
-_FEW_ELEMENTS = 8
+FEW_ELEMENTS = 8
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class TiledInterpreter(Interpreter):
         """x[sources[g, r]] times matrices[element, g], in the order g, r, item, channel."""
         xp, elements, width = self.xp, node.inputs[1].shape[0], node.inputs[0].channels
         rows = xp.reshape(xp.take(x, sources.ravel(), 0), (*sources.shape, -1, width))
-        if elements > _FEW_ELEMENTS:
+        if elements > FEW_ELEMENTS:
             return xp.einsum("gria,igab->grib", rows, xp.take(matrices, self.graph.species, 0))
         if elements > 1:  # multiply by every element's matrix, and keep the right one
             is_own = xp.take(self._typed(node, np.eye(elements)), self.graph.species, 0)
@@ -130,6 +130,9 @@ class TiledInterpreter(Interpreter):
             x = self._swapped(source, x)
             if slot == "center":
                 operands[slot] = x if tiles.centers is None else xp.take(x, tiles.centers, 0)
+                continue
+            if isinstance(source.op, p.Constant) and (source.op.value == 1).all():
+                operands[slot] = self._typed(node, np.ones((1, 1, *source.shape[-2:])))
                 continue
             if source.domain == "weight":
                 x = xp.take(self._typed(node, x), tiles.neighbor_species, 0)

@@ -1,0 +1,156 @@
+"""The gradient of a loss by a model's weights, under XLA. The trained weights are one vector."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tensorpotential.backends.packs import Pack
+from tensorpotential.backends.tf.arrays import TensorFlowArrays
+from tensorpotential.model import Model
+from tensorpotential.program.arrays import Array, Arrays
+from tensorpotential.program.graph import Node
+from tensorpotential.program.interpreter import BondGraph, Interpreter
+from tensorpotential.program.tiles import Tiles
+from tensorpotential.program.weight_gradient import for_fitting
+from tensorpotential.program.weight_sums import FitInterpreter
+
+_VOIGT = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
+
+
+class Outputs(NamedTuple):
+    energy: Array  # [structure]
+    forces: Array  # [atom, 3]
+    strain_slopes: Array  # [structure, 6]: the stress times the volume
+
+
+# Of a pack's labels, the loss's own numbers, and the outputs.
+Loss = Callable[[Arrays, Mapping[str, Array], Mapping[str, Array], Outputs], Array]
+
+
+class Gradients:
+    """`unfold` the weights once for each batch, `run` its packs, and `fold` their sum."""
+
+    def __init__(self, model: Model, trained: Sequence[str], loss: Loss, jit_compile: bool) -> None:
+        self.program = for_fitting(model.lowered.program, trained)
+        self._dtype, self._elements, self._loss = model.dtype, len(model.elements), loss
+        self._shapes = {name: model.weights[name].shape for name in trained}
+        self._others = {name: x for name, x in model.weights.items() if name not in self._shapes}
+        on_items = (node for node in self.program.nodes if node.domain != "weight")
+        self._in_double = {source for node in on_items if node.double for source in node.inputs}
+        values = Interpreter(weights=model.weights).run(self.program.frozen)
+        self._frozen = [
+            x.astype(self._dtype_of(node))
+            for node, x in zip(self.program.frozen, values, strict=True)
+        ]
+        self._frozen_on: dict[str, list[Any]] = {}
+
+        def compiled(function: Callable[..., Any]) -> Any:
+            return tf.function(function, jit_compile=jit_compile, autograph=False)
+
+        self._unfold, self.fold = compiled(self._operands), compiled(self._folded)
+        self._run = compiled(self._gradients)
+        self.add = compiled(lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
+        self._traced: dict[tuple[Any, ...], Any] = {}
+        self._tracing = threading.Lock()
+
+    def _dtype_of(self, operand: Node) -> str:
+        return "float64" if operand in self._in_double else self._dtype
+
+    def unfold(self, weights: Array, device: str) -> list[Array]:
+        if device not in self._frozen_on:
+            self._frozen_on[device] = [tf.identity(x) for x in self._frozen]
+        return [*self._unfold(weights), *self._frozen_on[device]]
+
+    def run(
+        self, operands: Sequence[Array], pack: Pack, numbers: Mapping[str, float], device: str
+    ) -> tuple[Outputs, list[Array]]:
+        """The pack's outputs, and the gradient of its loss by each operand."""
+        tensors = tf.nest.map_structure(tf.constant, pack)
+        arguments = operands, tensors, {k: tf.constant(x, tf.float64) for k, x in numbers.items()}
+        key = device, len(pack.species), len(pack.centers), len(pack.used)
+        if key not in self._traced:
+            with self._tracing:  # one compilation at a time, which bounds its memory
+                result = self._run(*arguments)
+                self._traced[key] = True
+                return result
+        return self._run(*arguments)
+
+    def _operands(self, vector: Array) -> list[Array]:
+        pieces = tf.split(vector, [math.prod(shape) for shape in self._shapes.values()])
+        named = zip(self._shapes.items(), pieces, strict=True)
+        weights = self._others | {name: tf.reshape(x, shape) for (name, shape), x in named}
+        nodes = list(self.program.gradients)
+        values = Interpreter(weights=weights, xp=TensorFlowArrays()).run(nodes)
+        return [tf.cast(x, self._dtype_of(node)) for node, x in zip(nodes, values, strict=True)]
+
+    def _folded(self, vector: Array, gradients: Sequence[Array]) -> Array:
+        with tf.GradientTape() as tape:
+            tape.watch(vector)
+            operands = self._operands(vector)
+        return tape.gradient(operands, vector, list(gradients), tf.UnconnectedGradients.ZERO)
+
+    def _gradients(
+        self, operands: Sequence[Array], pack: Pack, numbers: Mapping[str, Array]
+    ) -> tuple[Outputs, list[Array]]:
+        xp, program = TensorFlowArrays(), self.program
+        width = pack.used.shape[0] // pack.centers.shape[0]
+        is_dense = pack.centers.shape == pack.species.shape
+        outputs: list[Outputs] = []
+
+        def loss_adjoints(energies: Array, slopes: Array) -> Sequence[Array]:
+            outputs.append(_summed(pack, width, energies, slopes))
+            with tf.GradientTape() as tape:
+                tape.watch(outputs[0])
+                loss = self._loss(xp, pack.labels, numbers, outputs[0])
+            by_outputs = tape.gradient(loss, outputs[0], None, tf.UnconnectedGradients.ZERO)
+            return _spread(pack, width, by_outputs)
+
+        centers = tf.repeat(tf.gather(pack.species, pack.centers), width)
+        ends = centers, tf.gather(pack.species, pack.neighbors)
+        interpreter = FitInterpreter(
+            BondGraph(pack.species, None, pack.neighbors, pack.vectors, self._elements),
+            precision=self._dtype,
+            xp=xp,
+            tiles=Tiles(width, pack.used, *ends, None if is_dense else pack.centers),
+            loss_adjoints=loss_adjoints,
+        )
+        given = dict(zip([*program.gradients, *program.frozen], operands, strict=True))
+        values = interpreter.run(list(program.gradients.values()), given)
+        typed = zip(program.gradients, values, strict=True)
+        return outputs[0], [tf.cast(x, self._dtype_of(node)) for node, x in typed]
+
+
+def _voigt_pairs() -> Array:
+    """[component, 3, 3]: takes a matrix to the six components of its symmetric part."""
+    pairs = np.zeros((6, 3, 3))
+    pairs[(range(6), *_VOIGT)] = 0.5
+    return tf.constant(pairs + pairs.swapaxes(1, 2))
+
+
+def _summed(pack: Pack, width: int, energies: Array, slopes: Array) -> Outputs:
+    def by(keys: Array, x: Array) -> Array:
+        return tf.math.unsorted_segment_sum(x, keys, pack.species.shape[0])
+
+    slopes = tf.where(pack.used[:, None], slopes, 0)
+    tiled, vectors = (tf.reshape(x, (-1, width, 3)) for x in (slopes, pack.vectors))
+    strain = tf.einsum("tab,kab->tk", tf.einsum("twa,twb->tab", tiled, vectors), _voigt_pairs())
+    return Outputs(
+        by(pack.structures, tf.where(pack.is_real, energies, 0)),
+        by(pack.centers, tf.reduce_sum(tiled, 1)) - by(pack.neighbors, slopes),
+        by(tf.gather(pack.structures, pack.centers), strain),
+    )
+
+
+def _spread(pack: Pack, width: int, adjoints: Outputs) -> tuple[Array, Array]:
+    """The transpose of `_summed`."""
+    strain = tf.gather(adjoints.strain_slopes, tf.gather(pack.structures, pack.centers))
+    matrices = tf.einsum("tk,kab->tab", strain, _voigt_pairs())
+    tiled = tf.einsum("twa,tab->twb", tf.reshape(pack.vectors, (-1, width, 3)), matrices)
+    tiled += tf.gather(adjoints.forces, pack.centers)[:, None]
+    slopes = tf.reshape(tiled, (-1, 3)) - tf.gather(adjoints.forces, pack.neighbors)
+    energies = tf.where(pack.is_real, tf.gather(adjoints.energy, pack.structures), 0)
+    return energies, tf.where(pack.used[:, None], slopes, 0)

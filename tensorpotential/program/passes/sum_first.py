@@ -1,0 +1,79 @@
+"""Takes the weights out of sums over neighbours, which then have no gradient by them.
+
+    A[k, n] = Σ_j R[ij, a, n] · Y[ij, b] · z[element of j, c, n]
+
+Where R is a linear map of some h, and the elements are few, h itself is summed for each element,
+and the map acts once per atom and not once per bond. Otherwise z goes into R.
+"""
+
+import numpy as np
+
+from tensorpotential.program import build as b
+from tensorpotential.program import primitives as p
+from tensorpotential.program.cost import multiply_adds
+from tensorpotential.program.graph import Node, Program
+from tensorpotential.program.primitives import Table
+
+_WORTH = 2  # arithmetic on bonds is this much dearer than in one large product per atom
+
+
+def _ones(elements: int, channels: int) -> Node:
+    return b.constant(np.ones((elements, 1, channels)))
+
+
+def _with_factor_in_radial(node: Node, rows: np.ndarray) -> Node:
+    radial, angular, z = node.inputs
+    pairs, position = np.unique(rows[:, [0, 2]], axis=0, return_inverse=True)
+    table = Table.of(((k, a, c, 1) for k, (a, c) in enumerate(pairs.tolist())), 3)
+    scaled = b.couple(radial, b.lookup(z, "neighbor", "bond", radial.double), table, len(pairs))
+    new_rows = [(a, m, 0) for a, m in zip(position.ravel(), rows[:, 1], strict=True)]
+    return b.aggregate(scaled, angular, _ones(z.shape[0], z.channels), new_rows)
+
+
+def _summed_first(node: Node, rows: np.ndarray, last: Node) -> Node:
+    """`last` is the linear map that makes the radial function."""
+    assert isinstance(last.op, p.Linear)
+    (_, angular, z), (h, matrices) = node.inputs, last.inputs
+    elements, table = z.shape[0], last.op.table
+    if elements > 1:
+        which = b.lookup(b.constant(np.eye(elements)[:, :, None]), "neighbor", "bond", node.double)
+        products = ((k, *divmod(k, elements), 1) for k in range(angular.rows * elements))
+        angular = b.couple(angular, which, Table.of(products, 3), angular.rows * elements)
+
+    sums: dict[tuple[int, int, int], int] = {}
+    maps: dict[tuple[int, int], int] = {}
+    terms = []
+    for out, (a, m, c) in enumerate(rows.tolist()):
+        own = table.select(table.indices[:, 0] == a)
+        for (_, source, g), factor in zip(own.indices.tolist(), own.factors, strict=True):
+            for e in range(elements):
+                row = sums.setdefault((source, m * elements + e, 0), len(sums))
+                terms.append((out, row, maps.setdefault((g, c), len(maps)) * elements + e, factor))
+
+    g, c = np.array(list(maps)).T
+    of_map = b.einsum("pg,agkn->pkn", b.constant(np.eye(matrices.shape[1])[g]), matrices)
+    of_element = b.einsum("pc,ecn->pen", b.constant(np.eye(z.rows)[c]), z)
+    both = b.einsum("pkn,pen->pekn", of_map, of_element)
+    total = b.aggregate(b.cast(h, node.double), angular, _ones(elements, h.channels), list(sums))
+    return b.linear(total, b.reshape(both, 1, -1, *both.shape[2:]), Table.of(terms, 3), node.rows)
+
+
+def sum_first(program: Program) -> Program:
+    uses = program.use_counts()
+
+    def rewrite(old: Node, node: Node) -> Node:
+        if not isinstance(node.op, p.Aggregate) or node.inputs[-1].domain != "weight":
+            return node
+        if isinstance(node.inputs[-1].op, p.Constant):
+            return node
+        radial, elements = node.inputs[0], node.inputs[-1].shape[0]
+        last = radial.inputs[0] if isinstance(radial.op, p.Cast) else radial
+        if isinstance(last.op, p.Linear) and not last.op.transposed:
+            before = multiply_adds(node) + multiply_adds(last) * (uses[old.inputs[0]] == 1)
+            wider = elements * last.inputs[0].channels / node.channels
+            per_atom = node.rows * node.channels**2
+            if wider * (multiply_adds(node) + per_atom) < _WORTH * before:
+                return _summed_first(node, node.op.rows, last)
+        return _with_factor_in_radial(node, node.op.rows)
+
+    return program.rewrite(rewrite)

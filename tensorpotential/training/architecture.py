@@ -1,0 +1,67 @@
+"""The instructions of a new model, from input.yaml and from what the data say."""
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorpotential.errors import InputError, OptionError
+from tensorpotential.instructions.instruction import Instruction, in_sequence
+from tensorpotential.potentials import Preset, get_preset
+from tensorpotential.training.settings import Input
+
+_SET_ELSEWHERE = {"element_map": "potential.elements", "rcut": "cutoff"}
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    elements: Sequence[str]
+    avg_n_neigh: float = 1.0
+    scale: float = 1.0
+    shifts: Mapping[int, float] | None = None
+
+
+def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ...]:
+    potential = settings.potential
+    arguments: dict[str, Any] = {
+        "element_map": {symbol: index for index, symbol in enumerate(facts.elements)},
+        "rcut": settings.cutoff,
+        "cutoff_dict": settings.cutoff_dict,
+        "avg_n_neigh": facts.avg_n_neigh,
+        "constant_out_shift": 0.0,
+        "constant_out_scale": facts.scale,
+        "atomic_shift_map": facts.shifts,
+        "dense_nbr": False,
+    }
+    for key, place in _SET_ELSEWHERE.items():
+        if potential.kwargs.get(key, arguments[key]) != arguments[key]:
+            raise OptionError(f"{key} is set by the key {place}. Remove it from kwargs.")
+    arguments |= potential.kwargs
+    if potential.preset:
+        try:
+            return in_sequence(get_preset(potential.preset)(**arguments))
+        except (TypeError, IndexError) as error:
+            raise OptionError(f"an argument of {potential.preset} has the wrong form: {error}.") from None
+    if not potential.custom:
+        raise InputError(
+            "potential names no model. Give it preset, custom, filename or "
+            "finetune_foundation_model."
+        )
+    return in_sequence(_custom(potential.custom)(**arguments))
+
+
+def _custom(name: str) -> Preset:
+    module, _, function = name.rpartition(".")
+    sys.path.insert(0, folder := os.getcwd())
+    try:
+        preset: Preset = getattr(importlib.import_module(module), function)
+        return preset
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"potential.custom: {name} cannot be imported ({error}). Give it as module.function, "
+            "with the module in the working folder."
+        ) from None
+    finally:
+        sys.path.remove(folder)

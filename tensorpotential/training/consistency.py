@@ -1,0 +1,124 @@
+"""Checks of input.yaml that involve several keys."""
+
+import logging
+
+from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.instructions.cutoffs import cutoff_matrix
+from tensorpotential.instructions.instruction import in_sequence
+from tensorpotential.instructions.lowering import lower
+from tensorpotential.potentials import get_preset
+from tensorpotential.training.architecture import DataFacts, new_instructions
+from tensorpotential.training.settings import TERMS, Data, Fit, Input, LossSettings
+
+_OF_PLATEAU = {"patience", "reduction_factor", "cooldown", "monitor", "stop_at_min"}
+_OF_DECAY = {"warmup_epochs", "cold_learning_rate"}
+
+_log = logging.getLogger(__name__)
+
+
+class Conflict(Exception):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+def _unused(key: str, reason: str) -> None:
+    _log.warning("%s has no effect %s", key, reason)
+
+
+def check_consistency(settings: Input) -> None:
+    _check_data(settings.data)
+    _check_potential(settings)
+    _check_loss(settings.fit.full_loss)
+    _check_fit(settings.fit)
+
+
+def _check_data(data: Data) -> None:
+    if not (data.path if data.distributed else data.filename):
+        if data.distributed:
+            raise Conflict("data.path", "add it, with the folder that grace_preprocess wrote.")
+        cure = "Set data.distributed to true." if data.path else "Add it, with the training data."
+        raise Conflict("data.filename", f"this key is missing. {cure}")
+    for key in ("filename", "test_filename") if data.distributed else ("path", "test_path"):
+        if data.gives(key):
+            _unused(f"data.{key}", f"while data.distributed is {str(data.distributed).lower()}")
+    if data.test_shards and (not data.distributed or data.test_path):
+        raise Conflict("data.test_shards", "it needs data.distributed, and no data.test_path.")
+    for key in ("train_size", "test_size", "validation_size"):
+        if (size := getattr(data, key)) and size > 1 and size % 1:
+            raise Conflict(f"data.{key}", "give a fraction below 1, or a whole number.")
+    if data.gives("streaming") and data.pipeline != "streaming":
+        _unused("data.streaming", "without `pipeline: streaming`")
+
+
+def _check_potential(settings: Input) -> None:
+    potential = settings.potential
+    if potential.finetune_foundation_model or potential.filename:
+        return
+    if potential.preset and potential.preset.startswith("TENSOR"):
+        raise Conflict("potential.preset", "not supported: tensor-valued targets cannot be fitted.")
+    if not potential.preset and not potential.custom:
+        return  # -p or a restart may bring the model
+    if settings.cutoff == "n/a":
+        raise Conflict("cutoff", "a new model needs one. Give it in Å, such as 6.")
+    elements = potential.elements or ("H",)
+    key = "cutoff_dict"
+    try:
+        cutoff_matrix(settings.cutoff_dict or {}, elements, settings.cutoff)
+        if potential.preset:
+            key = "potential.preset"
+            name = get_preset(potential.preset).__name__
+            if settings.cutoff_dict and name in ("FS", "LINEAR"):
+                raise Conflict("cutoff_dict", f"{name} has one cutoff for all pairs. Remove it.")
+            key = "potential.kwargs"
+            lower(in_sequence(new_instructions(settings, DataFacts(elements))), "float64")
+    except (ModelError, OptionError) as error:
+        raise Conflict(key, str(error)) from None
+
+
+def _check_loss(loss: LossSettings) -> None:
+    if not any(term.weight for term in loss.terms.values()):
+        raise Conflict("fit.loss", "it fits nothing. Give energy or forces a weight above 0.")
+    for name, term in loss.terms.items():
+        needs = {
+            "use_l2_norm": ("huber", "piecewise_linear"),
+            "use_frobenius_norm": ("piecewise_linear",),
+            "scale_w_by_norm": ("huber",),
+        }
+        for option, types in needs.items():
+            if getattr(term, option, False) and term.type not in types:
+                raise Conflict(f"fit.loss.{name}.{option}", f"it needs the type {' or '.join(types)}.")
+        if term.delta_1 > term.delta_2:
+            raise Conflict(f"fit.loss.{name}.delta_1", f"it exceeds delta_2, {term.delta_2}.")
+    if switch := loss.switch:
+        if switch.learning_rate and switch.learning_rate_reduction_factor:
+            raise Conflict("fit.loss.switch.learning_rate", "give it or its factor, not both.")
+        if switch.after_iter != "auto" and switch.after_iter > 1 and switch.after_iter % 1:
+            raise Conflict("fit.loss.switch.after_iter", "give an epoch, or a fraction below 1.")
+        for name in TERMS:
+            if getattr(switch, name) and name not in loss.terms:
+                _unused(f"fit.loss.switch.{name}", f"without fit.loss.{name}")
+
+
+def _check_fit(fit: Fit) -> None:
+    for key in ("energy_loss_weight", "forces_loss_weight"):
+        if fit.loss and fit.gives(key):
+            _unused(f"fit.{key}", "beside fit.loss")
+    if fit.scheduler and fit.learning_rate_reduction:
+        raise Conflict("fit.learning_rate_reduction", "give it or fit.scheduler, not both.")
+    kind, params = fit.schedule
+    if fit.optimizer != "Adam":
+        if kind:
+            _unused("The scheduler", f"with {fit.optimizer}")
+        if fit.full_loss.switch:
+            _unused("fit.loss.switch", f"with {fit.optimizer}")
+        return
+    adam = fit.adam
+    clips = [key for key in ("clipnorm", "global_clipnorm", "clipvalue") if adam.gives(key)]
+    if len(clips) > 1:
+        raise Conflict(f"fit.opt_params.{clips[1]}", f"give it or {clips[0]}, not both.")
+    if kind == "exponential_decay" and not (params.minimum_learning_rate and adam.learning_rate):
+        raise Conflict("fit.scheduler", "an exponential decay needs learning rates above 0.")
+    foreign = _OF_DECAY if kind == "reduce_on_plateau" else _OF_PLATEAU
+    for key in sorted(params.model_fields_set & foreign if kind else params.model_fields_set):
+        _unused(f"fit.scheduler_params.{key}", f"with {kind}" if kind else "without fit.scheduler")

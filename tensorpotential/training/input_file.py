@@ -1,0 +1,136 @@
+"""Reads input.yaml, and says where it is wrong."""
+
+import re
+import reprlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import yaml
+
+from tensorpotential.errors import InputError, ModelError, closest
+from tensorpotential.instructions.codec import parse_yaml, parse_yaml_text
+from tensorpotential.training.consistency import Conflict, check_consistency
+from tensorpotential.training.settings import Input, KeyProblem
+
+Keys = tuple[Any, ...]
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+
+
+def read_input(path: Path, overrides: Sequence[str] = ()) -> Input:
+    """Each override is like fit.maxiter=3. Neither data nor model is opened."""
+    try:
+        document = parse_yaml(path)
+    except ModelError as error:
+        raise InputError(f"{path}: {error}") from None
+    except FileNotFoundError:
+        raise InputError(
+            f"{path} does not exist. Run `gracemaker --data FILE` to fit without one, "
+            "or `gracemaker -t` to write one."
+        ) from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} holds no keys. It needs data, potential and fit.")
+    changed = apply_overrides(document, overrides)
+
+    def place(keys: Keys) -> str:
+        if any(keys[: len(other)] == other for other in changed):
+            return "--set"
+        return f"{path}, line {line}" if (line := _line(path, keys)) else str(path)
+
+    return validated(document, place)
+
+
+def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[Keys]:
+    changed = []
+    for override in overrides:
+        name, is_assignment, text = override.partition("=")
+        *sections, last = keys = tuple(name.strip().split("."))
+        if not is_assignment or not all(keys):
+            raise InputError(f"--set {override}: write it as KEY=VALUE, such as fit.maxiter=3.")
+        section = document
+        for key in sections:
+            inner = {} if section.get(key) is None else section[key]
+            if not isinstance(inner, dict):
+                raise InputError(f"--set {override}: {key} has no keys. Set it as a whole.")
+            section[key] = dict(inner)  # an alias may share it with another key
+            section = section[key]
+        try:
+            section[last] = parse_yaml_text(text.encode(errors="replace"))
+        except ModelError as error:
+            raise InputError(f"--set {override}: {error}") from None
+        changed.append(keys)
+    return changed
+
+
+def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
+    def refuse(keys: Keys, problem: str) -> InputError:
+        return InputError(f"{place(keys)}: {'.'.join(map(str, keys))}: {problem}")
+
+    potential = document.get("potential")
+    if isinstance(potential, dict) and "kwargs" in potential:
+        potential["kwargs"] = _with_numbers(potential["kwargs"])
+    within: Keys = ()
+    try:
+        settings = Input.model_validate(document)
+        within = ("fit", "opt_params")
+        getattr(settings.fit, "adam" if settings.fit.optimizer == "Adam" else "scipy")
+        check_consistency(settings)
+    except pydantic.ValidationError as error:
+        raise refuse(*_explain(error, document, within)) from None
+    except Conflict as conflict:
+        raise refuse(tuple(conflict.key.split(".")), str(conflict)) from None
+    return settings
+
+
+def _with_numbers(value: Any) -> Any:
+    """To YAML 1.1, 1e-3 is text."""
+    if isinstance(value, dict):
+        return {key: _with_numbers(x) for key, x in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_numbers, value))
+    return float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
+
+
+def _walk(document: Any, location: Keys) -> tuple[Keys, Any]:
+    """As far as the location names keys of the document. Beyond, it names members of a union."""
+    keys = []
+    for key in location:
+        if not isinstance(document, dict) or key not in document:
+            break
+        keys.append(key)
+        document = document[key]
+    return tuple(keys), document
+
+
+def _explain(error: pydantic.ValidationError, document: Any, within: Keys) -> tuple[Keys, str]:
+    problems = error.errors(include_url=False)
+    for problem in problems:
+        if isinstance(cause := problem.get("ctx", {}).get("error"), KeyProblem):
+            return (*within, *problem["loc"], cause.key), str(cause)
+    keys, value = _walk(document, (*within, *problems[0]["loc"]))
+    if problems[0]["type"] == "missing":
+        return (*within, *problems[0]["loc"]), "this key is missing or empty. Add it."
+    own = [p for p in problems if _walk(document, (*within, *p["loc"]))[0] == keys]
+    own = [p for p in own if p["type"] == "value_error" and "element" in p["msg"]] or own
+    reasons = []
+    for problem in own:
+        text = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        text = re.sub(r"a valid dictionary or instance of \w+", "a block of keys", text)
+        reasons.append(re.sub(r"a valid |, unable to parse.*|, got a .*", "", text).rstrip("."))
+    choices = re.findall(r"'([^']+)'", " ".join(p["msg"] for p in own if "literal" in p["type"]))
+    hint = f" Did you mean {match}?" if (match := closest(value, choices)) else ""
+    reason = ", or ".join(dict.fromkeys(reasons))
+    return keys, f"it cannot be {reprlib.repr(value)}: {reason}{'.' * (reason[-1] != '?')}{hint}"
+
+
+def _line(path: Path, keys: Keys) -> int | None:
+    node, line = yaml.compose(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)), None
+    for key in keys:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        found = next((pair for pair in pairs if pair[0].value == str(key)), None)
+        if found is None:
+            break
+        line, node = found[0].start_mark.line + 1, found[1]
+    return line

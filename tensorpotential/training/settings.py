@@ -1,0 +1,367 @@
+"""The keys of input.yaml. A key's default is None where it matters whether it was given."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
+
+from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.errors import suggest
+from tensorpotential.instructions.cutoffs import PairCutoffs
+from tensorpotential.instructions.instruction import Index, Number, Positive, Settings
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _flag_from_text(value: Any) -> Any:
+    words = {"yes": True, "on": True, "no": False, "off": False}
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _symbol(symbol: str) -> str:
+    if symbol not in SYMBOLS[1:]:
+        hint = f" Did you mean {symbol.capitalize()}?" if symbol.capitalize() in SYMBOLS else ""
+        raise ValueError(f"{symbol!r} is no chemical element.{hint}")
+    return symbol
+
+
+def _by_index(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        if set(map(repr, value.values())) != set(map(repr, range(len(value)))):
+            raise ValueError("the indices must be 0, 1, 2, …, each used once")
+        return sorted(value, key=value.__getitem__)
+    return _listed(value)
+
+
+def _distinct(symbols: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(symbols)) < len(symbols):
+        raise ValueError("an element is listed twice")
+    return symbols
+
+
+NonNegative = Annotated[Number, Field(ge=0)]
+Count = Annotated[Index, Field(ge=1)]
+Momentum = Annotated[Number, Field(ge=0, lt=1)]
+Flag = Annotated[StrictBool, BeforeValidator(_flag_from_text)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
+Symbol = Annotated[str, AfterValidator(_symbol)]
+Elements = Annotated[
+    tuple[Symbol, ...], BeforeValidator(_by_index), Field(min_length=1), AfterValidator(_distinct)
+]
+Precision = Literal["float32", "float64"]
+
+
+class KeyProblem(ValueError):
+    def __init__(self, key: object, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+_TENSORS = "tensor-valued targets cannot be fitted"
+_OWN_FUNCTION = "a fit always computes energies, forces and stresses"
+
+
+class Section(Settings):
+    """An empty value is the same as none."""
+
+    without_effect: ClassVar[str] = ""  # keys that only tune the reference's speed
+    unsupported: ClassVar[Mapping[str, str]] = {}
+    misspelt: ClassVar[Mapping[str, str]] = {}
+    elsewhere: ClassVar[Mapping[str, str]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        kept: dict[str, Any] = {}
+        for key, value in given.items():
+            meant = cls.misspelt.get(key, key)
+            if meant in kept and kept[meant] != value:
+                raise KeyProblem(key, f"{meant} is given under two names. Remove one.")
+            if meant in cls.model_fields:
+                kept |= {} if value is None else {meant: value}
+            elif key in cls.unsupported:
+                if value:
+                    raise KeyProblem(key, f"not supported: {cls.unsupported[key]}. Remove it.")
+            elif key in cls.elsewhere:
+                raise KeyProblem(key, f"it is not read here. Move it to {cls.elsewhere[key]}.")
+            elif key not in cls.without_effect.split():
+                known = [*cls.model_fields, *cls.without_effect.split()]
+                raise KeyProblem(key, f"unknown key. {suggest(key, known)}")
+        return kept
+
+    def gives(self, key: str) -> bool:
+        return key in self.model_fields_set
+
+
+class Streaming(Section):
+    target_metric: Count = 3000
+    metric_strategy: Literal["neighbours", "neighbors", "atoms", "structures"] = "neighbours"
+
+    without_effect = """num_bins sorting_buffer_size growth_fraction outlier_strategy
+        initial_buckets verbose prefetch_queue_size"""
+
+
+class Data(Section):
+    filename: Texts | None = None
+    test_filename: Texts | None = None
+    test_size: NonNegative | None = None
+    validation_size: Positive | None = None
+    train_size: Positive | None = None
+    reference_energy: Literal[0, "auto"] | dict[Symbol | Literal["shift"], Number] | None = None
+    stress_units: Literal["eV/A3", "GPa", "kbar", "-kbar"] = "eV/A3"
+    energy_key: str | None = None
+    forces_key: str | None = None
+    stress_key: str | None = None
+    virial_key: str | None = None
+    type_map: Elements | None = None
+    save_dataset: bool = True
+    pipeline: Literal["in_memory", "streaming"] = "in_memory"
+    streaming: Streaming = Streaming()
+    distributed: bool = False
+    path: Texts | None = None
+    test_path: Texts | None = None
+    test_shards: Index = 0
+
+    without_effect = "max_workers distribute_values prefetch_autotune"
+    unsupported = {"extra_components": _TENSORS}
+
+
+class Potential(Section):
+    preset: str | None = None
+    kwargs: dict[str, Any] = {}
+    custom: str | None = None
+    filename: str | None = None
+    checkpoint_name: str | None = None
+    finetune_foundation_model: str | None = None
+    reduce_elements: bool = False
+    elements: Elements | None = None
+    shift: bool | Literal["auto"] = False
+    scale: Flag | Positive = False
+    avg_n_neigh: Positive | None = None
+    param_dtype: Precision | None = None
+
+    without_effect = "dense_nbr communicated_keys"
+    unsupported = dict.fromkeys(
+        ["lora", "reduce_lora"], "to tune few weights, use fit.trainable_variable_names"
+    )
+    misspelt = {"float_dtype": "param_dtype"}
+    elsewhere = {"weighting": "fit", "cutoff": "the top level", "cutoff_dict": "the top level"}
+
+
+class Term(Section):
+    weight: NonNegative
+    type: Literal["square", "huber", "mae", "piecewise_linear"] = "square"
+    delta: Positive = 1.0
+    delta_1: Positive = 0.001
+    delta_2: Positive = 0.05
+    beta_1: NonNegative = 1.0
+    beta_2: NonNegative = 0.1
+    beta_3: NonNegative = 0.01
+    normalize_by_samples: bool = True
+
+    @property
+    def takes_norm(self) -> bool:
+        return False
+
+
+class ForceTerm(Term):
+    delta_1: Positive = 0.1
+    delta_2: Positive = 0.5
+    use_l2_norm: bool = False
+    scale_w_by_norm: bool = False
+    norm_threshold: Positive = 25.0
+
+    unsupported = {"compute_norm": "it adds an experimental term"}
+
+    @property
+    def takes_norm(self) -> bool:
+        return self.use_l2_norm
+
+
+class StressTerm(Term):
+    use_frobenius_norm: bool = False
+
+    unsupported = {"compute_invariants": "it adds an experimental term"}
+
+    @property
+    def takes_norm(self) -> bool:
+        return self.use_frobenius_norm
+
+
+class TermChange(Section):
+    weight: NonNegative | None = None
+    delta: Positive | None = None
+
+
+class Switch(Section):
+    after_iter: Positive | Literal["auto"] = "auto"
+    energy: TermChange | None = None
+    forces: TermChange | None = None
+    stress: TermChange | None = None
+    virial: TermChange | None = None
+    learning_rate: Positive | None = None
+    learning_rate_reduction_factor: Positive | None = None
+
+
+TERMS = ("energy", "forces", "stress", "virial")
+
+
+class LossSettings(Section):
+    energy: Term | None = None
+    forces: ForceTerm | None = None
+    stress: StressTerm | None = None
+    virial: Term | None = None
+    l2_reg: NonNegative = 0.0
+    switch: Switch | None = None
+
+    unsupported = {"extra_components": _TENSORS}
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        return {name: term for name in TERMS if (term := getattr(self, name))}
+
+
+class Weighting(Section):
+    type: Literal["energy_based"] = "energy_based"
+    energy: Literal["convex_hull", "cohesive", "zero_formation_energy"] = "convex_hull"
+    DEup: Positive = 10.0
+    DFup: Positive | None = None
+    DElow: NonNegative = 1.0
+    DE: Positive = 1.0
+    DF: Positive = 1.0
+    wlow: Annotated[Number, Field(ge=0, le=1)] | None = None
+    nfit: Count | None = None
+    n_lower: Index | None = None
+    n_upper: Index | None = None
+    reftype: Literal["all", "bulk", "cluster"] = "all"
+    seed: Index = 42
+
+
+class AdamParams(Section):
+    learning_rate: NonNegative = 0.001
+    beta_1: Momentum = 0.9
+    beta_2: Momentum = 0.999
+    epsilon: Positive = 1e-7
+    amsgrad: bool = False
+    use_ema: bool = False
+    ema_momentum: Momentum = 0.99
+    weight_decay: NonNegative = 0.0
+    clipnorm: Positive | None = None
+    global_clipnorm: Positive | None = None
+    clipvalue: Positive | None = None
+
+    without_effect = "jit_compile name"
+    unsupported = {"ema_overwrite_frequency": "the average never replaces the weights"}
+
+
+class ScipyParams(Section):
+    gtol: NonNegative | None = None
+    ftol: NonNegative | None = None
+    maxcor: Count | None = None
+    maxls: Count | None = None
+    maxfun: Count | None = None
+    xrtol: NonNegative | None = None
+    c1: Momentum | None = None
+    c2: Momentum | None = None
+
+    without_effect = "iprint disp"
+    elsewhere = {"maxiter": "fit"}
+
+
+class SchedulerParams(Section):
+    minimum_learning_rate: NonNegative = 1e-4
+    warmup_epochs: NonNegative = 0.0
+    cold_learning_rate: NonNegative = 1e-7
+    patience: Index = 10
+    reduction_factor: Annotated[Number, Field(gt=0, le=1)] = 0.8
+    cooldown: Index = 0
+    monitor: Literal["test_loss", "train_loss"] = "test_loss"
+    stop_at_min: bool = False
+    resume_lr: bool = True
+
+    without_effect = "staircase"
+    misspelt = {
+        "minimal_learning_rate": "minimum_learning_rate",
+        "min": "minimum_learning_rate",
+        "factor": "reduction_factor",
+    }
+
+
+class Fit(Section):
+    loss: LossSettings | None = None
+    energy_loss_weight: NonNegative = 1.0
+    forces_loss_weight: NonNegative = 100.0
+    normalize_weights: bool = False
+    normalize_force_per_structure: bool = False
+    loss_norm_by_batch_size: bool = False
+    weighting: Weighting | None = None
+    compute_convex_hull: bool = False
+    optimizer: Literal["Adam", "L-BFGS-B", "BFGS"] = "Adam"
+    opt_params: dict[str, Any] | None = None
+    scheduler: (
+        Literal["cosine_decay", "linear_decay", "exponential_decay", "reduce_on_plateau"] | None
+    ) = None
+    scheduler_params: SchedulerParams = SchedulerParams()
+    learning_rate_reduction: SchedulerParams | None = None
+    stop_at_min: bool = False
+    maxiter: Index | Literal["auto"] = "auto"
+    target_total_updates: Count | None = None
+    minutes: Positive | None = None
+    batch_size: Count = 8
+    test_batch_size: Count = 1
+    train_shuffle: bool = True
+    eval_init_stats: bool = False
+    checkpoint_freq: Count = 10
+    checkpoint_freq_steps: Count | None = None
+    save_all_regular_checkpoints: bool = False
+    reset_optimizer: bool = False
+    reset_epoch_and_step: bool = False
+    trainable_variable_names: Texts | None = None
+    dense_max_neigh_cap: Count | None = None
+    progressbar: bool = True
+    strategy: Literal["mirrored"] | None = None
+    jit_compile: bool = True
+
+    without_effect = """train_max_n_buckets test_max_n_buckets auto_bucket_max_padding
+        dense_slot_budget dense_max_shapes dense_n_neigh_buckets group_similar_batches
+        regroup_window_factor train_cycle test_cycle test_shuffle"""
+    unsupported = dict.fromkeys(
+        ["compute_function", "train_function", "compute_function_config"], _OWN_FUNCTION
+    )
+    elsewhere = {"learning_rate": "fit.opt_params", "switch": "fit.loss", "l2_reg": "fit.loss"}
+
+    @property
+    def full_loss(self) -> LossSettings:
+        return self.loss or LossSettings(
+            energy=Term(weight=self.energy_loss_weight),
+            forces=ForceTerm(weight=self.forces_loss_weight),
+        )
+
+    @property
+    def adam(self) -> AdamParams:
+        default = {"learning_rate": 0.01, "amsgrad": True}
+        return AdamParams.model_validate(default if self.opt_params is None else self.opt_params)
+
+    @property
+    def scipy(self) -> ScipyParams:
+        default = {"gtol": 1e-8, "maxcor": 200}
+        return ScipyParams.model_validate(default if self.opt_params is None else self.opt_params)
+
+    @property
+    def schedule(self) -> tuple[str | None, SchedulerParams]:
+        if self.learning_rate_reduction:
+            return "reduce_on_plateau", self.learning_rate_reduction
+        return self.scheduler, self.scheduler_params
+
+
+class Input(Section):
+    seed: Annotated[Index, Field(lt=1 << 32)] = 1
+    cutoff: Positive | Literal["n/a"] = "n/a"
+    cutoff_dict: PairCutoffs | str | None = None
+    data: Data
+    potential: Potential
+    fit: Fit
