@@ -10,3 +10,7 @@ MAX_YAML_BYTES = 2 << 20
 MAX_YAML_VALUES = 200_000  # with every alias written out
 MAX_FS_BYTES = 512 << 20
 MAX_THREADS = 1024
+MAX_FRAME_ATOMS = 1_000_000  # in one structure of a data set
+MAX_LINE_LENGTH = 1 << 20  # characters, in a data file
+MAX_UNPACKED_BYTES = 16 << 30  # of a pickle, or of a compressed file that ASE is to read
+MAX_RECORD_BYTES = 128 << 20  # of one structure in a shard

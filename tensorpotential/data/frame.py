@@ -28,6 +28,18 @@ class ReadOptions:
     virial_key: str | None = None
     stress_units: str = "eV/A3"  # of stresses alone: a virial is in eV
     type_map: tuple[str, ...] | None = None  # the elements of the types 0, 1, … of an MTP file
+    by_flags: bool = False  # whether the user sets these by flags, and not in input.yaml
+
+    def setting(self, name: str) -> str:
+        """What the user calls one of the above."""
+        return f"--{name.replace('_', '-')}" if self.by_flags else f"`data.{name}`"
+
+    def how_to_set(self, values: Mapping[str, str]) -> str:
+        if self.by_flags:
+            return "give " + " ".join(f"{self.setting(key)} {x}" for key, x in values.items())
+        keys = " and ".join(map(self.setting, values))
+        flags = " ".join(f"--set data.{key}={x}" for key, x in values.items())
+        return f"set {keys} in input.yaml (with `gracemaker --data`: `{flags}`)"
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,8 @@ class Frame:
     config_type: str | None = None
     groups: tuple[str, ...] = ()  # the x of each column group__x that is true
     extra: Mapping[str, Any] = field(default_factory=dict)  # other columns, to be written back
+    info: Mapping[str, Any] = field(default_factory=dict)  # other values of the structure
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # and of its atoms
 
     @property
     def place(self) -> str:
@@ -59,4 +73,9 @@ class Frame:
 
     @property
     def volume(self) -> float:
-        return abs(float(np.linalg.det(self.structure.cell)))
+        return volume_of(self.structure.cell)
+
+
+def volume_of(cell: np.ndarray) -> float:
+    (a, b, c), (d, e, f), (g, h, i) = cell.tolist()
+    return abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))

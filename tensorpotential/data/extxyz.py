@@ -1,0 +1,188 @@
+"""Reading extended XYZ files: first cut into blocks, which is cheap, and then parsed."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorpotential.data.extxyz_header import Column, parse_header, parse_properties, to_truth
+from tensorpotential.data.files import UnfinishedLine, read_lines, to_float
+from tensorpotential.data.record import (
+    ATOMIC_NUMBERS,
+    Record,
+    check_atom_count,
+    checked_structure,
+)
+from tensorpotential.errors import DataError
+
+_PLAIN = "species:S:1:pos:R:3"
+_SPECIES = ("species", "symbols", "element", "elements", "z", "numbers")
+_POSITIONS = ("pos", "positions", "position")
+
+
+class Block(NamedTuple):
+    """The text of one structure."""
+
+    number: int  # of the structure, from 0
+    line: int  # of the header, from 1
+    header: str
+    atom_count: int
+    rows: str
+
+
+def is_blank(line: str) -> bool:
+    return line.lstrip("\ufeff \t")[:1] in ("", "#", "\x1a")
+
+
+def split_blocks(path: Path) -> Iterator[Block]:
+    lines, at, number = read_lines(path), 0, 0
+    for line in lines:
+        at += 1
+        if is_blank(line):
+            continue
+        word = line.partition("#")[0].strip().lstrip("\ufeff")  # `cat` leaves marks in the middle
+        if not word.isdecimal() or len(word) > 18:
+            cure = "Add it, or correct that of the structure before." if number else "Add it."
+            raise DataError(
+                f"{path}, line {at}: expected the number of atoms of structure {number}, "
+                f"but found {line.strip()[:40]!r}. {cure}"
+            )
+        count, place = int(word), f"{path}, line {at} (structure {number})"
+        check_atom_count(count, place)
+        header, rows, missing = next(lines, ""), [], count
+        while missing and (more := list(itertools.islice(lines, missing))):
+            rows += more
+            missing -= sum(map(bool, map(str.strip, more)))
+        if missing:
+            raise DataError(
+                f"{place}: the file ends at line {at + 1 + len(rows)}, after {count - missing} of "
+                f"{count} atoms. Remove this structure, or copy the file again."
+            )
+        if isinstance(rows[-1], UnfinishedLine) and _is_cut(rows):
+            raise DataError(
+                f"{path}, line {at + 1 + len(rows)}: the file ends in the middle of a number. "
+                "Copy it again, or end the line if it is whole."
+            )
+        yield Block(number, at + 1, header, count, "\n".join(rows))
+        at, number = at + 1 + len(rows), number + 1
+
+
+def _is_cut(rows: list[str]) -> bool:
+    """Whether the last number is shorter than those of a column of fixed format."""
+    ends = [word for row in rows[-30:] for word in row.split()[-3:]]
+    *others, last = (len(word.partition(".")[2]) for word in ends)
+    is_fixed = len(others) > 4 and len(set(others)) == 1
+    return is_fixed and last < others[0] and not rows[-1][-1].isspace()
+
+
+def parse_block(block: Block, source: str) -> Record:
+    place = f"{source}, line {block.line} (structure {block.number})"
+    try:
+        values = parse_header(block.header)
+        properties = _pop(values, ("properties",))
+        columns = parse_properties(properties or _PLAIN)
+        cell, pbc = _cell(values)
+    except ValueError as error:
+        raise DataError(f"{place}: {error}.") from None
+    arrays = _parse_rows(block, columns, source, has_properties=bool(properties))
+    species, positions = _pop(arrays, _SPECIES), _pop(arrays, _POSITIONS)
+    if species is None or positions is None or species.ndim != 1:
+        raise DataError(f"{place}: Properties must include species:S:1 and pos:R:3.")
+    if species.dtype.kind == "U":
+        numbers = _pop(arrays, ("z",))
+        try:
+            species = [ATOMIC_NUMBERS[x.capitalize()] for x in species.tolist()]
+        except KeyError as error:
+            if numbers is None and properties:
+                raise DataError(
+                    f"{place}: {error} is not a chemical symbol. Name the elements."
+                ) from None
+            species = numbers if numbers is not None else _as_numbers(species, place)
+    structure = checked_structure(species, positions, cell, pbc, place)
+    return Record(structure, block.number, place, values, arrays)
+
+
+def _as_numbers(species: np.ndarray, place: str) -> list[int]:
+    """Plain XYZ files may give atomic numbers."""
+    for word in species.tolist():
+        if not word.isdecimal():
+            if word.capitalize() not in ATOMIC_NUMBERS:
+                raise DataError(f"{place}: {word!r} is not a chemical symbol. Name the elements.")
+    return [ATOMIC_NUMBERS.get(word.capitalize()) or int(word) for word in species.tolist()]
+
+
+def _pop(values: dict[str, Any], names: tuple[str, ...]) -> Any:
+    keys = {key.lower(): key for key in values}
+    return next((values.pop(keys[name]) for name in names if name in keys), None)
+
+
+def _cell(values: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    lattice, pbc = _pop(values, ("lattice",)), _pop(values, ("pbc",))
+    if lattice is None and np.size(values.get("cell")) == 9:
+        lattice = values.pop("cell")
+    cell = np.zeros(9) if lattice is None else np.ravel(lattice)
+    if cell.size != 9 or cell.dtype.kind not in "if":
+        raise ValueError('Lattice must be nine numbers in quotes: "ax ay az bx by bz cx cy cz"')
+    if isinstance(pbc, str) and len(pbc) == 3 and set(pbc.upper()) <= {"T", "F"}:
+        pbc = [letter == "T" for letter in pbc.upper()]
+    periodic = np.ravel(cell.any() if pbc is None else pbc)
+    if periodic.size not in (1, 3) or periodic.dtype.kind not in "bi":
+        raise ValueError('pbc must be three truth values in quotes, such as "T T F"')
+    return cell, periodic if periodic.size == 3 else periodic.repeat(3)
+
+
+def _parse_rows(
+    block: Block, columns: tuple[Column, ...], source: str, has_properties: bool
+) -> dict[str, np.ndarray]:
+    width = columns[-1].start + columns[-1].width
+    rows = [row.split() for row in block.rows.split("\n")]
+    table = [row if has_properties else row[:width] for row in rows if row]
+    if set(map(len, table)) != {width}:
+        rows = [row.partition("#")[0].split() for row in block.rows.split("\n")]
+        table = [row if has_properties else row[:width] for row in rows if row]
+        for at, row in enumerate(rows, block.line + 1):
+            if row and len(row) != width and (has_properties or len(row) < width):
+                raise DataError(
+                    f"{source}, line {at} (structure {block.number}): expected {width} columns, "
+                    f"but found {len(row)}. Check this line, Properties and the number of atoms."
+                )
+        if len(table) != block.atom_count:
+            raise DataError(f"{source}, line {block.line}: remove the comments among the atoms.")
+    words, arrays = list(zip(*table, strict=True)), {}
+    for name, kind, start, count in columns:
+        part = words[start : start + count]
+        try:
+            array = np.array(part) if kind == "S" else _convert(part, kind)
+        except (ValueError, KeyError, OverflowError):
+            raise _bad_word(rows, Column(name, kind, start, count), block, source) from None
+        arrays[name] = array[0] if count == 1 else np.ascontiguousarray(array.T)
+    return arrays
+
+
+def _convert(columns: list[tuple[str, ...]], kind: str) -> np.ndarray:
+    def each(convert: Callable[[str], Any], dtype: type) -> np.ndarray:
+        words = itertools.chain.from_iterable(columns)
+        return np.fromiter(map(convert, words), dtype).reshape(len(columns), -1)
+
+    if kind == "L":
+        return each(to_truth, bool)
+    try:
+        return each(int, np.int64) if kind == "I" else each(float, float)
+    except ValueError:
+        return each(to_float, float)
+
+
+def _bad_word(rows: list[list[str]], column: Column, block: Block, source: str) -> DataError:
+    for at, row in enumerate(rows, block.line + 1):
+        for word in row[column.start : column.start + column.width]:
+            try:
+                _convert([(word,)], column.kind)
+            except (ValueError, KeyError, OverflowError):
+                return DataError(
+                    f"{source}, line {at} (structure {block.number}): {word[:40]!r} in the column "
+                    f"{column.name} is not {'T or F' if column.kind == 'L' else 'a number'}. "
+                    "Correct it, or remove this structure."
+                )
+    return DataError(f"{source}, line {block.line}: the column {column.name} cannot be read.")

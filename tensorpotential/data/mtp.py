@@ -1,0 +1,140 @@
+"""Reading the .cfg files of MLIP (moment tensor potentials)."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.data.files import read_lines, to_float
+from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.record import (
+    ATOMIC_NUMBERS,
+    Record,
+    check_atom_count,
+    checked_structure,
+)
+from tensorpotential.errors import DataError
+
+_VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
+# Both `PlusStress` and the older `Stress` hold the virial in eV.
+_SECTIONS = {"plusstress": "stress", "atomic_data": "atomdata"} | {
+    name: name for name in ("size", "supercell", "atomdata", "energy", "stress")
+}
+
+
+class _Section:
+    def __init__(self, title: str, words: list[str], place: str) -> None:
+        self.title, self.place = title, place
+        self.names = [word.lower() for word in words if word[0].isalpha()]
+        self.rows: list[list[float]] = []
+
+    def table(self, rows: int, width: int) -> np.ndarray:
+        if len(self.rows) != rows or any(len(row) != width for row in self.rows):
+            raise DataError(
+                f"{self.place}: expected {rows} line(s) of {width} number(s) after {self.title}. "
+                "Correct or remove this structure."
+            )
+        return np.array(self.rows)
+
+
+def read_mtp(path: Path, options: ReadOptions) -> Iterator[Record]:
+    sections: dict[str, _Section] = {}
+    features: dict[str, Any] = {}
+    section, start, index = None, 0, 0
+    for at, line in enumerate(read_lines(path), 1):
+        words = line.partition("#")[0].replace(":", ": ", 1).split()
+        word = words[0].lstrip("\ufeff").lower().rstrip(":") if words else ""
+        if not words or (not start and index == 0 and word != "begin_cfg" and word[:1].isalpha()):
+            continue
+        place = f"{path}, line {at} (structure {index})"
+        if (word == "begin_cfg") == bool(start):
+            missing = "END_CFG" if start else "BEGIN_CFG"
+            raise DataError(f"{place}: {missing} is missing before this line. Add it.")
+        if word == "begin_cfg":
+            sections, features, section, start = {}, {}, None, at
+        elif word == "end_cfg":
+            yield _record(sections, features, index, f"{path}, line {start}", options)
+            start, index = 0, index + 1
+        elif word == "feature":
+            _, key, value = [*line.split(None, 2), "", ""][:3]
+            features[key] = value.strip()
+        elif word[:1].isalpha() and word not in ("nan", "inf"):
+            section = _Section(words[0].rstrip(":"), words[1:], place)
+            if sections.setdefault(_SECTIONS.get(word, word), section) is not section:
+                raise DataError(f"{place}: this section comes twice. Remove one of the two.")
+            if words[1:] and not section.names:
+                section.rows.append(_numbers(words[1:], place))
+        elif section is None:
+            raise DataError(f"{place}: expected a section such as Size.")
+        else:
+            section.rows.append(_numbers(words, place))
+    if start:
+        raise DataError(
+            f"{path}, line {start} (structure {index}): the file ends before END_CFG. "
+            "Remove this structure, or copy the file again."
+        )
+
+
+def _numbers(words: list[str], place: str) -> list[float]:
+    try:
+        return [to_float(word) for word in words]
+    except ValueError:
+        found = " ".join(words)[:80]
+        raise DataError(f"{place}: expected numbers, but found {found!r}. Correct it.") from None
+
+
+def _record(
+    sections: dict[str, _Section],
+    features: dict[str, Any],
+    index: int,
+    start: str,
+    options: ReadOptions,
+) -> Record:
+    place = f"{start} (structure {index})"
+    if "size" not in sections or "atomdata" not in sections:
+        raise DataError(f"{place}: it needs the sections Size and AtomData.")
+    count = int(np.nan_to_num(sections["size"].table(1, 1).item()))
+    check_atom_count(count, place)
+    cell, periodic = np.zeros((3, 3)), 0
+    if "supercell" in sections:  # fewer vectors mean fewer periodic axes
+        periodic = min(len(sections["supercell"].rows), 3)
+        cell[:periodic] = sections["supercell"].table(periodic, 3).reshape(-1, 3)
+    atoms = sections["atomdata"]
+    columns = dict(zip(atoms.names, atoms.table(count, len(atoms.names)).T, strict=True))
+
+    def vectors(prefix: str) -> np.ndarray | None:
+        found = [columns[prefix + axis] for axis in "xyz" if prefix + axis in columns]
+        return np.stack(found, axis=1) if len(found) == 3 else None
+
+    positions = vectors("cartes_")
+    if positions is None:
+        if (direct := vectors("direct_")) is None or periodic < 3:
+            raise DataError(f"{atoms.place}: AtomData needs cartes_x, cartes_y and cartes_z.")
+        positions = direct @ cell
+    numbers = _elements(columns.get("type", np.zeros(count)), place, options)
+    structure = checked_structure(numbers, positions, cell, np.arange(3) < periodic, place)
+    record = Record(structure, index, place)
+    if (forces := vectors("f")) is not None:
+        record.arrays["forces"] = forces
+    if "energy" in sections:
+        record.values["energy"] = sections["energy"].table(1, 1).item()
+    if stress := sections.get("stress"):
+        names = ["".join(sorted(name)) for name in stress.names or _VOIGT]
+        if sorted(names) != sorted(_VOIGT):
+            raise DataError(f"{stress.place}: expected the components {' '.join(_VOIGT)}.")
+        record.values["virial"] = stress.table(1, 6)[0, [names.index(x) for x in _VOIGT]]
+    record.add(features, "feature")
+    return record
+
+
+def _elements(types: np.ndarray, place: str, options: ReadOptions) -> np.ndarray:
+    symbols = options.type_map or ()
+    unknown = types[~np.isin(types, np.arange(len(symbols)))]
+    if unknown.size:
+        example = "Mo Nb" if options.by_flags else "[Mo,Nb]"
+        raise DataError(
+            f"{place}: the file does not say which element type {unknown[0]:g} is. To name the "
+            f"elements of the types 0, 1, … in order, {options.how_to_set({'type_map': example})}."
+        )
+    return np.array([ATOMIC_NUMBERS[symbol] for symbol in symbols])[types.astype(int)]

@@ -1,0 +1,207 @@
+"""Loading a pickle without running anything that it names.
+
+Of pandas, ASE and Arrow no class is ever made. Each expected name gives a `Stub`, which only keeps
+what the pickle hands to it, and so the version that wrote the file does not matter either. NumPy's
+arrays are made by functions of ours that check their arguments. Any other name is refused.
+"""
+
+import collections
+import io
+import math
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.data.files import open_bytes
+from tensorpotential.errors import DataError
+from tensorpotential.limits import MAX_UNPACKED_BYTES
+
+_STUBS = {
+    "pandas": """
+        DataFrame Series BlockManager SingleBlockManager _unpickle_block new_block _new_Index
+        _new_DatetimeIndex Index RangeIndex Int64Index UInt64Index Float64Index NumericIndex
+        MultiIndex DatetimeIndex CategoricalIndex FrozenList FrozenNDArray BlockPlacement
+        __pyx_unpickle_NDArrayBacked StringArray StringDtype ArrowStringArray NumpyExtensionArray
+        PandasArray ArrowStringArrayNumpySemantics Categorical CategoricalDtype BooleanArray
+        BooleanDtype IntegerArray Int8Dtype Int16Dtype Int32Dtype Int64Dtype FloatingArray
+        Float32Dtype Float64Dtype DatetimeArray TimedeltaArray DatetimeTZDtype Timestamp Timedelta
+        _unpickle_timestamp _timedelta_unpickle __nat_unpickle _nat_unpickle NA
+    """,
+    "pyarrow": "_restore_array type_for_alias py_buffer chunked_array",
+    "pyace": "DataFrameWithMetadata",
+    "ase": """
+        Atoms Cell Lattice Spacegroup Parameters SinglePointCalculator SinglePointDFTCalculator
+        SinglePointKPoint FixAtoms FixScaled FixCartesian FixedPlane FixedLine FixBondLengths
+        FixCom FixSymmetry Hookean EMT LennardJones MorsePotential NeighborList
+        PrimitiveNeighborList NewPrimitiveNeighborList
+    """,
+    "datetime": "datetime date timedelta timezone",
+    "pathlib": "Path PosixPath WindowsPath PurePosixPath",
+    "functools": "partial",
+    # ASE's calculators hold bound methods of their own, which a pickle spells with getattr.
+    "builtins": "object getattr",
+}
+_NUMPY_CORES = ("numpy.core", "numpy._core")
+
+
+class Stub:
+    kind = ""  # the name in the pickle
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __new__(cls, *arguments: Any, **_: Any) -> "Stub":
+        stub = super().__new__(cls)
+        stub.arguments = arguments
+        return stub
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Nothing that we read is a subclass of dict."""
+
+    def extend(self, items: Any) -> None:
+        self.state = [*(self.state or ()), *items]
+
+    def __call__(self, *arguments: Any) -> "Stub":
+        """pandas 1.3 makes its blocks through functools.partial."""
+        if self.kind != "partial" or getattr(self.arguments[0], "kind", "") != "new_block":
+            raise pickle.UnpicklingError(f"it calls the result of {self.kind}")
+        return self.arguments[0](*arguments)
+
+
+class _Dtype:
+    """NumPy's own believes the flags in a pickle, and would take any bytes for pointers."""
+
+    def __init__(self, code: str, *_: Any) -> None:
+        if not re.fullmatch(r"[biufcOSUMm]\d{0,7}", code):
+            raise pickle.UnpicklingError(f"it holds an array of the type {code!r}")
+        self.dtype = np.dtype("O" if code[0] == "O" else code)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if self.dtype.kind in "Mm":
+            self.dtype = np.dtype(f"{self.dtype.kind}8[{state[8][1][0].decode()}]")
+        if state[1] in ("<", ">"):
+            self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array(np.ndarray):
+    def __setstate__(self, state: Any) -> None:
+        shape, kind, is_fortran, content = state[-4:]
+        dtype = _dtype(kind)
+        if isinstance(content, str):  # from Python 2
+            content = content.encode("latin-1")
+        size = math.prod(shape) * (1 if dtype.hasobject else dtype.itemsize)
+        if self.size or type(content) is not (list if dtype.hasobject else bytes):
+            raise pickle.UnpicklingError("an array is malformed")
+        if len(content) != size or not dtype.itemsize:
+            raise pickle.UnpicklingError("an array has the wrong size")
+        super().__setstate__((1, shape, dtype, bool(is_fortran), content))
+
+
+def _dtype(kind: Any) -> np.dtype:
+    if type(kind) is not _Dtype:
+        raise pickle.UnpicklingError("an array has no type")
+    return kind.dtype
+
+
+def _from_buffer(buffer: Any, kind: Any, shape: Any, order: Any, axes: Any = None) -> np.ndarray:
+    if not isinstance(buffer, bytes | bytearray | memoryview):
+        raise pickle.UnpicklingError("an array is malformed")
+    array = np.frombuffer(buffer, _dtype(kind))
+    shaped = array.reshape(shape).transpose(axes) if axes else array.reshape(shape, order=order)
+    return shaped.view(_Array)
+
+
+def _scalar(kind: Any, content: Any) -> Any:
+    if not _dtype(kind).itemsize:
+        return ""
+    content = content.encode("latin-1") if isinstance(content, str) else content
+    value = _from_buffer(content, kind, (1,), "C")[0]
+    return value.item() if _dtype(kind).kind not in "Mm" else str(value)
+
+
+def _new_object(kind: Any, _: Any, state: Any) -> Stub:
+    if not issubclass(kind, Stub):
+        raise pickle.UnpicklingError("it makes an object of an unexpected type")
+    return kind()
+
+
+def _bytes(content: Any = b"") -> bytes:
+    return b"" + content  # bytes(10**12) would allocate
+
+
+_FUNCTIONS: dict[tuple[str, str], Any] = {
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "ndarray"): None,  # only ever an argument of _reconstruct
+    **{(f"{x}.multiarray", "_reconstruct"): lambda *_: _Array(0, "b") for x in _NUMPY_CORES},
+    **{(f"{x}.multiarray", "scalar"): _scalar for x in _NUMPY_CORES},
+    **{(f"{x}.numeric", "_frombuffer"): _from_buffer for x in _NUMPY_CORES},
+    **{("builtins", x.__name__): x for x in (slice, set, frozenset, complex, list, dict, tuple)},
+    **{("builtins", x): None for x in ("int", "float", "str")},  # as a defaultdict's factory
+    ("builtins", "bytes"): _bytes,
+    ("builtins", "bytearray"): _bytes,
+    ("collections", "OrderedDict"): dict,
+    ("collections", "Counter"): dict,
+    ("collections", "defaultdict"): lambda *_: collections.defaultdict(),
+    ("copyreg", "_reconstructor"): _new_object,
+    ("_codecs", "encode"): lambda text, _: str.encode(text, "latin-1"),
+}
+
+
+class _Refused(Exception):
+    pass
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        """Always a new object, since a pickle can set the attributes of whatever it gets."""
+        module = {"__builtin__": "builtins", "copy_reg": "copyreg"}.get(module, module)
+        if (module, name) in _FUNCTIONS:
+            function = _FUNCTIONS[module, name]
+            return lambda *arguments: function(*arguments)
+        if name in _STUBS.get(module.partition(".")[0], "").split():
+            return type(name, (Stub,), {"kind": name})
+        raise _Refused(f"{module}.{name}")
+
+
+class _Bounded(io.RawIOBase):
+    def __init__(self, file: Any, path: Path) -> None:
+        self._file, self._path, self._count = file, path, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(memoryview(buffer)[: 1 << 24])
+        self._count += count
+        if self._count > MAX_UNPACKED_BYTES:
+            raise DataError(
+                f"{self._path} unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB. Split it."
+            )
+        return count
+
+
+def load_pickle(path: Path) -> Any:
+    with open_bytes(path) as file:
+        try:
+            stream = io.BufferedReader(_Bounded(file, path), 1 << 16)
+            content = _Unpickler(stream, encoding="latin-1").load()
+            stream.read(1)  # so that the checksum of a compressed file is verified
+            return content
+        except _Refused as error:
+            raise DataError(
+                f"{path}: the pickle names {error}, which is not among the types that a data set "
+                "may hold, and loading it could run code. If you trust the file, load it with "
+                "pandas, drop that column or calculator, and save it again."
+            ) from None
+        except DataError:
+            raise
+        except Exception as error:  # damaged bytes can raise nearly anything
+            raise DataError(
+                f"{path}: the pickle is cut short or damaged ({error or 'out of memory'}). "
+                "Copy or save it again."
+            ) from None
