@@ -14,3 +14,4 @@ MAX_FRAME_ATOMS = 1_000_000  # in one structure of a data set
 MAX_LINE_LENGTH = 1 << 20  # characters, in a data file
 MAX_UNPACKED_BYTES = 16 << 30  # of a pickle, or of a compressed file that ASE is to read
 MAX_RECORD_BYTES = 128 << 20  # of one structure in a shard
+MAX_MANIFEST_BYTES = 256 << 20  # a million shards
