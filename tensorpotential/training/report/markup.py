@@ -1,0 +1,90 @@
+"""The pieces of the page. A plain string is always text, and only `Html` is markup."""
+
+import base64
+import html
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+_LONGEST_TEXT = 2000  # characters: a runaway name must not swell the file
+
+
+@dataclass(frozen=True)
+class Html:
+    source: str = ""
+
+    def __add__(self, other: "Html") -> "Html":
+        return Html(self.source + other.source)
+
+
+Content = Html | str
+
+
+def join(parts: Iterable[Content]) -> Html:
+    def source(part: Content) -> str:
+        if isinstance(part, Html):
+            return part.source
+        text = str(part)
+        return html.escape(text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…")
+
+    return Html("".join(map(source, parts)))
+
+
+def _opening(name: str, attributes: Mapping[str, str]) -> str:
+    pairs = (f' {key.rstrip("_")}="{html.escape(x)}"' for key, x in attributes.items() if x)
+    return f"<{name}{''.join(pairs)}>"
+
+
+def tag(name: str, *content: Content, **attributes: str) -> Html:
+    return Html(f"{_opening(name, attributes)}{join(content).source}</{name}>")
+
+
+def note(text: str) -> Html:
+    return tag("p", text, class_="note")
+
+
+def table(name: str, head: Sequence[Html], rows: Iterable[Sequence[Html]]) -> Html:
+    """`head` has whole rows, and each of `rows` has cells. A wide table scrolls by itself."""
+    body = tag("tbody", *(tag("tr", *cells) for cells in rows))
+    return tag("div", tag("table", tag("thead", *head), body, id=name), class_="scroll")
+
+
+def figure(png: bytes, title: str, remark: str = "", kind: str = "") -> Html:
+    address = "data:image/png;base64," + base64.b64encode(png).decode()
+    image = Html(_opening("img", {"src": address, "alt": title}))
+    return tag("figure", tag("h3", title), image, tag("figcaption", remark), class_=kind)
+
+
+def gallery(figures: Iterable[Html]) -> Html:
+    return tag("div", *figures, class_="gallery")
+
+
+def legend(colours: Mapping[str, str]) -> Html:
+    keys = (tag("span", tag("i", style=f"background:{x}"), name) for name, x in colours.items())
+    return tag("p", *keys, class_="legend")
+
+
+def _with_code(text: str) -> Html:
+    return join(tag("code", x) if k % 2 else x for k, x in enumerate(text.split("`")))
+
+
+def page(title: str, warnings: Sequence[str], sections: Mapping[str, Html]) -> str:
+    anchors = {name: name.lower().replace(" ", "-") for name in sections}
+    style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
+    head = tag(
+        "head",
+        Html('<meta charset="utf-8">'),
+        Html('<meta name="viewport" content="width=device-width, initial-scale=1">'),
+        Html('<link rel="icon" href="data:,">'),  # or browsers ask for favicon.ico
+        tag("title", title),
+        tag("style", Html(style)),
+    )
+    alert = tag("ul", *(tag("li", _with_code(text)) for text in warnings))
+    body = tag(
+        "body",
+        tag("h1", title),
+        tag("nav", *(tag("a", name, href=f"#{anchor}") for name, anchor in anchors.items())),
+        tag("aside", tag("strong", "Before you run MD"), alert) if warnings else "",
+        *(tag("section", tag("h2", name), x, id=anchors[name]) for name, x in sections.items()),
+    )
+    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en').source}\n"
