@@ -1,0 +1,139 @@
+"""What grace_collect does: gather the VASP runs below a folder."""
+
+import dataclasses
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.data.ase_files import read_with_ase
+from tensorpotential.data.files import check_output
+from tensorpotential.data.frame import Frame, ReadOptions
+from tensorpotential.data.framing import Notes, conclude, make_frame
+from tensorpotential.data.record import ATOMIC_NUMBERS
+from tensorpotential.data.tables import to_dataframe, write_dataframe
+from tensorpotential.errors import DataError, OptionError
+
+_log = logging.getLogger(__name__)
+_FORMATS = {"OUTCAR": "vasp-out", "vasprun.xml": "vasp-xml"}
+_SELECTIONS = {"first": [0], "last": [-1], "first_and_last": [0, -1]}
+_FREE_ATOM_VOLUME = 500.0  # Å³
+_OPTIONS = ReadOptions(by_flags=True)
+
+
+def collect(folder: Path, output: Path, free_atoms: Sequence[str], selection: str) -> None:
+    energies, is_auto = _parse_free_atoms(free_atoms)
+    _select(selection, 0)
+    if not folder.is_dir():
+        raise DataError(f"{folder}: no such folder. Name the top of the runs with --working-dir.")
+    runs = list(_find_runs(folder.absolute()))
+    check_output(output, (path for paths in runs for path in paths), "--output-dataset-filename")
+    notes: Notes = Counter()
+    frames = [frame for paths in runs for frame in _read_run(paths, selection, notes)]
+    if not frames:
+        raise DataError(
+            f"{folder}: no structure was found in any OUTCAR or vasprun.xml below it. "
+            "Check --working-dir and --selection."
+        )
+    conclude(str(folder), _OPTIONS, notes)
+    zeros = {}
+    for number in sorted({z for frame in frames for z in frame.structure.numbers.tolist()}):
+        given = energies.get(number, None if is_auto else 0.0)
+        zeros[number] = _free_atom_energy(number, frames) if given is None else given
+    _log.info("Free atoms, eV: %s.", ", ".join(f"{SYMBOLS[z]} {x}" for z, x in zeros.items()))
+    write_dataframe(to_dataframe(_corrected(frame, zeros) for frame in frames), output)
+
+
+def _parse_free_atoms(specifications: Sequence[str]) -> tuple[dict[int, float | None], bool]:
+    """None stands for `auto`. The flag says whether that is the default."""
+    words = " ".join(specifications).replace(",", " ").split()
+    energies: dict[int, float | None] = {}
+    for word in words:
+        if word == "auto":
+            continue
+        symbol, _, text = word.partition(":")
+        try:
+            energy = energies[ATOMIC_NUMBERS[symbol]] = None if text == "auto" else float(text)
+            if not math.isfinite(energy or 0):
+                raise ValueError
+        except (KeyError, ValueError):
+            raise OptionError(
+                f"--free-atom-energy cannot be {word!r}. Give Al:-0.12, Al:auto or auto."
+            ) from None
+    return energies, "auto" in words
+
+
+def _select(selection: str, count: int) -> Sequence[int]:
+    if selection in _SELECTIONS:
+        return sorted({at % count for at in _SELECTIONS[selection]}) if count else []
+    try:
+        parts = [int(x) if x.strip() else None for x in selection.replace("all", ":").split(":")]
+        if len(parts) < 2:
+            raise ValueError
+        return range(count)[slice(*parts)]
+    except (ValueError, TypeError):
+        raise OptionError(
+            f"--selection cannot be {selection!r}. "
+            "Choose first, last, all, first_and_last, or a slice such as ::10."
+        ) from None
+
+
+def _find_runs(top: Path) -> Iterator[list[Path]]:
+    """Each run is a list of files that stand in for each other."""
+
+    def complain(error: OSError) -> None:
+        _log.warning("Skipped %s: %s.", error.filename, error.strerror)
+
+    for folder, subfolders, names in os.walk(top, onerror=complain):
+        subfolders.sort()
+        if exact := [Path(folder, name) for name in _FORMATS if name in names]:
+            yield exact
+        else:
+            yield from ([Path(folder, x)] for x in sorted(names) if any(y in x for y in _FORMATS))
+
+
+def _read_run(paths: list[Path], selection: str, notes: Notes) -> list[Frame]:
+    for path in paths:
+        format = next(format for name, format in _FORMATS.items() if name in path.name)
+        found: Notes = Counter()
+        try:
+            records = list(read_with_ase(path, format)) if path.is_file() else []
+            if not records:
+                raise DataError(f"{path} holds no finished step.")
+            frames = []
+            for at in _select(selection, len(records)):
+                frame = make_frame(records[at], str(path), _OPTIONS, found)
+                if frame.energy is None or frame.forces is None:
+                    raise DataError(f"{frame.place} lacks the energy or the forces.")
+                extra = {"results": dict(records[at].values)}
+                frames.append(
+                    dataclasses.replace(frame, name=f"{path}##{at}", extra=extra, info={})
+                )
+        except (DataError, OSError) as error:
+            _log.warning("Skipped: %s", error)
+        else:
+            notes.update(found)
+            return frames
+    return []
+
+
+def _free_atom_energy(number: int, frames: list[Frame]) -> float:
+    alone = [x for x in frames if x.structure.numbers.tolist() == [number]]
+    best = max(alone, key=lambda x: x.volume, default=None)
+    if best is None or best.energy is None or best.volume <= _FREE_ATOM_VOLUME:
+        _log.warning(
+            "No run has one %s atom in more than %g Å³, so its free atom energy is 0.",
+            *(SYMBOLS[number], _FREE_ATOM_VOLUME),
+        )
+        return 0.0
+    return best.energy
+
+
+def _corrected(frame: Frame, zeros: dict[int, float]) -> Frame:
+    assert frame.energy is not None
+    energy = frame.energy - math.fsum(zeros[z] for z in frame.structure.numbers.tolist())
+    extra = {**frame.extra, "energy_corrected_per_atom": energy / frame.atom_count}
+    return dataclasses.replace(frame, corrected_energy=energy, extra=extra)

@@ -1,0 +1,127 @@
+"""What extxyz2df and df2extxyz do."""
+
+import dataclasses
+import json
+import logging
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.data.files import check_output, writing
+from tensorpotential.data.frame import Frame, ReadOptions
+from tensorpotential.data.label_keys import meaning
+from tensorpotential.data.plausibility import warn_about_labels
+from tensorpotential.data.reading import read_frames
+from tensorpotential.data.tables import from_columns, to_columns, write_dataframe
+from tensorpotential.errors import DataError
+
+_log = logging.getLogger(__name__)
+_MATRIX = [0, 5, 4, 5, 1, 3, 4, 3, 2]
+_KINDS = {"f": "R", "i": "I", "u": "I", "b": "L"}
+_RESERVED = ("lattice", "properties", "pbc", "species", "pos")
+
+
+def to_table(path: Path, output: Path | None, options: ReadOptions) -> Path:
+    output = output or _renamed(path, r"\.(ext)?xyz(\.(gz|bz2|xz))?", ".pkl.gz")
+    check_output(output, [path], "--output-dataset-filename")
+    frames = read_frames(path, options)
+    warn_about_labels(frames, options)
+    columns = to_columns(frames)
+    columns.setdefault("info", [dict(frame.info) for frame in frames])
+    write_dataframe(from_columns(columns), output)
+    return output
+
+
+def to_extxyz(path: Path, output: Path | None, options: ReadOptions, energy: str | None) -> Path:
+    output = output or _renamed(path, r"\.(pkl|pckl|pickle)(\.(gz|gzip))?", ".xyz")
+    check_output(output, [path], "--output")
+    frames = read_frames(path, options)
+    corrected = sum(x.corrected_energy is not None for x in frames)
+    with_energy = sum(x.corrected_energy is not None or x.energy is not None for x in frames)
+    if uses_corrected_energy(energy, corrected, with_energy, "--energy-column"):
+        frames = [dataclasses.replace(x, energy=x.corrected_energy) for x in frames]
+    write_extxyz(frames, output)
+    return output
+
+
+def uses_corrected_energy(column: str | None, corrected: int, with_energy: int, flag: str) -> bool:
+    """The counts are of structures. The two energies have different zeros, and never mix."""
+    if column == "energy_corrected" and not corrected:
+        raise DataError(f"no structure has energy_corrected. Leave out {flag} to use the energy.")
+    if column is None and 0 < corrected < with_energy:
+        raise DataError(
+            f"only {corrected:,} of {with_energy:,} structures have energy_corrected. "
+            f"Choose with `{flag} energy` or `{flag} energy_corrected`."
+        )
+    is_used = bool(corrected) and column in (None, "energy_corrected")
+    if is_used:
+        _log.info("The energy is energy_corrected; `%s energy` gives the uncorrected one.", flag)
+    elif column is None and with_energy:
+        _log.info("No energy_corrected is in use, so the energy is taken as it is.")
+    return is_used
+
+
+def _renamed(path: Path, old: str, new: str) -> Path:
+    return path.parent / (re.sub(f"(?i){old}$", "", path.name) + new)
+
+
+def write_extxyz(frames: Iterable[Frame], path: Path) -> None:
+    """With all digits, and each label twice: for ASE, and as REF_* for other fitting codes."""
+    with writing(path) as file:
+        for frame in frames:
+            file.write(_format_frame(frame).encode(errors="replace"))
+
+
+def _format_frame(frame: Frame) -> str:
+    structure = frame.structure
+    arrays = {"pos": structure.positions}
+    if frame.forces is not None:
+        arrays |= {"REF_forces": frame.forces, "forces": frame.forces}
+    for key, x in frame.arrays.items():
+        is_table = isinstance(x, np.ndarray) and x.ndim in (1, 2) and len(x) == frame.atom_count
+        if _is_free(key) and is_table and x.size and x.dtype.kind in _KINDS:
+            arrays[key] = x
+    columns, properties = [[f"{SYMBOLS[z]:2}" for z in structure.numbers]], "species:S:1"
+    for key, x in arrays.items():
+        table = x.reshape(len(x), -1).T.tolist()
+        properties += f":{key}:{_KINDS[x.dtype.kind]}:{len(table)}"
+        columns += [[f"{_word(value):>16}" for value in column] for column in table]
+    values: dict[str, Any] = {"Lattice": structure.cell.ravel()} if structure.cell.any() else {}
+    values["Properties"] = properties
+    values |= {key: x for key, x in frame.info.items() if _is_free(key)}
+    values |= {"config_type": frame.config_type, "REF_energy": frame.energy, "energy": frame.energy}
+    if frame.stress is not None:
+        values |= {"REF_stress": frame.stress, "stress": frame.stress[_MATRIX]}
+    values["pbc"] = structure.pbc
+    header = " ".join(f"{key}={text}" for key, x in values.items() if (text := _text(x)))
+    rows = map(" ".join, zip(*columns, strict=True))
+    return "\n".join([str(frame.atom_count), header, *rows, ""])
+
+
+def _is_free(key: str) -> bool:
+    """A label that was passed over would come back as a rival."""
+    is_word = re.fullmatch(r"[A-Za-z_][\w.-]*", key) is not None
+    return is_word and key.lower() not in _RESERVED and meaning(key) is None
+
+
+def _word(value: Any) -> str:
+    return "FT"[value] if isinstance(value, bool) else repr(value)
+
+
+def _text(value: Any) -> str | None:
+    if value is None or isinstance(value, int | float):
+        return None if value is None else _word(value)
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in _KINDS:
+        value = " ".join(map(_word, value.tolist()))
+    elif not isinstance(value, str):
+        try:
+            value = "_JSON " + json.dumps(value, default=np.ndarray.tolist)
+        except (TypeError, ValueError):
+            return None
+    if re.fullmatch(r"[\w.:/+-]+", value):
+        return value
+    return '"' + re.sub(r'(["\\])', r"\\\1", " ".join(value.splitlines())) + '"'

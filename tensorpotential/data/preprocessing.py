@@ -1,0 +1,202 @@
+"""What grace_preprocess does: turn data files into a folder of shards."""
+
+import contextlib
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.data import shard_format as layout
+from tensorpotential.data.conversions import uses_corrected_energy
+from tensorpotential.data.framing import Notes, check_named_keys, check_options, conclude
+from tensorpotential.data.plausibility import warn_about_labels
+from tensorpotential.data.reading import check_is_file
+from tensorpotential.data.record import ATOMIC_NUMBERS
+from tensorpotential.data.shard_ledger import Ledger, read_sealed
+from tensorpotential.data.shard_making import Recipe, make_shard, split_chunks
+from tensorpotential.data.shards import is_reference_made, open_shards
+from tensorpotential.data.workers import Workers, worker_count
+from tensorpotential.errors import DataError, OptionError
+
+_log = logging.getLogger(__name__)
+_PARALLEL_BYTES = 1 << 19  # less is done before the workers have started
+_FLAGS = "flags.json"
+_NOT_IN_DATABASES = ("Po", "At", "Rn", "Fr", "Ra")
+_LEFT_OUT = {"ALL": (), "Alexandria": _NOT_IN_DATABASES, "MP": _NOT_IN_DATABASES}  # of H to Pu
+_LISTED = ("file", "source", "first_frame", "records", "bytes", "crc32")
+_COUNTED = {"structures": "records", "atoms": "atoms", "neighbours": "bonds"}
+
+# Gives a function that takes the current file, and the number of structures done in this run.
+Progress = contextlib.AbstractContextManager[Callable[[str, int], None]]
+
+
+@dataclass(frozen=True)
+class Job:
+    inputs: Sequence[Path]
+    output: Path
+    recipe: Recipe
+    elements: Sequence[str] | None  # None for those in the data
+    batch_size: int  # these three only go into the statistics
+    strategy: str
+    precision: str
+    task: int = 0
+    task_count: int = 1
+    takes_all: bool = False  # whatever the other tasks have left undone, too
+    rerun: bool = False
+
+    def owns(self, source: int, part: int) -> bool:
+        """Whole files where there are enough of them, so that each is read once."""
+        turn = source if len(self.inputs) >= self.task_count else source + part
+        return self.takes_all or turn % self.task_count == self.task
+
+
+def remembered_flags(output: Path) -> dict[str, Any]:
+    """Job scripts give most flags to the first stage alone."""
+    document = read_sealed(output / layout.WORK_FOLDER / _FLAGS) if output.is_dir() else None
+    return document["flags"] if document else {}
+
+
+def named_elements(words: Sequence[str]) -> Sequence[str]:
+    if len(words) == 1 and words[0] in _LEFT_OUT:
+        return sorted(set(SYMBOLS[1:95]).difference(_LEFT_OUT[words[0]]))
+    for word in words:
+        if word not in ATOMIC_NUMBERS or words.count(word) > 1:
+            raise OptionError(
+                f"--elements: {word!r} is no chemical symbol, or comes twice. "
+                f"Give symbols such as Mo,Nb, or one of {', '.join(_LEFT_OUT)}."
+            )
+    return sorted(words)
+
+
+def preprocess(job: Job, flags: dict[str, Any], progress: Progress) -> None:
+    """Does this task's share. Whichever task finds all shards there completes the folder."""
+    check_options(job.recipe.options)
+    for path in job.inputs:
+        check_is_file(path)
+    ledger = Ledger(job.output, job.inputs, job.recipe, job.task)
+    _check_output(job, ledger)
+    ledger.prepare()
+    ledger.write(ledger.work / _FLAGS, layout.encode_json(layout.sealed({"flags": flags})))
+    is_large = sum(path.stat().st_size for path in job.inputs) > _PARALLEL_BYTES
+    done = 0
+    with (
+        contextlib.closing(Workers(worker_count() if is_large else 1)) as workers,
+        progress as report,
+    ):
+        for (source, part), (content, facts) in workers.map(make_shard, _missing(job, ledger)):
+            _check_elements(job, source, facts)
+            ledger.add_shard(source, part, content, facts)
+            done += facts["records"]
+            report(str(job.inputs[source]), done)
+    shards = ledger.all_shards()
+    if shards is None:
+        _log.info("Task %d has done its share. The last to end completes the folder.", job.task)
+        return
+    if kept := sum(shard["records"] for shard in shards) - done:
+        _log.info("%s structures were already done.", f"{kept:,}")
+    _complete(job, ledger, shards)
+
+
+def _check_output(job: Job, ledger: Ledger) -> None:
+    if job.output.exists() and not job.output.is_dir():
+        raise DataError(f"{job.output} is a file. Name a folder with --output.")
+    for folder in (ledger.result, ledger.work):
+        if is_reference_made(folder):
+            raise DataError(
+                f"{folder} holds the reference's TensorFlow datasets. Name another --output."
+            )
+        for path in job.inputs:
+            if folder.resolve() in path.resolve().parents:
+                raise DataError(f"{path} is an input, and lies in {folder}. Name another --output.")
+
+
+def _missing(job: Job, ledger: Ledger) -> Iterator[tuple[tuple[int, int], tuple[Any, ...]]]:
+    def is_needed(source: int, part: int) -> bool:
+        return job.owns(source, part) and (job.rerun or not ledger.shard(source, part))
+
+    for source, path in enumerate(job.inputs):
+        if not any(job.owns(source, part) for part in range(job.task_count)):
+            continue
+        count = ledger.part_count(source)
+        if count is not None and not any(is_needed(source, part) for part in range(count)):
+            continue
+        if ledger.is_outdated(source):
+            _log.info("%s or the options have changed, so its shards are made again.", path)
+            ledger.withdraw()
+        count = 0
+        for count, chunk in enumerate(split_chunks(path, job.recipe.options), 1):
+            if is_needed(source, count - 1):
+                yield (source, count - 1), (chunk, str(path), job.recipe)
+        if not count:
+            raise DataError(f"{path} holds no structures.")
+        ledger.set_part_count(source, count)
+
+
+def _check_elements(job: Job, source: int, shard: dict[str, Any]) -> None:
+    for symbol, index in shard["elements"].items():
+        if job.elements is not None and symbol not in job.elements:
+            raise DataError(
+                f"{job.inputs[source]}, structure {index}: {symbol} is not among --elements. "
+                "Add it, or leave out that flag."
+            )
+
+
+def _complete(job: Job, ledger: Ledger, shards: list[dict[str, Any]]) -> None:
+    notes: list[Notes] = [Counter() for _ in job.inputs]
+    for shard in shards:
+        _check_elements(job, shard["source"], shard)
+        notes[shard["source"]].update({(what, key): n for what, key, n in shard["notes"]})
+    for path, found in zip(job.inputs, notes, strict=True):
+        check_named_keys(str(path), job.recipe.options, found)
+        conclude(str(path), job.recipe.options, found)
+    counts = (sum(shard[key] for shard in shards) for key in ("corrected", "with_energy"))
+    uses_corrected_energy(job.recipe.energy_column, next(counts), next(counts), "--energy-col")
+    stats = _statistics(job, shards)
+    manifest = {
+        "format": layout.FORMAT,
+        "version": layout.VERSION,
+        "sources": [
+            {"file": str(path), "sha256": ledger.content_hash(source)}
+            for source, path in enumerate(job.inputs)
+        ],
+        "shards": [{key: shard[key] for key in _LISTED} for shard in shards],
+        "stats_crc32": layout.sealed(stats)["crc32"],
+    }
+    names = {shard["file"] for shard in shards}
+    for path in ledger.result.glob("shard_*-*.bin"):
+        if path.name not in names:  # of an earlier run on more data
+            path.unlink(missing_ok=True)
+    ledger.write(ledger.result / layout.STATS, layout.encode_json(stats))
+    ledger.write(ledger.result / layout.MANIFEST, layout.encode_json(layout.sealed(manifest)))
+    if job.task_count == 1 or job.takes_all:  # or else another task may be writing its shards again
+        warn_about_labels(open_shards(ledger.result), job.recipe.options)
+    count = f"{stats['total_num_structures']:,}"
+    _log.info("%s is complete: %s structures in %d shards.", ledger.result, count, len(shards))
+
+
+def _statistics(job: Job, shards: list[dict[str, Any]]) -> dict[str, Any]:
+    def total(key: str) -> Any:
+        return sum(shard[key] for shard in shards)
+
+    elements = job.elements or sorted({symbol for shard in shards for symbol in shard["elements"]})
+    squares = math.fsum(shard["sum_sqr_forces"] for shard in shards)
+    return {
+        "element_map": {symbol: index for index, symbol in enumerate(elements)},
+        "scale": math.sqrt(squares / (3 * total("atoms_with_forces"))) if squares else 1.0,
+        "avg_n_neigh": total("bonds") / total("atoms"),
+        "cutoff": job.recipe.cutoff,
+        "cutoff_dict": job.recipe.cutoff_dict,
+        "batch_size": job.batch_size,
+        "precision": job.precision,
+        "sum_sqr_forces": squares,
+        "total_num_of_neighs": total("bonds"),
+        "total_num_of_atoms": total("atoms"),
+        "total_num_structures": total("records"),
+        "total_num_of_batches": min(
+            total("records"), -(-total(_COUNTED[job.strategy]) // job.batch_size)
+        ),
+    }
