@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.atomic_write import write_atomically
 from tensorpotential.backends.sources import reading
 from tensorpotential.errors import MissingFileError, OptionError, suggest
 from tensorpotential.formats.checkpoint import read_counters
-from tensorpotential.formats.checkpoint_writer import encode_checkpoint
+from tensorpotential.formats.checkpoint_writer import checkpoint_tensors
 from tensorpotential.formats.locate import AnyPath, checkpoint_prefix
+from tensorpotential.formats.tensor_bundle import write_bundle
 from tensorpotential.tpmodel import ExtractBasisFunctions, TPModel
 
 __all__ = ["TensorPotential"]
@@ -87,7 +87,7 @@ class TensorPotential:
         prefix = prefix.with_suffix("") if prefix.suffix == ".index" else prefix
         counters = {"epoch": self.epoch, "step": self.step}
         model = self.model.snapshot()
-        write_atomically(encode_checkpoint(model, prefix, self.model.keyed_by_position, counters))
+        write_bundle(prefix, checkpoint_tensors(model, self.model.keyed_by_position, counters))
         _log.log(logging.INFO if verbose else logging.DEBUG, "Wrote the checkpoint %s", prefix)
 
     def save_model(

@@ -19,7 +19,7 @@ from tensorpotential.model import Model
 COUNTERS = ("step", "epoch")
 
 
-class _ObjectGraph:
+class ObjectGraph:
     """Nodes are numbers, and 0 is the root."""
 
     def __init__(self, bundle: TensorBundle) -> None:
@@ -62,14 +62,14 @@ def read_model(yaml_path: Path, prefix: Path) -> Model:
 
 
 def read_counters(prefix: Path) -> dict[str, int]:
-    graph = _ObjectGraph(TensorBundle(prefix))
+    graph = ObjectGraph(TensorBundle(prefix))
     values = {name: graph.value(graph.find(0, name)) for name in COUNTERS}
     return {name: 0 if value is None else int(value.item()) for name, value in values.items()}
 
 
 def stored_elements_and_cutoffs(prefix: Path) -> tuple[list[str], np.ndarray]:
     """One cutoff, or a matrix of them, from the variables alone."""
-    graph = _ObjectGraph(TensorBundle(prefix))
+    graph = ObjectGraph(TensorBundle(prefix))
 
     def values(path: str) -> list[np.ndarray]:
         nodes = graph.children(graph.find(0, "instructions")).values()
@@ -90,7 +90,7 @@ def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the m
     except ModelError as error:
         raise ModelError(f"{yaml_path}: {error}") from None
 
-    graph = _ObjectGraph(TensorBundle(prefix))
+    graph = ObjectGraph(TensorBundle(prefix))
     stored = graph.children(graph.find(0, "model/instructions") or graph.find(0, "instructions"))
     try:
         nodes = _instruction_nodes(description, stored)
@@ -131,7 +131,7 @@ def _instruction_nodes(description: ModelYaml, stored: dict[str, int]) -> dict[s
     }
 
 
-def _variable(graph: _ObjectGraph, nodes: dict[str, int | None], name: str) -> int:
+def _variable(graph: ObjectGraph, nodes: dict[str, int | None], name: str) -> int:
     instruction, path = name.split("/", 1)
     node = graph.find(nodes[instruction], path)
     if node is None or node not in graph.keys:
@@ -140,7 +140,7 @@ def _variable(graph: _ObjectGraph, nodes: dict[str, int | None], name: str) -> i
 
 
 def _check_elements(
-    description: ModelYaml, graph: _ObjectGraph, nodes: dict[str, int | None]
+    description: ModelYaml, graph: ObjectGraph, nodes: dict[str, int | None]
 ) -> None:
     for item in description.instructions:
         symbols = graph.value(graph.find(nodes[item.name], "element_map_symbols"))
@@ -153,7 +153,7 @@ def _check_elements(
                 raise ModelError(f"its elements are {found}, and not {declared}.")
 
 
-def _unused_weights(graph: _ObjectGraph, stored: dict[str, int], used: Iterable[int]) -> list[str]:
+def _unused_weights(graph: ObjectGraph, stored: dict[str, int], used: Iterable[int]) -> list[str]:
     """Left out, these would silently change the result. Scalars are mere settings."""
     variables = graph.variables_below(stored)
     arrays = {node: graph.value(node) for node in sorted(variables.keys() - set(used))}

@@ -60,12 +60,13 @@ class _Tree:
         return {**self._tensors, "_CHECKPOINTABLE_OBJECT_GRAPH": np.array(graph, object)}
 
 
-def encode_checkpoint(
+def checkpoint_tensors(
     model: Model,
-    prefix: Path,
     keyed_by_position: bool = False,
     counters: Mapping[str, int] = {},
-) -> dict[Path, bytes]:
+    beside: Mapping[str, np.ndarray] = {},
+) -> dict[str, np.ndarray]:
+    """`beside` holds further variables, by their paths from the root."""
     tree = _Tree()
     for position, (name, variables) in enumerate(stored_variables(model).items()):
         owner = ("model", "instructions", str(position) if keyed_by_position else name)
@@ -77,5 +78,12 @@ def encode_checkpoint(
             )
     for name in COUNTERS:
         tree.add((name,), np.array(counters.get(name, 0), np.int32), name)
-    tree.add(("intra_epoch_save",), np.array(False), "intra_epoch_save")
-    return encode_bundle(prefix, tree.tensors())
+    for path, array in {"intra_epoch_save": np.array(False), **beside}.items():
+        tree.add(tuple(path.split("/")), array, path)
+    return tree.tensors()
+
+
+def encode_checkpoint(
+    model: Model, prefix: Path, keyed_by_position: bool = False
+) -> dict[Path, bytes]:
+    return encode_bundle(prefix, checkpoint_tensors(model, keyed_by_position))

@@ -9,6 +9,7 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
+from tensorpotential.atomic_write import write_atomically
 from tensorpotential.errors import MissingFileError, ModelError
 from tensorpotential.formats.protobuf import (
     Message,
@@ -73,6 +74,10 @@ def damaged(path: Path | str, problem: object) -> ModelError:
     )
 
 
+def _data_path(prefix: Path, shard: int, shards: int) -> Path:
+    return Path(f"{prefix}.data-{shard:05}-of-{shards:05}")
+
+
 class TensorBundle:
     def __init__(self, prefix: Path) -> None:
         self.index_path = Path(f"{prefix}.index")
@@ -84,7 +89,7 @@ class TensorBundle:
                 raise WireError("it has no little-endian header")
         except WireError as error:
             raise damaged(self.index_path, error) from None
-        self._shards = header.number(1)
+        self.shards = header.number(1)
         for key, entry in self._entries.items():
             path = self._data_path(entry)
             if not path.is_file():
@@ -95,7 +100,7 @@ class TensorBundle:
                 raise damaged(path, f"it ends before the tensor {key!r}")
 
     def _data_path(self, entry: Message) -> Path:
-        return Path(f"{self._prefix}.data-{entry.number(3):05}-of-{self._shards:05}")
+        return _data_path(self._prefix, entry.number(3), self.shards)
 
     def keys(self) -> list[str]:
         return list(self._entries)
@@ -149,9 +154,11 @@ def _append_block(table: bytearray, entries: Iterable[tuple[bytes, bytes]]) -> b
     return handle
 
 
-def encode_bundle(prefix: Path, tensors: Mapping[str, np.ndarray]) -> dict[Path, bytes]:
-    """The data file, and then the index."""
-    entries = [(b"", field(1, 1) + field(3, field(1, 1)))]  # one shard, version 1
+def encode_bundle(
+    prefix: Path, tensors: Mapping[str, np.ndarray], shards: int = 1
+) -> dict[Path, bytes]:
+    """The data files, of which all but the first are empty, and then the index."""
+    entries = [(b"", field(1, shards) + field(3, field(1, 1)))]  # version 1
     pieces, offset = [], 0
     for key in sorted(tensors, key=str.encode):
         dtype, content, checksum = _encode_tensor(tensors[key])
@@ -165,6 +172,23 @@ def encode_bundle(prefix: Path, tensors: Mapping[str, np.ndarray]) -> dict[Path,
     data_block = _append_block(table, entries)
     handles = _append_block(table, []) + _append_block(table, [(entries[-1][0], data_block)])
     return {
-        Path(f"{prefix}.data-00000-of-00001"): b"".join(pieces),
+        **{_data_path(prefix, k, shards): b"" if k else b"".join(pieces) for k in range(shards)},
         Path(f"{prefix}.index"): bytes(table) + handles.ljust(_FOOTER_SIZE - 8, b"\0") + _MAGIC,
     }
+
+
+def write_bundle(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:
+    """At every moment the prefix names a whole checkpoint, the old or the new.
+
+    Two files cannot be replaced at once. But the index decides the names of the data files, so
+    the new checkpoint is first written as one of two shards, which frees the usual name.
+    """
+    try:
+        is_in_the_way = TensorBundle(prefix).shards == 1
+    except (ModelError, FileNotFoundError):
+        is_in_the_way = False
+    if is_in_the_way:
+        write_atomically(encode_bundle(prefix, tensors, shards=2))
+    write_atomically(encode_bundle(prefix, tensors))
+    for shard in range(2):
+        _data_path(prefix, shard, 2).unlink(missing_ok=True)

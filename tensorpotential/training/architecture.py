@@ -12,6 +12,9 @@ from tensorpotential.instructions.instruction import Instruction, in_sequence
 from tensorpotential.potentials import Preset, get_preset
 from tensorpotential.training.settings import Input
 
+NO_MODEL = (
+    "potential names no model. Give it preset, custom, filename or finetune_foundation_model."
+)
 _SET_ELSEWHERE = {"element_map": "potential.elements", "rcut": "cutoff"}
 
 
@@ -43,12 +46,11 @@ def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ..
         try:
             return in_sequence(get_preset(potential.preset)(**arguments))
         except (TypeError, IndexError) as error:
-            raise OptionError(f"an argument of {potential.preset} has the wrong form: {error}.") from None
+            raise OptionError(
+                f"an argument of {potential.preset} has the wrong form: {error}."
+            ) from None
     if not potential.custom:
-        raise InputError(
-            "potential names no model. Give it preset, custom, filename or "
-            "finetune_foundation_model."
-        )
+        raise InputError(NO_MODEL)
     return in_sequence(_custom(potential.custom)(**arguments))
 
 

@@ -87,7 +87,9 @@ def _check_loss(loss: LossSettings) -> None:
         }
         for option, types in needs.items():
             if getattr(term, option, False) and term.type not in types:
-                raise Conflict(f"fit.loss.{name}.{option}", f"it needs the type {' or '.join(types)}.")
+                raise Conflict(
+                    f"fit.loss.{name}.{option}", f"it needs the type {' or '.join(types)}."
+                )
         if term.delta_1 > term.delta_2:
             raise Conflict(f"fit.loss.{name}.delta_1", f"it exceeds delta_2, {term.delta_2}.")
     if switch := loss.switch:

@@ -19,8 +19,7 @@ Keys = tuple[Any, ...]
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
-def read_input(path: Path, overrides: Sequence[str] = ()) -> Input:
-    """Each override is like fit.maxiter=3. Neither data nor model is opened."""
+def _document(path: Path) -> dict[str, Any]:
     try:
         document = parse_yaml(path)
     except ModelError as error:
@@ -32,6 +31,12 @@ def read_input(path: Path, overrides: Sequence[str] = ()) -> Input:
         ) from None
     if not isinstance(document, dict):
         raise InputError(f"{path} holds no keys. It needs data, potential and fit.")
+    return document
+
+
+def read_input(path: Path, overrides: Sequence[str] = ()) -> Input:
+    """Each override is like fit.maxiter=3. Neither data nor model is opened."""
+    document = _document(path)
     changed = apply_overrides(document, overrides)
 
     def place(keys: Keys) -> str:
@@ -40,6 +45,16 @@ def read_input(path: Path, overrides: Sequence[str] = ()) -> Input:
         return f"{path}, line {line}" if (line := _line(path, keys)) else str(path)
 
     return validated(document, place)
+
+
+def read_seed(path: Path, overrides: Sequence[str]) -> int:
+    """An export needs no more of the input, and not even the file."""
+    document = _document(path) if path.exists() else {}
+    apply_overrides(document, overrides)
+    seed = document.get("seed", 1)
+    if type(seed) is not int:
+        raise InputError(f"{path}: seed cannot be {reprlib.repr(seed)}. Give a whole number.")
+    return seed
 
 
 def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[Keys]:
@@ -126,7 +141,10 @@ def _explain(error: pydantic.ValidationError, document: Any, within: Keys) -> tu
 
 
 def _line(path: Path, keys: Keys) -> int | None:
-    node, line = yaml.compose(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)), None
+    node, line = (
+        yaml.compose(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)),
+        None,
+    )
     for key in keys:
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         found = next((pair for pair in pairs if pair[0].value == str(key)), None)

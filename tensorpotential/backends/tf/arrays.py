@@ -1,6 +1,7 @@
 """TensorFlow's adapter for the interpreter."""
 
 import contextlib
+import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,12 @@ def without_tf32() -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
+
+
+def release_freed_memory() -> None:
+    """The compiler leaves hundreds of megabytes in glibc's heaps."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class TensorFlowArrays:

@@ -1,6 +1,5 @@
 """A program under XLA, on a GPU if there is one."""
 
-import ctypes
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from tensorpotential.backends.bond_sums import assemble
 from tensorpotential.backends.chunks import Chunk, Placement, Shape, Stage
 from tensorpotential.backends.executor import Detail, Prediction
 from tensorpotential.backends.locks import ForkSafeLock
-from tensorpotential.backends.tf.arrays import TensorFlowArrays, without_tf32
+from tensorpotential.backends.tf.arrays import TensorFlowArrays, release_freed_memory, without_tf32
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Bonds, Structure
 from tensorpotential.program.cost import multiply_adds
@@ -134,17 +133,11 @@ class TensorFlowExecutor:
         yield from map(run, parts[:alone])
         if key not in self._has_run:
             self._has_run.add(key)
-            _release_freed_memory()
+            release_freed_memory()
         with ThreadPoolExecutor(self._threads) as pool:
             batch = 16 * self._threads  # bounds the results that wait to be collected
             for first in range(alone, len(parts), batch):
                 yield from pool.map(run, parts[first : first + batch])
-
-
-def _release_freed_memory() -> None:
-    """The compiler leaves hundreds of megabytes in glibc's heaps."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _most_neighbors(bonds: Bonds) -> int:

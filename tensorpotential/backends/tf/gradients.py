@@ -2,14 +2,16 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tensorpotential.backends.packs import Pack
-from tensorpotential.backends.tf.arrays import TensorFlowArrays
+from tensorpotential.backends.tf.arrays import TensorFlowArrays, release_freed_memory
 from tensorpotential.model import Model
 from tensorpotential.program.arrays import Array, Arrays
 from tensorpotential.program.graph import Node
@@ -32,9 +34,12 @@ Loss = Callable[[Arrays, Mapping[str, Array], Mapping[str, Array], Outputs], Arr
 
 
 class Gradients:
-    """`unfold` the weights once for each batch, `run` its packs, and `fold` their sum."""
+    """The weights are unfolded once, the packs run on `threads` threads, and their gradients are
+    added in a fixed order and folded back."""
 
-    def __init__(self, model: Model, trained: Sequence[str], loss: Loss, jit_compile: bool) -> None:
+    def __init__(
+        self, model: Model, trained: Sequence[str], loss: Loss, jit_compile: bool, threads: int
+    ) -> None:
         self.program = for_fitting(model.lowered.program, trained)
         self._dtype, self._elements, self._loss = model.dtype, len(model.elements), loss
         self._shapes = {name: model.weights[name].shape for name in trained}
@@ -46,38 +51,60 @@ class Gradients:
             x.astype(self._dtype_of(node))
             for node, x in zip(self.program.frozen, values, strict=True)
         ]
-        self._frozen_on: dict[str, list[Any]] = {}
+        self._frozen_on: dict[str, list[Array]] = {}
 
         def compiled(function: Callable[..., Any]) -> Any:
             return tf.function(function, jit_compile=jit_compile, autograph=False)
 
-        self._unfold, self.fold = compiled(self._operands), compiled(self._folded)
-        self._run = compiled(self._gradients)
-        self.add = compiled(lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
-        self._traced: dict[tuple[Any, ...], Any] = {}
-        self._tracing = threading.Lock()
+        self._unfold, self._fold = compiled(self._operands), compiled(self._folded)
+        self._gradients_of_pack = compiled(self._gradients)
+        self._add = compiled(lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
+        self._threads, self._pool = threads, ThreadPoolExecutor(threads)
+        self._compiled_for: set[tuple[Any, ...]] = set()
+        self._compiling = threading.Lock()
 
     def _dtype_of(self, operand: Node) -> str:
         return "float64" if operand in self._in_double else self._dtype
 
-    def unfold(self, weights: Array, device: str) -> list[Array]:
-        if device not in self._frozen_on:
-            self._frozen_on[device] = [tf.identity(x) for x in self._frozen]
-        return [*self._unfold(weights), *self._frozen_on[device]]
+    def __call__(
+        self, weights: Array, packs: Sequence[Pack], numbers: Mapping[str, float], device: str
+    ) -> tuple[list[Outputs], Array]:
+        """The outputs of each pack, and the gradient of their summed loss."""
+        with tf.device(device):
+            weights = tf.identity(weights)
+            if not packs:
+                return [], tf.zeros_like(weights)
+            if device not in self._frozen_on:
+                self._frozen_on[device] = [tf.identity(x) for x in self._frozen]
+            operands = [*self._unfold(weights), *self._frozen_on[device]]
+            scalars = {name: tf.constant(x, tf.float64) for name, x in numbers.items()}
+            outputs, total = [], None
+            running: deque[Future[Any]] = deque()
+            for k in range(len(packs) + self._threads + 1):  # bounds the gradients that wait
+                if k > self._threads:
+                    arrays, gradients = running.popleft().result()
+                    outputs.append(arrays)
+                    total = gradients if total is None else self._add(total, gradients)
+                if k < len(packs):
+                    running.append(
+                        self._pool.submit(self._run, operands, packs[k], scalars, device)
+                    )
+            return outputs, self._fold(weights, total)
 
-    def run(
-        self, operands: Sequence[Array], pack: Pack, numbers: Mapping[str, float], device: str
+    def _run(
+        self, operands: Sequence[Array], pack: Pack, numbers: Mapping[str, Array], device: str
     ) -> tuple[Outputs, list[Array]]:
-        """The pack's outputs, and the gradient of its loss by each operand."""
-        tensors = tf.nest.map_structure(tf.constant, pack)
-        arguments = operands, tensors, {k: tf.constant(x, tf.float64) for k, x in numbers.items()}
         key = device, len(pack.species), len(pack.centers), len(pack.used)
-        if key not in self._traced:
-            with self._tracing:  # one compilation at a time, which bounds its memory
-                result = self._run(*arguments)
-                self._traced[key] = True
-                return result
-        return self._run(*arguments)
+        with tf.device(device):
+            arguments, result = (operands, tf.nest.map_structure(tf.constant, pack), numbers), None
+            if key not in self._compiled_for:
+                with self._compiling:  # one at a time, which bounds the memory
+                    if key not in self._compiled_for:
+                        result = self._gradients_of_pack(*arguments)
+                        self._compiled_for.add(key)
+                        release_freed_memory()
+            outputs, gradients = result or self._gradients_of_pack(*arguments)
+        return Outputs(*(x.numpy() for x in outputs)), gradients
 
     def _operands(self, vector: Array) -> list[Array]:
         pieces = tf.split(vector, [math.prod(shape) for shape in self._shapes.values()])

@@ -1,0 +1,141 @@
+"""The arguments of gracemaker."""
+
+import argparse
+import logging
+import math
+import signal
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensorpotential.backends.cluster import cluster_position
+from tensorpotential.cli.running import Stopped, run
+
+_log = logging.getLogger(__name__)
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("it must be above 0")
+    return float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gracemaker",
+        description="Fit a GRACE potential, as input.yaml says or as --data suggests.",
+    )
+    parser.add_argument(
+        "input", nargs="?", type=Path, default=Path("input.yaml"), help="by default input.yaml"
+    )
+
+    add = parser.add_argument_group("without an input file").add_argument
+    add(
+        "--data",
+        nargs="+",
+        metavar="FILE",
+        help="choose a model and a recipe for these data, write the input file, and fit",
+    )
+    add("--test-data", nargs="+", metavar="FILE", help="data whose errors are only reported")
+    add("-t", "--template", action="store_true", help="ask questions and write the input file")
+
+    add = parser.add_argument_group("changing the input").add_argument
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="as in fit.maxiter=3")
+    add("--minutes", type=_positive, metavar="N", help="the wall-clock time that the fit may take")
+    add("--seed", type=int, metavar="N", help="the seed, which names the folder seed/N")
+    add("-p", "--potential", type=Path, metavar="FILE", help="the model.yaml to start from")
+    add("-cn", "--checkpoint-name", type=Path, metavar="PREFIX", help="the weights to start from")
+    add("-m", "--multigpu", action="store_true", help="use all visible GPUs")
+
+    group = parser.add_argument_group("going on with a fit")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("-r", "--restart-best-test", action="store_true", help="from the best checkpoint")
+    add("-rl", "--restart-latest", action="store_true", help="from the latest checkpoint")
+    add("-rs", "--restart-suffix", metavar="S", help="from checkpoint<S>, such as .epoch_10")
+    add = group.add_argument
+    add("--reset-epoch-and-step", action="store_true", help="count from zero again")
+    add("--no-intra-epoch-redo", action="store_true", help="drop the rest of an interrupted epoch")
+
+    add = parser.add_argument_group("output and checks").add_argument
+    add("-s", "--save-model", action="store_true", help="do not fit: write seed/N/saved_model")
+    add(
+        "-sf",
+        "--save--fs",
+        "--save-fs",
+        dest="save_fs",
+        action="store_true",
+        help="write the FS file too",
+    )
+    add("--check", action="store_true", help="only validate the input file")
+    add("-cm", "--check-model", action="store_true", help="only count the weights, for 89 elements")
+    add("-l", "--log", default="log.txt", metavar="NAME", help="the log's name in seed/N")
+    add("-nj", "--no-jit", "-e", "--eager", action="store_true", help="run without XLA")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    began, parser = time.monotonic(), _parser()
+    arguments = parser.parse_args(argv)
+    restarts = arguments.restart_best_test or arguments.restart_latest or arguments.restart_suffix
+    if arguments.test_data and not arguments.data:
+        parser.error("--test-data needs --data. In an input file it is data.test_filename")
+    if arguments.data and (arguments.potential or arguments.checkpoint_name or arguments.template):
+        parser.error("--data makes a new model, so it cannot go with -p, -cn or -t")
+    if restarts and arguments.checkpoint_name and not arguments.save_model:
+        parser.error("a restart flag and -cn each name a checkpoint. Give one of them")
+    return run(lambda: _act(arguments, began))
+
+
+def _act(arguments: argparse.Namespace, began: float) -> None:
+    if arguments.template:
+        from tensorpotential.cli.wizard import run_wizard
+
+        return run_wizard(arguments.input)
+
+    from tensorpotential.training import without_data
+    from tensorpotential.training.fit import Fitting
+    from tensorpotential.training.folder import BEST
+    from tensorpotential.training.input_file import read_input, read_seed
+    from tensorpotential.training.interruption import Interrupted
+    from tensorpotential.training.recipe import write_recipe
+    from tensorpotential.training.start import LATEST, Request
+
+    if cluster_position()[0]:
+        logging.getLogger("tensorpotential").setLevel(logging.ERROR)
+    restart = LATEST if arguments.restart_latest else arguments.restart_suffix
+    request = Request(
+        BEST if arguments.restart_best_test else restart,
+        arguments.potential,
+        arguments.checkpoint_name,
+        arguments.reset_epoch_and_step,
+        arguments.no_intra_epoch_redo,
+    )
+    flags = {
+        "seed": arguments.seed,
+        "fit.minutes": arguments.minutes,
+        "fit.strategy": "mirrored" if arguments.multigpu else None,
+        "fit.jit_compile": "false" if arguments.no_jit else None,
+    }
+    overrides = [*arguments.set, *(f"{key}={x}" for key, x in flags.items() if x is not None)]
+    if arguments.save_model:
+        seed = read_seed(arguments.input, overrides)
+        return without_data.export_checkpoint(
+            seed, request, arguments.save_fs, not arguments.no_jit
+        )
+
+    train = None
+    if arguments.data and (request.restart is None or not arguments.input.exists()):
+        train = write_recipe(arguments.input, arguments.data, arguments.test_data, overrides)
+    settings = read_input(arguments.input, overrides)
+    if arguments.check:
+        without_data.require_model(settings, request)
+        return _log.info("%s is valid", arguments.input)
+    if arguments.check_model:
+        return without_data.count_weights(settings, request)
+    try:
+        Fitting(settings, request, arguments.save_fs, arguments.log, began).run(train)
+    except Interrupted as stop:
+        _log.warning(
+            "Saved the fit, and stopped it on %s. `gracemaker -rl` goes on", stop.signal.name
+        )
+        raise Stopped(0 if stop.signal == signal.SIGINT else 128 + stop.signal) from None

@@ -1,0 +1,109 @@
+"""What a checkpoint holds beyond the model, so that a fit can go on from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pydantic
+
+from tensorpotential.errors import ModelError
+from tensorpotential.formats.checkpoint import ObjectGraph, read_counters
+from tensorpotential.formats.checkpoint_writer import checkpoint_tensors
+from tensorpotential.formats.tensor_bundle import TensorBundle, damaged, write_bundle
+from tensorpotential.model import Model
+
+VERSION = 1
+Slots = Mapping[str, Mapping[str, np.ndarray]]  # by what they hold, and by the weight's name
+
+# With an average, the reference's slot for it holds the weights that are being optimised.
+_SLOTS_OF_REFERENCE = {
+    "weights": "_model_variables_moving_average",
+    "first_moment": "_momentums",
+    "second_moment": "_velocities",
+    "largest_moment": "_velocity_hats",
+}
+
+
+class Progress(pydantic.BaseModel):
+    """How far a fit has come."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", ser_json_inf_nan="constants")
+
+    epoch: pydantic.NonNegativeInt = 0  # those that are complete
+    step: pydantic.NonNegativeInt = 0
+    steps_in_epoch: pydantic.NonNegativeInt = 0
+    epoch_sums: list[float] = []  # of the errors in those steps
+    iterations: pydantic.NonNegativeInt = 0  # of the optimizer, which is reset apart
+    learning_rate: float | None = None
+    rate_factor: float = 1.0  # what a switch has done to a fixed schedule
+    plateau_loss: float | None = None
+    plateau_epochs: int = 0  # without improvement; negative during a cooldown
+    switched: bool | None = None  # unknown of the reference's checkpoints
+    seconds: float = 0.0  # of the time budget that are spent
+    time_share: float = 0.0  # of the schedule, by the clock
+    began_with_reset: bool = False
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class FitState:
+    model: Model  # with the averaged weights, if there are any
+    progress: Progress = field(default_factory=Progress)
+    slots: Slots = field(default_factory=dict)
+
+
+def write_fit_state(state: FitState, prefix: Path) -> None:
+    progress = state.progress
+    beside = {
+        "intra_epoch_save": np.array(progress.steps_in_epoch > 0),
+        "fit/version": np.array(VERSION, np.int32),
+        "fit/progress": np.array(progress.model_dump_json().encode(), object),
+    }
+    for slot, arrays in state.slots.items():
+        beside |= {f"fit/optimizer/{slot}/{name}": x for name, x in arrays.items()}
+    counters = {"epoch": progress.epoch, "step": progress.step}
+    write_bundle(prefix, checkpoint_tensors(state.model, counters=counters, beside=beside))
+
+
+def read_fit_state(model: Model, prefix: Path) -> FitState:
+    """`model` is the one that was restored from this checkpoint."""
+    graph = ObjectGraph(TensorBundle(prefix))
+    version = graph.value(graph.find(0, "fit/version"))
+    if version is None:
+        return _state_of_reference(model, graph, Progress(**read_counters(prefix)))
+    if version.tolist() != VERSION:
+        raise ModelError(
+            f"{prefix} holds a fit of version {version}, and this release knows version {VERSION}. "
+            "Upgrade tensorpotential."
+        )
+    try:
+        text = np.asarray(graph.value(graph.find(0, "fit/progress"))).item()
+        progress = Progress.model_validate_json(text)
+    except ValueError:
+        raise damaged(graph.bundle.index_path, "the state of its fit is unreadable") from None
+    slots = {}
+    for slot, node in graph.children(graph.find(0, "fit/optimizer")).items():
+        paths = graph.variables_below(graph.children(node))
+        slots[slot] = {path: graph.bundle.read(graph.keys[k]) for k, path in paths.items()}
+    return FitState(model, progress, slots)
+
+
+def _state_of_reference(model: Model, graph: ObjectGraph, progress: Progress) -> FitState:
+    iterations = graph.value(graph.find(0, "optimizer/_iterations"))
+    rate = graph.value(graph.find(0, "optimizer/_learning_rate"))
+    if iterations is None or rate is None or not iterations.item():
+        return FitState(model, progress)
+    progress.iterations, progress.learning_rate = int(iterations.item()), float(rate.item())
+    name_of = {graph.find(0, f"model/instructions/{name}"): name for name in model.weights}
+    trained = graph.children(graph.find(0, "model/_variables_to_train"))
+    slots = dict(_SLOTS_OF_REFERENCE)
+    if graph.find(0, "intra_epoch_save") is None:  # before 0.6 the model holds those weights
+        del slots["weights"]
+    found: dict[str, dict[str, np.ndarray]] = {}
+    for slot, path in slots.items():
+        for position, node in trained.items():
+            array = graph.value(graph.find(0, f"optimizer/{path}/{position}"))
+            if array is not None and node in name_of:
+                found.setdefault(slot, {})[name_of[node]] = array
+    return FitState(model, progress, found)

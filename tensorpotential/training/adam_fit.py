@@ -1,0 +1,147 @@
+"""A fit with Adam: epochs of updates, with a schedule and perhaps a switch of the loss."""
+
+import logging
+import math
+import time
+
+import numpy as np
+
+from tensorpotential.backends.tf.adam import Adam, Slots
+from tensorpotential.formats.fit_checkpoint import FitState
+from tensorpotential.training.folder import BEST
+from tensorpotential.training.interruption import Interrupted
+from tensorpotential.training.metrics import Row, Tally
+from tensorpotential.training.progress import Show, TimeLeft, duration, progress
+from tensorpotential.training.schedules import Schedule
+from tensorpotential.training.session import Session
+
+_log = logging.getLogger(__name__)
+
+
+class AdamFit:
+    def __init__(self, session: Session, state: FitState) -> None:
+        self._session, self._records, self._fit = session, session.records, session.fit
+        self._params, vector = session.fit.adam, session.vector
+        self._adam = Adam(self._params, vector.sizes, vector.decays, session.fit.jit_compile)
+        self._schedule = Schedule.of(session.fit, session.records.batching.updates, session.epochs)
+        self._progress, self._time_left = state.progress.model_copy(), TimeLeft()
+        self._take_weights_of(state)
+        if not self._schedule.params.resume_lr or not self._schedule.has_plateau:
+            self._progress.learning_rate = None
+
+    def _take_weights_of(self, state: FitState) -> None:
+        vector, params = self._session.vector, self._params
+        moments = ["first_moment", "second_moment", *["largest_moment"] * params.amsgrad]
+        stored = {k: vector.joined(x) for k, x in state.slots.items() if vector.fits(x)}
+        shown = vector.joined(state.model.weights)
+        self._progress.iterations = state.progress.iterations
+        if "second_moment" in stored:
+            stored.setdefault("largest_moment", stored["second_moment"])
+        if not stored.keys() >= set(moments):
+            stored = {name: np.zeros_like(shown) for name in moments}
+            self._progress.iterations = 0
+        self._slots: Slots = {name: stored[name] for name in moments} | {"weights": shown}
+        if params.use_ema:
+            self._slots = {**self._slots, "weights": stored.get("weights", shown), "average": shown}
+
+    def _state(self) -> FitState:
+        vector, slots = self._session.vector, dict(self._slots)
+        shown = slots.pop("average" if self._params.use_ema else "weights")
+        arrays = {name: vector.split(x) for name, x in slots.items()}
+        self._progress.learning_rate = self._schedule.rate(self._progress)
+        return FitState(vector.model(shown), self._progress.model_copy(), arrays)
+
+    @property
+    def _share(self) -> float:
+        epochs = self._progress.epoch + self._progress.steps_in_epoch / self._schedule.updates
+        return max(epochs / self._schedule.epochs, self._progress.time_share)
+
+    def run(self) -> FitState:
+        state, has_stalled = self._state(), False
+        with progress("Fitting", self._fit.progressbar) as show:
+            while self._progress.epoch < self._schedule.epochs and self._progress.time_share < 1:
+                switch = None if self._progress.switched else self._fit.full_loss.switch
+                if has_stalled and not switch:
+                    _log.info("The loss no longer falls at the smallest learning rate")
+                    self._records.save(state)
+                    break
+                if switch and not self._progress.steps_in_epoch:
+                    if has_stalled or self._schedule.switch_is_due(switch, self._progress):
+                        self._switch()
+                state, has_stalled = self._epoch(show)
+        return state
+
+    def _switch(self) -> None:
+        records, switch = self._records, self._fit.full_loss.switch
+        assert switch
+        if records.best:
+            records.save(records.best, f".stage1{BEST}")
+            self._take_weights_of(records.best)
+            _log.info("Back to the best checkpoint, of epoch %d", records.best.progress.epoch)
+        self._schedule.switch(switch, self._progress)
+        records.best, records.best_loss = None, math.inf
+        records.save(self._state())
+        terms = self._session.loss(self._progress).settings.terms
+        weights = ", ".join(f"{name} {term.weight:g}" for name, term in terms.items())
+        _log.info(
+            "Switched to the weights %s, and the rate %g", weights, self._progress.learning_rate
+        )
+
+    def _epoch(self, show: Show) -> tuple[FitState, bool]:
+        records, at, schedule = self._records, self._progress, self._schedule
+        first_rate = schedule.rate(at.model_copy(update={"steps_in_epoch": 0}))
+        rows = {"train": self._updates(show)}
+        at.epoch, at.steps_in_epoch, at.epoch_sums = at.epoch + 1, 0, []
+        state = self._state()
+        rows |= records.measure(state.model, self._session.loss(at))
+
+        loss = records.judged_loss(rows) if schedule.params.monitor == "test_loss" else None
+        has_stalled = schedule.after_epoch(
+            at, rows["train"]["total_loss/train"] if loss is None else loss
+        )
+        rates = {"lr_epoch_begin": first_rate, "lr_epoch_end": schedule.rate(at)}
+        left = f" Left: {duration(self._time_left(self._share))}"
+        title = f"Iteration #{at.epoch}/{schedule.epochs}"
+        records.note(title, rows, {"epoch": at.epoch, "step": at.step} | rates, left)
+        state = FitState(state.model, at.model_copy(), state.slots)
+        records.end_epoch(state, rows, is_last=at.epoch >= schedule.epochs or at.time_share >= 1)
+        return state, has_stalled and (schedule.params.stop_at_min or self._fit.stop_at_min)
+
+    def _updates(self, show: Show) -> Row:
+        session, records, at = self._session, self._records, self._progress
+        loss, tally, batching = session.loss(at), Tally.empty(records.groups), records.batching
+        if records.writes and len(at.epoch_sums) == len(tally.sums):
+            tally.sums[:] = at.epoch_sums
+        start, earlier_atoms = time.perf_counter(), records.of_all_workers(tally)["atoms"]
+        batches, replicas = [[batch] for batch in batching.batches(at.epoch)], batching.replicas
+        steps = range(at.steps_in_epoch, batching.updates)
+        goes = ((batches[k * replicas : (k + 1) * replicas] + [[]] * replicas) for k in steps)
+
+        for works in session.objective.prepared(goes, loss):
+            gradient = session.objective.gradient(self._slots["weights"], works, loss, tally)
+            slots = self._adam.update(
+                self._slots, gradient, self._schedule.rate(at), at.iterations + 1
+            )
+            signal, is_finite = session.agree(at, tally.loss_sum)
+            if slots is None or not is_finite:
+                raise records.divergence(at.epoch + 1)
+            self._slots = slots
+            at.step, at.steps_in_epoch, at.iterations = (
+                at.step + 1,
+                at.steps_in_epoch + 1,
+                at.iterations + 1,
+            )
+            show(self._share, self._time_left(self._share), f"epoch {at.epoch + 1}")
+            if signal or at.step % (self._fit.checkpoint_freq_steps or math.inf) == 0:
+                at.epoch_sums = records.of_all_workers(tally).sums.tolist()
+                records.save(self._state())
+            if signal:
+                raise Interrupted(signal)
+            if at.time_share >= 1:
+                break
+
+        tally = records.of_all_workers(tally)
+        seconds = (
+            (time.perf_counter() - start) * tally["atoms"] / max(tally["atoms"] - earlier_atoms, 1)
+        )
+        return tally.row("train", loss, batching.global_size, seconds)

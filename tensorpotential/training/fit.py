@@ -1,0 +1,114 @@
+"""A whole fit, from its settings to its report."""
+
+import contextlib
+import logging
+import math
+import zlib
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensorpotential.atomic_write import write_atomically
+from tensorpotential.backends.cluster import cluster_position
+from tensorpotential.conversions import require_room_for_saved_model
+from tensorpotential.errors import FitError
+from tensorpotential.formats.fit_checkpoint import FitState
+from tensorpotential.formats.fs_writer import encode_fs_file
+from tensorpotential.instructions.codec import encode_model_yaml
+from tensorpotential.training import results
+from tensorpotential.training.dataset import Dataset
+from tensorpotential.training.folder import Folder
+from tensorpotential.training.preparation import Prepared, prepare
+from tensorpotential.training.sets import data_paths
+from tensorpotential.training.settings import Input
+from tensorpotential.training.start import LATEST, Origin, Request, find_origin, restart_checkpoint
+
+if TYPE_CHECKING:
+    from tensorpotential.training.session import Session
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fitting:
+    settings: Input
+    request: Request
+    with_fs_file: bool
+    log_name: str
+    began: float  # by time.monotonic
+
+    @property
+    def _folder(self) -> Folder:
+        return Folder.of(self.settings.seed)
+
+    def run(self, train: Dataset | None = None) -> None:
+        """`train` is the training files, if they have been read already."""
+        restart, writes = self.request.restart, cluster_position()[0] == 0
+        checkpoint = None if restart is None else restart_checkpoint(self._folder, restart)
+        with self._folder.claimed(self.log_name) if writes else contextlib.nullcontext():
+            origin = find_origin(self.settings, self.request, checkpoint)
+            prepared = prepare(self.settings, origin, train)
+            if self.with_fs_file:
+                encode_fs_file(prepared.state.model)  # refuses any other model, before the fit
+            require_room_for_saved_model(self._folder.path / "final_model")
+            self._fit(origin, prepared)
+
+    def _fit(self, origin: Origin, prepared: Prepared) -> None:
+        from tensorpotential.training.adam_fit import AdamFit
+        from tensorpotential.training.scipy_fit import ScipyFit
+        from tensorpotential.training.session import open_session
+
+        fit = self.settings.fit
+        session, state = open_session(self.settings, self.request, origin, prepared, self.began)
+        records, loss = session.records, session.loss(state.progress)
+        _require_same_start(session, state)
+        if origin.is_restart:
+            records.recall_best(state, loss)
+            _log.info("Going on after epoch %d, step %d", state.progress.epoch, state.progress.step)
+        if records.writes:
+            self._set_up_folder(origin, prepared, state)
+        is_midway = self.request.restart == LATEST and state.progress.step > 0
+        if fit.eval_init_stats and not is_midway:
+            rows = records.measure(state.model, loss, with_train=True)
+            records.note("INITIAL   ", rows, {"epoch": state.progress.epoch})
+
+        with session.signals.deferred():
+            last = (AdamFit if fit.optimizer == "Adam" else ScipyFit)(session, state).run()
+        final = records.best or last
+        rows = records.measure(final.model, session.loss(last.progress), with_train=True)
+        if not records.writes:
+            return
+        _log.info("The final model has the weights of epoch %d", final.progress.epoch)
+        records.note_final(rows, final.progress.epoch)
+        shortest = prepared.neighborhoods.shortest
+        results.export(final, self._folder, self.with_fs_file, fit.jit_compile)
+        results.report(self.settings, prepared.sets, final, shortest, session.budget.spent)
+        records.save(replace(last, progress=last.progress.model_copy(update={"finished": True})))
+
+    def _set_up_folder(self, origin: Origin, prepared: Prepared, state: FitState) -> None:
+        folder, model = self._folder, state.model
+        if not origin.is_restart:
+            folder.set_aside_earlier_fit(keep_metrics=state.progress.epoch > 0)
+        for name in prepared.sets if origin.is_restart else ():
+            repeats = (
+                self.request.restart == LATEST
+                and state.progress.step == prepared.state.progress.step
+            )
+            folder.rewind_metrics(name, state.progress.epoch if repeats else math.inf)
+        description = encode_model_yaml(list(model.instructions.values()), model.dtype)
+        write_atomically({folder.model_yaml: description})
+        if self.settings.data.save_dataset:
+            results.save_sets(prepared.sets, folder, sum(data_paths(self.settings.data), []))
+        results.plot_sets(prepared.sets, folder)
+
+
+def _require_same_start(session: "Session", state: FitState) -> None:
+    records = session.records
+    weights = zlib.crc32(session.vector.joined(state.model.weights).astype("float32").tobytes())
+    own = np.array([weights, state.progress.step, records.sets["train"].atom_count], float)
+    if (records.devices.sum_over_workers(own) != own * records.devices.workers).any():
+        raise FitError(
+            "the workers start from different weights or data. Run them all with the same "
+            "arguments, in one folder on a shared file system."
+        )

@@ -1,0 +1,103 @@
+"""From input.yaml to the data and the model of a fit. Whatever can be refused is refused here."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorpotential.errors import DataError, InputError
+from tensorpotential.formats.fit_checkpoint import FitState
+from tensorpotential.training import start
+from tensorpotential.training.dataset import Dataset
+from tensorpotential.training.samples import Neighborhoods, Sampler, survey_bonds
+from tensorpotential.training.sets import Sets, load_sets
+from tensorpotential.training.settings import Fit, Input
+from tensorpotential.training.weight_vector import WeightVector
+from tensorpotential.training.weighting import weighted
+
+MAX_BFGS_WEIGHTS = 20_000  # it keeps several square matrices of this size, and multiplies them
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    sets: Sets
+    sampler: Sampler
+    neighborhoods: Neighborhoods  # of the training set
+    groups: tuple[str, ...]
+    state: FitState
+    vector: WeightVector
+
+
+def prepare(settings: Input, origin: start.Origin, train: Dataset | None = None) -> Prepared:
+    """`train` is the training files, if they have been read already."""
+    fit = settings.fit
+    if origin.state:
+        WeightVector(origin.state.model, fit.trainable_variable_names)  # fails before any work
+    sets = weighted(load_sets(settings, train), fit)
+    _check_labels(sets, fit)
+    elements = start.elements_of_fit(settings, origin, sets)
+    _log.info("Elements mapping: %s", {symbol: k for k, symbol in enumerate(elements)})
+
+    sampler, surveys = start.sampler_of_fit(settings, origin, elements), {}
+    for name in sets:
+        sets[name], surveys[name] = _surveyed(name, sets[name], sampler, fit.dense_max_neigh_cap)
+    bonds = int(surveys["train"].bonds.sum())
+    state = start.starting_state(settings, origin, elements, sets["train"], bonds)
+    vector = WeightVector(state.model, fit.trainable_variable_names)
+    for pattern in vector.unmatched:
+        _log.warning("fit.trainable_variable_names: no variable's name contains %r", pattern)
+    _log.info("Number of trainable parameters: %d", len(vector))
+    if fit.optimizer == "BFGS" and len(vector) > MAX_BFGS_WEIGHTS:
+        raise InputError(
+            f"fit.optimizer: BFGS takes up to {MAX_BFGS_WEIGHTS} weights, and the model has "
+            f"{len(vector)}. Use L-BFGS-B."
+        )
+    groups = tuple(sorted(set().union(*(survey.groups for survey in surveys.values()))))
+    return Prepared(sets, sampler, surveys["train"], groups, state, vector)
+
+
+def _surveyed(
+    name: str, dataset: Dataset, sampler: Sampler, cap: int | None
+) -> tuple[Dataset, Neighborhoods]:
+    found = survey_bonds(dataset, sampler)
+    if cap and not (kept := found.most_neighbors <= cap).all():
+        if not kept.any():
+            raise InputError(f"fit.dense_max_neigh_cap leaves nothing of the {name} set. Raise it.")
+        _log.warning("fit.dense_max_neigh_cap drops %d %s structures", (~kept).sum(), name)
+        return _surveyed(name, dataset.select(kept), sampler, None)
+    _log.info(
+        "[%s] dataset stats: num. real structures: %d | num. real atoms: %d | "
+        "num. real neighbours: %d",
+        *(name.upper(), len(dataset), dataset.atom_count, found.bonds.sum()),
+    )
+    return dataset, found
+
+
+def _labelled(dataset: Dataset) -> dict[str, np.ndarray]:
+    census = dataset.census
+    return {
+        "energy": ~np.isnan(dataset.energies),
+        "forces": ~np.isnan(census["force_squares"]),
+        "stress": census["has_stress"],
+        "virial": census["has_stress"],
+    }
+
+
+def _check_labels(sets: Sets, fit: Fit) -> None:
+    wanted = [name for name, term in fit.full_loss.terms.items() if term.weight]
+    for name, dataset in sets.items():
+        counts = {term: int(_labelled(dataset)[term].sum()) for term in wanted}
+        if not any(counts.values()):
+            raise DataError(
+                f"no {name} structure, such as {dataset.as_read(0).place}, has a label for "
+                f"{' or '.join(wanted)}. If the file has them, name them with data.energy_key "
+                "and data.forces_key."
+            )
+        for term, count in counts.items():
+            if count < len(dataset):
+                why = " (only fully periodic ones can)" * (term in ("stress", "virial"))
+                level = logging.INFO if count else logging.WARNING
+                message = "%d of the %d %s structures count for the %s term%s"
+                _log.log(level, message, count, len(dataset), name, term, why)

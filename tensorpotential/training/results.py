@@ -1,0 +1,105 @@
+"""What a fit leaves beside its checkpoints: the data as used, the exports and the report."""
+
+import json
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from tensorpotential import __version__, conversions
+from tensorpotential.data.shards import ShardSet
+from tensorpotential.data.tables import to_dataframe, write_dataframe
+from tensorpotential.formats.fit_checkpoint import FitState
+from tensorpotential.model import Model
+from tensorpotential.training.dataset import Dataset
+from tensorpotential.training.evaluation import Evaluator
+from tensorpotential.training.folder import Folder
+from tensorpotential.training.plots import write_histograms
+from tensorpotential.training.progress import duration
+from tensorpotential.training.report import write_report
+from tensorpotential.training.sets import Sets, judge_of
+from tensorpotential.training.settings import Input
+
+SHOWN_STRUCTURES, SHOWN_ATOMS = 20_000, 300_000  # of each set, in plots and the report
+_TIMED_STRUCTURES = 16
+_EXPORT_SECONDS_PER_NODE = 0.12
+_FILES = {"train": "training_set", "validation": "validation_set", "test": "test_set"}
+
+_log = logging.getLogger(__name__)
+
+
+def shown_count(dataset: Dataset) -> int:
+    return min(SHOWN_STRUCTURES, max(SHOWN_ATOMS * len(dataset) // dataset.atom_count, 1))
+
+
+def closing_seconds(model: Model, sets: Sets) -> float:
+    """About how long the final errors, the export and the report will take."""
+    train = sets["train"].sample(_TIMED_STRUCTURES)
+    evaluator, start = Evaluator(model, 0), time.perf_counter()
+    for frame in train:
+        evaluator.outputs(frame)
+    per_atom = (time.perf_counter() - start) / train.atom_count
+    atoms = sum(x.atom_count * (1 + shown_count(x) / len(x)) for x in sets.values())
+    return per_atom * atoms + _EXPORT_SECONDS_PER_NODE * len(model.lowered.program.nodes)
+
+
+def save_sets(sets: Sets, folder: Folder, inputs: Iterable[Path]) -> None:
+    for name, dataset in sets.items():
+        path = folder.path / f"{_FILES[name]}.pkl.gz"
+        if any(isinstance(part, ShardSet) for part in dataset.parts):
+            continue
+        if path.exists() and any(map(path.samefile, inputs)):
+            _log.warning("%s is an input of this fit, so it stays as it is", path)
+            continue
+        frames = (
+            replace(frame, energy=dataset.as_read(k).energy, corrected_energy=frame.energy)
+            for k, frame in enumerate(dataset)
+        )
+        table = to_dataframe(list(frames))
+        table["NUMBER_OF_ATOMS"] = dataset.census["atoms"]
+        table["energy_corrected_per_atom"] = dataset.energies / dataset.census["atoms"]
+        write_dataframe(table, path)
+
+
+def plot_sets(sets: Sets, folder: Folder) -> None:
+    shown = {name: list(dataset.sample(shown_count(dataset))) for name, dataset in sets.items()}
+    write_histograms(folder.path / "plots", shown)
+
+
+def report(
+    settings: Input,
+    sets: Sets,
+    state: FitState,
+    shortest: Mapping[tuple[str, str], float],
+    seconds: float,
+) -> None:
+    model, folder, potential = state.model, Folder.of(settings.seed), settings.potential
+    evaluator = Evaluator(model, sum(dataset.atom_count for dataset in sets.values()))
+    comparisons = [evaluator.compare(name, x, shown_count(x)) for name, x in sets.items()]
+    source = potential.finetune_foundation_model or potential.filename or potential.preset
+    reference, judge = settings.data.reference_energy, judge_of(sets)
+    facts = {
+        "Model": f"{source or potential.custom or folder.model_yaml}, {model.dtype}",
+        "Elements": " ".join(model.elements),
+        "Cutoff": f"{model.cutoff:g} Å",
+        "Weights": f"{sum(x.size for x in model.weights.values()):,}",
+        "Reference energy": "none" if not reference else json.dumps(reference).strip('"'),
+        "Checkpoint": f"epoch {state.progress.epoch}, "
+        + (f"the best on the {judge} set" if judge else "the last"),
+        "Optimizer": settings.fit.optimizer,
+        "Time": duration(seconds),
+        "tensorpotential": __version__,
+    }
+    curves = {name: folder.metrics(name) for name in sets}
+    path = folder.path / "report.html"
+    epoch = state.progress.epoch
+    for warning in write_report(path, model, comparisons, curves, facts, shortest, epoch):
+        _log.warning("%s", warning)
+    _log.info("Wrote the report %s", path)
+
+
+def export(state: FitState, folder: Folder, with_fs_file: bool, jit_compile: bool) -> None:
+    if with_fs_file:
+        conversions.export_fs_file(state.model, folder.path / "FS_model.yaml")
+    conversions.export_saved_model(state.model, folder.path / "final_model", None, jit_compile)

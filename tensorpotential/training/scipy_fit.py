@@ -1,0 +1,99 @@
+"""A fit with BFGS or L-BFGS-B: each iteration counts as an epoch."""
+
+import logging
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from tensorpotential.formats.fit_checkpoint import FitState, Progress
+from tensorpotential.training.interruption import Interrupted
+from tensorpotential.training.metrics import Row, Tally
+from tensorpotential.training.progress import Show, TimeLeft, duration, progress
+from tensorpotential.training.session import Session
+
+_OPTIONS = {
+    "BFGS": {"gtol", "xrtol", "c1", "c2"},
+    "L-BFGS-B": {"gtol", "ftol", "maxcor", "maxls", "maxfun"},
+}
+
+_log = logging.getLogger(__name__)
+
+
+class ScipyFit:
+    def __init__(self, session: Session, state: FitState) -> None:
+        self._session, self._records, old = session, session.records, state.progress
+        kept = old.model_dump(
+            include={"epoch", "step", "seconds", "time_share", "began_with_reset"}
+        )
+        self._state = FitState(state.model, Progress(**kept))
+        self._progress, self._time_left = self._state.progress.model_copy(), TimeLeft()
+        self._loss, batching = session.loss(self._progress), session.records.batching
+        atoms = session.records.sets["train"].atom_count
+        self._goes = batching.portions(atoms)
+        self._last: tuple[np.ndarray, Row] | None = None
+        self._highest = -np.inf
+
+    def run(self) -> FitState:
+        from scipy.optimize import minimize
+
+        fit, remaining = self._session.fit, self._session.epochs - self._progress.epoch
+        if remaining <= 0 or self._progress.time_share >= 1:
+            return self._state
+        options = fit.scipy.model_dump(include=_OPTIONS[fit.optimizer], exclude_none=True)
+        start = self._session.vector.joined(self._state.model.weights).astype(float)
+        try:
+            with progress("Fitting", fit.progressbar) as show:
+                result = minimize(
+                    self._value_and_gradient,
+                    start,
+                    jac=True,
+                    method=fit.optimizer,
+                    callback=lambda x: self._iterated(x, show),
+                    options={**options, "maxiter": remaining},
+                )
+        except Interrupted:
+            self._records.save(self._state)
+            raise
+        if self._progress.epoch < self._session.epochs and self._progress.time_share < 1:
+            _log.info("%s ended after %d iterations: %s", fit.optimizer, result.nit, result.message)
+        self._records.save(self._state)
+        return self._state
+
+    def _value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        session, start = self._session, time.perf_counter()
+        tally, gradient = Tally.empty(self._records.groups), np.zeros(len(x))
+        with np.errstate(over="ignore"):
+            weights = x.astype(self._state.model.dtype)
+        for works in session.objective.prepared(self._goes, self._loss):
+            gradient += np.asarray(session.objective.gradient(weights, works, self._loss, tally))
+            if signal := session.agree(self._progress)[0]:
+                raise Interrupted(signal)
+        tally = self._records.of_all_workers(tally)
+        if not (np.isfinite(tally.loss_sum) and np.isfinite(gradient).all()):
+            if self._last is None:
+                raise self._records.divergence(self._progress.epoch + 1)
+            return 10 * self._highest + 1, np.zeros(len(x))  # the line search then steps back
+        size, seconds = self._records.batching.global_size, time.perf_counter() - start
+        self._last = x.copy(), tally.row("train", self._loss, size, seconds)
+        self._highest = max(self._highest, tally.loss_sum)
+        return tally.loss_sum, gradient
+
+    def _iterated(self, x: np.ndarray, show: Show) -> None:
+        if self._last is None or not np.array_equal(x, self._last[0]):
+            self._value_and_gradient(x)
+        assert self._last
+        at, epochs = self._progress, self._session.epochs
+        at.epoch += 1
+        self._state = replace(
+            self._state, model=self._session.vector.model(x), progress=at.model_copy()
+        )
+        rows = {"train": self._last[1], **self._records.measure(self._state.model, self._loss)}
+        share = max(at.epoch / epochs, at.time_share)
+        left = self._time_left(share)
+        show(share, left, f"iteration {at.epoch}")
+        title = f"Iteration #{at.epoch}/{epochs}"
+        self._records.note(title, rows, {"epoch": at.epoch}, f" Left: {duration(left)}")
+        self._records.end_epoch(self._state, rows, is_last=share >= 1)
+        if at.time_share >= 1:
+            raise StopIteration

@@ -1,0 +1,142 @@
+"""From the section `data` of input.yaml to the sets of a fit."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tensorpotential.data.frame import Frame, ReadOptions
+from tensorpotential.data.plausibility import warn_about_labels
+from tensorpotential.data.reading import read_frames
+from tensorpotential.data.shards import ShardSet, is_shard_folder, open_shards
+from tensorpotential.errors import DataError, InputError
+from tensorpotential.training.dataset import Dataset
+from tensorpotential.training.settings import Data, Input
+
+Sets = dict[str, Dataset]  # "train", and perhaps "validation" and "test"
+
+_CHECKED_FRAMES = 2000
+
+_log = logging.getLogger(__name__)
+
+
+def judge_of(sets: Mapping[str, object]) -> str | None:
+    """The set whose loss picks the best checkpoint."""
+    return next((name for name in ("validation", "test") if name in sets), None)
+
+
+def data_paths(data: Data) -> tuple[list[Path], list[Path]]:
+    both = (data.path, data.test_path) if data.distributed else (data.filename, data.test_filename)
+    train, test = ([Path(name).expanduser() for name in names or ()] for names in both)
+    return train, test
+
+
+def read_dataset(paths: Sequence[Path], data: Data) -> Dataset:
+    options = ReadOptions(
+        data.energy_key, data.forces_key, data.stress_key, data.virial_key,
+        data.stress_units, data.type_map,
+    )  # fmt: skip
+    parts: list[Sequence[Frame]] = []
+    for path in paths:
+        if data.distributed or is_shard_folder(path):
+            if replace(options, type_map=None) != ReadOptions():
+                raise InputError(
+                    f"{path} holds shards, whose labels are already chosen and in eV/Å³. Remove "
+                    "stress_units and the keys of labels from data; grace_preprocess takes those."
+                )
+            parts.append(open_shards(path))
+        else:
+            parts.append(read_frames(path, options))
+        if not len(parts[-1]):
+            raise DataError(f"{path} holds no structures.")
+        chosen = np.random.default_rng(0).permutation(len(parts[-1]))[:_CHECKED_FRAMES]
+        warn_about_labels([parts[-1][k] for k in np.sort(chosen).tolist()])
+    return Dataset.of(parts)
+
+
+def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
+    """`train` is the training files, if they have been read already."""
+    data, seed = settings.data, settings.seed
+    train_paths, test_paths = data_paths(data)
+    if train is None:
+        train = read_dataset(train_paths, data)
+    test = read_dataset(test_paths, data) if test_paths else None
+    unit = _frames_in_batch(train) if data.distributed else 1
+    if data.test_shards:
+        sizes = [n for part in train.parts if isinstance(part, ShardSet) for n in part.shard_sizes]
+        held = np.arange(len(train))[len(train) - sum(sizes[-data.test_shards :]) :]
+        train, test = _split(train, held, "test_shards")
+
+    def drawn(dataset: Dataset, size: float) -> np.ndarray:
+        """As DataFrame.sample does."""
+        count = max(round(size * len(dataset)), 1) if size < 1 else round(size * unit)
+        return np.random.RandomState(seed).permutation(len(dataset))[:count]
+
+    if data.train_size:
+        train = train.select(drawn(train, data.train_size))
+    if test is None and data.test_size:
+        train, test = _split(train, drawn(train, data.test_size), "test_size")
+    elif test is not None and data.test_size not in (None, 0, 1):
+        test = test.select(drawn(test, data.test_size or 1))
+    sets = {"train": train}
+    if data.validation_size:
+        held = drawn(train, data.validation_size)
+        sets["train"], sets["validation"] = _split(train, held, "validation_size")
+    if test is not None:
+        sets["test"] = test
+    return _with_reference_energy(sets, data)
+
+
+def _frames_in_batch(dataset: Dataset) -> float:
+    (part, *_) = dataset.parts
+    assert isinstance(part, ShardSet)
+    return len(part) / max(part.stats["total_num_of_batches"], 1)
+
+
+def _split(dataset: Dataset, held: np.ndarray, key: str) -> tuple[Dataset, Dataset]:
+    if len(held) >= len(dataset):
+        raise InputError(f"data.{key} leaves none of the {len(dataset)} structures to train on.")
+    return dataset.select(np.setdiff1d(np.arange(len(dataset)), held)), dataset.select(held)
+
+
+def _with_reference_energy(sets: Sets, data: Data) -> Sets:
+    reference = data.reference_energy
+    if reference is None and any(_has(d, "corrected_energy").any() for d in sets.values()):
+        _log.info("Fitting the column energy_corrected, as data.reference_energy is not given")
+        for dataset in sets.values():
+            cure = "Set data.reference_energy, to fit the energies instead."
+            _require(
+                dataset,
+                "corrected_energy",
+                "an energy, but no energy_corrected as others have",
+                cure,
+            )
+        return {k: replace(d, energies=d.census["corrected_energy"]) for k, d in sets.items()}
+    for dataset in sets.values():
+        cure = "Remove data.reference_energy, to fit energy_corrected as it is."
+        _require(dataset, "energy", "energy_corrected, but no energy", cure)
+    if not reference:
+        return sets
+
+    per_atom = sets["train"].energy_per_element() if reference == "auto" else reference
+    _log.info("Subtracting these energies per atom, which the model will lack: %s", per_atom)
+    if missing := sorted({e for d in sets.values() for e in d.census.elements} - set(per_atom)):
+        _log.warning("There is no reference energy for %s, so it is 0", ", ".join(missing))
+
+    def corrected(dataset: Dataset) -> Dataset:
+        values = [per_atom.get(e, 0) + per_atom.get("shift", 0) for e in dataset.census.elements]
+        return replace(dataset, energies=dataset.energies - dataset.census.counts @ values)
+
+    return {name: corrected(dataset) for name, dataset in sets.items()}
+
+
+def _has(dataset: Dataset, column: str) -> np.ndarray:
+    return ~np.isnan(dataset.census[column])
+
+
+def _require(dataset: Dataset, column: str, problem: str, cure: str) -> None:
+    has_any = _has(dataset, "energy") | _has(dataset, "corrected_energy")
+    for position in np.flatnonzero(has_any & ~_has(dataset, column)):
+        raise DataError(f"{dataset.as_read(position).place} has {problem}. {cure}")

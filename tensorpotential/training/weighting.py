@@ -1,0 +1,144 @@
+"""Weights of structures and atoms: by height in energy, and normalised."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from tensorpotential.data.frame import Frame
+from tensorpotential.errors import DataError, InputError
+from tensorpotential.training.dataset import Dataset
+from tensorpotential.training.elemental_energies import ELEMENTAL_ENERGIES
+from tensorpotential.training.hull import height_above_hull
+from tensorpotential.training.loss import labels_of
+from tensorpotential.training.sets import Sets
+from tensorpotential.training.settings import Fit, Weighting
+
+_LOW = 1.0  # eV per atom above the hull, for the group `low`
+
+_log = logging.getLogger(__name__)
+
+
+def weighted(sets: Sets, fit: Fit) -> Sets:
+    rules, result = fit.weighting, {}
+    needs_hull = fit.compute_convex_hull or (rules and rules.energy == "convex_hull")
+    heights = _heights_above_hull(sets) if needs_hull else {}
+    for name, dataset in sets.items():
+        if fit.compute_convex_hull:
+            dataset = dataset.with_values(heights[name], _in_group_low)
+        if rules:
+            excess = heights[name] if rules.energy == "convex_hull" else _excess(dataset, rules)
+            dataset = _by_energy(name, dataset, excess, rules)
+        if fit.normalize_force_per_structure:
+            dataset = dataset.with_values(1 / (3 * dataset.census["atoms"]), _default_force_weight)
+        result[name] = _normalized(dataset) if fit.normalize_weights else dataset
+    return result
+
+
+def _in_group_low(frame: Frame, height: float) -> Frame:
+    groups = (
+        (*frame.groups, "low") if height <= _LOW and "low" not in frame.groups else frame.groups
+    )
+    return replace(frame, groups=groups, extra={**frame.extra, "e_chull_dist_per_atom": height})
+
+
+def _default_force_weight(frame: Frame, weight: float) -> Frame:
+    given = frame.force_weight
+    return (
+        frame
+        if given is not None
+        else replace(frame, force_weight=np.full(frame.atom_count, weight))
+    )
+
+
+def _per_atom(dataset: Dataset) -> np.ndarray:
+    for position in np.flatnonzero(np.isnan(dataset.energies)):
+        raise DataError(
+            f"{dataset.as_read(position).place} has no energy, which fit.weighting and "
+            "fit.compute_convex_hull need of every structure. Remove it, or those keys."
+        )
+    return dataset.energies / dataset.census["atoms"]
+
+
+def _heights_above_hull(sets: Sets) -> dict[str, np.ndarray]:
+    elements = sorted({symbol for dataset in sets.values() for symbol in dataset.census.elements})
+    concentrations = []
+    for census in (dataset.census for dataset in sets.values()):
+        placing = np.eye(len(elements))[[elements.index(symbol) for symbol in census.elements]]
+        concentrations.append(census.counts @ placing / census["atoms"][:, None])
+    energies = np.concatenate([_per_atom(dataset) for dataset in sets.values()])
+    heights = height_above_hull(np.vstack(concentrations), energies)
+    ends = np.cumsum([len(dataset) for dataset in sets.values()])
+    return dict(zip(sets, np.split(heights, ends[:-1]), strict=True))
+
+
+def _excess(dataset: Dataset, rules: Weighting) -> np.ndarray:
+    energies, census = _per_atom(dataset), dataset.census
+    if rules.energy == "zero_formation_energy":
+        for symbol in sorted(set(census.elements) - set(ELEMENTAL_ENERGIES)):
+            raise InputError(
+                f"fit.weighting: no energy of {symbol} is tabulated. Use `energy: convex_hull`."
+            )
+        elemental = census.counts @ [ELEMENTAL_ENERGIES[symbol] for symbol in census.elements]
+        energies = (energies - elemental / census["atoms"]).clip(0)
+    return energies - energies.min()
+
+
+def _kept(dataset: Dataset, excess: np.ndarray, rules: Weighting) -> np.ndarray:
+    census = dataset.census
+    allowed = (excess < rules.DEup) & ~(census["largest_force"] > (rules.DFup or np.inf))
+    if rules.reftype != "all":
+        allowed &= census["is_periodic"] == (rules.reftype == "bulk")
+    lower, upper = (np.flatnonzero(allowed & ((excess < rules.DElow) == x)) for x in (True, False))
+
+    def drawn(positions: np.ndarray, count: int | None) -> np.ndarray:
+        return positions[np.random.RandomState(rules.seed).permutation(len(positions))[:count]]
+
+    counts = rules.n_lower, rules.n_upper
+    if rules.nfit and counts == (None, None):
+        counts = rules.nfit, max(rules.nfit - len(lower), 0)
+    tiers = zip((lower, upper), counts, strict=True)
+    return drawn(np.concatenate([x if n is None else drawn(x, n) for x, n in tiers]), None)
+
+
+def _by_energy(name: str, dataset: Dataset, excess: np.ndarray, rules: Weighting) -> Dataset:
+    kept = _kept(dataset, excess, rules)
+    if not len(kept):
+        raise InputError(f"fit.weighting leaves nothing of the {name} set. Raise DEup or DFup.")
+    _log.info("fit.weighting keeps %d of the %d %s structures", len(kept), len(dataset), name)
+    dataset, excess = dataset.select(kept), excess[kept]
+    weights, is_low = 1 / (excess + rules.DE) ** 2, excess < rules.DElow
+    if rules.wlow is not None and is_low.any() and not is_low.all():
+        weights[is_low] *= rules.wlow / weights[is_low].sum()
+        weights[~is_low] *= (1 - rules.wlow) / weights[~is_low].sum()
+    weights /= weights.sum()
+
+    def of_atoms(frame: Frame) -> np.ndarray:
+        if frame.forces is None:
+            return np.zeros(frame.atom_count)
+        return 1 / ((frame.forces**2).sum(axis=1) + rules.DF)
+
+    total = sum(w * of_atoms(frame).sum() for w, frame in zip(weights, dataset, strict=True)) or 1
+
+    def change(frame: Frame, w: float) -> Frame:
+        return replace(
+            frame, energy_weight=w, force_weight=of_atoms(frame) * w / total, virial_weight=w
+        )
+
+    return dataset.with_values(weights, change)
+
+
+def _normalized(dataset: Dataset) -> Dataset:
+    kinds = ("energy_weight", "forces_weight", "virial_weight")
+    totals = np.zeros(len(kinds))
+    for labels in map(labels_of, dataset):
+        totals += [labels[kind].sum() for kind in kinds]
+
+    def change(row: int, frame: Frame) -> Frame:
+        labels = labels_of(frame)
+        energy, forces, virial = (labels[k] / (x or 1) for k, x in zip(kinds, totals, strict=True))
+        return replace(
+            frame, energy_weight=energy.item(), force_weight=forces, virial_weight=virial.item()
+        )
+
+    return replace(dataset, changes=(*dataset.changes, change))
