@@ -207,6 +207,8 @@ def _tension(frame: Frame) -> float:
 
 def _modulus_of_alloys(frames: list[Frame]) -> float | None:
     """Where compositions seldom repeat: a fit that is linear in them, and in the volume."""
+    volumes = np.log([x.volume / x.atom_count for x in frames])
+    frames = [x for x, v in zip(frames, volumes, strict=True) if abs(v - np.median(volumes)) < 0.3]
     if len(frames) < 8:
         return None
     shares = np.array(

@@ -1,0 +1,58 @@
+"""Small data sets with EMT's labels."""
+
+import dataclasses
+from functools import cache
+
+import numpy as np
+from ase.build import bulk
+from ase.calculators.emt import EMT
+from support import structure_of
+
+from tensorpotential.data.frame import Frame
+
+LABELS = ("energy", "forces", "stress", "corrected_energy")
+DETAILS = ("energy_weight", "force_weight", "virial_weight", "config_type", "groups")
+
+
+@cache
+def emt_frames(count=6, rattle=0.08, strain=0.02, repeat=1, elements=("Cu", "Al")):
+    rng, frames = np.random.default_rng(count), []
+    for index in range(count):
+        atoms = bulk("Cu", a=3.7, cubic=True).repeat((repeat, 1, 1))
+        atoms.symbols = np.resize(elements, len(atoms)).tolist()
+        atoms.set_cell(atoms.cell @ (np.eye(3) + rng.normal(0, strain, (3, 3))), scale_atoms=True)
+        atoms.positions += rng.normal(0, rattle, (len(atoms), 3))
+        atoms.calc = EMT()
+        labels = float(atoms.get_potential_energy()), atoms.get_forces(), atoms.get_stress()
+        frames.append(Frame(structure_of(atoms), "emt", index, *labels))
+    return tuple(frames)
+
+
+def varied_frames():
+    """Between them they have, and lack, everything that a frame can have."""
+    frames = emt_frames()
+    slab = dataclasses.replace(frames[3].structure, pbc=np.array([True, False, True]))
+    weights = dict(energy_weight=2.0, force_weight=np.arange(4.0), virial_weight=0.0)
+    changes = [
+        dict(name="first", config_type="é 300 K", groups=("low", "fcc")),
+        dict(stress=None, **weights),
+        dict(forces=None, groups=("fcc",)),
+        dict(structure=slab),
+    ]
+    return [
+        dataclasses.replace(frame, corrected_energy=frame.energy - 1, **change)
+        for frame, change in zip(frames, changes, strict=False)
+    ]
+
+
+def assert_same_frames(found, expected, fields=LABELS + DETAILS, tolerance=0):
+    assert len(found) == len(expected)
+    for a, b in zip(found, expected, strict=True):
+        pairs = [(getattr(a, name), getattr(b, name)) for name in fields]
+        pairs += zip(vars(a.structure).values(), vars(b.structure).values(), strict=True)
+        for x, y in pairs:
+            if y is None or isinstance(y, str | tuple):
+                assert x == y
+            else:
+                assert np.shape(x) == np.shape(y)
+                np.testing.assert_allclose(np.array(x, float), y, rtol=0, atol=tolerance)

@@ -1,0 +1,122 @@
+"""extxyz2df, df2extxyz and grace_collect."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pandas as pd
+import pytest
+from data_support import LABELS, assert_same_frames, emt_frames, varied_frames
+from support import borrowed
+
+from tensorpotential.cli import df2extxyz, extxyz2df, grace_collect
+from tensorpotential.data.conversions import write_extxyz
+from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.reading import read_frames
+from tensorpotential.data.tables import to_dataframe, write_dataframe
+
+
+def test_there_and_back_with_the_defaults(here):
+    more = dict(info={"note": 'a "b"', "step": 3}, arrays={"charge": np.arange(4.0)})
+    frames = [replace(x, corrected_energy=None, **more) for x in varied_frames()]
+    write_extxyz(frames, here / "a.xyz" / "b.extxyz")
+    assert extxyz2df.main(["a.xyz/b.extxyz"]) == 0
+    assert pd.read_pickle("a.xyz/b.pkl.gz")["info"][3] == more["info"]
+    assert df2extxyz.main(["a.xyz/b.pkl.gz"]) == 0
+    found = read_frames(Path("a.xyz/b.xyz"), ReadOptions())
+    assert_same_frames(found, frames, (*LABELS, "config_type"))
+    atoms = ase.io.read("a.xyz/b.xyz", 0)
+    assert atoms.get_potential_energy() == atoms.info["REF_energy"] == frames[0].energy
+    assert (atoms.get_stress() == frames[0].stress).all()
+    assert (atoms.arrays["REF_forces"] == frames[0].forces).all()
+    assert atoms.info["note"] == 'a "b"' and found[0].arrays["charge"][3] == 3
+
+
+def test_the_choice_of_the_energy(here, capsys):
+    table = to_dataframe(varied_frames()).assign(mine=5.0)
+    write_dataframe(table, here / "a.pckl.gzip")
+    for flags, column in [
+        ([], "energy_corrected"),
+        (["-e", "energy"], "energy"),
+        (["-e", "mine"], "mine"),
+    ]:
+        assert df2extxyz.main(["a.pckl.gzip", *flags]) == 0
+        assert read_frames(Path("a.xyz"), ReadOptions())[0].energy == table[column][0]
+    assert df2extxyz.main(["a.pckl.gzip", "-f", "forcs"]) == 1
+    assert "Did you mean 'forces'?" in capsys.readouterr().err
+    table.loc[0, "energy_corrected"] = np.nan
+    write_dataframe(table, here / "a.pckl.gzip")
+    assert df2extxyz.main(["a.pckl.gzip"]) == 1
+    assert "only 3 of 4" in capsys.readouterr().err
+
+
+def test_flags_for_labels(here, capsys):
+    Path("a.xyz").write_text(
+        '1\nLattice="2 0 0 0 2 0 0 0 2" energy=1 REF_energy=2 stress="16 0 0 0 0 0"\nH 0 0 0\n'
+    )
+    assert extxyz2df.main(["a.xyz"]) == 1
+    assert "--energy-key" in capsys.readouterr().err and os.listdir() == ["a.xyz"]
+    assert extxyz2df.main(["a.xyz", "--energy-key", "REF_energy", "--stress-units", "-kbar"]) == 0
+    row = pd.read_pickle("a.pkl.gz").iloc[0]
+    assert (row["energy"], row["stress"][0]) == pytest.approx((2, -0.01), rel=2e-3)
+
+
+def test_no_input_is_replaced(here):
+    write_extxyz(emt_frames(), here / "a.xyz")
+    content = Path("a.xyz").read_bytes()
+    Path("link").symlink_to("a.xyz")
+    assert extxyz2df.main(["link", "--output-dataset-filename", "a.xyz"]) == 1
+    assert df2extxyz.main(["a.xyz", "-o", "./a.xyz"]) == 1
+    assert Path("a.xyz").read_bytes() == content
+
+
+def write_vasprun(folder, symbols, energies, side=4):
+    def table(name, rows):
+        lines = "".join(f"<v>{' '.join(map(str, row))}</v>" for row in rows)
+        return f'<varray name="{name}">{lines}</varray>\n'
+
+    places = [[0.4 * at, 0, 0] for at in range(len(symbols))]
+    structure = f"<crystal>{table('basis', side * np.eye(3))}</crystal>{table('positions', places)}"
+    atoms = "".join(f"<rc><c>{symbol}</c><c>1</c></rc>" for symbol in symbols)
+    text = '<modeling>\n<kpoints><varray name="kpointlist"><v>0 0 0</v></varray>'
+    text += '<varray name="weights"><v>1</v></varray></kpoints>'
+    text += f'<atominfo><array name="atoms"><set>{atoms}</set></array></atominfo>'
+    text += f'<structure name="initialpos">{structure}</structure>\n'
+    for x in energies:
+        energy = f'<energy><i name="e_fr_energy">{x}</i><i name="e_0_energy">{x + 0.1}</i></energy>'
+        text += f"<calculation><scstep>{energy}</scstep><structure>{structure}</structure>"
+        text += f"{table('forces', places)}{table('stress', np.eye(3))}{energy}</calculation>\n"
+    Path(folder).mkdir(parents=True)
+    Path(folder, "vasprun.xml").write_text(text + "</modeling>\n")
+
+
+def test_collecting(here, capsys):
+    write_vasprun("runs/alloy", ["Al", "Cu"], [-5, -6, -7])
+    write_vasprun("runs/atom", ["Al"], [-0.25], side=9)
+    write_vasprun("runs/bulk", ["Cu"], [-3])
+    Path("runs/bulk/OUTCAR").write_text("the job died")
+
+    def collected(*flags):
+        assert grace_collect.main(["-wd", "runs", *flags]) == 0
+        return pd.read_pickle("collected.pkl.gz")
+
+    table = collected()
+    assert "Skipped" in capsys.readouterr().err
+    assert table["name"][0] == f"{here}/runs/alloy/vasprun.xml##2"
+    assert list(table["energy"]) == list(table["energy_corrected"]) == [-7, -0.25, -3]
+    assert table["results"][0]["energy"] == pytest.approx(-6.9)
+    assert table["stress"][0][0] == pytest.approx(-1 / 1602.1766)
+    assert list(collected("--free-atom-energy", "auto")["energy_corrected"]) == [-6.75, 0, -3]
+    assert collected("--free-atom-energy", "Cu:-1")["energy_corrected_per_atom"][0] == -3
+    assert list(collected("--selection", "first_and_last")["energy"]) == [-5, -7, -0.25, -3]
+    assert list(collected("--selection", "-2:")["energy"]) == [-6, -7, -0.25, -3]
+    for flags in (["--selection", "::0"], ["--free-atom-energy", "Al=1"], ["-wd", "none"]):
+        assert grace_collect.main(flags) == 1
+
+
+def test_collecting_an_outcar(here):
+    Path("OUTCAR.1").write_bytes(borrowed("public-files/OUTCAR_TiO_v6").read_bytes())
+    assert grace_collect.main([]) == 0
+    assert list(pd.read_pickle("collected.pkl.gz")["energy"]) == [-57.48343729]
