@@ -11,7 +11,7 @@ import pytest
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from data_support import LABELS, assert_same_frames, emt_frames, varied_frames
-from support import borrowed
+from support import ROOT, borrowed
 
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.reading import read_frames
@@ -49,6 +49,17 @@ def test_a_table_that_has_been_worked_on(here, protocol):
     assert_same_frames(frames, emt_frames(), LABELS)
     assert [x.config_type for x in frames[:3]] == ["x", "y", None]
     assert frames[0].name == "emt:0" and frames[0].extra["REF_energy"] == 7
+
+
+@pytest.mark.parametrize("name", ["pandas1.5_numpy1.23_ase3.19", "pandas3.1_pyarrow"])
+def test_tables_of_other_versions(name):
+    frames = read_frames(ROOT / "tests" / "pickles" / f"{name}.pkl.gz", ReadOptions())
+    assert [x.energy for x in frames] == [2, 3, 4, 1, 2, 3, 4]
+    assert [(x.name, x.config_type, x.groups) for x in frames[:2]] == [
+        ("né1", "b", ()),
+        (None, "a", ("x",)),
+    ]
+    assert frames[0].volume == 27 and frames[0].structure.pbc.all() and frames[0].forces.sum() == 12
 
 
 def test_labels_of_a_calculator_count_only_for_its_structure(here):

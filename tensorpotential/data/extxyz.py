@@ -120,7 +120,7 @@ def _pop(values: dict[str, Any], names: tuple[str, ...]) -> Any:
 
 def _cell(values: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     lattice, pbc = _pop(values, ("lattice",)), _pop(values, ("pbc",))
-    if lattice is None and np.size(values.get("cell")) == 9:
+    if lattice is None and np.size(values.get("cell", 0)) == 9:
         lattice = values.pop("cell")
     cell = np.zeros(9) if lattice is None else np.ravel(lattice)
     if cell.size != 9 or cell.dtype.kind not in "if":

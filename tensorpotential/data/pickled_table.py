@@ -112,7 +112,9 @@ def _arrow_strings(kind: Stub, count: int, _: int, start: int, buffers: Any, *__
 
 
 def _record(state: dict[str, Any], index: int, place: str) -> Record:
-    arrays = {str(key): x for key, x in _plain(state["arrays"]).items() if x is not None}
+    arrays = {
+        str(key): x for key, x in _plain(state["arrays"]).items() if isinstance(x, np.ndarray)
+    }
     cell = state["_cellobj"] if "_cellobj" in state else state["_cell"]
     pbc = state.get("_pbc")
     if isinstance(cell, Stub):

@@ -97,7 +97,9 @@ def from_pair_forces(frames: list[Frame]) -> Estimate | None:
         _changes(np.array(stress), frames)
         for stress in ([term[1] @ weights for term in terms], [x.stress for x in frames])
     )
-    factor = _slope(model.ravel(), given.ravel())
+    # In a tiny cell the pulls of a neighbour's images cancel, and the forces leave much open.
+    is_tiny = np.median([x.atom_count for x in frames]) < 8
+    factor = _slope(model.ravel(), given.ravel(), 0.92 if is_tiny else 0.75)
     return Estimate(factor, 6.0, "the forces") if factor else None
 
 
@@ -173,15 +175,15 @@ def _pair_terms(
     return forces.reshape(-1, width), stress / (2 * frame.volume)
 
 
-def _slope(model: np.ndarray, given: np.ndarray) -> float | None:
-    """Of `given` against `model`, if the larger values agree on its sign beyond chance."""
+def _slope(model: np.ndarray, given: np.ndarray, share: float) -> float | None:
+    """Of `given` against `model`, if this share of the larger values agree on its sign."""
     large = np.abs(model) > max(3e-5, np.median(np.abs(model)))
     if (count := int(large.sum())) < 8:
         return None
     ratios = given[large] / model[large]
     median = float(np.median(ratios))
     agreeing = np.mean(ratios * median > 0)
-    return median if agreeing > max(0.75, 0.5 + 1.5 / np.sqrt(count)) else None
+    return median if agreeing > max(share, 0.5 + 1.5 / np.sqrt(count)) else None
 
 
 def from_volumes(frames: list[Frame]) -> Estimate | None:

@@ -39,6 +39,7 @@ _STUBS = {
         PrimitiveNeighborList NewPrimitiveNeighborList
     """,
     "datetime": "datetime date timedelta timezone",
+    "pytz": "_UTC _p",
     "pathlib": "Path PosixPath WindowsPath PurePosixPath",
     "functools": "partial",
     # ASE's calculators hold bound methods of their own, which a pickle spells with getattr.
@@ -99,7 +100,7 @@ class _Array(np.ndarray):
             raise pickle.UnpicklingError("an array is malformed")
         if len(content) != size or not dtype.itemsize:
             raise pickle.UnpicklingError("an array has the wrong size")
-        super().__setstate__((1, shape, dtype, bool(is_fortran), content))
+        super().__setstate__((1, shape, dtype, bool(is_fortran), content))  # type: ignore[arg-type]
 
 
 def _dtype(kind: Any) -> np.dtype:
@@ -202,6 +203,6 @@ def load_pickle(path: Path) -> Any:
             raise
         except Exception as error:  # damaged bytes can raise nearly anything
             raise DataError(
-                f"{path}: the pickle is cut short or damaged ({error or 'out of memory'}). "
+                f"{path}: the pickle is cut short or damaged ({str(error) or 'out of memory'}). "
                 "Copy or save it again."
             ) from None
