@@ -14,7 +14,7 @@ from ase.build import bulk
 from tensorpotential.calculator import TPCalculator
 
 
-def alloy(cells: int) -> Atoms:
+def alloy(cells: int | tuple[int, ...]) -> Atoms:
     """The structure of reference/reference_bench.py."""
     atoms = bulk("W", "bcc", a=3.165, cubic=True) * cells
     atoms.symbols = list(np.random.default_rng(0).choice(["Mo", "Nb", "Ta", "W"], len(atoms)))

@@ -14,13 +14,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import training
 from in_lammps import Lammps
 from rich.console import Console
 from rich.table import Table
 
 HERE = Path(__file__).resolve().parent
 MODELS = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]
-PARTS = ["speed", "xla", "size", "lammps"]
+PARTS = ["speed", "xla", "size", "lammps", "training", "streaming"]
 CONSOLE = Console(width=120)
 
 
@@ -134,6 +135,32 @@ def compare_sizes(parent: Path) -> None:
     CONSOLE.print(table)
 
 
+def compare_training(parent: Path, names: list[str]) -> None:
+    python = Path(last_line("bash", HERE / "reference" / "reference_env.sh"))
+    table = Table(
+        *("Model", "µs/atom", "Ratio", "Whole run, s", "Peak MB"),
+        title="gracemaker with Adam, 8 cells of 54 atoms in a batch; in brackets the reference",
+    )
+    for name in (name for name in names if name in training.PRESETS):
+        with CONSOLE.status(f"fitting {name}"):
+            (theirs, their_run), (mine, my_run) = (
+                training.time_fit(command, parent / "fit", name)
+                for command in ([python.with_name("gracemaker")], training.ours("gracemaker"))
+            )
+        usage = (f"{x:.0f} ({y:.0f})" for x, y in zip(my_run, their_run, strict=True))
+        table.add_row(name, f"{mine:.0f} ({theirs:.0f})", f"{theirs / mine:.1f}×", *usage)
+    CONSOLE.print(table)
+
+
+def measure_streaming(parent: Path) -> None:
+    with CONSOLE.status("preprocessing and fitting"):
+        preprocessing, fit, per_atom = training.time_many_frames(parent / "fit", 200_000)
+    table = Table("Command", "Seconds", "Peak MB", title="200,000 frames of 4 atoms")
+    table.add_row("grace_preprocess", *(f"{x:.0f}" for x in preprocessing))
+    table.add_row(f"gracemaker, one epoch at {per_atom:.0f} µs/atom", *(f"{x:.0f}" for x in fit))
+    CONSOLE.print(table)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
@@ -148,6 +175,10 @@ def main() -> None:
         compare_sizes(arguments.folder)
     if "lammps" in arguments.parts:
         compare_lammps(arguments.folder, arguments.models)
+    if "training" in arguments.parts:
+        compare_training(arguments.folder, arguments.models)
+    if "streaming" in arguments.parts:
+        measure_streaming(arguments.folder)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Molecular dynamics of hot molybdenum at constant energy, with the model in mo_fs/."""
+"""Molecular dynamics of a hot Nb-Mo-Ta-W alloy at constant energy, with the model in nbmotaw/."""
 
 import argparse
 import sys
@@ -14,6 +14,7 @@ from rich.progress import track
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import TensorPotentialError
 
+LATTICE_CONSTANTS = {"Nb": 3.32, "Mo": 3.167, "Ta": 3.32, "W": 3.19}  # Å
 TIME_STEP = 2  # fs
 START_TEMPERATURE = 2000  # K; half of it soon becomes potential energy
 
@@ -25,16 +26,22 @@ def positive(text: str) -> int:
 
 
 def run(model: Path, cells: int, steps: int) -> None:
-    atoms = bulk("Mo", "bcc", a=3.167, cubic=True) * cells
-    atoms.calc = TPCalculator(model)
+    calc, rng = TPCalculator(model), np.random.default_rng(0)
+    elements = [symbol for symbol in LATTICE_CONSTANTS if symbol in calc.element_map] or ["Mo"]
+    a = np.mean([LATTICE_CONSTANTS[symbol] for symbol in elements])
+    atoms = bulk("Mo", "bcc", a=a, cubic=True) * cells
+    atoms.symbols = list(rng.permutation(np.resize(elements, len(atoms))))
+    atoms.calc = calc
     spread = np.sqrt(atoms.get_masses() * units.kB * START_TEMPERATURE)[:, None]
-    momenta = np.random.default_rng(0).normal(size=(len(atoms), 3)) * spread
+    momenta = rng.normal(size=(len(atoms), 3)) * spread
     atoms.set_momenta(momenta - momenta.mean(axis=0))
 
     dynamics = VelocityVerlet(atoms, timestep=TIME_STEP * units.fs)
     energies = []
     started = time.perf_counter()
-    for _ in track(dynamics.irun(steps), f"{len(atoms)} atoms of Mo", total=steps + 1):
+    for _ in track(
+        dynamics.irun(steps), f"{len(atoms)} atoms of {'-'.join(elements)}", total=steps + 1
+    ):
         energies.append(1000 * atoms.get_total_energy() / len(atoms))
     seconds = time.perf_counter() - started
 
@@ -52,7 +59,7 @@ def run(model: Path, cells: int, steps: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, default=Path(__file__).parent / "mo_fs")
+    parser.add_argument("--model", type=Path, default=Path(__file__).parent / "nbmotaw")
     parser.add_argument("--cells", type=positive, default=6, help="cubic cells along each edge")
     parser.add_argument("--steps", type=positive, default=1000)
     arguments = parser.parse_args()

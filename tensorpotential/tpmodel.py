@@ -98,9 +98,16 @@ class TPModel(ModelHolder):
     def keyed_by_position(self) -> bool:
         return isinstance(self._items, list)
 
-    def build(self, param_dtype: Any = None, *_: Any, float_dtype: Any = None, **__: Any) -> None:
+    def build(
+        self,
+        param_dtype: Any = None,
+        *_: Any,
+        float_dtype: Any = None,
+        dtype: Any = None,
+        **__: Any,
+    ) -> None:
         """Sets the dtype of weights that are yet to be drawn. A checkpoint brings its own."""
-        if dtype := param_dtype or float_dtype:
+        if dtype := param_dtype or float_dtype or dtype:
             self._requested_dtype = precision_name(dtype)
 
     def decorate_compute_function(self, *_: Any, jit_compile: bool = True, **__: Any) -> None:
@@ -226,7 +233,7 @@ def _assembled(
         owner = name.partition("/")[0]
         source = sources.get(owner)
         if source and name in source.weights:
-            if spec.trainable or source.instructions[owner] == fresh.instructions[owner]:
+            if not spec.is_setting or source.instructions[owner] == fresh.instructions[owner]:
                 weights[name] = source.weights[name]
         if name in viewed and spec.always_double:  # a script may have cast it along with the rest
             if np.array_equal(weights[name].astype(viewed[name].dtype), viewed[name]):

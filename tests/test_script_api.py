@@ -215,3 +215,20 @@ def test_the_manuals_own_class(here):
     assert done.returncode == 0, done.stderr
     with pytest.raises(ModelError, match="a class of your own, import it"):
         load_model("mine")
+
+
+def test_frozen_weights_outlive_a_change_of_their_instruction():
+    potential = TensorPotential(load_instructions(CASES / "lora" / "model.yaml"))
+    potential.load_checkpoint(CASES / "lora" / "checkpoint")
+    before = potential.model.snapshot()
+    frozen = next(
+        name for name, item in before.instructions.items() if getattr(item, "lora_config", None)
+    )
+    config = before.instructions[frozen].lora_config
+    changed = before.instructions[frozen].model_copy(
+        update={"lora_config": config.model_copy(update={"alpha": 7})}
+    )
+    potential.model.instructions = {**before.instructions, frozen: changed}
+    after = potential.model.snapshot()
+    assert after.instructions[frozen].lora_config.alpha == 7
+    assert all(np.array_equal(after.weights[name], x) for name, x in before.weights.items())

@@ -55,7 +55,8 @@ def choose_packer(
     seconds: float,
 ) -> Packer:
     """One shape holds any of `structures`. Smaller ones are added while they pay for their
-    compilation, in a fit of so many batches or seconds. A structure is given by its atoms' numbers of neighbours."""
+    compilation, in a fit of so many batches or seconds. A structure is given by its atoms'
+    numbers of neighbours."""
 
     def cost(shapes: Sequence[PackShape]) -> float:
         packer, total = Packer(tuple(sorted(shapes, key=costs.of))), 0.0

@@ -127,8 +127,8 @@ def _act(arguments: argparse.Namespace, began: float) -> None:
     if arguments.data and (request.restart is None or not arguments.input.exists()):
         train = write_recipe(arguments.input, arguments.data, arguments.test_data, overrides)
     settings = read_input(arguments.input, overrides)
+    without_data.require_model(settings, request)
     if arguments.check:
-        without_data.require_model(settings, request)
         return _log.info("%s is valid", arguments.input)
     if arguments.check_model:
         return without_data.count_weights(settings, request)

@@ -71,7 +71,7 @@ def read_fit_state(model: Model, prefix: Path) -> FitState:
     graph = ObjectGraph(TensorBundle(prefix))
     version = graph.value(graph.find(0, "fit/version"))
     if version is None:
-        return _state_of_reference(model, graph, Progress(**read_counters(prefix)))
+        return _state_of_reference(model, graph, Progress.model_validate(read_counters(prefix)))
     if version.tolist() != VERSION:
         raise ModelError(
             f"{prefix} holds a fit of version {version}, and this release knows version {VERSION}. "

@@ -133,7 +133,7 @@ class Context:
         default = np.asarray(default, "float64" if always_double else self.dtype)
         axes = (0,) if per_pair else ()
         self._declare(
-            path, WeightSpec(default.shape, equal_to(default), False, axes, always_double)
+            path, WeightSpec(default.shape, equal_to(default), False, axes, always_double, True)
         )
         stored = self.stored.get(f"{self.name}/{path}", default)
         value = stored if stored.shape == default.shape else default

@@ -21,6 +21,7 @@ class WeightSpec:
     trainable: bool = True
     element_axes: tuple[int, ...] = ()  # each runs over the elements, or over their pairs
     always_double: bool = False
+    is_setting: bool = False  # only a stored copy of one of the instruction's settings
 
 
 class LoraConfig(Settings):

@@ -61,7 +61,7 @@ def for_fitting(program: Program, trained: Container[str]) -> FitProgram:
     program = share_repeats(replace(program, outputs=outputs))
     results = program.outputs[ENERGY], program.outputs[BOND_GRADIENT]
 
-    weighted, varying = set(), set()
+    weighted, varying = set[Node](), set[Node]()
     for node in program.nodes:
         if isinstance(node.op, p.Weight) or not weighted.isdisjoint(node.inputs):
             weighted.add(node)

@@ -92,6 +92,7 @@ class AdamFit:
         first_rate = schedule.rate(at.model_copy(update={"steps_in_epoch": 0}))
         rows = {"train": self._updates(show)}
         at.epoch, at.steps_in_epoch, at.epoch_sums = at.epoch + 1, 0, []
+        rates = {"lr_epoch_begin": first_rate, "lr_epoch_end": schedule.rate(at)}
         state = self._state()
         rows |= records.measure(state.model, self._session.loss(at))
 
@@ -99,7 +100,6 @@ class AdamFit:
         has_stalled = schedule.after_epoch(
             at, rows["train"]["total_loss/train"] if loss is None else loss
         )
-        rates = {"lr_epoch_begin": first_rate, "lr_epoch_end": schedule.rate(at)}
         left = f" Left: {duration(self._time_left(self._share))}"
         title = f"Iteration #{at.epoch}/{schedule.epochs}"
         records.note(title, rows, {"epoch": at.epoch, "step": at.step} | rates, left)

@@ -21,7 +21,7 @@ _COLUMNS = np.dtype(
         ("force_squares", float),
         ("largest_force", float),
         ("has_stress", bool),
-        ("is_periodic", bool),
+        ("is_bulk", bool),
     ]
 )
 
@@ -56,7 +56,7 @@ def take_census(parts: Sequence[Sequence[Frame]]) -> Census:
             squares.sum(),
             np.sqrt(squares.max()),
             fitted_stress(frame) is not None,
-            frame.structure.pbc.all(),
+            np.all(frame.extra.get("pbc", frame.structure.pbc)),
         )
         counts = np.bincount(frame.structure.numbers)
         for number in np.flatnonzero(counts):
@@ -91,7 +91,7 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def as_read(self, position: int) -> Frame:
+    def as_read(self, position: int | np.integer) -> Frame:
         row = int(self.rows[position])
         number = bisect.bisect_right(self.ends, row)
         return self.parts[number][row - (self.ends[number - 1] if number else 0)]

@@ -19,6 +19,7 @@ from tensorpotential.instructions.codec import encode_model_yaml
 from tensorpotential.training import results
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.folder import Folder
+from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.preparation import Prepared, prepare
 from tensorpotential.training.sets import data_paths
 from tensorpotential.training.settings import Input
@@ -75,16 +76,18 @@ class Fitting:
 
         with session.signals.deferred():
             last = (AdamFit if fit.optimizer == "Adam" else ScipyFit)(session, state).run()
+            if signal := session.agree(last.progress.model_copy())[0]:
+                raise Interrupted(signal)
         final = records.best or last
         rows = records.measure(final.model, session.loss(last.progress), with_train=True)
-        if not records.writes:
-            return
-        _log.info("The final model has the weights of epoch %d", final.progress.epoch)
-        records.note_final(rows, final.progress.epoch)
-        shortest = prepared.neighborhoods.shortest
-        results.export(final, self._folder, self.with_fs_file, fit.jit_compile)
-        results.report(self.settings, prepared.sets, final, shortest, session.budget.spent)
+        if records.writes:
+            _log.info("The final model has the weights of epoch %d", final.progress.epoch)
+            records.note_final(rows, final.progress.epoch)
+            shortest = prepared.neighborhoods.shortest
+            results.export(final, self._folder, self.with_fs_file, fit.jit_compile)
+            results.report(self.settings, prepared.sets, final, shortest, session.budget.spent)
         records.save(replace(last, progress=last.progress.model_copy(update={"finished": True})))
+        records.devices.sum_over_workers(np.zeros(1))  # a worker that left early would be missed
 
     def _set_up_folder(self, origin: Origin, prepared: Prepared, state: FitState) -> None:
         folder, model = self._folder, state.model
@@ -96,10 +99,12 @@ class Fitting:
                 and state.progress.step == prepared.state.progress.step
             )
             folder.rewind_metrics(name, state.progress.epoch if repeats else math.inf)
-        description = encode_model_yaml(list(model.instructions.values()), model.dtype)
-        write_atomically({folder.model_yaml: description})
+        if self.request.potential or not origin.is_restart or not folder.model_yaml.exists():
+            description = encode_model_yaml(list(model.instructions.values()), model.dtype)
+            write_atomically({folder.model_yaml: description})
         if self.settings.data.save_dataset:
-            results.save_sets(prepared.sets, folder, sum(data_paths(self.settings.data), []))
+            train, test = data_paths(self.settings.data)
+            results.save_sets(prepared.sets, folder, train + test)
         results.plot_sets(prepared.sets, folder)
 
 

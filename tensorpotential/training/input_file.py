@@ -75,6 +75,8 @@ def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[
             section[last] = parse_yaml_text(text.encode(errors="replace"))
         except ModelError as error:
             raise InputError(f"--set {override}: {error}") from None
+        if keys == ("fit", "maxiter") and ("fit", "target_total_updates") not in changed:
+            section.pop("target_total_updates", None)  # it would override the override
         changed.append(keys)
     return changed
 

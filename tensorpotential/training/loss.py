@@ -14,7 +14,7 @@ Labels = Mapping[str, Array]
 Outputs = Sequence[Array]  # energies, forces, and stresses times volumes
 
 _COMPONENTS = {"energy": 1, "forces": 3, "stress": 6, "virial": 6}
-_SMOOTHING = 1e-30  # a norm has no slope at zero
+_SMOOTHING = 1e-10  # a norm has no slope at zero
 
 
 def labels_of(frame: Frame) -> dict[str, np.ndarray]:

@@ -71,6 +71,10 @@ class Objective:
         )
         _log.info("XLA will compile once for each of these packs: %s", shapes)
 
+    @property
+    def compilation_seconds(self) -> float:
+        return max(self._gradients.compiled_in.values(), default=0)
+
     def _work(self, batches: Batches, loss: Loss) -> Work:
         members = []
         for batch in batches:

@@ -23,7 +23,8 @@ from tensorpotential.training.settings import Input
 
 SHOWN_STRUCTURES, SHOWN_ATOMS = 20_000, 300_000  # of each set, in plots and the report
 _TIMED_STRUCTURES = 16
-_EXPORT_SECONDS_PER_NODE = 0.12
+_REPORT_SECONDS = 4
+_EXPORT_SHARE = 1.5  # of the time that compiling the updates took
 _FILES = {"train": "training_set", "validation": "validation_set", "test": "test_set"}
 
 _log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def shown_count(dataset: Dataset) -> int:
     return min(SHOWN_STRUCTURES, max(SHOWN_ATOMS * len(dataset) // dataset.atom_count, 1))
 
 
-def closing_seconds(model: Model, sets: Sets) -> float:
+def closing_seconds(model: Model, sets: Sets, compilation_seconds: float) -> float:
     """About how long the final errors, the export and the report will take."""
     train = sets["train"].sample(_TIMED_STRUCTURES)
     evaluator, start = Evaluator(model, 0), time.perf_counter()
@@ -41,7 +42,7 @@ def closing_seconds(model: Model, sets: Sets) -> float:
         evaluator.outputs(frame)
     per_atom = (time.perf_counter() - start) / train.atom_count
     atoms = sum(x.atom_count * (1 + shown_count(x) / len(x)) for x in sets.values())
-    return per_atom * atoms + _EXPORT_SECONDS_PER_NODE * len(model.lowered.program.nodes)
+    return per_atom * atoms + _REPORT_SECONDS + _EXPORT_SHARE * compilation_seconds
 
 
 def save_sets(sets: Sets, folder: Folder, inputs: Iterable[Path]) -> None:

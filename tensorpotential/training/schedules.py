@@ -1,13 +1,18 @@
 """The learning rate, and the clock of a fit with a time budget."""
 
+import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorpotential.formats.fit_checkpoint import Progress
 from tensorpotential.training.settings import Fit, SchedulerParams, Switch
 
 _AUTO_SWITCH = 0.75
+_LEAST_SHARE = 0.2  # of a time budget, that goes into updates
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -83,28 +88,38 @@ class Schedule:
 
 
 class Budget:
-    """Spreads what is left of the schedule over the time that is left."""
+    """Spreads what is left of the schedule over the time that is left.
 
-    def __init__(self, minutes: float | None, began: float, progress: Progress) -> None:
+    `closing` gives the seconds to keep for what follows the last update.
+    """
+
+    def __init__(
+        self, minutes: float | None, began: float, progress: Progress, closing: Callable[[], float]
+    ) -> None:
         self._seconds = math.inf if minutes is None else 60 * minutes
-        self._began = began - progress.seconds
+        self._began, self._closing = began - progress.seconds, closing
         self._last: float | None = None
-        self.reserve = 0.0  # for what follows the last update
+        self._end = math.inf
 
     @property
     def spent(self) -> float:
         return time.monotonic() - self._began
 
-    @property
-    def left(self) -> float:
-        return self._seconds - self.reserve - self.spent
-
     def advanced(self, share: float) -> float:
-        """Call it after each update. The time before the first is not the schedule's."""
-        now, last = time.monotonic(), self._last
-        self._last = now
-        if self.left <= 0:
+        """Call it after each update. The time until the first ends is not the schedule's."""
+        if self._seconds == math.inf:
+            return 0.0
+        if self._last is None:
+            self._end = self._seconds - self._closing()
+            if (least := self.spent + _LEAST_SHARE * self._seconds * (1 - share)) > self._end:
+                _log.warning(
+                    "Starting and exporting leave too little time to train, so the fit will take "
+                    "about %.0f s longer than it was given",
+                    least - self._end,
+                )
+                self._end = least
+            self._last = self.spent
+        last, self._last = self._last, self.spent
+        if self._last >= self._end:
             return 1.0
-        return (
-            share if last is None else share + (1 - share) * (now - last) / (now - last + self.left)
-        )
+        return share + (1 - share) * (self._last - last) / (self._end - last)

@@ -100,7 +100,10 @@ def open_session(
     objective.plan(typical, extremes, epochs * len(typical), (fit.minutes or math.inf) * 60)
 
     records = Records(fit, prepared.sets, prepared.groups, batching, folder, devices)
-    budget = Budget(fit.minutes, began, at)
-    if fit.minutes:
-        budget.reserve = closing_seconds(model, prepared.sets)
+    budget = Budget(
+        fit.minutes,
+        began,
+        at,
+        lambda: closing_seconds(model, prepared.sets, objective.compilation_seconds),
+    )
     return Session(fit, prepared.vector, objective, records, budget, Signals(), epochs), state

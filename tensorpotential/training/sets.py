@@ -17,8 +17,6 @@ from tensorpotential.training.settings import Data, Input
 
 Sets = dict[str, Dataset]  # "train", and perhaps "validation" and "test"
 
-_CHECKED_FRAMES = 2000
-
 _log = logging.getLogger(__name__)
 
 
@@ -51,8 +49,7 @@ def read_dataset(paths: Sequence[Path], data: Data) -> Dataset:
             parts.append(read_frames(path, options))
         if not len(parts[-1]):
             raise DataError(f"{path} holds no structures.")
-        chosen = np.random.default_rng(0).permutation(len(parts[-1]))[:_CHECKED_FRAMES]
-        warn_about_labels([parts[-1][k] for k in np.sort(chosen).tolist()])
+        warn_about_labels(parts[-1])
     return Dataset.of(parts)
 
 

@@ -55,9 +55,10 @@ def restart_checkpoint(folder: Folder, restart: str) -> Path | None:
     if restart == LATEST and folder.latest_suffix is not None:
         return folder.checkpoint(folder.latest_suffix)
     if folder.suffixes:
+        missing = folder.checkpoint("" if restart == LATEST else restart)
         raise MissingFileError(
-            f"{folder.checkpoint('' if restart == LATEST else restart)}.index does not exist. Pass -rl "
-            f"for the latest checkpoint, or -rs with one of {', '.join(map(repr, folder.suffixes))}."
+            f"{missing}.index does not exist. Pass -rl for the latest checkpoint, or -rs with one "
+            f"of {', '.join(map(repr, folder.suffixes))}."
         )
     if not folder.path.is_dir():
         raise MissingFileError(
@@ -72,9 +73,14 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
     """Loads what can be loaded before the data are."""
     potential, folder = settings.potential, Folder.of(settings.seed)
     if own_checkpoint:
-        yaml = request.potential or folder.model_yaml
-        if request.potential or yaml.is_file() or potential.filename:
-            yaml = yaml if request.potential or yaml.is_file() else Path(potential.filename or "")
+        own = folder.model_yaml if folder.model_yaml.is_file() else None
+        if own and read_model_yaml(own).keyed_by_position:
+            raise InputError(
+                f"{own} is in the old list form. Convert it with `grace_utils update_model`, or "
+                "start a new fit from it with -p and -cn."
+            )
+        yaml = request.potential or own or (potential.filename and Path(potential.filename))
+        if yaml:
             return Origin(_load(yaml, own_checkpoint), is_restart=True)
         return Origin(None, own_checkpoint, is_restart=True)
 

@@ -88,7 +88,7 @@ def _kept(dataset: Dataset, excess: np.ndarray, rules: Weighting) -> np.ndarray:
     census = dataset.census
     allowed = (excess < rules.DEup) & ~(census["largest_force"] > (rules.DFup or np.inf))
     if rules.reftype != "all":
-        allowed &= census["is_periodic"] == (rules.reftype == "bulk")
+        allowed &= census["is_bulk"] == (rules.reftype == "bulk")
     lower, upper = (np.flatnonzero(allowed & ((excess < rules.DElow) == x)) for x in (True, False))
 
     def drawn(positions: np.ndarray, count: int | None) -> np.ndarray:

@@ -21,7 +21,7 @@ def export_checkpoint(seed: int, request: Request, with_fs_file: bool, jit_compi
     folder, checkpoint = Folder.of(seed), request.checkpoint
     if checkpoint is None and not request.potential and not folder.suffixes:
         raise MissingFileError(
-            f"{folder.checkpoint().parent} holds no checkpoint. Check the seed, or name one with -cn."
+            f"{folder.checkpoint().parent} holds no checkpoint. Check the seed, or pass -cn."
         )
     if checkpoint is None and request.restart is not None:
         checkpoint = restart_checkpoint(folder, request.restart)

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpotential.backends.cluster import cluster_position
+from tensorpotential.errors import FitError
 from tensorpotential.program.arrays import Array
 
 
@@ -38,7 +39,13 @@ class Devices:
         spread = self._strategy.experimental_distribute_values_from_function(
             lambda _: next(remaining)
         )
-        return self._strategy.reduce("SUM", spread, axis=None)
+        try:
+            return self._strategy.reduce("SUM", spread, axis=None)
+        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
+            raise FitError(
+                "the contact with another worker is lost. See its output, and start all of them "
+                "again with -rl."
+            ) from None
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
         if self.workers == 1:

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -60,7 +61,7 @@ class Gradients:
         self._gradients_of_pack = compiled(self._gradients)
         self._add = compiled(lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
         self._threads, self._pool = threads, ThreadPoolExecutor(threads)
-        self._compiled_for: set[tuple[Any, ...]] = set()
+        self.compiled_in: dict[tuple[Any, ...], float] = {}  # seconds, by device and shape
         self._compiling = threading.Lock()
 
     def _dtype_of(self, operand: Node) -> str:
@@ -97,11 +98,12 @@ class Gradients:
         key = device, len(pack.species), len(pack.centers), len(pack.used)
         with tf.device(device):
             arguments, result = (operands, tf.nest.map_structure(tf.constant, pack), numbers), None
-            if key not in self._compiled_for:
+            if key not in self.compiled_in:
                 with self._compiling:  # one at a time, which bounds the memory
-                    if key not in self._compiled_for:
+                    if key not in self.compiled_in:
+                        start = time.monotonic()
                         result = self._gradients_of_pack(*arguments)
-                        self._compiled_for.add(key)
+                        self.compiled_in[key] = time.monotonic() - start
                         release_freed_memory()
             outputs, gradients = result or self._gradients_of_pack(*arguments)
         return Outputs(*(x.numpy() for x in outputs)), gradients

@@ -26,7 +26,7 @@ def _with_factor_in_radial(node: Node, rows: np.ndarray) -> Node:
     pairs, position = np.unique(rows[:, [0, 2]], axis=0, return_inverse=True)
     table = Table.of(((k, a, c, 1) for k, (a, c) in enumerate(pairs.tolist())), 3)
     scaled = b.couple(radial, b.lookup(z, "neighbor", "bond", radial.double), table, len(pairs))
-    new_rows = [(a, m, 0) for a, m in zip(position.ravel(), rows[:, 1], strict=True)]
+    new_rows = [(a, m, 0) for a, m in zip(position.ravel().tolist(), rows[:, 1], strict=True)]
     return b.aggregate(scaled, angular, _ones(z.shape[0], z.channels), new_rows)
 
 

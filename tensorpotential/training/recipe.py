@@ -1,0 +1,207 @@
+"""Chooses a model and a way to fit it, from the training data and this machine alone."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from tensorpotential.atomic_write import write_atomically
+from tensorpotential.backends.choice import choose_backend, usable_cpus
+from tensorpotential.backends.cluster import cluster_position
+from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.errors import InputError
+from tensorpotential.potentials import get_preset_settings
+from tensorpotential.training.dataset import Dataset
+from tensorpotential.training.input_file import apply_overrides, validated
+from tensorpotential.training.samples import Sampler, survey_bonds
+from tensorpotential.training.sets import data_paths, read_dataset
+from tensorpotential.training.settings import Fit
+
+HEADER = (
+    "# Chosen by `gracemaker --data`. Change it as you like, and run `gracemaker` to fit again.\n"
+)
+DEFAULT_MINUTES = 30
+
+_CUTOFFS = 5.0, 7.0  # Å
+_NEIGHBORS, _SHELLS = 40, 2.3  # a cutoff takes in so many atoms, or spans so many bond lengths
+_CORE = 0.9  # of the sum of two covalent radii; core repulsion reaches no further
+_VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500
+_EPOCHS, _FEWEST_UPDATES, _MOST_EPOCHS = 200, 10_000, 1000
+_WANTED_EPOCHS = 30  # a wider model is chosen only if the time allows for so many
+_SECONDS_PER_CHANNEL = 2.2e-5  # for one atom in one epoch, on one core
+_FIXED_SECONDS = 60  # for starting, compiling and exporting
+_GPU_CORES = 50  # that do as much as one GPU
+# A width, and the atoms in the data from which on it pays.
+_WIDTHS = {16: 0, 24: 30_000, 32: 100_000, 48: 1_000_000}
+_ATOMS_FOR_TWO_LAYERS = 30_000
+
+_log = logging.getLogger(__name__)
+
+
+def write_recipe(
+    path: Path, files: Sequence[str], test_files: Sequence[str] | None, overrides: Sequence[str]
+) -> Dataset:
+    """Returns the training data, which it has had to read."""
+    if cluster_position()[1] > 1:
+        raise InputError("--data runs on one machine. Run it with --check first, and then fit.")
+    data: dict[str, Any] = {"filename": _names(files)}
+    data |= {"test_filename": _names(test_files)} if test_files else {}
+    _require_room(path)
+
+    early = [x for x in overrides if x.startswith(("data", "fit.minutes", "fit.maxiter"))]
+    draft: dict[str, Any] = {"data": dict(data), "potential": {}, "fit": {}}
+    apply_overrides(draft, early)
+    given = validated(draft, lambda keys: "--set")
+    train = read_dataset(data_paths(given.data)[0], given.data)
+
+    minutes = given.fit.minutes or DEFAULT_MINUTES
+    on_gpu, cores = choose_backend("auto") == "tensorflow", usable_cpus()
+    if held := min(round(_VALIDATION_SHARE * len(train)) or len(train) // 5, _MOST_VALIDATION):
+        data["validation_size" if test_files else "test_size"] = held
+    elif test_files:
+        raise InputError("--test-data needs five training structures, so that one can validate.")
+    cores = _GPU_CORES if on_gpu else cores
+    potential = _potential(train, minutes * 60 * cores, on_gpu)
+    channels = np.sum(potential["kwargs"]["n_rad_max"]).item()
+    epoch_seconds = train.atom_count * channels * _SECONDS_PER_CHANNEL / cores
+    document = {
+        "seed": 1,
+        "cutoff": _cutoff(train),
+        "data": data | ({"reference_energy": 0} if _has(train, "energy") else {}),
+        "potential": potential,
+        "fit": _fit(train, given.fit, cores, epoch_seconds),
+    }
+    apply_overrides(document, overrides)
+    validated(document, lambda keys: "--set")
+    text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=100)
+    if path.exists() and path.read_text(errors="replace") != HEADER + text:
+        names = (path.with_name(f"{path.name}.{k}.bak") for k in range(1, 10**6))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        _log.warning("Kept the former %s as %s", path, kept)
+    write_atomically({path: (HEADER + text).encode()})
+    _log.info("Wrote %s", path)
+    return train
+
+
+def _names(files: Sequence[str]) -> str | list[str]:
+    return files[0] if len(files) == 1 else list(files)
+
+
+def _has(train: Dataset, *columns: str) -> bool:
+    return not all(np.isnan(train.census[column]).all() for column in columns)
+
+
+def _require_room(path: Path) -> None:
+    """Only a file that was chosen here before makes way."""
+    if path.exists():
+        with path.open("rb") as file:
+            if file.readline(200) != HEADER.encode():
+                raise InputError(
+                    f"{path} exists, and --data would replace it. Move it away, or name another "
+                    "file: gracemaker NAME.yaml --data ..."
+                )
+
+
+def _cutoff(train: Dataset) -> float:
+    elements, nearest, farthest = train.census.elements, [], []
+    sampler = Sampler(elements, np.full((len(elements),) * 2, _CUTOFFS[1]))
+    for frame in train.sample(100):
+        sample = sampler(frame)
+        lengths, counts = np.linalg.norm(sample.bonds.vectors, axis=1), sample.neighbor_counts
+        for own in np.split(lengths, np.cumsum(counts)[:-1])[:: len(counts) // 16 + 1]:
+            padded = np.sort(np.append(own, [_CUTOFFS[1]] * _NEIGHBORS))
+            nearest.append(padded[0])
+            farthest.append(padded[_NEIGHBORS - 1])
+    wanted = min(np.median(farthest), _SHELLS * np.median(nearest))
+    return round(float(np.clip(wanted, *_CUTOFFS)), 1)
+
+
+def _core_radii(train: Dataset) -> dict[str, float]:
+    """The repulsion begins where the data end, so the model need not cancel it."""
+    from ase.data import covalent_radii
+
+    elements = train.census.elements
+    radii = covalent_radii[[SYMBOLS.index(symbol) for symbol in elements]]
+    reach = _CORE * (radii[:, None] + radii)
+    shortest = survey_bonds(train, Sampler(elements, reach)).shortest
+    return {
+        first + second: math.floor(100 * shortest.get((first, second), reach[i, j])) / 100
+        for i, first in enumerate(elements)
+        for j, second in enumerate(elements[i:], i)
+    }
+
+
+def _potential(train: Dataset, core_seconds: float, on_gpu: bool) -> dict[str, Any]:
+    atoms = train.atom_count
+    if on_gpu and atoms >= _ATOMS_FOR_TWO_LAYERS:
+        preset = "GRACE_2LAYER_latest"
+        kwargs = (get_preset_settings(preset) or {})["small"]
+        del kwargs["rcut"]
+    else:
+        affordable = core_seconds / (_WANTED_EPOCHS * atoms * _SECONDS_PER_CHANNEL)
+        richness = atoms * len(train.census.elements)
+        width = max(
+            n
+            for n, least in _WIDTHS.items()
+            if not least or (richness >= least and n <= affordable)
+        )
+        preset = "GRACE_1LAYER_v1_24"
+        kwargs = {"lmax": 4, "n_rad_max": width, "n_mlp_dens": width // 2, "embedding_size": width}
+        kwargs |= {"basis_type": "SBessel", "n_rad_base": 14, "mlp_radial": False}
+    kwargs["zbl_cutoff"] = _core_radii(train)
+    has_energies = _has(train, "energy", "corrected_energy")
+    return {"preset": preset, "kwargs": kwargs, "scale": True, "shift": has_energies}
+
+
+def _loss(train: Dataset) -> dict[str, Any]:
+    """Nearly the absolute errors, which a few bad labels do not rule."""
+    terms = {
+        "energy": (300, 0.01, _has(train, "energy", "corrected_energy")),
+        "forces": (25, 0.02, _has(train, "force_squares")),
+        "stress": (50, 0.01, train.census["has_stress"].any()),
+    }
+    has_any = any(is_labelled for *_, is_labelled in terms.values())
+    return {
+        name: {"type": "huber", "weight": weight, "delta": delta}
+        for name, (weight, delta, is_labelled) in terms.items()
+        if is_labelled or not has_any  # the fit then says what is missing
+    }
+
+
+def _fit(train: Dataset, given: Fit, cores: int, epoch_seconds: float) -> dict[str, Any]:
+    """Warm-up, averaging and weight decay go by the number of updates to be expected."""
+    atoms_in_batch = np.clip(50 * cores, 100, 400)
+    fitting = round(atoms_in_batch * len(train) / train.atom_count)
+    batch_size = max(min(fitting, len(train) // 8), 2)
+    updates = math.ceil(len(train) / batch_size)
+    epochs = given.maxiter
+    if epochs == "auto":
+        epochs = min(max(_FEWEST_UPDATES // updates, _EPOCHS), _MOST_EPOCHS)
+    minutes = given.minutes or DEFAULT_MINUTES
+    seconds = max(60 * minutes - _FIXED_SECONDS, 12 * minutes)
+    expected = max(updates * min(epochs, seconds / epoch_seconds), 1)
+    return {
+        "loss": _loss(train),
+        "optimizer": "Adam",
+        "opt_params": {
+            "learning_rate": 0.02,
+            "clipnorm": 1.0,
+            "weight_decay": round(min(2000 / expected, 0.1), 5),
+            "use_ema": True,
+            "ema_momentum": round(1 - min(max(30 / expected, 0.002), 1), 4),
+        },
+        "scheduler": "cosine_decay",
+        "scheduler_params": {
+            "minimum_learning_rate": 1e-4,
+            "warmup_epochs": round(min(100, expected / 20) / updates, 4),
+        },
+        "maxiter": epochs,
+        "minutes": minutes,
+        "batch_size": batch_size,
+        "test_batch_size": 32,
+        "checkpoint_freq": max(500 // updates, 1),
+    }

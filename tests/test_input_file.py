@@ -1,0 +1,108 @@
+"""input.yaml: what is accepted, and how the rest is refused."""
+
+import pytest
+from support import ROOT
+
+from tensorpotential.cli.gracemaker import main
+from tensorpotential.training.input_file import read_input
+
+INPUTS = sorted((ROOT / "tests" / "inputs").glob("*.yaml"))
+WIZARD = INPUTS[0]
+
+
+@pytest.mark.parametrize("path", INPUTS, ids=lambda path: path.stem)
+def test_users_inputs_are_valid_without_their_data_or_models(path, here, capsys):
+    assert main([str(path), "--check"]) == 0
+    assert " W - " not in capsys.readouterr().err
+    assert not list(here.iterdir())
+
+
+def test_older_spellings_mean_what_their_users_meant():
+    fit = read_input(INPUTS[4]).fit
+    assert fit.schedule[1].minimum_learning_rate == pytest.approx(6.6667e-5, rel=1e-4)
+    kind, params = read_input(INPUTS[5]).fit.schedule
+    assert (kind, params.reduction_factor, params.minimum_learning_rate) == (
+        "reduce_on_plateau",
+        0.9,
+        5e-5,
+    )
+    assert read_input(INPUTS[3]).potential.param_dtype == "float64"
+    assert read_input(WIZARD, ["potential.scale=1"]).potential.scale is not True
+
+
+def test_a_file_as_people_save_it_is_the_same(here):
+    text = WIZARD.read_text().replace("0.006", "6e-3").replace("scale: True", "scale: yes")
+    (here / "é input.yaml").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", " \r\n").encode())
+    saved, clean = read_input(here / "é input.yaml"), read_input(WIZARD)
+    assert saved.fit.adam == clean.fit.adam
+    assert saved.model_dump(exclude={"fit": {"opt_params"}}) == clean.model_dump(
+        exclude={"fit": {"opt_params"}}
+    )
+    assert read_input(WIZARD, ["potential.elements=[N, No, Y]"]).potential.elements == (
+        "N",
+        "No",
+        "Y",
+    )
+
+
+def test_set_reaches_any_key():
+    changes = ["fit.maxiter=3", "fit.loss.virial.weight=1e-2", "data.filename=[a b.xyz, c]"]
+    settings = read_input(WIZARD, [*changes, "fit.loss.stress=null", "potential.kwargs.lmax=2"])
+    assert list(settings.fit.full_loss.terms) == ["energy", "forces", "virial"]
+    assert settings.fit.loss.virial.weight == 0.01
+    assert settings.data.filename == ("a b.xyz", "c")
+    assert settings.potential.kwargs["lmax"] == 2
+    assert (settings.fit.maxiter, settings.fit.target_total_updates) == (3, None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "batch_size: 12",
+            "batchsize: 12",
+            "line 40: fit.batchsize: unknown key. Did you mean 'batch_size'?",
+        ),
+        ("cutoff: 6.0", "cutof: 6.0", "Did you mean 'cutoff'?"),
+        ("cutoff: 6.0", "cutoff: n/a", "line 3: cutoff: a new model needs one"),
+        (
+            "clipnorm",
+            "clip_norm",
+            "fit.opt_params.clip_norm: unknown key. Did you mean 'clipnorm'?",
+        ),
+        ("clipnorm: 1.0", "clipnorm: 1, clipvalue: 1", "not both"),
+        ("n_mlp_dens", "n_mlp_den", "Did you mean 'n_mlp_dens'?"),
+        ("1LAYER_latest", "1LAYER_lates", "Did you mean 'GRACE_1LAYER_latest'?"),
+        ("GRACE_1LAYER_latest", "TENSOR_1L", "not supported"),
+        ("  preset: GRACE_1LAYER_latest\n", "", "potential names no model"),
+        ("scale: True", "lora: {all: {rank: 4}}", "potential.lora: not supported"),
+        ("scale: True", "weighting: {type: energy_based}", "Move it to fit"),
+        ("scale: True", "scale: -2", "potential.scale: it cannot be -2"),
+        ("jit_compile: True", "compute_function: ComputeEnergy", "not supported"),
+        ("weight: 40,", "weight: 40, compute_norm: true,", "forces.compute_norm: not supported"),
+        ("weight: 40,", "", "fit.loss.forces.weight: this key is missing"),
+        ("optimizer: Adam", "optimizer: adam", "Did you mean Adam?"),
+        ("optimizer: Adam", "optimizer: BFGS", "opt_params.learning_rate: unknown key"),
+        ("jit_compile: True", "learning_rate_reduction: {patience: 1}", "not both"),
+        ("reference_energy: 0", "reference_energy: {cu: 1}", "Did you mean Cu?"),
+        ("test_size: 0.1", "test_size: 2.5", "a fraction below 1, or a whole number"),
+        ("seed: 1", "seed: 1\nseed: 2", "line 3: 'seed' is given twice"),
+        ("  test_size", "\ttest_size", "indent with spaces"),
+    ],
+)
+def test_a_wrong_key_stops_the_run_before_any_work(old, new, message, here, capsys):
+    assert old in WIZARD.read_text()
+    (here / "input.yaml").write_text(WIZARD.read_text().replace(old, new, 1))
+    assert main([]) == 1
+    assert message in capsys.readouterr().err
+    assert [path.name for path in here.iterdir()] == ["input.yaml"]
+
+
+def test_a_key_that_does_not_apply_is_named(capsys):
+    assert main([str(INPUTS[2]), "--check", "--set", "fit.scheduler=cosine_decay"]) == 0
+    assert "The scheduler has no effect with BFGS" in capsys.readouterr().err
+
+
+def test_check_model_counts_the_weights_of_89_elements(capsys):
+    assert main([str(INPUTS[-1]), "-cm"]) == 0
+    assert "for 89 elements" in capsys.readouterr().err
