@@ -126,7 +126,7 @@ def test_a_restart_keeps_a_better_checkpoint_and_reads_its_own_model(here):
     worse = [
         "fit.maxiter=5",
         "fit.scheduler=null",
-        "fit.opt_params.learning_rate=3",
+        "fit.opt_params.learning_rate=30",
         "potential.kwargs.lmax=0",
     ]
     gracemaker("-rs", ".epoch_4", *(f"--set={x}" for x in worse))
@@ -162,7 +162,7 @@ def test_a_new_fit_loses_no_earlier_one_and_a_restart_needs_one(here, capsys):
 
 def test_a_checkpoint_of_version_1_goes_on(here):
     set_up_fit(here, fit=EVENTFUL)
-    shutil.copytree(ROOT / "tests" / "formats" / "fit_v1", SEED)
+    shutil.copytree(ROOT / "tests" / "formats" / "fit.v1", SEED)
     state = read_fit_state(load_model(SEED), SEED / "checkpoints" / "checkpoint")
     assert (state.progress.step, state.progress.steps_in_epoch, state.progress.switched) == (
         14,
@@ -171,6 +171,6 @@ def test_a_checkpoint_of_version_1_goes_on(here):
     )
     assert state.slots.keys() == {"weights", "first_moment", "second_moment", "largest_moment"}
     gracemaker("-rl")
-    expected = metrics("test", ROOT / "tests" / "formats" / "fit_v1" / "expected")[-2:]
+    expected = metrics("test", ROOT / "tests" / "formats" / "fit.v1" / "expected")[-2:]
     losses = [[row["total_loss/test"] for row in rows] for rows in (metrics("test"), expected)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)

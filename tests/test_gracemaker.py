@@ -317,8 +317,9 @@ def test_data_alone_give_a_model_of_total_energies_that_the_test_set_does_not_ch
 @pytest.mark.usefixtures("quick")
 def test_the_schedule_and_the_switch_follow_a_time_budget(here, monkeypatch):
     """On a clock that advances by 20 s with each update."""
-    from tensorpotential.training import objective, schedules
+    from tensorpotential.training import objective, schedules, session
 
+    monkeypatch.setattr(session, "closing_seconds", lambda *arguments: 45)
     clock, gradient = [time.monotonic()], objective.Objective.gradient
     monkeypatch.setattr(schedules, "time", types.SimpleNamespace(monotonic=lambda: clock[-1]))
     monkeypatch.setattr(
@@ -328,7 +329,7 @@ def test_the_schedule_and_the_switch_follow_a_time_budget(here, monkeypatch):
     set_up_fit(here, fit={"maxiter": 1000, "loss": loss})
     gracemaker("--minutes", 10)
     rates = [row["lr_epoch_end"] for row in metrics("train")]
-    assert 540 <= clock[-1] - clock[0] <= 600
+    assert clock[-1] - clock[0] == pytest.approx(560)
     assert rates[0] > 0.045 and 0.02 < rates[len(rates) // 2 - 1] < 0.03 and rates[-1] == 1e-4
     assert (SEED / "checkpoints" / f"checkpoint.stage1{BEST}.index").exists()
 

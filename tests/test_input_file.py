@@ -26,6 +26,7 @@ def test_older_spellings_mean_what_their_users_meant():
         0.9,
         5e-5,
     )
+    assert read_input(WIZARD, ["potential.weighting.DEup=3"]).fit.weighting.DEup == 3
     assert read_input(INPUTS[3]).potential.param_dtype == "float64"
     assert read_input(WIZARD, ["potential.scale=1"]).potential.scale is not True
 
@@ -76,7 +77,7 @@ def test_set_reaches_any_key():
         ("GRACE_1LAYER_latest", "TENSOR_1L", "not supported"),
         ("  preset: GRACE_1LAYER_latest\n", "", "potential names no model"),
         ("scale: True", "lora: {all: {rank: 4}}", "potential.lora: not supported"),
-        ("scale: True", "weighting: {type: energy_based}", "Move it to fit"),
+        ("jit_compile: True", "learning_rate: 0.1", "Move it to fit.opt_params"),
         ("scale: True", "scale: -2", "potential.scale: it cannot be -2"),
         ("jit_compile: True", "compute_function: ComputeEnergy", "not supported"),
         ("weight: 40,", "weight: 40, compute_norm: true,", "forces.compute_norm: not supported"),

@@ -88,6 +88,11 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
     potential = document.get("potential")
     if isinstance(potential, dict) and "kwargs" in potential:
         potential["kwargs"] = _with_numbers(potential["kwargs"])
+    fit = document.get("fit")
+    if isinstance(potential, dict) and isinstance(fit, dict) and "weighting" in potential:
+        if fit.get("weighting"):
+            raise refuse(("potential", "weighting"), "fit has this key too. Remove one.")
+        fit["weighting"] = potential.pop("weighting")  # where the reference's manual shows it
     within: Keys = ()
     try:
         settings = Input.model_validate(document)

@@ -149,7 +149,7 @@ class Potential(Section):
         ["lora", "reduce_lora"], "to tune few weights, use fit.trainable_variable_names"
     )
     misspelt = {"float_dtype": "param_dtype"}
-    elsewhere = {"weighting": "fit", "cutoff": "the top level", "cutoff_dict": "the top level"}
+    elsewhere = {"cutoff": "the top level", "cutoff_dict": "the top level"}
 
 
 class Term(Section):
