@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fit_support import SEED, gracemaker, metrics, quick, set_up_fit, weights  # noqa: F401
+from fit_support import SEED, gracemaker, labelled_cells, metrics, quick, set_up_fit, weights  # noqa: F401
 from support import ROOT, contents
 
 from tensorpotential import load_model
 from tensorpotential.formats.fit_checkpoint import read_fit_state
+from tensorpotential.training import results
 from tensorpotential.training.folder import BEST
 from tensorpotential.training.objective import Objective
 
@@ -158,6 +159,56 @@ def test_a_new_fit_loses_no_earlier_one_and_a_restart_needs_one(here, capsys):
     gracemaker("--set", "potential.kwargs.lmax=0")
     assert sorted(contents(SEED / "earlier" / "1" / "checkpoints").values()) == before
     assert len(metrics("train")) == len(metrics("train", SEED / "earlier" / "1")) == 4
+
+
+def test_a_fine_tuning_killed_in_its_first_epoch_goes_on_with_its_own_model(here, monkeypatch):
+    set_up_fit(here)
+    gracemaker()
+    shutil.move(SEED, "old")
+    cells = labelled_cells()
+    for atoms in cells:
+        atoms.calc.results["energy"] += 5.0 * len(atoms)
+    plateau = {"scheduler": "reduce_on_plateau", "eval_init_stats": True}
+    set_up_fit(here, cells, fit=plateau)
+    flags = ["-p", "old/model.yaml", "-cn", "old/checkpoints/checkpoint", "--reset-epoch-and-step"]
+    expected = uninterrupted(*flags)
+    assert expected[2][1]["lr_epoch_begin"] == 0.05
+    on_call(monkeypatch, Objective, "gradient", [2], kill)
+    with pytest.raises(Killed):
+        gracemaker(*flags)
+    gracemaker("-s", code=1)
+    gracemaker("-rl", *flags[:2])
+    assert outcome() == expected
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        dict(optimizer="L-BFGS-B", opt_params=None, scheduler=None, eval_init_stats=True),
+        dict(scheduler="reduce_on_plateau", opt_params={"learning_rate": 0}, stop_at_min=True)
+        | dict(scheduler_params={"patience": 0}),
+    ],
+    ids=["L-BFGS-B", "stop_at_min"],
+)
+def test_a_fit_killed_while_it_exports_does_not_train_on(fit, here, monkeypatch):
+    set_up_fit(here, fit=fit)
+    on_call(monkeypatch, results, "export", [1], kill)
+    with pytest.raises(Killed):
+        gracemaker()
+    before = outcome()
+    gracemaker("-rl")
+    assert outcome() == before
+
+
+def test_without_a_test_set_any_more_the_folder_means_the_last_weights(here):
+    set_up_fit(here)
+    gracemaker()
+    gracemaker("-r", "--set", "data.test_size=null", "--set", "fit.maxiter=6")
+    assert np.array_equal(
+        load_model(SEED).weights["R/crad"],
+        load_model(SEED, SEED / "checkpoints/checkpoint").weights["R/crad"],
+    )
+    assert not np.array_equal(weights(), weights(suffix=".former_best"))
 
 
 def test_a_checkpoint_of_version_1_goes_on(here):

@@ -226,6 +226,7 @@ class TestQuickly:
         changes = ["fit.opt_params.learning_rate=1e30", "fit.scheduler=null", "fit.maxiter=9"]
         gracemaker("-rl", *(f"--set={x}" for x in changes), code=1)
         assert "the loss turned NaN or infinite in epoch 5" in capsys.readouterr().err
+        assert "E - the loss turned NaN" in (SEED / "log.txt").read_text()
         assert contents(SEED / "checkpoints") == before
 
     @pytest.mark.parametrize(

@@ -46,6 +46,16 @@ def test_a_file_as_people_save_it_is_the_same(here):
     )
 
 
+def test_yes_no_and_exponents_mean_the_same_among_a_presets_arguments():
+    preset = [
+        "potential.preset=GRACE_1LAYER",
+        "potential.kwargs={mlp_radial: no, zbl_cutoff: {NO: 1e0}}",
+    ]
+    settings = read_input(WIZARD, [*preset, "fit.maxiter=1e3", "data.filename=1e3"])
+    assert settings.potential.kwargs == {"mlp_radial": False, "zbl_cutoff": {"NO": 1.0}}
+    assert (settings.fit.maxiter, settings.data.filename) == (1000, ("1e3",))
+
+
 def test_set_reaches_any_key():
     changes = ["fit.maxiter=3", "fit.loss.virial.weight=1e-2", "data.filename=[a b.xyz, c]"]
     settings = read_input(WIZARD, [*changes, "fit.loss.stress=null", "potential.kwargs.lmax=2"])

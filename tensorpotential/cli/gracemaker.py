@@ -10,6 +10,9 @@ from pathlib import Path
 
 from tensorpotential.backends.cluster import cluster_position
 from tensorpotential.cli.running import Stopped, run
+from tensorpotential.errors import InputError
+from tensorpotential.training.interruption import Interrupted, interruptible
+from tensorpotential.training.log_file import LogFile
 
 _log = logging.getLogger(__name__)
 
@@ -76,13 +79,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     began, parser = time.monotonic(), _parser()
     arguments = parser.parse_args(argv)
-    restarts = arguments.restart_best_test or arguments.restart_latest or arguments.restart_suffix
     if arguments.test_data and not arguments.data:
         parser.error("--test-data needs --data. In an input file it is data.test_filename")
-    if arguments.data and (arguments.potential or arguments.checkpoint_name or arguments.template):
-        parser.error("--data makes a new model, so it cannot go with -p, -cn or -t")
-    if restarts and arguments.checkpoint_name and not arguments.save_model:
-        parser.error("a restart flag and -cn each name a checkpoint. Give one of them")
+    loads = arguments.potential or arguments.checkpoint_name or arguments.save_model
+    if arguments.data and (loads or arguments.template):
+        parser.error("--data makes a new model, so it cannot go with -p, -cn, -s or -t")
+    if arguments.save_model and (arguments.check or arguments.check_model):
+        parser.error("-s writes a model, so it cannot go with --check or -cm")
     return run(lambda: _act(arguments, began))
 
 
@@ -91,18 +94,28 @@ def _act(arguments: argparse.Namespace, began: float) -> None:
         from tensorpotential.cli.wizard import run_wizard
 
         return run_wizard(arguments.input)
+    if cluster_position()[0]:
+        logging.getLogger("tensorpotential").setLevel(logging.ERROR)
+    log = LogFile()
+    with log.listening(), interruptible():
+        try:
+            _dispatch(arguments, log, began)
+        except Interrupted as stop:
+            advice = "To go on, run the same command with -rl as its only restart or reset flag"
+            _log.warning("Stopped on %s. %s", stop.signal.name, advice)
+            raise Stopped(0 if stop.signal == signal.SIGINT else 128 + stop.signal) from None
 
+
+def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None:
     from tensorpotential.training import without_data
     from tensorpotential.training.fit import Fitting
     from tensorpotential.training.folder import BEST
     from tensorpotential.training.input_file import read_input, read_seed
-    from tensorpotential.training.interruption import Interrupted
     from tensorpotential.training.recipe import write_recipe
     from tensorpotential.training.start import LATEST, Request
 
-    if cluster_position()[0]:
-        logging.getLogger("tensorpotential").setLevel(logging.ERROR)
-    restart = LATEST if arguments.restart_latest else arguments.restart_suffix
+    suffix = arguments.restart_suffix and arguments.restart_suffix.removesuffix(".index")
+    restart = LATEST if arguments.restart_latest else suffix
     request = Request(
         BEST if arguments.restart_best_test else restart,
         arguments.potential,
@@ -127,15 +140,11 @@ def _act(arguments: argparse.Namespace, began: float) -> None:
     if arguments.data and (request.restart is None or not arguments.input.exists()):
         train = write_recipe(arguments.input, arguments.data, arguments.test_data, overrides)
     settings = read_input(arguments.input, overrides)
+    if arguments.data and train is None and tuple(arguments.data) != settings.data.filename:
+        raise InputError(f"a restart reads {arguments.input}, which names other data than --data.")
     without_data.require_model(settings, request)
     if arguments.check:
         return _log.info("%s is valid", arguments.input)
     if arguments.check_model:
         return without_data.count_weights(settings, request)
-    try:
-        Fitting(settings, request, arguments.save_fs, arguments.log, began).run(train)
-    except Interrupted as stop:
-        _log.warning(
-            "Saved the fit, and stopped it on %s. `gracemaker -rl` goes on", stop.signal.name
-        )
-        raise Stopped(0 if stop.signal == signal.SIGINT else 128 + stop.signal) from None
+    Fitting(settings, request, arguments.save_fs, log, arguments.log, began).run(train)

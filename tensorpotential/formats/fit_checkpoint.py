@@ -31,6 +31,7 @@ class Progress(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", ser_json_inf_nan="constants")
 
     epoch: pydantic.NonNegativeInt = 0  # those that are complete
+    first_epoch: pydantic.NonNegativeInt = 0  # from which a fit with SciPy counts its length
     step: pydantic.NonNegativeInt = 0
     steps_in_epoch: pydantic.NonNegativeInt = 0
     epoch_sums: list[float] = []  # of the errors in those steps
@@ -39,6 +40,7 @@ class Progress(pydantic.BaseModel):
     rate_factor: float = 1.0  # what a switch has done to a fixed schedule
     plateau_loss: float | None = None
     plateau_epochs: int = 0  # without improvement; negative during a cooldown
+    stalled: bool = False  # at the smallest rate, which ends the fit or brings its switch
     switched: bool | None = None  # unknown of the reference's checkpoints
     seconds: float = 0.0  # of the time budget that are spent
     time_share: float = 0.0  # of the schedule, by the clock

@@ -28,6 +28,11 @@ class AdamFit:
         self._take_weights_of(state)
         if not self._schedule.params.resume_lr or not self._schedule.has_plateau:
             self._progress.learning_rate = None
+        if self._progress.learning_rate not in (None, self._params.learning_rate):
+            message = (
+                "The learning rate is the checkpoint's, %g; `resume_lr: false` would make it %g"
+            )
+            _log.info(message, self._progress.learning_rate, self._params.learning_rate)
 
     def _take_weights_of(self, state: FitState) -> None:
         vector, params = self._session.vector, self._params
@@ -57,18 +62,20 @@ class AdamFit:
         return max(epochs / self._schedule.epochs, self._progress.time_share)
 
     def run(self) -> FitState:
-        state, has_stalled = self._state(), False
+        state = self._state()
         with progress("Fitting", self._fit.progressbar) as show:
             while self._progress.epoch < self._schedule.epochs and self._progress.time_share < 1:
                 switch = None if self._progress.switched else self._fit.full_loss.switch
-                if has_stalled and not switch:
+                if self._progress.stalled and not switch:
                     _log.info("The loss no longer falls at the smallest learning rate")
                     self._records.save(state)
                     break
                 if switch and not self._progress.steps_in_epoch:
-                    if has_stalled or self._schedule.switch_is_due(switch, self._progress):
+                    if self._progress.stalled or self._schedule.switch_is_due(
+                        switch, self._progress
+                    ):
                         self._switch()
-                state, has_stalled = self._epoch(show)
+                state = self._epoch(show)
         return state
 
     def _switch(self) -> None:
@@ -87,7 +94,7 @@ class AdamFit:
             "Switched to the weights %s, and the rate %g", weights, self._progress.learning_rate
         )
 
-    def _epoch(self, show: Show) -> tuple[FitState, bool]:
+    def _epoch(self, show: Show) -> FitState:
         records, at, schedule = self._records, self._progress, self._schedule
         first_rate = schedule.rate(at.model_copy(update={"steps_in_epoch": 0}))
         rows = {"train": self._updates(show)}
@@ -100,12 +107,13 @@ class AdamFit:
         has_stalled = schedule.after_epoch(
             at, rows["train"]["total_loss/train"] if loss is None else loss
         )
+        at.stalled = has_stalled and (schedule.params.stop_at_min or self._fit.stop_at_min)
         left = f" Left: {duration(self._time_left(self._share))}"
         title = f"Iteration #{at.epoch}/{schedule.epochs}"
         records.note(title, rows, {"epoch": at.epoch, "step": at.step} | rates, left)
         state = FitState(state.model, at.model_copy(), state.slots)
         records.end_epoch(state, rows, is_last=at.epoch >= schedule.epochs or at.time_share >= 1)
-        return state, has_stalled and (schedule.params.stop_at_min or self._fit.stop_at_min)
+        return state
 
     def _updates(self, show: Show) -> Row:
         session, records, at = self._session, self._records, self._progress

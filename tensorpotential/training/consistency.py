@@ -8,7 +8,7 @@ from tensorpotential.instructions.instruction import in_sequence
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.potentials import get_preset
 from tensorpotential.training.architecture import DataFacts, new_instructions
-from tensorpotential.training.settings import TERMS, Data, Fit, Input, LossSettings
+from tensorpotential.training.settings import SCIPY_OPTIONS, TERMS, Data, Fit, Input, LossSettings
 
 _OF_PLATEAU = {"patience", "reduction_factor", "cooldown", "monitor", "stop_at_min"}
 _OF_DECAY = {"warmup_epochs", "cold_learning_rate"}
@@ -110,6 +110,16 @@ def _check_fit(fit: Fit) -> None:
         raise Conflict("fit.learning_rate_reduction", "give it or fit.scheduler, not both.")
     kind, params = fit.schedule
     if fit.optimizer != "Adam":
+        options = fit.scipy
+        if (
+            not 0
+            < (1e-4 if options.c1 is None else options.c1)
+            < (0.9 if options.c2 is None else options.c2)
+        ):
+            raise Conflict("fit.opt_params", "c1 must lie above 0 and below c2, by default 0.9.")
+        # The reference's wizard writes maxcor and maxls for both.
+        for key in options.model_fields_set - SCIPY_OPTIONS[fit.optimizer] - {"maxcor", "maxls"}:
+            _unused(f"fit.opt_params.{key}", f"with {fit.optimizer}")
         if kind:
             _unused("The scheduler", f"with {fit.optimizer}")
         if fit.full_loss.switch:
@@ -121,6 +131,13 @@ def _check_fit(fit: Fit) -> None:
         raise Conflict(f"fit.opt_params.{clips[1]}", f"give it or {clips[0]}, not both.")
     if kind == "exponential_decay" and not (params.minimum_learning_rate and adam.learning_rate):
         raise Conflict("fit.scheduler", "an exponential decay needs learning rates above 0.")
+    if kind and kind != "reduce_on_plateau" and params.minimum_learning_rate > adam.learning_rate:
+        message = "The learning rate will rise, since minimum_learning_rate is %g"
+        _log.warning(message, params.minimum_learning_rate)
+    switch = fit.full_loss.switch
+    if switch and switch.after_iter != "auto" and fit.maxiter != "auto":
+        if switch.after_iter >= max(fit.maxiter, 1) and not fit.target_total_updates:
+            _log.warning("The fit ends before fit.loss.switch.after_iter")
     foreign = _OF_DECAY if kind == "reduce_on_plateau" else _OF_PLATEAU
     for key in sorted(params.model_fields_set & foreign if kind else params.model_fields_set):
         _unused(f"fit.scheduler_params.{key}", f"with {kind}" if kind else "without fit.scheduler")

@@ -32,14 +32,13 @@ def continued(
     # The resets in input.yaml were meant for the fit's start, and not for going on after a kill.
     obeys = not (origin.is_restart and at.began_with_reset and not finished)
     if not origin.is_restart or finished:
-        at.seconds = at.time_share = 0.0
+        at.seconds, at.time_share, at.stalled = 0.0, 0.0, False
     if not origin.is_restart:
         at.switched, at.rate_factor, at.plateau_loss, at.plateau_epochs = None, 1.0, None, 0
         at.steps_in_epoch, at.epoch_sums, at.began_with_reset = 0, [], False
     if request.reset_epoch_and_step or (obeys and fit.reset_epoch_and_step):
-        at = Progress(
-            iterations=at.iterations, learning_rate=at.learning_rate, began_with_reset=True
-        )
+        rate = at.learning_rate if origin.is_restart else None
+        at = Progress(iterations=at.iterations, learning_rate=rate, began_with_reset=True)
     if obeys and fit.reset_optimizer:
         state = replace(state, slots={})
         at.iterations, at.learning_rate, at.began_with_reset = 0, None, True

@@ -22,6 +22,7 @@ _COLUMNS = np.dtype(
         ("largest_force", float),
         ("has_stress", bool),
         ("is_bulk", bool),
+        ("kind", np.int32),  # a number for each config_type
     ]
 )
 
@@ -47,6 +48,7 @@ class Census:
 def take_census(parts: Sequence[Sequence[Frame]]) -> Census:
     total = sum(map(len, parts))
     table, columns = np.zeros(total, _COLUMNS), {}
+    kinds: dict[str | None, int] = {}
     for row, frame in enumerate(tracked(itertools.chain(*parts), total, "Surveying the data")):
         squares = np.array([np.nan]) if frame.forces is None else (frame.forces**2).sum(axis=1)
         table[row] = (
@@ -57,6 +59,7 @@ def take_census(parts: Sequence[Sequence[Frame]]) -> Census:
             np.sqrt(squares.max()),
             fitted_stress(frame) is not None,
             np.all(frame.extra.get("pbc", frame.structure.pbc)),
+            kinds.setdefault(frame.config_type, len(kinds)),
         )
         counts = np.bincount(frame.structure.numbers)
         for number in np.flatnonzero(counts):

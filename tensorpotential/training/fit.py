@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import operator
 import zlib
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -13,15 +14,16 @@ from tensorpotential.atomic_write import write_atomically
 from tensorpotential.backends.cluster import cluster_position
 from tensorpotential.conversions import require_room_for_saved_model
 from tensorpotential.errors import FitError
-from tensorpotential.formats.fit_checkpoint import FitState
+from tensorpotential.formats.fit_checkpoint import FitState, write_fit_state
 from tensorpotential.formats.fs_writer import encode_fs_file
 from tensorpotential.instructions.codec import encode_model_yaml
 from tensorpotential.training import results
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.folder import Folder
 from tensorpotential.training.interruption import Interrupted
+from tensorpotential.training.log_file import LogFile
 from tensorpotential.training.preparation import Prepared, prepare
-from tensorpotential.training.sets import data_paths
+from tensorpotential.training.sets import data_paths, judge_of
 from tensorpotential.training.settings import Input
 from tensorpotential.training.start import LATEST, Origin, Request, find_origin, restart_checkpoint
 
@@ -36,6 +38,7 @@ class Fitting:
     settings: Input
     request: Request
     with_fs_file: bool
+    log: LogFile
     log_name: str
     began: float  # by time.monotonic
 
@@ -47,7 +50,9 @@ class Fitting:
         """`train` is the training files, if they have been read already."""
         restart, writes = self.request.restart, cluster_position()[0] == 0
         checkpoint = None if restart is None else restart_checkpoint(self._folder, restart)
-        with self._folder.claimed(self.log_name) if writes else contextlib.nullcontext():
+        with self._folder.claimed() if writes else contextlib.nullcontext():
+            if writes:
+                self.log.send_to(self._folder.path / self.log_name)
             origin = find_origin(self.settings, self.request, checkpoint)
             prepared = prepare(self.settings, origin, train)
             if self.with_fs_file:
@@ -67,10 +72,13 @@ class Fitting:
         if origin.is_restart:
             records.recall_best(state, loss)
             _log.info("Going on after epoch %d, step %d", state.progress.epoch, state.progress.step)
+        counters = (
+            x.progress.model_dump(include={"epoch", "step"}) for x in (state, prepared.state)
+        )
+        resumes = origin.is_restart and self.request.restart == LATEST and operator.eq(*counters)
         if records.writes:
-            self._set_up_folder(origin, prepared, state)
-        is_midway = self.request.restart == LATEST and state.progress.step > 0
-        if fit.eval_init_stats and not is_midway:
+            self._set_up_folder(origin, prepared, state, resumes)
+        if fit.eval_init_stats and not (resumes and (state.progress.epoch or state.progress.step)):
             rows = records.measure(state.model, loss, with_train=True)
             records.note("INITIAL   ", rows, {"epoch": state.progress.epoch})
 
@@ -89,22 +97,25 @@ class Fitting:
         records.save(replace(last, progress=last.progress.model_copy(update={"finished": True})))
         records.devices.sum_over_workers(np.zeros(1))  # a worker that left early would be missed
 
-    def _set_up_folder(self, origin: Origin, prepared: Prepared, state: FitState) -> None:
-        folder, model = self._folder, state.model
+    def _set_up_folder(
+        self, origin: Origin, prepared: Prepared, state: FitState, resumes: bool
+    ) -> None:
+        folder, model, at = self._folder, state.model, state.progress
+        inputs = [path for paths in data_paths(self.settings.data) for path in paths]
         if not origin.is_restart:
-            folder.set_aside_earlier_fit(keep_metrics=state.progress.epoch > 0)
-        for name in prepared.sets if origin.is_restart else ():
-            repeats = (
-                self.request.restart == LATEST
-                and state.progress.step == prepared.state.progress.step
-            )
-            folder.rewind_metrics(name, state.progress.epoch if repeats else math.inf)
-        if self.request.potential or not origin.is_restart or not folder.model_yaml.exists():
+            folder.set_aside_earlier_fit(inputs, at.epoch)
+        if not folder.model_yaml.exists():
             description = encode_model_yaml(list(model.instructions.values()), model.dtype)
             write_atomically({folder.model_yaml: description})
+        if not origin.is_restart:
+            write_fit_state(state, folder.start_checkpoint)
+        if not judge_of(prepared.sets):
+            folder.retire_best_checkpoint()
+        last_kept = (at.epoch if at.epoch or at.step else -1) if resumes else math.inf
+        for name in prepared.sets:
+            folder.rewind_metrics(name, last_kept)
         if self.settings.data.save_dataset:
-            train, test = data_paths(self.settings.data)
-            results.save_sets(prepared.sets, folder, train + test)
+            results.save_sets(prepared.sets, folder, inputs)
         results.plot_sets(prepared.sets, folder)
 
 

@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from tensorpotential.errors import FitError
 from tensorpotential.training.metrics import Row
 
 BEST = ".best_test_loss"
-_RESULTS = "model.yaml final_model saved_model FS_model.yaml saved_model.yaml report.html"
+_RESULTS = """checkpoints model.yaml final_model saved_model FS_model.yaml saved_model.yaml
+    report.html plots *_metrics.yaml *_set.pkl.gz"""
 
 _log = logging.getLogger(__name__)
 
@@ -44,15 +45,31 @@ class Folder:
         return [index.stem.removeprefix("checkpoint") for index in indices]
 
     @property
-    def latest_suffix(self) -> str | None:
+    def start_checkpoint(self) -> Path:
+        """Serves a restart until there is another. Hidden, so that nobody takes it for a result."""
+        return self.path / ".start" / "checkpoint"
+
+    @property
+    def latest_checkpoint(self) -> Path | None:
         numbers = (suffix.removeprefix(".epoch_") for suffix in self.suffixes)
         epochs = sorted((int(number) for number in numbers if number.isdecimal()), reverse=True)
-        candidates = ["", *(f".epoch_{epoch}" for epoch in epochs), BEST]
-        return next(filter(self.has_checkpoint, candidates), None)
+        prefixes = map(self.checkpoint, ["", *(f".epoch_{epoch}" for epoch in epochs), BEST])
+        found = (x for x in [*prefixes, self.start_checkpoint] if Path(f"{x}.index").is_file())
+        return next(found, None)
+
+    def drop_start_checkpoint(self) -> None:
+        shutil.rmtree(self.start_checkpoint.parent, ignore_errors=True)
+
+    def retire_best_checkpoint(self) -> None:
+        """Whatever opens the folder would prefer it to the weights that are to come."""
+        if self.has_checkpoint(BEST):
+            for path in sorted(self.path.glob(f"checkpoints/checkpoint{BEST}.*"), reverse=True):
+                path.replace(path.with_name(path.name.replace(BEST, ".former_best")))
+            _log.warning("Nothing is held out now, so the best checkpoint becomes .former_best")
 
     @contextlib.contextmanager
-    def claimed(self, log_name: str) -> Iterator[None]:
-        """Keeps other fits out, and sends the log to a file too."""
+    def claimed(self) -> Iterator[None]:
+        """Keeps other fits out."""
         self.path.mkdir(parents=True, exist_ok=True)
         with (self.path / ".lock").open("a") as lock:
             try:
@@ -63,31 +80,24 @@ class Folder:
                 pass  # some cluster file systems have no locks
             for leftover in [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
                 shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
-            handler = logging.FileHandler(self.path / log_name, encoding="utf-8", errors="replace")
-            handler.setFormatter(logging.Formatter("%(asctime)s %(levelname).1s - %(message)s"))
-            logging.getLogger("tensorpotential").addHandler(handler)
-            try:
-                yield
-            finally:
-                logging.getLogger("tensorpotential").removeHandler(handler)
-                handler.close()
+            yield
 
-    def set_aside_earlier_fit(self, keep_metrics: bool) -> None:
-        """Its checkpoints must neither be lost nor be taken for those of the new fit."""
-        metrics = [] if keep_metrics else list(self.path.glob("*_metrics.yaml"))
-        if not self.suffixes:
-            for path in metrics:
-                path.unlink()
+    def set_aside_earlier_fit(self, inputs: Sequence[Path], first_epoch: int) -> None:
+        """Its results must neither be lost nor be taken for those of the new fit. Metrics go on
+        where the new fit begins with an epoch that they have."""
+        self.drop_start_checkpoint()
+        found = (path for pattern in _RESULTS.split() for path in self.path.glob(pattern))
+        results = [path for path in found if not any(map(path.samefile, inputs))]
+        if not results:
             return
+        goes_on = first_epoch and any(x.get("epoch") == first_epoch for x in self.metrics("train"))
         names = (self.path / "earlier" / str(k) for k in itertools.count(1))
         target = next(path for path in names if not path.exists())
         target.mkdir(parents=True)
-        for path in [
-            self.checkpoint().parent,
-            *map(self.path.joinpath, _RESULTS.split()),
-            *metrics,
-        ]:
-            if path.exists():
+        for path in results:
+            if goes_on and path.name.endswith("_metrics.yaml") and path != self._metrics("final"):
+                shutil.copy(path, target)
+            else:
                 path.rename(target / path.name)
         _log.warning("Moved the earlier fit to %s. To go on with a fit, pass -rl", target)
 

@@ -12,10 +12,12 @@ import yaml
 from tensorpotential.errors import InputError, ModelError, closest
 from tensorpotential.instructions.codec import parse_yaml, parse_yaml_text
 from tensorpotential.training.consistency import Conflict, check_consistency
-from tensorpotential.training.settings import Input, KeyProblem
+from tensorpotential.training.settings import Input, KeyProblem, flag_from_text
 
 Keys = tuple[Any, ...]
+DEFAULT_PATH = Path("input.yaml")
 
+_TEXT_KEYS = ("name", "names", "path", "_key", "_model")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
@@ -42,14 +44,15 @@ def read_input(path: Path, overrides: Sequence[str] = ()) -> Input:
     def place(keys: Keys) -> str:
         if any(keys[: len(other)] == other for other in changed):
             return "--set"
-        return f"{path}, line {line}" if (line := _line(path, keys)) else str(path)
+        where = f"{path}, line {line}" if (line := _line(path, keys)) else str(path)
+        return where + " with --set" * any(other[: len(keys)] == keys for other in changed)
 
     return validated(document, place)
 
 
 def read_seed(path: Path, overrides: Sequence[str]) -> int:
     """An export needs no more of the input, and not even the file."""
-    document = _document(path) if path.exists() else {}
+    document = {} if path == DEFAULT_PATH and not path.exists() else _document(path)
     apply_overrides(document, overrides)
     seed = document.get("seed", 1)
     if type(seed) is not int:
@@ -75,6 +78,8 @@ def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[
             section[last] = parse_yaml_text(text.encode(errors="replace"))
         except ModelError as error:
             raise InputError(f"--set {override}: {error}") from None
+        if section[last] is None:
+            del section[last]
         if keys == ("fit", "maxiter") and ("fit", "target_total_updates") not in changed:
             section.pop("target_total_updates", None)  # it would override the override
         changed.append(keys)
@@ -85,9 +90,10 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
     def refuse(keys: Keys, problem: str) -> InputError:
         return InputError(f"{place(keys)}: {'.'.join(map(str, keys))}: {problem}")
 
+    document = _with_numbers(document)
     potential = document.get("potential")
-    if isinstance(potential, dict) and "kwargs" in potential:
-        potential["kwargs"] = _with_numbers(potential["kwargs"])
+    if isinstance(potential, dict) and isinstance(potential.get("kwargs"), dict):
+        potential["kwargs"] = {key: flag_from_text(x) for key, x in potential["kwargs"].items()}
     fit = document.get("fit")
     if isinstance(potential, dict) and isinstance(fit, dict) and "weighting" in potential:
         if fit.get("weighting"):
@@ -107,9 +113,9 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
 
 
 def _with_numbers(value: Any) -> Any:
-    """To YAML 1.1, 1e-3 is text."""
+    """To YAML 1.1, 1e-3 is text. The names of files and keys stay so."""
     if isinstance(value, dict):
-        return {key: _with_numbers(x) for key, x in value.items()}
+        return {k: x if str(k).endswith(_TEXT_KEYS) else _with_numbers(x) for k, x in value.items()}
     if isinstance(value, list):
         return list(map(_with_numbers, value))
     return float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value

@@ -27,7 +27,8 @@ HEADER = (
 DEFAULT_MINUTES = 30
 
 _CUTOFFS = 5.0, 7.0  # Å
-_NEIGHBORS, _SHELLS = 40, 2.3  # a cutoff takes in so many atoms, or spans so many bond lengths
+_NEIGHBORS, _SHELLS = 64, 2.4  # a cutoff takes in so many atoms, or spans so many bond lengths
+_RESOLUTION = 0.37  # Å of the cutoff for each function of the radial basis
 _CORE = 0.9  # of the sum of two covalent radii; core repulsion reaches no further
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500
 _EPOCHS, _FEWEST_UPDATES, _MOST_EPOCHS = 200, 10_000, 1000
@@ -61,16 +62,17 @@ def write_recipe(
     minutes = given.fit.minutes or DEFAULT_MINUTES
     on_gpu, cores = choose_backend("auto") == "tensorflow", usable_cpus()
     if held := min(round(_VALIDATION_SHARE * len(train)) or len(train) // 5, _MOST_VALIDATION):
-        data["validation_size" if test_files else "test_size"] = held
-    elif test_files:
+        data["validation_size"] = held
+    elif given.data.test_filename:
         raise InputError("--test-data needs five training structures, so that one can validate.")
     cores = _GPU_CORES if on_gpu else cores
-    potential = _potential(train, minutes * 60 * cores, on_gpu)
+    cutoff = _cutoff(train)
+    potential = _potential(train, cutoff, minutes * 60 * cores, on_gpu)
     channels = np.sum(potential["kwargs"]["n_rad_max"]).item()
     epoch_seconds = train.atom_count * channels * _SECONDS_PER_CHANNEL / cores
     document = {
         "seed": 1,
-        "cutoff": _cutoff(train),
+        "cutoff": cutoff,
         "data": data | ({"reference_energy": 0} if _has(train, "energy") else {}),
         "potential": potential,
         "fit": _fit(train, given.fit, cores, epoch_seconds),
@@ -135,7 +137,7 @@ def _core_radii(train: Dataset) -> dict[str, float]:
     }
 
 
-def _potential(train: Dataset, core_seconds: float, on_gpu: bool) -> dict[str, Any]:
+def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool) -> dict[str, Any]:
     atoms = train.atom_count
     if on_gpu and atoms >= _ATOMS_FOR_TWO_LAYERS:
         preset = "GRACE_2LAYER_latest"
@@ -151,7 +153,11 @@ def _potential(train: Dataset, core_seconds: float, on_gpu: bool) -> dict[str, A
         )
         preset = "GRACE_1LAYER_v1_24"
         kwargs = {"lmax": 4, "n_rad_max": width, "n_mlp_dens": width // 2, "embedding_size": width}
-        kwargs |= {"basis_type": "SBessel", "n_rad_base": 14, "mlp_radial": False}
+        kwargs |= {
+            "basis_type": "SBessel",
+            "n_rad_base": round(cutoff / _RESOLUTION),
+            "mlp_radial": False,
+        }
     kwargs["zbl_cutoff"] = _core_radii(train)
     has_energies = _has(train, "energy", "corrected_energy")
     return {"preset": preset, "kwargs": kwargs, "scale": True, "shift": has_energies}
@@ -160,7 +166,7 @@ def _potential(train: Dataset, core_seconds: float, on_gpu: bool) -> dict[str, A
 def _loss(train: Dataset) -> dict[str, Any]:
     """Nearly the absolute errors, which a few bad labels do not rule."""
     terms = {
-        "energy": (300, 0.01, _has(train, "energy", "corrected_energy")),
+        "energy": (200, 0.01, _has(train, "energy", "corrected_energy")),
         "forces": (25, 0.02, _has(train, "force_squares")),
         "stress": (50, 0.01, train.census["has_stress"].any()),
     }
@@ -188,7 +194,7 @@ def _fit(train: Dataset, given: Fit, cores: int, epoch_seconds: float) -> dict[s
         "loss": _loss(train),
         "optimizer": "Adam",
         "opt_params": {
-            "learning_rate": 0.02,
+            "learning_rate": 0.015,
             "clipnorm": 1.0,
             "weight_decay": round(min(2000 / expected, 0.1), 5),
             "use_ema": True,

@@ -85,6 +85,7 @@ class Records:
     def save(self, state: FitState, suffix: str = "") -> None:
         if self.writes:
             write_fit_state(state, self.folder.checkpoint(suffix))
+            self.folder.drop_start_checkpoint()
 
     def end_epoch(self, state: FitState, rows: Mapping[str, Row], is_last: bool) -> None:
         loss, epoch = self.judged_loss(rows), state.progress.epoch
@@ -103,7 +104,7 @@ class Records:
         if self.best:
             kept = (
                 f"The best checkpoint, of epoch {self.best.progress.epoch}, is kept: "
-                "`gracemaker -r -s` exports it, and -r goes on from it"
+                "the flags -r -s export it, and -r goes on from it"
             )
         return FitError(
             f"the loss turned NaN or infinite in epoch {epoch}, so the fit stopped. {kept}. Lower "

@@ -84,7 +84,8 @@ class Schedule:
         old = self.rate(progress)
         new = switch.learning_rate or old * (switch.learning_rate_reduction_factor or 1)
         progress.learning_rate, progress.rate_factor = new, new / old if old else 1
-        progress.switched, progress.plateau_loss, progress.plateau_epochs = True, None, 0
+        progress.switched, progress.stalled = True, False
+        progress.plateau_loss, progress.plateau_epochs = None, 0
 
 
 class Budget:

@@ -6,27 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorpotential.formats.fit_checkpoint import FitState, Progress
+from tensorpotential.formats.fit_checkpoint import FitState
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.metrics import Row, Tally
 from tensorpotential.training.progress import Show, TimeLeft, duration, progress
 from tensorpotential.training.session import Session
-
-_OPTIONS = {
-    "BFGS": {"gtol", "xrtol", "c1", "c2"},
-    "L-BFGS-B": {"gtol", "ftol", "maxcor", "maxls", "maxfun"},
-}
+from tensorpotential.training.settings import SCIPY_OPTIONS
 
 _log = logging.getLogger(__name__)
 
 
 class ScipyFit:
     def __init__(self, session: Session, state: FitState) -> None:
-        self._session, self._records, old = session, session.records, state.progress
-        kept = old.model_dump(
-            include={"epoch", "step", "seconds", "time_share", "began_with_reset"}
-        )
-        self._state = FitState(state.model, Progress(**kept))
+        self._session, self._records = session, session.records
+        of_adam = {"steps_in_epoch": 0, "epoch_sums": [], "iterations": 0, "learning_rate": None}
+        self._state = FitState(state.model, state.progress.model_copy(update=of_adam))
         self._progress, self._time_left = self._state.progress.model_copy(), TimeLeft()
         self._loss, batching = session.loss(self._progress), session.records.batching
         atoms = session.records.sets["train"].atom_count
@@ -40,7 +34,7 @@ class ScipyFit:
         fit, remaining = self._session.fit, self._session.epochs - self._progress.epoch
         if remaining <= 0 or self._progress.time_share >= 1:
             return self._state
-        options = fit.scipy.model_dump(include=_OPTIONS[fit.optimizer], exclude_none=True)
+        options = fit.scipy.model_dump(include=SCIPY_OPTIONS[fit.optimizer], exclude_none=True)
         start = self._session.vector.joined(self._state.model.weights).astype(float)
         try:
             with progress("Fitting", fit.progressbar) as show:

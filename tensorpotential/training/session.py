@@ -75,9 +75,11 @@ def open_session(
             finished = read_fit_state(model, folder.checkpoint()).progress.finished
     state = continued(prepared.state, fit, request, origin, batching.updates, finished)
     at, epochs = state.progress, epochs_of_fit(settings, batching.updates)
-    if not is_adam and (not origin.is_restart or at.epoch >= epochs):
-        epochs += at.epoch
-    if at.epoch >= epochs > 0:
+    if not is_adam:
+        has_ended = at.epoch >= at.first_epoch + epochs and (finished or at.switched is None)
+        at.first_epoch = at.epoch if has_ended or not origin.is_restart else at.first_epoch
+        epochs += at.first_epoch
+    if at.epoch >= epochs > 0 and (finished or not origin.is_restart or at.switched is None):
         _log.warning(
             "The checkpoint is of epoch %d, and the fit ends with epoch %d, so nothing is trained. "
             "Raise fit.maxiter, or pass --reset-epoch-and-step", at.epoch, epochs,

@@ -17,6 +17,8 @@ from tensorpotential.training.settings import Data, Input
 
 Sets = dict[str, Dataset]  # "train", and perhaps "validation" and "test"
 
+_RARE = 20  # structures
+
 _log = logging.getLogger(__name__)
 
 
@@ -66,10 +68,12 @@ def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
         held = np.arange(len(train))[len(train) - sum(sizes[-data.test_shards :]) :]
         train, test = _split(train, held, "test_shards")
 
+    def count_of(dataset: Dataset, size: float) -> int:
+        return max(round(size * len(dataset)), 1) if size < 1 else round(size * unit)
+
     def drawn(dataset: Dataset, size: float) -> np.ndarray:
         """As DataFrame.sample does."""
-        count = max(round(size * len(dataset)), 1) if size < 1 else round(size * unit)
-        return np.random.RandomState(seed).permutation(len(dataset))[:count]
+        return np.random.RandomState(seed).permutation(len(dataset))[: count_of(dataset, size)]
 
     if data.train_size:
         train = train.select(drawn(train, data.train_size))
@@ -79,11 +83,19 @@ def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
         test = test.select(drawn(test, data.test_size or 1))
     sets = {"train": train}
     if data.validation_size:
-        held = drawn(train, data.validation_size)
-        sets["train"], sets["validation"] = _split(train, held, "validation_size")
+        held = _dispensable(train, seed)[: count_of(train, data.validation_size)]
+        name = "test" if test is None else "validation"
+        sets["train"], sets[name] = _split(train, held, "validation_size")
     if test is not None:
         sets["test"] = test
     return _with_reference_energy(sets, data)
+
+
+def _dispensable(dataset: Dataset, seed: int) -> np.ndarray:
+    """In random order, but those of a rare config_type last: the fit can least spare them."""
+    order, kinds = np.random.RandomState(seed).permutation(len(dataset)), dataset.census["kind"]
+    is_rare = np.bincount(kinds)[kinds] < _RARE
+    return order if is_rare.mean() > 0.5 else order[np.argsort(is_rare[order], kind="stable")]
 
 
 def _frames_in_batch(dataset: Dataset) -> float:

@@ -15,7 +15,8 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _flag_from_text(value: Any) -> Any:
+def flag_from_text(value: Any) -> Any:
+    """Our YAML reader leaves these words alone, since No is also nobelium."""
     words = {"yes": True, "on": True, "no": False, "off": False}
     return words.get(value.lower(), value) if isinstance(value, str) else value
 
@@ -44,7 +45,7 @@ def _distinct(symbols: tuple[str, ...]) -> tuple[str, ...]:
 NonNegative = Annotated[Number, Field(ge=0)]
 Count = Annotated[Index, Field(ge=1)]
 Momentum = Annotated[Number, Field(ge=0, lt=1)]
-Flag = Annotated[StrictBool, BeforeValidator(_flag_from_text)]
+Flag = Annotated[StrictBool, BeforeValidator(flag_from_text)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
 Symbol = Annotated[str, AfterValidator(_symbol)]
 Elements = Annotated[
@@ -256,6 +257,12 @@ class AdamParams(Section):
 
     without_effect = "jit_compile name"
     unsupported = {"ema_overwrite_frequency": "the average never replaces the weights"}
+
+
+SCIPY_OPTIONS = {
+    "BFGS": {"gtol", "xrtol", "c1", "c2"},
+    "L-BFGS-B": {"gtol", "ftol", "maxcor", "maxls", "maxfun"},
+}
 
 
 class ScipyParams(Section):

@@ -19,7 +19,7 @@ from tensorpotential.model import Model
 from tensorpotential.training.architecture import NO_MODEL, DataFacts, new_instructions
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.energy_zero import with_aligned_energies
-from tensorpotential.training.folder import Folder
+from tensorpotential.training.folder import BEST, Folder
 from tensorpotential.training.samples import Sampler
 from tensorpotential.training.sets import Sets
 from tensorpotential.training.settings import Input
@@ -52,8 +52,10 @@ def restart_checkpoint(folder: Folder, restart: str) -> Path | None:
     """There is none if the fit was ended before it wrote one."""
     if restart != LATEST and folder.has_checkpoint(restart):
         return folder.checkpoint(restart)
-    if restart == LATEST and folder.latest_suffix is not None:
-        return folder.checkpoint(folder.latest_suffix)
+    if restart in (LATEST, BEST) and (latest := folder.latest_checkpoint):
+        if restart == BEST:
+            _log.warning("There is no best checkpoint, so the latest is taken")
+        return latest
     if folder.suffixes:
         missing = folder.checkpoint("" if restart == LATEST else restart)
         raise MissingFileError(
@@ -79,7 +81,9 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
                 f"{own} is in the old list form. Convert it with `grace_utils update_model`, or "
                 "start a new fit from it with -p and -cn."
             )
-        yaml = request.potential or own or (potential.filename and Path(potential.filename))
+        if own and request.potential:  # the fit may have reduced or shifted that one
+            _log.warning("A restart reads %s, and not the file of -p", own)
+        yaml = own or request.potential or (potential.filename and Path(potential.filename))
         if yaml:
             return Origin(_load(yaml, own_checkpoint), is_restart=True)
         return Origin(None, own_checkpoint, is_restart=True)
@@ -88,6 +92,8 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
     checkpoint = request.checkpoint or named or None
     if potential.finetune_foundation_model and not request.potential:
         source = _foundation_folder(potential.finetune_foundation_model)
+        if named:
+            _log.warning("potential.checkpoint_name has no effect with a foundation model")
         if request.checkpoint:
             return Origin(_load(source, request.checkpoint))
         return Origin(FitState(load_model(source)))
@@ -188,6 +194,8 @@ def starting_state(
     model = _reduced(state.model, elements)
     if potential.param_dtype not in (None, model.dtype):
         _log.warning("The model stays in %s. `grace_utils cast_model_param` casts it", model.dtype)
+    if settings.cutoff_dict and not origin.is_restart:
+        _log.warning("cutoff_dict has no effect on a loaded model, which has its own cutoffs")
     if settings.cutoff not in ("n/a", round(model.cutoff, 5)) and not settings.cutoff_dict:
         _log.warning("The cutoff is the model's, %g Å, and not %s Å", model.cutoff, settings.cutoff)
     slots = state.slots if model is state.model else {}
