@@ -130,8 +130,12 @@ def _core_radii(train: Dataset) -> dict[str, float]:
     radii = covalent_radii[[SYMBOLS.index(symbol) for symbol in elements]]
     reach = _CORE * (radii[:, None] + radii)
     shortest = survey_bonds(train, Sampler(elements, reach)).shortest
+    own = np.array([shortest.get((x, x), reach[k, k]) for k, x in enumerate(elements)])
+    # Alloys are often only known relaxed, and unlike atoms do come as close as like ones.
+    reach = np.minimum(reach, (own[:, None] + own) / 2)
     return {
-        first + second: math.floor(100 * shortest.get((first, second), reach[i, j])) / 100
+        first + second: math.floor(100 * min(shortest.get((first, second), np.inf), reach[i, j]))
+        / 100
         for i, first in enumerate(elements)
         for j, second in enumerate(elements[i:], i)
     }
