@@ -110,7 +110,7 @@ def _epochs_us_per_atom(folder: Path) -> list[float]:
 def time_fit(gracemaker: list[object], folder: Path, name: str) -> tuple[float, Usage]:
     """The median of the epochs after the first, which compiles."""
     _set_up(folder, name, "medium", {"filename": "data.extxyz"}, maxiter=4)
-    write_data(folder / "data.extxyz", 3, 48)
+    write_data(folder / "data.extxyz", 3, 32)
     usage = watched(gracemaker, folder)
     return statistics.median(_epochs_us_per_atom(folder)[1:]), usage
 

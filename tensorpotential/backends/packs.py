@@ -64,11 +64,8 @@ def fill(samples: Sequence[Sample], shape: PackShape, far: float) -> Pack:
     species, structures = np.zeros((2, shape.atoms), np.int32)
     centers = np.zeros(shape.tiles, np.int32)
     slots = shape.tiles * shape.width
-    neighbors, used, vectors = (
-        np.zeros(slots, np.int32),
-        np.zeros(slots, bool),
-        np.full((slots, 3), far),
-    )
+    neighbors, used = np.zeros(slots, np.int32), np.zeros(slots, bool)
+    vectors = np.full((slots, 3), far)
     atom = tile = 0
     for number, sample in enumerate(samples):
         counts, bonds = sample.neighbor_counts, sample.bonds
@@ -77,11 +74,8 @@ def fill(samples: Sequence[Sample], shape: PackShape, far: float) -> Pack:
         centers[tile : tile + tiles.sum()] = np.repeat(np.arange(own.start, own.stop), tiles)
         gaps = (tile + np.cumsum(tiles) - tiles) * shape.width - (np.cumsum(counts) - counts)
         places = gaps[bonds.centers] + np.arange(len(bonds.centers))
-        neighbors[places], used[places], vectors[places] = (
-            bonds.neighbors + atom,
-            True,
-            bonds.vectors,
-        )
+        neighbors[places], vectors[places] = bonds.neighbors + atom, bonds.vectors
+        used[places] = True
         atom, tile = own.stop, tile + tiles.sum()
 
     labels = {}

@@ -62,19 +62,17 @@ class AdamFit:
         return max(epochs / self._schedule.epochs, self._progress.time_share)
 
     def run(self) -> FitState:
-        state = self._state()
+        state, at, schedule = self._state(), self._progress, self._schedule
         with progress("Fitting", self._fit.progressbar) as show:
-            while self._progress.epoch < self._schedule.epochs and self._progress.time_share < 1:
-                switch = None if self._progress.switched else self._fit.full_loss.switch
-                if self._progress.stalled and not switch:
+            while at.epoch < schedule.epochs and at.time_share < 1:
+                switch = None if at.switched else self._fit.full_loss.switch
+                if at.stalled and not switch:
                     _log.info("The loss no longer falls at the smallest learning rate")
                     self._records.save(state)
                     break
-                if switch and not self._progress.steps_in_epoch:
-                    if self._progress.stalled or self._schedule.switch_is_due(
-                        switch, self._progress
-                    ):
-                        self._switch()
+                is_due = switch and (at.stalled or schedule.switch_is_due(switch, at))
+                if is_due and not at.steps_in_epoch:
+                    self._switch()
                 state = self._epoch(show)
         return state
 
@@ -134,11 +132,9 @@ class AdamFit:
             if slots is None or not is_finite:
                 raise records.divergence(at.epoch + 1)
             self._slots = slots
-            at.step, at.steps_in_epoch, at.iterations = (
-                at.step + 1,
-                at.steps_in_epoch + 1,
-                at.iterations + 1,
-            )
+            at.step += 1
+            at.steps_in_epoch += 1
+            at.iterations += 1
             show(self._share, self._time_left(self._share), f"epoch {at.epoch + 1}")
             if signal or at.step % (self._fit.checkpoint_freq_steps or math.inf) == 0:
                 at.epoch_sums = records.of_all_workers(tally).sums.tolist()
@@ -149,7 +145,5 @@ class AdamFit:
                 break
 
         tally = records.of_all_workers(tally)
-        seconds = (
-            (time.perf_counter() - start) * tally["atoms"] / max(tally["atoms"] - earlier_atoms, 1)
-        )
-        return tally.row("train", loss, batching.global_size, seconds)
+        per_atom = (time.perf_counter() - start) / max(tally["atoms"] - earlier_atoms, 1)
+        return tally.row("train", loss, batching.global_size, per_atom * tally["atoms"])
