@@ -69,7 +69,7 @@ def write_recipe(
     cutoff = _cutoff(train)
     potential = _potential(train, cutoff, minutes * 60 * cores, on_gpu)
     channels = np.sum(potential["kwargs"]["n_rad_max"]).item()
-    epoch_seconds = train.atom_count * channels * _SECONDS_PER_CHANNEL / cores
+    epoch_seconds = channels * _seconds_per_channel(train) / cores
     document = {
         "seed": 1,
         "cutoff": cutoff,
@@ -141,6 +141,11 @@ def _core_radii(train: Dataset) -> dict[str, float]:
     }
 
 
+def _seconds_per_channel(train: Dataset) -> float:
+    """Of one core in one epoch. Each of the first few elements has sums of its own."""
+    return train.atom_count * _SECONDS_PER_CHANNEL * (1 + min(len(train.census.elements), 4)) / 2
+
+
 def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool) -> dict[str, Any]:
     atoms = train.atom_count
     if on_gpu and atoms >= _ATOMS_FOR_TWO_LAYERS:
@@ -148,7 +153,7 @@ def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool)
         kwargs = (get_preset_settings(preset) or {})["small"]
         del kwargs["rcut"]
     else:
-        affordable = core_seconds / (_WANTED_EPOCHS * atoms * _SECONDS_PER_CHANNEL)
+        affordable = core_seconds / (_WANTED_EPOCHS * _seconds_per_channel(train))
         richness = atoms * len(train.census.elements)
         width = max(
             n
