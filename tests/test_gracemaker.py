@@ -299,7 +299,8 @@ def test_data_alone_give_a_model_of_total_energies_that_the_test_set_does_not_ch
     assert "other.extxyz" in (here / "input.yaml.1.bak").read_text()
 
     final, calc = yaml.safe_load(FINAL.read_text()), TPCalculator(SEED)
-    assert final["epoch"] == 3 and len(metrics("validation")) == len(metrics("test")) == 3
+    assert final["epoch"] == min(metrics("validation"), key=lambda x: x["total_loss/test"])["epoch"]
+    assert len(metrics("validation")) == len(metrics("test")) == 3
     found = [
         abs(calc.get_potential_energy(x) - x.get_potential_energy()) / len(x)
         for x in ase.io.read("test.extxyz", ":")
