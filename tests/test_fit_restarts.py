@@ -72,7 +72,7 @@ def test_a_fit_killed_between_any_two_renames_ends_with_the_same_bits(fit, here,
     set_up_fit(here, fit=fit, data={"save_dataset": False})
     expected, kills = uninterrupted(), 0
     for flags, number in zip(
-        [[], *[["-rl"]] * 30], [2, 3, 7, 8, 9, 10, *range(11, 60, 2)], strict=True
+        [[], *[["-rl"]] * 30], [*range(2, 11), *range(11, 55, 2)], strict=True
     ):
         with monkeypatch.context() as patches:
             on_call(patches, Path, "replace", [number], kill)
