@@ -19,7 +19,7 @@ from support import (
 from tensorpotential import Model, conversions, load_model
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import ModelError
-from tensorpotential.formats.checkpoint import _ObjectGraph
+from tensorpotential.formats.checkpoint import ObjectGraph
 from tensorpotential.formats.protobuf import Message
 from tensorpotential.formats.tensor_bundle import TensorBundle
 from tensorpotential.instructions.display_names import display_name
@@ -101,7 +101,7 @@ def test_checkpoints_of_every_version_open():
 def test_weights_have_the_names_that_users_know(case):
     bundle = TensorBundle(CASES / case / "checkpoint")
     nodes = Message(bundle.read("_CHECKPOINTABLE_OBJECT_GRAPH").item()).messages(1)
-    graph = _ObjectGraph(bundle)
+    graph = ObjectGraph(bundle)
     for name, spec in model(case).lowered.weights.items():
         owner, path = name.split("/", 1)
         stored = nodes[graph.find(0, f"model/instructions/{name}")].messages(2)[0].text(2)
