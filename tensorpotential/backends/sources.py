@@ -90,6 +90,10 @@ def with_architecture(source: Source) -> Model:
     return source
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("GRACE_CACHE") or "~/.cache/grace").expanduser()
+
+
 def _open_saved_model(folder: Path, yaml: Path | None) -> Source:
     opaque = saved_model.read_metadata(folder)
     if yaml is None:
@@ -102,8 +106,7 @@ def _open_saved_model(folder: Path, yaml: Path | None) -> Source:
     except ModelError as error:
         return replace(opaque, why_opaque=f"{yaml} does not fit it ({error})")
 
-    cache = Path(os.environ.get("GRACE_CACHE") or "~/.cache/grace").expanduser()
-    remembered = cache / ".verdicts" / content
+    remembered = cache_folder() / ".verdicts" / content
     try:
         agrees = {b"agree": True, b"differ": False}[remembered.read_bytes()]
     except (OSError, KeyError):

@@ -1,14 +1,13 @@
 """Where a fit starts: a new model, a given one, or its own checkpoint."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from tensorpotential.backends.sources import load_model, reading
+from tensorpotential.backends.sources import cache_folder, load_model, reading
 from tensorpotential.errors import DataError, InputError, MissingFileError, suggest
 from tensorpotential.formats.checkpoint import read_model, restore
 from tensorpotential.formats.fit_checkpoint import FitState, read_fit_state
@@ -120,7 +119,7 @@ def _load(yaml: Path, checkpoint: Path) -> FitState:
 
 
 def _foundation_folder(name: str) -> Path:
-    cache = Path(os.environ.get("GRACE_CACHE") or "~/.cache/grace").expanduser() / "checkpoints"
+    cache = cache_folder() / "checkpoints"
     if not (cache / name / "model.yaml").is_file():
         cached = sorted(path.parent.name for path in cache.glob("*/model.yaml"))
         raise MissingFileError(
