@@ -4,10 +4,12 @@ the model's energies and forces."""
 import logging
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tensorpotential.atomic_write import replace_folder, scratch_beside, write_atomically
 from tensorpotential.backends.agreement import deviation
+from tensorpotential.backends.onnx.converter import convert_in_child
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.formats import saved_model
@@ -15,9 +17,12 @@ from tensorpotential.formats.checkpoint import read_model, restore
 from tensorpotential.formats.checkpoint_writer import encode_checkpoint
 from tensorpotential.formats.fs_reader import is_fs_file, read_fs_file
 from tensorpotential.formats.fs_writer import encode_fs_file
+from tensorpotential.formats.onnx_file import read_onnx_file, with_metadata
 from tensorpotential.formats.runtime_file import read_runtime_file, save_runtime_file
 from tensorpotential.instructions.codec import ModelYaml, encode_model_yaml
 from tensorpotential.model import Model
+from tensorpotential.program.inference import for_inference
+from tensorpotential.program.schedule import schedule
 
 _SAME, _TABULATED, _ROUNDED = 1e-9, 1e-6, 2e-4
 
@@ -35,8 +40,13 @@ def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
                 )
 
 
-def _check(original: Model, copy: Predictor, tolerance: float, path: Path) -> None:
-    found = deviation(Predictor.for_checking(original), copy)
+def _check(
+    original: Model, copy: Predictor, tolerance: float, path: Path, plainly: bool = False
+) -> None:
+    if plainly:
+        found = deviation(Predictor(original, "numpy", "float64", quiet=True), copy, of_virial=True)
+    else:
+        found = deviation(Predictor.for_checking(original), copy)
     if not found <= tolerance:
         raise ModelError(
             f"{path} was not written: read back, its energies or forces differ from the model's "
@@ -102,6 +112,25 @@ def export_runtime_file(
         copy = Predictor.for_checking(read_runtime_file(trial))
         _check(model, copy, _SAME if exact else _TABULATED, path)
         trial.replace(path)
+    _log.info("Wrote %s", path)
+
+
+def export_onnx_file(model: Model, path: Path, original: Model | None = None) -> None:
+    if path.is_dir():
+        raise OptionError(f"{path} is a folder. Choose another name.")
+    _log.info("Converting the model with tf2onnx, which can take a minute")
+    plan = schedule(for_inference(model.lowered.program, model.weights), in_phases=False)
+    try:
+        content = with_metadata(convert_in_child(plan, model.dtype), model)
+    except ModelError as error:
+        raise ModelError(f"{path} was not written: {error}") from None
+
+    def check(trial: Path) -> None:
+        copy = Predictor(replace(read_onnx_file(trial / path.name), path=path), quiet=True)
+        tolerance = _ROUNDED if model.dtype == "float32" else _SAME
+        _check(original or model, copy, tolerance, path, plainly=True)
+
+    _publish({path: content}, check)
     _log.info("Wrote %s", path)
 
 

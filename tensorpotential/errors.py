@@ -44,6 +44,10 @@ class InstallationError(TensorPotentialError, RuntimeError):
     """The native runtime is missing, or belongs to another version."""
 
 
+class MissingExtraError(InstallationError, ImportError):
+    """An optional package is not installed."""
+
+
 def closest(word: object, known: Iterable[str]) -> str | None:
     """The known word that `word` is probably a misspelling of."""
     by_lower_case = {name.lower(): name for name in known}

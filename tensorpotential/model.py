@@ -91,6 +91,10 @@ class Model:
         """The same model with its weights in another precision."""
         return Model(self._instructions, self._weights, dtype=dtype)
 
+    def with_weights(self, weights: Mapping[str, np.ndarray]) -> "Model":
+        """The same model with these in place of the weights of their names."""
+        return Model(self._instructions, {**self._weights, **weights}, dtype=self._dtype)
+
     def reduce_elements(self, elements: Sequence[str]) -> "Model":
         """The model for only these elements, in this order, with the same results for them."""
         old, new = self.elements, checked_selection(elements, self.elements)

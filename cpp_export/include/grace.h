@@ -128,6 +128,10 @@ GRACE_API int grace_workspace_threads(const grace_workspace* workspace);
 
 GRACE_API grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
                                      grace_results* results);
+/* The results are those of the sum of weights[atom] times the atom's energy. */
+GRACE_API grace_status grace_compute_weighted(grace_workspace* workspace,
+                                              const grace_structure* structure,
+                                              const double* weights, grace_results* results);
 /* All ranks must agree on whether they want the backward pass. A bad structure is reported only
  * after the last callback, so that no rank is left waiting. */
 GRACE_API grace_status grace_compute_domain(grace_workspace* workspace, const grace_domain* domain,

@@ -145,6 +145,14 @@ void grace_workspace_free(grace_workspace* workspace) { delete workspace; }
 
 int grace_workspace_threads(const grace_workspace* workspace) { return workspace->threads(); }
 
+grace_status grace_compute_weighted(grace_workspace* workspace, const grace_structure* structure,
+                                    const double* weights, grace_results* results) {
+  return guarded([&] {
+    require(workspace && structure && results, "an argument of grace_compute_weighted is NULL.");
+    workspace->compute(*structure, *results, weights);
+  });
+}
+
 grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
                            grace_results* results) {
   return guarded([&] {

@@ -16,7 +16,9 @@ struct System {
   const NeighborList* list;    // either this
   const grace_domain* domain;  // or this
 
-  const double* weights() const { return domain ? domain->weights : nullptr; }
+  const double* own_weights = nullptr;
+
+  const double* weights() const { return domain ? domain->weights : own_weights; }
 
   Vec3 position(int32_t atom) const {
     const double* x = positions + 3 * size_t(atom);

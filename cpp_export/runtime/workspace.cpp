@@ -58,8 +58,11 @@ void Workspace::share_out(size_t count, Task task) {
   });
 }
 
-void Workspace::compute(const grace_structure& structure, grace_results& results) {
-  evaluate(prepare(structure), results);
+void Workspace::compute(const grace_structure& structure, grace_results& results,
+                        const double* weights) {
+  System system = prepare(structure);
+  system.own_weights = weights;
+  evaluate(system, results);
 }
 
 void Workspace::compute(const grace_domain& domain, grace_results& results) {

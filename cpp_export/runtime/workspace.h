@@ -14,7 +14,8 @@ class Workspace {
       : model_(std::move(model)), pool_(threads), workers_(threads) {}
 
   int threads() const { return pool_.size(); }
-  void compute(const grace_structure& structure, grace_results& results);
+  void compute(const grace_structure& structure, grace_results& results,
+               const double* weights = nullptr);
   void compute(const grace_domain& domain, grace_results& results);
   void compute_output(const grace_structure& structure, const std::string& name, double* values,
                       size_t size);

@@ -29,12 +29,15 @@ def probes(elements: Sequence[str]) -> list[Structure]:
     return [crystal, Structure(np.ravel(pairs), positions, np.zeros((3, 3)), np.zeros(3, bool))]
 
 
-def deviation(first: Predictor, second: Predictor) -> float:
+def deviation(first: Predictor, second: Predictor, of_virial: bool = False) -> float:
     """Of energies and forces for the second's elements, relative to the largest or to 1."""
     worst = 0.0
     for structure in probes(second.elements):
         a, b = (predictor.predict(structure, Detail.GRADIENT) for predictor in (first, second))
         assert a.gradient and b.gradient
-        for x, y in [(a.energies, b.energies), (a.gradient.forces, b.gradient.forces)]:
-            worst = max(worst, np.abs(x - y).max() / max(np.abs(x).max(), 1))
+        pairs = [(a.energies, b.energies), (a.gradient.forces, b.gradient.forces)]
+        if of_virial:
+            pairs.append((a.gradient.virial / len(a.energies), b.gradient.virial / len(a.energies)))
+        for x, y in pairs:
+            worst = np.maximum(worst, np.abs(x - y).max() / max(np.abs(x).max(), 1))  # keeps NaN
     return worst

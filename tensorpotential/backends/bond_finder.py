@@ -1,16 +1,21 @@
 """Bond lists from the native runtime's search, which is many times as fast as its plain twin."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.native_executor import NativeExecutor
+from tensorpotential.errors import InstallationError
 from tensorpotential.formats import runtime_file
+from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Bonds, Structure
 from tensorpotential.program import build as b
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import ENERGY, for_inference
+
+BondSearch = Callable[[Structure, np.ndarray], Bonds]
 
 
 class BondFinder:
@@ -28,3 +33,11 @@ class BondFinder:
         bonds = self._executor.compute(structure, species, Detail.BONDS).bonds
         assert bonds is not None
         return bonds
+
+
+def bond_search(elements: Sequence[str], cutoffs: np.ndarray) -> BondSearch:
+    """The fastest search that is installed."""
+    try:
+        return BondFinder(elements, cutoffs)
+    except InstallationError:
+        return partial(find_bonds, cutoffs=cutoffs)

@@ -6,22 +6,20 @@ import numpy as np
 
 from tensorpotential.backends.executor import Gradient, Prediction
 from tensorpotential.errors import StructureError
-from tensorpotential.neighbors.structure import Bonds
-
-VIRIAL_AXES = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]
+from tensorpotential.neighbors.structure import VIRIAL_AXES, Bonds
 
 
 def assemble(bonds: Bonds, energies: np.ndarray, gradients: np.ndarray | None) -> Prediction:
-    _check_finite(energies, np.arange(len(energies)))
+    check_finite(energies, np.arange(len(energies)))
     shortest = float(np.linalg.norm(bonds.vectors, axis=1).min(initial=np.inf))
     if gradients is None:
         return Prediction(math.fsum(energies), energies, shortest)
-    _check_finite(gradients.sum(axis=1), bonds.centers)
+    check_finite(gradients.sum(axis=1), bonds.centers)
     gradient = _sum_over_bonds(bonds, gradients, len(energies))
     return Prediction(math.fsum(energies), energies, shortest, gradient, bonds, gradients)
 
 
-def _check_finite(values: np.ndarray, atoms: np.ndarray) -> None:
+def check_finite(values: np.ndarray, atoms: np.ndarray) -> None:
     for atom in atoms[~np.isfinite(values)]:
         raise StructureError(
             f"atom {atom} gets an energy or a force that overflows. Its surroundings are far "

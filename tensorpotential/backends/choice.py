@@ -1,37 +1,38 @@
 """Which backend runs a model."""
 
 import os
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
+from types import ModuleType
 
 from tensorpotential.errors import OptionError, suggest
 
-BACKENDS = ("auto", "native", "numpy", "tensorflow")
+FRAMEWORKS = {"tensorflow": "tf", "jax": "jax", "torch": "torch"}  # and their packages of ours
+BACKENDS = ("auto", "native", "numpy", *FRAMEWORKS, "onnx")
 _GPU_DRIVERS = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
+# What each has beside it if it was installed for CUDA. TensorFlow's XLA needs the compiler.
+_CUDA_PACKAGES = {"tensorflow": "nvidia-cuda-nvcc", "jax": "jax-cuda", "torch": "nvidia-cublas"}
 
 
-def _tensorflow_may_have_a_gpu() -> bool:
-    """Without importing it, which takes seconds."""
+def framework_module(backend: str) -> ModuleType:
+    return import_module(f"tensorpotential.backends.{FRAMEWORKS[backend]}.framework")
+
+
+def has_gpu(backend: str) -> bool:
+    """Imports the framework, which takes seconds, only if all else says yes."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return False
     if not any(path.exists() for path in _GPU_DRIVERS):
         return False
     names = {(found.name or "").lower().replace("_", "-") for found in metadata.distributions()}
-    # TensorFlow's CUDA extra brings the compiler along, which XLA needs and PyTorch does not.
-    return "tensorflow" in names and any(name.startswith("nvidia-cuda-nvcc") for name in names)
+    has_cuda = any(name.startswith(_CUDA_PACKAGES[backend]) for name in names)
+    return backend in names and has_cuda and framework_module(backend).has_gpu()
 
 
 def choose_backend(backend: str) -> str:
     if backend not in BACKENDS:
         raise OptionError(f"there is no backend {backend!r}. {suggest(backend, BACKENDS)}")
-    if backend != "auto":
-        return backend
-    if _tensorflow_may_have_a_gpu():
-        from tensorpotential.backends.tf.executor import has_gpu
-
-        if has_gpu():
-            return "tensorflow"
-    return "native"
+    return next(filter(has_gpu, FRAMEWORKS), "native") if backend == "auto" else backend
 
 
 def usable_cpus() -> int:

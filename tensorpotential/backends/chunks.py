@@ -14,11 +14,17 @@ import numpy as np
 from tensorpotential.neighbors.structure import Bonds
 from tensorpotential.program import primitives as p
 from tensorpotential.program.arrays import Array, Arrays
-from tensorpotential.program.graph import Node, in_order
+from tensorpotential.program.cost import multiply_adds
+from tensorpotential.program.graph import Node, Program, in_order, read_in_double
 from tensorpotential.program.interpreter import BondGraph
 from tensorpotential.program.schedule import Schedule
 from tensorpotential.program.tiles import TiledInterpreter, Tiles
 
+# Bonds in one chunk. A CPU is fastest within its cache, unless a model is so cheap that the calls
+# themselves count. A GPU is fastest with much to do at once.
+_SLOTS_ON_CPU, _SLOTS_FOR_CHEAP_MODELS, _SLOTS_ON_GPU = 2048, 4096, 1 << 17
+_CHEAP = 2_000_000  # multiply-adds per atom
+_NARROWEST = 32  # an atom's own values take about as much room as this many bonds'
 _HEADROOM = 1.05  # for the neighbours that an atom may gain
 _GROWTH = 1.5  # of the width, once a compiled one has proved too narrow
 _MOST_WASTE = 4  # a compiled shape serves while it is at most this many times too large
@@ -29,6 +35,18 @@ _LARGEST_INLINED = 1 << 18  # numbers in a constant
 class Shape(NamedTuple):
     atoms: int
     width: int  # bonds for each atom
+
+
+def most_slots(program: Program, on_cpu: bool) -> int:
+    is_cheap = sum(map(multiply_adds, program.nodes)) < _CHEAP
+    return (_SLOTS_FOR_CHEAP_MODELS if is_cheap else _SLOTS_ON_CPU) if on_cpu else _SLOTS_ON_GPU
+
+
+def even_shape(atoms: int, neighbors: int, most_slots: int) -> Shape:
+    """With the least padding, where a new shape costs nothing."""
+    width = max(neighbors, 1)
+    count = math.ceil(atoms / max(most_slots // max(width, _NARROWEST), 1))
+    return Shape(math.ceil(atoms / count) if count else 1, width)
 
 
 def choose_shape(
@@ -99,11 +117,13 @@ class Stage:
         chunk: Chunk,
         own: Sequence[Array],
         gathered: Sequence[Array],
+        kind: type[TiledInterpreter] = TiledInterpreter,
     ) -> list[Array]:
         """A result that neighbours add to comes back for each bond."""
-        width = chunk.used.shape[0] // chunk.species.shape[0]
-        centers = xp.reshape(chunk.species[:, None] * xp.cast(np.ones(width), "int32"), (-1,))
-        interpreter = TiledInterpreter(
+        width = xp.length(chunk.used) // xp.length(chunk.species)
+        by_atom = xp.reshape(chunk.neighbor_species, (-1, width))
+        centers = xp.reshape(chunk.species[:, None] + 0 * by_atom, (-1,))
+        interpreter = kind(
             BondGraph(chunk.species, None, None, chunk.vectors, elements),
             precision=precision,
             xp=xp,
@@ -121,8 +141,8 @@ def output_terms(schedule: Schedule, name: str) -> Sequence[Node]:
     return [output] if is_computed else output.inputs
 
 
-def stages_for(schedule: Schedule, outputs: Sequence[Node]) -> list[Stage]:
-    wanted, stages = list(outputs), []
+def stages_for(schedule: Schedule, outputs: Sequence[str]) -> list[Stage]:
+    wanted, stages = [node for name in outputs for node in output_terms(schedule, name)], []
     for phases in reversed(schedule.stages):
         members = {node for phase in phases for node in phase}
         results = [node for node in dict.fromkeys(wanted) if node in members]
@@ -142,9 +162,7 @@ def stages_for(schedule: Schedule, outputs: Sequence[Node]) -> list[Stage]:
 def frozen_weights(nodes: Sequence[Node], precision: str) -> dict[Node, np.ndarray]:
     """The large constants, in the precision in which they are read. A compiler is slow to take
     them in, so they are better passed as arguments."""
-    in_double = {
-        source for node in nodes if node.double for source in node.inputs if node.domain != "weight"
-    }
+    in_double = read_in_double(nodes)
     return {
         node: node.op.value.astype("float64" if node in in_double else precision)
         for node in nodes

@@ -68,6 +68,7 @@ def load_library() -> ctypes.CDLL:
     path = library_path()
     try:
         library = ctypes.CDLL(str(path))
+        weighted = library.grace_compute_weighted
         version = library.grace_abi_version()
     except (OSError, AttributeError) as error:
         raise InstallationError(f"the native runtime cannot be loaded: {error}. {_CURE}") from None
@@ -87,6 +88,7 @@ def load_library() -> ctypes.CDLL:
         c_void_p,
         c_size_t,
     ]
+    weighted.argtypes = [c_void_p, POINTER(CStructure), c_void_p, POINTER(CResults)]
     library.grace_get_bonds.argtypes = [c_void_p, POINTER(CBonds)]
     for name, result in [
         ("model_free", None),

@@ -57,6 +57,17 @@ class NativeExecutor:
             check(self._library.grace_compute_output(self._workspace, *arguments))
         return values
 
+    def weighted_forces(
+        self, structure: Structure, species: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Of the sum of the atoms' energies, each times its weight."""
+        weights = np.ascontiguousarray(weights, np.float64).reshape(len(species))
+        forces = np.empty((len(species), 3))
+        with self._calling(structure, species) as given:
+            arguments = given, weights.ctypes.data, CResults(forces=forces.ctypes.data)
+            check(self._library.grace_compute_weighted(self._workspace, *arguments))
+        return forces
+
     def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
         atoms = len(species)
         energies, forces, virials = np.empty(atoms), np.empty((atoms, 3)), np.empty((atoms, 6))

@@ -1,36 +1,47 @@
 """One model, run by one backend."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from tensorpotential.backends.choice import choose_backend, usable_cpus
+from tensorpotential.backends.choice import (
+    FRAMEWORKS,
+    choose_backend,
+    framework_module,
+    usable_cpus,
+)
+from tensorpotential.backends.chunk_executor import ChunkExecutor
 from tensorpotential.backends.executor import Detail, Executor, Prediction
+from tensorpotential.backends.hessian import hessian_rows
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.native_executor import NativeExecutor
 from tensorpotential.backends.numpy_executor import NumpyExecutor
+from tensorpotential.backends.onnx.executor import OnnxExecutor
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.descriptors import AUTO, Descriptor, find_descriptor
-from tensorpotential.errors import InstallationError, ModelError, OptionError, StructureError
+from tensorpotential.errors import InstallationError, ModelError, OptionError
 from tensorpotential.formats import runtime_file
+from tensorpotential.formats.onnx_file import OnnxFile
 from tensorpotential.formats.runtime_file import RuntimeFile
 from tensorpotential.formats.saved_model import OpaqueSavedModel
 from tensorpotential.limits import MAX_THREADS
 from tensorpotential.model import Model
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.neighbors.structure import Structure, species_of
 from tensorpotential.precision import precision_name
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import for_inference
 from tensorpotential.program.schedule import schedule
 
-Source = Model | RuntimeFile | OpaqueSavedModel
+Source = Model | RuntimeFile | OpaqueSavedModel | OnnxFile
 
 # A model of more elements is compiled for those met so far; for all once that has happened often.
 _FEW_ELEMENTS = 4
 _MOST_PARTIAL_COMPILATIONS = 3
+_COMPILED = ("tensorflow", "jax")  # these take too long to do it more than once
 
 _log = logging.getLogger(__name__)
 
@@ -72,12 +83,14 @@ class Predictor:
         self.precision = default if precision is None else precision_name(precision)
         if isinstance(model, OpaqueSavedModel):
             self._accept_opaque(model, backend not in ("auto", "tensorflow") or bool(precision))
+        if isinstance(model, OnnxFile) or backend == "onnx":
+            self._accept_onnx(backend)
 
         self._lock = ForkSafeLock()
         self._compilations = 0
         self._descriptors: dict[str, Descriptor] = {}
         self._compiled: tuple[Executor, np.ndarray] | None = None
-        is_cheap_to_repeat = isinstance(model, Model) and self.backend != "tensorflow"
+        is_cheap_to_repeat = isinstance(model, Model) and self.backend not in _COMPILED
         if not is_cheap_to_repeat or len(model.elements) <= _FEW_ELEMENTS:
             self._compile(model.elements)
 
@@ -98,6 +111,19 @@ class Predictor:
         if not self._quiet:
             _log.warning("Running %s slowly, through TensorFlow: %s", model.path, model.advice)
 
+    def _accept_onnx(self, backend: str) -> None:
+        if not isinstance(file := self.model, OnnxFile):
+            raise OptionError(
+                "backend='onnx' runs an exported file. Write it with `grace_utils -p MODEL export "
+                "--format onnx -n model.onnx`, and pass model.onnx."
+            )
+        if backend not in ("auto", "onnx") or self.precision != file.precision:
+            raise OptionError(
+                f"{file.path} runs only in onnxruntime, and in {file.precision}. Leave out backend= "
+                "and precision=, or pass the model that it comes from."
+            )
+        self.backend = "onnx"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.model, *self._options)
 
@@ -112,10 +138,25 @@ class Predictor:
         executor, species = self._prepare(structure.numbers)
         return executor.compute(structure, species, detail)
 
+    def hessian_rows(self, structure: Structure, atoms: Sequence[int]) -> np.ndarray:
+        """In float64 and without spline tables, whatever the options."""
+        model = self.model
+        if not isinstance(model, Model) and not (isinstance(model, RuntimeFile) and model.exact):
+            raise OptionError(
+                f"{model.path} cannot give second derivatives. Pass the model.yaml that it comes "
+                "from, or a runtime file that was exported with --exact."
+            )
+        present = {self.elements[k] for k in species_of(structure.numbers, self.elements)}
+        program = self._program(tuple(sorted(present)) or self.elements[:1])
+        species = species_of(structure.numbers, program.elements)
+        natively = self.backend != "numpy"
+        return hessian_rows(program, structure, species, atoms, natively, self.threads)
+
     def provide(self, name: str) -> None:
         """Make a descriptor part of the program, or say why that cannot be."""
-        if isinstance(self.model, RuntimeFile):
-            raise OptionError(f"a runtime file has no {name}. Pass the model that it comes from.")
+        if isinstance(self.model, (RuntimeFile, OnnxFile)):
+            kind = self.model.kind
+            raise OptionError(f"{kind} has no {name}. Pass the model that it comes from.")
         with self._lock:
             if isinstance(self.model, Model) and name not in self._descriptors:
                 reduction = self._descriptor_sources.get(name, AUTO)
@@ -139,21 +180,12 @@ class Predictor:
                 if species.min(initial=0) >= 0:
                     return executor, species
                 known = np.flatnonzero(index_of_number >= 0) - 1
-            self._check_elements(numbers)
+            species_of(numbers, self.elements)  # says which atom is of an unknown element
             wanted = {SYMBOLS[number] for number in np.union1d(known, numbers)}
-            if self._compilations >= _MOST_PARTIAL_COMPILATIONS or self.backend == "tensorflow":
+            if self._compilations >= _MOST_PARTIAL_COMPILATIONS or self.backend in _COMPILED:
                 wanted = set(self.elements)
             self._compile(tuple(e for e in self.elements if e in wanted) or self.elements[:1])
             return self._prepare(numbers)
-
-    def _check_elements(self, numbers: np.ndarray) -> None:
-        for atom in np.flatnonzero(~np.isin(numbers, [SYMBOLS.index(e) for e in self.elements])):
-            number = numbers[atom]
-            symbol = SYMBOLS[number] if 0 <= number < len(SYMBOLS) else f"element {number}"
-            raise StructureError(
-                f"atom {atom} is {symbol}, but the model knows only {', '.join(self.elements)}. "
-                f"Use a model that was fitted to {symbol}."
-            )
 
     def _compile(self, elements: tuple[str, ...]) -> None:
         index_of_number = np.full(len(SYMBOLS) + 2, -1, np.int32)  # with a guard at either end
@@ -179,17 +211,19 @@ class Predictor:
             from tensorpotential.backends.tf.saved_model import SavedModelExecutor
 
             return SavedModelExecutor(model, self._quiet), "the SavedModel's own graph"
+        if isinstance(model, OnnxFile):
+            threads = self.threads or usable_cpus()
+            return OnnxExecutor(model, threads), f"in onnxruntime, in {precision}, on the CPU"
         if self.backend == "numpy":
             return NumpyExecutor(self._program(elements), precision), f"in NumPy, in {precision}"
-        if self.backend == "tensorflow":
-            from tensorpotential.backends.tf.executor import TensorFlowExecutor
-
+        if self.backend in FRAMEWORKS:
+            kind = framework_module(self.backend).Framework
             if isinstance(model, RuntimeFile):
                 plan = model.schedule()
             else:
                 plan = schedule(self._program(elements), in_phases=False)
-            xla = TensorFlowExecutor(plan, precision, self.threads or usable_cpus())
-            return xla, f"under XLA, in {precision}, on the {xla.device}"
+            chunked = ChunkExecutor(kind, plan, precision, self.threads or usable_cpus())
+            return chunked, f"in {kind.name}, in {precision}, on the {chunked.framework.device}"
 
         if isinstance(model, RuntimeFile):
             try:

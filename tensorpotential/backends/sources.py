@@ -16,6 +16,7 @@ from tensorpotential.formats import saved_model
 from tensorpotential.formats.checkpoint import read_model
 from tensorpotential.formats.fs_reader import read_fs_file
 from tensorpotential.formats.locate import AnyPath, Location, locate
+from tensorpotential.formats.onnx_file import OnnxFile, read_onnx_file
 from tensorpotential.formats.runtime_file import RuntimeFile, read_runtime_file
 from tensorpotential.formats.saved_model import OpaqueSavedModel
 from tensorpotential.model import Model
@@ -61,6 +62,8 @@ def open_source(model: Any, checkpoint: AnyPath | None = None) -> Source:
 def open_location(location: Location) -> Source:
     if location.kind == "runtime file":
         return read_runtime_file(location.path)
+    if location.kind == "ONNX file":
+        return read_onnx_file(location.path)
     if location.kind == "FS file":
         return read_fs_file(location.path)
     if location.kind == "SavedModel":
@@ -80,9 +83,9 @@ def load_model(path: AnyPath, checkpoint: AnyPath | None = None) -> Model:
 
 
 def with_architecture(source: Source) -> Model:
-    if isinstance(source, RuntimeFile):
+    if isinstance(source, (RuntimeFile, OnnxFile)):
         raise ModelError(
-            f"{source.path} is a runtime file, which holds a compiled program and no "
+            f"{source.path} is {source.kind}, which holds a compiled program and no "
             "instructions. Pass the model that it was exported from."
         )
     if isinstance(source, OpaqueSavedModel):

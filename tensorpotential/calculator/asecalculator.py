@@ -12,7 +12,7 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
 from tensorpotential import descriptors
-from tensorpotential.backends.choice import choose_backend
+from tensorpotential.backends.choice import FRAMEWORKS, choose_backend
 from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.predictor import Predictor
@@ -22,6 +22,7 @@ from tensorpotential.calculator.properties import (
     OutputArray,
     cell_volume,
     evaluate,
+    hessian,
     raw_outputs,
 )
 from tensorpotential.calculator.results import Results
@@ -121,7 +122,7 @@ class TPCalculator(Calculator):
         if cutoff is not None and abs(cutoff - self.cutoff) > 1e-6:
             message = f"cutoff={cutoff} is ignored: the model's own is {self.cutoff:g} Å."
             warnings.warn(message, stacklevel=2)
-        super().__init__(**_parameters(kwargs, first.backend == "tensorflow"))
+        super().__init__(**_parameters(kwargs, first.backend in FRAMEWORKS))
 
     @property
     def outputs(self) -> list[dict[str, OutputArray]]:
@@ -172,6 +173,17 @@ class TPCalculator(Calculator):
             self._check_min_dist(structure, shortest)
             self.results, self._structure = results, structure
             self.eval_time = time.perf_counter() - started
+
+    def get_hessian(
+        self, atoms: Atoms | None = None, indices: Sequence[int] | None = None
+    ) -> np.ndarray:
+        """d²E / dx dx in eV/Å², as [3N, 3N]; or only the rows of the atoms with these `indices`."""
+        with self._lock:
+            self._follow_holders()
+            if (own := self.atoms if atoms is None else atoms) is None:
+                raise OptionError("there is no structure to calculate. Pass an Atoms object.")
+            structure = Structure(own.numbers, own.positions, own.cell.array, own.pbc)
+            return hessian(self._predictors, structure, indices)
 
     def _follow_holders(self) -> None:
         """A TPModel may have loaded another checkpoint since the last call."""

@@ -101,8 +101,23 @@ def evaluate(
     if len(predictors) > 1:
         keys |= {f"{name}_std" for name in keys.intersection(_WITH_SPREAD)}
     keys |= {name for name in extras if RAW_OUTPUTS[name] > Detail.ENERGY}
-    gradient |= any(p.backend == "tensorflow" for p in predictors)  # it is computed anyway
+    gradient |= any(p.backend not in ("native", "numpy") for p in predictors)  # they always do
     values, shortest = run(full if gradient else Detail.ENERGY)
     values |= _combined([{k: p.descriptor(structure, k) for k in descriptors} for p in predictors])
     finish = None if gradient else lambda: run(full)[0]
     return Results(values, frozenset(keys), finish), shortest
+
+
+def hessian(
+    predictors: Sequence[Predictor], structure: Structure, indices: Sequence[int] | None
+) -> np.ndarray:
+    count = len(structure.numbers)
+    try:
+        atoms = np.arange(count)[slice(None) if indices is None else list(indices)].tolist()
+    except (IndexError, TypeError):
+        raise OptionError(f"indices must be a list of indices of the {count} atoms.") from None
+    total = predictors[0].hessian_rows(structure, atoms)
+    for predictor in predictors[1:]:
+        total += predictor.hessian_rows(structure, atoms)
+    total /= len(predictors)
+    return total.reshape(3 * len(atoms), 3 * count)

@@ -35,14 +35,14 @@ def _parser() -> argparse.ArgumentParser:
         "-v", "--verbose", type=int, choices=[0, 1, 2], default=0, help="1: settings; 2: blocks too"
     )
 
-    export = command("export", "write a SavedModel, an FS file or a runtime file")
+    export = command("export", "write a SavedModel, an FS file, a runtime file or an ONNX file")
     export.add_argument("-n", "--saved-model-name", default="saved_model", metavar="NAME")
     kinds = export.add_mutually_exclusive_group()
     kinds.add_argument("-sf", dest="format", action="store_const", const="fs", help="an FS file")
     kinds.add_argument(
         "--format",
-        choices=["saved_model", "fs", "native"],
-        help="by default native for a NAME that ends in .grace, else saved_model",
+        choices=["saved_model", "fs", "native", "onnx"],
+        help="by default native for a NAME that ends in .grace, onnx for .onnx, else saved_model",
     )
     export.add_argument("-e", "--elements", nargs="+", help="export only these")
     export.add_argument("--exact", action="store_true", help="a runtime file without splines")

@@ -7,15 +7,22 @@ from pathlib import Path
 from tensorpotential import conversions
 from tensorpotential.backends.sources import open_location, with_architecture
 from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.formats import onnx_file
 from tensorpotential.formats.fs_reader import is_fs_file
 from tensorpotential.formats.locate import Location, find_yaml, locate
 from tensorpotential.formats.runtime_file import SUFFIX, is_runtime_file
-from tensorpotential.formats.saved_model import GRAPH, is_saved_model
+from tensorpotential.formats.saved_model import GRAPH, OpaqueSavedModel, is_saved_model
 from tensorpotential.instructions.codec import read_model_yaml
 from tensorpotential.model import Model
 from tensorpotential.summary import summarize
 
 _DTYPES = {"fp32": "float32", "fp64": "float64"}
+_ENDINGS = {
+    "saved_model": ("",),
+    "fs": (".yaml", ".yml"),
+    "native": (SUFFIX,),
+    "onnx": (onnx_file.SUFFIX,),
+}
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +42,12 @@ def _described_alone(arguments: Namespace) -> Path | None:
     """The model.yaml, if -p names one or its folder, and no weights are named."""
     path = Path(arguments.potential).expanduser()
     holds_weights = is_saved_model(path) or path.name == GRAPH or is_runtime_file(path)
-    if arguments.checkpoint_path or holds_weights or is_fs_file(path):
+    if (
+        arguments.checkpoint_path
+        or holds_weights
+        or onnx_file.is_onnx_file(path)
+        or is_fs_file(path)
+    ):
         return None
     return find_yaml(path)
 
@@ -101,10 +113,10 @@ def summary(arguments: Namespace) -> None:
         print(summarize(found, arguments.verbose))
         return
     print(f"Elements: {' '.join(found.elements)}\nCutoff: {found.cutoffs.max():g} Angstrom")
-    if hasattr(found, "precision"):
-        print(f"Precision: {found.precision}\nA runtime file holds no instructions.")
-    else:
+    if isinstance(found, OpaqueSavedModel):
         print(f"The instructions are unknown: {found.advice}")
+    else:
+        print(f"Precision: {found.precision}\nA{found.kind[1:]} holds no instructions.")
 
 
 def update_model(arguments: Namespace) -> None:
@@ -161,12 +173,13 @@ def resave_checkpoint(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     name = arguments.saved_model_name
-    kind = arguments.format or ("native" if name.endswith(SUFFIX) else "saved_model")
+    by_ending = next((kind for kind in ("native", "onnx") if name.endswith(_ENDINGS[kind])), None)
+    kind = arguments.format or by_ending or "saved_model"
     if arguments.exact and kind != "native":
         raise OptionError("--exact goes only with --format native. The other formats always are.")
     if kind != "saved_model" and name.endswith("/"):
         raise OptionError(f"-n {name} names a folder. Add the file's name.")
-    endings = {"saved_model": ("",), "fs": (".yaml", ".yml"), "native": (SUFFIX,)}[kind]
+    endings = _ENDINGS[kind]
     path = Path(name if name.endswith(endings) else name + endings[0]).expanduser()
     location, model = _open(arguments)
     conversions.spare_inputs([path], location.files)
@@ -176,7 +189,10 @@ def export(arguments: Namespace) -> None:
         conversions.export_runtime_file(model, path, arguments.elements, arguments.exact)
         return
     chosen = model.reduce_elements(arguments.elements) if arguments.elements else model
-    write = conversions.export_fs_file if kind == "fs" else conversions.export_saved_model
+    if kind == "saved_model":
+        conversions.export_saved_model(chosen, path, model)
+        return
+    write = conversions.export_fs_file if kind == "fs" else conversions.export_onnx_file
     write(chosen, path, model)
 
 

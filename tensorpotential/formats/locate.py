@@ -7,6 +7,7 @@ from typing import Literal
 
 from tensorpotential.errors import MissingFileError, ModelError, OptionError
 from tensorpotential.formats.fs_reader import is_fs_file
+from tensorpotential.formats.onnx_file import is_onnx_file
 from tensorpotential.formats.runtime_file import is_runtime_file
 from tensorpotential.formats.saved_model import GRAPH, VARIABLES, is_saved_model
 
@@ -20,7 +21,7 @@ _NAME_ONE = "Name one with checkpoint=, or with -c in grace_utils."
 class Location:
     """`path` is the model.yaml, the SavedModel's folder, or the one file."""
 
-    kind: Literal["checkpoint", "SavedModel", "FS file", "runtime file"]
+    kind: Literal["checkpoint", "SavedModel", "FS file", "runtime file", "ONNX file"]
     path: Path
     yaml: Path | None = None  # for a SavedModel: one that may or may not belong to it
     prefix: Path | None = None
@@ -35,9 +36,11 @@ def locate(given: AnyPath, checkpoint: AnyPath | None = None) -> Location:
     path = Path(given).expanduser()
     if path.name == GRAPH:
         path = path.parent
-    if is_runtime_file(path) or is_fs_file(path):
+    if is_onnx_file(path) or is_runtime_file(path) or is_fs_file(path):
         if checkpoint is not None:
             raise OptionError(f"{path} has its own weights. Leave out the checkpoint.")
+        if is_onnx_file(path):
+            return Location("ONNX file", path)
         return Location("runtime file" if is_runtime_file(path) else "FS file", path)
     if checkpoint is None and is_saved_model(path):
         nearby = (folder / "model.yaml" for folder in (path, path.resolve().parent))

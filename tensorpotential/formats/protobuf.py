@@ -1,4 +1,4 @@
-"""Just enough of the protobuf wire format for TensorFlow's messages, without their schemas."""
+"""Just enough of the protobuf wire format for TensorFlow's and ONNX's files, without schemas."""
 
 from collections import defaultdict
 
@@ -52,8 +52,11 @@ class Message:
     def number(self, field: int) -> int:
         return self._numbers.get(field, 0)
 
+    def raw(self, field: int) -> bytes:
+        return (self._strings[field] or [b""])[-1]
+
     def text(self, field: int) -> str:
-        return (self._strings[field] or [b""])[-1].decode(errors="replace")
+        return self.raw(field).decode(errors="replace")
 
     def messages(self, field: int) -> list["Message"]:
         return [Message(data) for data in self._strings[field]]

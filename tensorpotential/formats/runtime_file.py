@@ -28,6 +28,8 @@ SUFFIX = ".grace"
 class RuntimeFile:
     """The verified bytes of a runtime file, and what a calculator has to know of them."""
 
+    kind = "a runtime file"
+
     path: Path
     content: bytes
     elements: tuple[str, ...]

@@ -67,6 +67,11 @@ def in_order(outputs: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
     return order
 
 
+def read_in_double(nodes: Iterable[Node]) -> set[Node]:
+    """The inputs of the atom and bond values that are always float64."""
+    return {x for node in nodes if node.double and node.domain != "weight" for x in node.inputs}
+
+
 def _comparable(value: Any) -> Any:
     if isinstance(value, Table):
         return _comparable(value.indices), _comparable(value.factors)

@@ -159,14 +159,19 @@ def _bond_phase(ends: list[Node]) -> Phase:
         members += [
             n for n in dict.fromkeys(node.inputs) if n.domain == "bond" and n not in members
         ]
+    # In a second derivative, aggregates read one another's results, and cannot then run together.
+    depth: dict[Node, int] = {}
+    for node in in_order(ends, stop={n for m in members for n in m.inputs} - set(members)):
+        on_bonds = (depth.get(source, 0) for source in node.inputs if source.domain == "bond")
+        depth[node] = max(on_bonds, default=0) + isinstance(node.op, p.Aggregate)
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in members:
-        groups[_shared_work(node)].append(node)
+        groups[_shared_work(node), depth[node]].append(node)
 
     order: Phase = []
 
     def visit(node: Node) -> None:
-        group = groups.pop(_shared_work(node), [])
+        group = groups.pop((_shared_work(node), depth[node]), [])
         for source in (n for member in group for n in member.inputs if n.domain == "bond"):
             visit(source)
         order.extend(group)

@@ -46,8 +46,11 @@ class TiledInterpreter(Interpreter):
         pair = center * self.graph.element_count + neighbor
         return {"nothing": center * 0, "center": center, "neighbor": neighbor, "pair": pair}[by]
 
-    def _sparse_sum(self, node: Node, table: Table, *operands: Array) -> Array:
+    def _sparse_sum(
+        self, node: Node, table: Table, *operands: Array, width: int | None = None
+    ) -> Array:
         """out[o] = Σ factor · Π_k operands[k][index k] over the terms (o, index, …).
+        `width` is the operands' number of channels, if those are summed over.
 
         A few terms of a row at a time are added entry by entry, which needs no temporary array.
         The rows are dealt into equal groups, so that one batched matrix product adds the rest.
@@ -66,7 +69,7 @@ class TiledInterpreter(Interpreter):
                 others.append(self._typed(node, bundle.factors[:, None, None]))
             terms.append(math.prod(others, start=first))
         total = sum(terms[1:], terms[0])
-        if node.channels < (width := max(x.shape[-1] for x in operands)):
+        if width:
             total = xp.matmul(total, self._typed(node, np.ones((width, 1))))
         if adders is None:
             return total
@@ -75,11 +78,19 @@ class TiledInterpreter(Interpreter):
         sums = xp.einsum("grt,gtk->grk", self._typed(node, adders), total)
         return xp.take(xp.reshape(sums, (groups * rows, -1, node.channels)), places, 0)
 
+    def _function(self, node: Node, op: p.Function, x: Array) -> Array:
+        if op.kind == "power" and op.a < 0 and not node.double:
+            # In float32, a framework's derivative of a norm would overflow for an isolated atom.
+            return self._typed(node, self.xp.cast(x, "float64") ** op.a)
+        return super()._function(node, op, x)
+
     def _mix(self, node: Node, op: p.Mix, x: Array) -> Array:
         return self._sparse_sum(node, op.table, x)
 
     def _couple(self, node: Node, op: p.Couple, left: Array, right: Array) -> Array:
-        return self._sparse_sum(node, op.table, left, right)
+        width = max(source.channels for source in node.inputs)
+        summed = width if width > node.channels else None
+        return self._sparse_sum(node, op.table, left, right, width=summed)
 
     def _linear(self, node: Node, op: p.Linear, x: Array, matrices: Array) -> Array:
         """One batched product for all matrices that have equally many terms."""
@@ -103,16 +114,19 @@ class TiledInterpreter(Interpreter):
         if elements > FEW_ELEMENTS:
             return xp.einsum("gria,igab->grib", rows, xp.take(matrices, self.graph.species, 0))
         if elements > 1:  # multiply by every element's matrix, and keep the right one
-            is_own = xp.take(self._typed(node, np.eye(elements)), self.graph.species, 0)
+            is_own = xp.take(self._typed(node, np.eye(elements)[:, :, None]), self.graph.species, 0)
             if width <= node.channels:
-                return xp.einsum(
-                    "griea,egab->grib", rows[:, :, :, None] * is_own[:, :, None], matrices
-                )
-            products = xp.einsum("gria,egab->grieb", rows, matrices) * is_own[:, :, None]
-            return sum(products[:, :, :, e] for e in range(elements))
-        if (sources == sources[0]).all():
-            return xp.einsum("ria,gab->grib", rows[0], matrices[0])
+                rows = xp.reshape(rows, (*sources.shape, -1, 1, width))
+                return xp.einsum("griea,egab->grib", rows * is_own, matrices)
+            products = xp.einsum("gria,egab->grieb", rows, matrices) * is_own
+            return self._sum_along(products, 3, elements)
+        if len(sources) > 1 and (sources == sources[0]).all():
+            return xp.einsum("ria,gab->grib", xp.take(x, sources[0], 0), matrices[0])
         return xp.einsum("gria,gab->grib", rows, matrices[0])
+
+    def _sum_along(self, x: Array, axis: int, size: int) -> Array:
+        """The last axis but one. Entry by entry, which XLA fuses with what comes before."""
+        return sum(x[(slice(None),) * axis + (k,)] for k in range(size))
 
     def _added_by_row(
         self, node: Node, parts: list[Array], rows: np.ndarray, factors: np.ndarray
@@ -141,7 +155,7 @@ class TiledInterpreter(Interpreter):
             elif source.domain == "atom":
                 x = xp.take(x, self.graph.neighbors, 0)
             if slot == ("radial" if op.result == "angular" else "angular"):
-                x = x * self._typed(node, tiles.used)[:, None, None]
+                x = x * xp.reshape(self._typed(node, tiles.used), (-1, 1, 1))
             operands[slot] = xp.reshape(x, (-1, tiles.width, *source.shape[-2:]))
         return operands
 
@@ -156,28 +170,31 @@ class TiledInterpreter(Interpreter):
                 "angular": angular,
             }
             rows["feature"] = feature
-            x = {k: xp.take(y, np.array(rows[k]), len(y.shape) - 2) for k, y in operands.items()}
+            x = {k: xp.take(y, np.array(rows[k]), 2 - (k == "center")) for k, y in operands.items()}
+            if op.result != "angular":
+                x["angular"] = xp.reshape(x["angular"], (-1, self.tiles.width, len(angular)))
             if op.result != "center":
                 x["center"] = xp.reshape(x["center"], (-1, *centers.shape, width))
             if op.result == "center":
-                part = xp.einsum("twb,twcn->tbcn", x["angular"][..., 0], x["radial"] * x["feature"])
+                part = xp.einsum("twb,twcn->tbcn", x["angular"], x["radial"] * x["feature"])
             elif op.result == "angular":
                 part = xp.einsum("twcn,tbcn->twb", x["radial"] * x["feature"], x["center"])
             else:
-                spread = xp.einsum("twb,tbcn->twcn", x["angular"][..., 0], x["center"])
+                spread = xp.einsum("twb,tbcn->twcn", x["angular"], x["center"])
                 part = spread * x["radial" if op.result == "feature" else "feature"]
                 if op.result == "radial":
-                    part = sum(part[:, :, c] for c in range(len(feature)))
+                    part = self._sum_along(part, 2, len(feature))
             target = tuple(rows[op.result])
             part = xp.reshape(part, (-1, len(target), node.channels))
             pieces = {target: part}
             if op.result == "feature":  # these overlap in part
-                pieces = {(row,): part[:, k : k + 1] for k, row in enumerate(target)}
+                pieces = {(row,): xp.take(part, np.array([k]), 1) for k, row in enumerate(target)}
             sums |= {key: sums[key] + y if key in sums else y for key, y in pieces.items()}
 
         keys = sorted(sums)
         total = self._swapped(node, xp.concatenate([sums[key] for key in keys], 1))
-        total = self._added_by_row(node, [total], np.concatenate(keys), np.ones(total.shape[0]))
+        targets = np.concatenate(keys)
+        total = self._added_by_row(node, [total], targets, np.ones(len(targets)))
         atoms = {"center": self.tiles.centers, "feature": self.graph.neighbors}.get(op.result)
         return total if atoms is None else self._sum_by_atom(node, total, atoms)
 

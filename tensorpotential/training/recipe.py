@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from tensorpotential.atomic_write import write_atomically
-from tensorpotential.backends.choice import choose_backend, usable_cpus
+from tensorpotential.backends.choice import has_gpu, usable_cpus
 from tensorpotential.backends.cluster import cluster_position
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import InputError
@@ -60,7 +60,7 @@ def write_recipe(
     train = read_dataset(data_paths(given.data)[0], given.data)
 
     minutes = given.fit.minutes or DEFAULT_MINUTES
-    on_gpu, cores = choose_backend("auto") == "tensorflow", usable_cpus()
+    on_gpu, cores = has_gpu("tensorflow"), usable_cpus()
     if held := min(round(_VALIDATION_SHARE * len(train)) or len(train) // 5, _MOST_VALIDATION):
         data["validation_size"] = held
     elif given.data.test_filename:

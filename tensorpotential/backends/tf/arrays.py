@@ -1,7 +1,6 @@
 """TensorFlow's adapter for the interpreter."""
 
 import contextlib
-import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,12 +19,6 @@ def without_tf32() -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
-
-
-def release_freed_memory() -> None:
-    """The compiler leaves hundreds of megabytes in glibc's heaps."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class TensorFlowArrays:
@@ -53,7 +46,7 @@ class TensorFlowArrays:
         return tf.einsum("ab,bin->ain", matrix, x)
 
     def length(self, x: Array) -> Any:
-        return tf.shape(x)[0]
+        return tf.shape(x)[0] if x.shape[0] is None else x.shape[0]
 
     def segment_sum(self, x: Array, segments: Array, count: int) -> Array:
         return tf.math.unsorted_segment_sum(x, segments, count)

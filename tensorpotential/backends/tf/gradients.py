@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tensorpotential.backends.chunk_executor import release_freed_memory
 from tensorpotential.backends.packs import Pack
-from tensorpotential.backends.tf.arrays import TensorFlowArrays, release_freed_memory
+from tensorpotential.backends.tf.arrays import TensorFlowArrays
 from tensorpotential.model import Model
 from tensorpotential.program.arrays import Array, Arrays
 from tensorpotential.program.graph import Node

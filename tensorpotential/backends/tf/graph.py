@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorpotential.backends.bond_sums import VIRIAL_AXES
 from tensorpotential.backends.chunks import frozen_weights
 from tensorpotential.backends.tf.arrays import TensorFlowArrays
 from tensorpotential.descriptors import Descriptor
 from tensorpotential.model import Model
+from tensorpotential.neighbors.structure import VIRIAL_AXES
 from tensorpotential.program.inference import BOND_GRADIENT, ENERGY, for_inference
 from tensorpotential.program.interpreter import BondGraph
 from tensorpotential.program.tiles import TiledInterpreter, Tiles

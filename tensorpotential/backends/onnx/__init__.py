@@ -1,0 +1,1 @@
+"""Writing and running ONNX files. Their graph is built in `backends.tf`."""
