@@ -153,6 +153,18 @@ def assert_honours_the_signature(compute, case, names, paddings):
         assert not (padding.any() or out["total_f"][n:].any() or out["atomic_energy"][n:].any())
 
 
+def converted_here(model, path):
+    """An ONNX file without the child process and the check of an export, which take longer."""
+    from tensorpotential.backends.tf.onnx_conversion import convert
+    from tensorpotential.formats.onnx_file import with_metadata
+    from tensorpotential.program.inference import for_inference
+    from tensorpotential.program.schedule import schedule
+
+    plan = schedule(for_inference(model.lowered.program, model.weights), in_phases=False)
+    path.write_bytes(with_metadata(convert(plan, model.dtype), model))
+    return path
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 

@@ -8,10 +8,8 @@ from support import (
     CASES,
     MO_FS,
     assert_close,
-    assert_reproduces,
     borrowed,
     bound,
-    calculator,
     case_info,
     model,
     results,
@@ -21,21 +19,6 @@ from tensorpotential.calculator import TPCalculator
 from tensorpotential.program.interpreter import BondGraph, Interpreter
 
 TRACED = [case for case in CASE_NAMES if (CASES / case / "trace.npz").exists()]
-
-
-@pytest.mark.parametrize("case", CASE_NAMES)
-@pytest.mark.parametrize("precision", [None, "float32"])
-def test_numpy(case, precision):
-    calc = calculator(case, backend="numpy", precision=precision)
-    assert_reproduces(calc, case, bound(case, precision))
-
-
-@pytest.mark.parametrize("case", CASE_NAMES)
-def test_native(case, instruction_set):
-    for precision in ("float64", "float32"):
-        for exact in (True, False):
-            calc = TPCalculator(model(case), backend="native", precision=precision, exact=exact)
-            assert_reproduces(calc, case, bound(case, precision, tables=not exact))
 
 
 @pytest.mark.parametrize("case", CASE_NAMES)

@@ -67,6 +67,8 @@ def from_plain_data(description: Mapping[str, Any], arrays: Mapping[str, np.ndar
     for entry in description["nodes"]:
         cls: Any = _PRIMITIVES[entry["op"]]
         op = cls(**{item.name: decode(item.type, entry[item.name]) for item in fields(cls)})
+        if isinstance(op, p.Constant):  # a single number is stored with an axis
+            op = p.Constant(op.value.reshape(entry["shape"]))
         inputs = tuple(nodes[k] for k in entry["inputs"])
         nodes.append(Node(op, inputs, entry["domain"], tuple(entry["shape"]), entry["double"]))
     outputs = {name: nodes[k] for name, k in description["outputs"].items()}

@@ -5,15 +5,11 @@ import logging
 import numpy as np
 import pytest
 from support import (
-    CASE_NAMES,
-    assert_reproduces,
     assert_same_results,
-    bound,
     calculator,
     model,
     random_crystal,
     results,
-    structures,
 )
 
 from tensorpotential.backends import choice
@@ -23,15 +19,6 @@ from tensorpotential.calculator import TPCalculator
 
 def compilations(caplog):
     return sum("Compiling with XLA" in record.message for record in caplog.records)
-
-
-@pytest.mark.parametrize("case", CASE_NAMES)
-def test_golden_cases(case):
-    calc = TPCalculator(model(case), backend="tensorflow")
-    calc.get_forces(
-        max(structures(case).values(), key=lambda a: a.pbc.all() and len(a) / a.cell.volume)
-    )
-    assert_reproduces(calc, case, bound(case))
 
 
 def test_md_in_chunks_compiles_once_and_says_so(caplog):

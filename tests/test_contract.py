@@ -1,0 +1,57 @@
+"""Every golden case on every executor. Nothing here is skipped for want of a framework."""
+
+import numpy as np
+import pytest
+from ase import Atoms
+from support import (
+    CASE_NAMES,
+    assert_close,
+    assert_reproduces,
+    bound,
+    calculator,
+    converted_here,
+    model,
+    results,
+    structures,
+)
+
+from tensorpotential.calculator import TPCalculator
+
+pytestmark = pytest.mark.parametrize("case", CASE_NAMES)
+
+
+def assert_honours_the_contract(calc, case, tolerance):
+    assert_reproduces(calc, case, tolerance)
+    elements = model(case).elements
+    apart = Atoms(elements, np.outer(range(len(elements)), [30, 0, 0]))
+    found, expected = results(calc, apart), results(calculator(case, backend="numpy"), apart)
+    assert_close(found["energies"], expected["energies"], tolerance)
+    assert not found["forces"].any()
+    assert results(calc, Atoms())["energy"] == 0
+
+
+@pytest.mark.parametrize("precision", [None, "float32"])
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_interpreted(case, backend, precision):
+    calc = TPCalculator(model(case), backend=backend, precision=precision)
+    assert_honours_the_contract(calc, case, bound(case, precision))
+
+
+def test_native(case, instruction_set):
+    for precision in ("float64", "float32"):
+        for exact in (True, False):
+            calc = TPCalculator(model(case), backend="native", precision=precision, exact=exact)
+            assert_honours_the_contract(calc, case, bound(case, precision, tables=not exact))
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_under_xla(case, backend):
+    calc = TPCalculator(model(case), backend=backend)
+    densest = max(structures(case).values(), key=lambda a: a.pbc.all() and len(a) / a.cell.volume)
+    calc.get_forces(densest)  # so that one compilation serves all
+    assert_honours_the_contract(calc, case, bound(case))
+
+
+def test_onnx(case, tmp_path):
+    calc = TPCalculator(converted_here(model(case), tmp_path / "model.onnx"))
+    assert_honours_the_contract(calc, case, bound(case))
