@@ -91,7 +91,8 @@ class Potential:
     ) -> jax.Array:
         """In eV. It and its derivatives are NaN if `neighbors` is no longer current."""
         run, atoms, one = self._prepare(weights, positions, cell, neighbors)
-        return one * run.energies(atoms).sum()
+        spoiler = (one - 1) * (jnp.sum(positions) + jnp.sum(jnp.asarray(cell)))  # 0 or NaN
+        return one * run.energies(atoms).sum() + spoiler
 
     def evaluate(
         self, weights: Weights, positions: Any, cell: Any, neighbors: Neighbors

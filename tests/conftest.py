@@ -4,7 +4,12 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the test processes already fill the cores
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # halves the compiling
+os.environ.setdefault(  # for quick compiling; XLA_FLAGS="" tests without them
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+)
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=5, database=None)
 settings.load_profile("seeded")
