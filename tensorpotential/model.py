@@ -1,5 +1,6 @@
 """A model: instructions, and their weights as NumPy arrays."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -11,6 +12,7 @@ from tensorpotential.instructions.instruction import Instruction, in_sequence
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.weights import WeightSpec
 from tensorpotential.precision import precision_name
+from tensorpotential.program.weight_store import StoredArray, WeightStore
 
 
 def checked_selection(elements: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -40,21 +42,35 @@ class Model:
     ) -> None:
         self._dtype = precision_name(dtype)
         self._instructions = tuple(i.for_dtype(self._dtype) for i in in_sequence(instructions))
-        given = {name: np.asarray(array) for name, array in (weights or {}).items()}
+        given = WeightStore(
+            {
+                name: entry if isinstance(entry, StoredArray) else np.asarray(entry)
+                for name, entry in WeightStore.of(weights or {}).entries().items()
+            }
+        )
         self.lowered = lower(self._instructions, self._dtype, given)
-        specs = self.lowered.weights
+        specs, entries = self.lowered.weights, given.entries()
         if weights is None:
             rng = np.random.default_rng(seed)
-            given = {name: spec.initializer(rng, spec.shape) for name, spec in specs.items()}
-        for name in given.keys() - specs.keys():
+            entries = {name: spec.initializer(rng, spec.shape) for name, spec in specs.items()}
+        for name in entries.keys() - specs.keys():
             raise ModelError(f"no instruction has a weight {name!r}.")
-        self._weights = {name: self._checked(name, spec, given) for name, spec in specs.items()}
+        self._weights = WeightStore(
+            {name: self._checked(name, spec, entries.get(name)) for name, spec in specs.items()}
+        )
 
-    def _checked(self, name: str, spec: WeightSpec, given: Mapping[str, np.ndarray]) -> np.ndarray:
-        if name not in given:
+    def _checked(
+        self, name: str, spec: WeightSpec, entry: np.ndarray | StoredArray | None
+    ) -> np.ndarray | StoredArray:
+        if entry is None:
             raise ModelError(f"the weight {name!r} is missing.")
+        dtype = "float64" if spec.always_double else self._dtype
+        if isinstance(entry, StoredArray):
+            if (entry.shape, entry.dtype.name) == (spec.shape, dtype):
+                return entry
+            entry = entry.read()
         with np.errstate(over="ignore"):  # reported below
-            array = np.array(given[name], "float64" if spec.always_double else self._dtype)
+            array = np.array(entry, dtype)
         if array.shape != spec.shape:
             raise ModelError(
                 f"the weight {name!r} has the shape {list(array.shape)}, "
@@ -71,7 +87,7 @@ class Model:
 
     @property
     def weights(self) -> Mapping[str, np.ndarray]:
-        return MappingProxyType(self._weights)
+        return self._weights
 
     @property
     def dtype(self) -> str:
@@ -96,20 +112,24 @@ class Model:
         old, new = self.elements, checked_selection(elements, self.elements)
         singles = np.array([old.index(symbol) for symbol in new])
         pairs = (singles[:, None] * len(old) + singles).ravel()
-        weights = dict(self._weights)
+        weights = {}
         for name, spec in self.lowered.weights.items():
-            for axis in spec.element_axes:
-                kept = singles if spec.shape[axis] == len(old) else pairs
-                weights[name] = weights[name].take(kept, axis)
+            kept = {k: singles if spec.shape[k] == len(old) else pairs for k in spec.element_axes}
+            if 0 in kept:
+                weights[name] = self._weights.slices(name, kept.pop(0).tolist())
+            else:
+                weights[name] = self._weights[name]
+            for axis, indices in kept.items():
+                weights[name] = weights[name].take(indices, axis)
         instructions = [item.for_elements(old, new) for item in self._instructions]
         return Model(instructions, weights, dtype=self._dtype)
 
     def __repr__(self) -> str:
-        count = sum(array.size for array in self._weights.values())
+        count = sum(math.prod(spec.shape) for spec in self.lowered.weights.values())
         return f"<Model of {' '.join(self.elements)}: {count:,} {self.dtype} weights>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._instructions, self._weights, self._dtype)
+        return _restore, (self._instructions, self._weights.entries(), self._dtype)
 
 
 def _restore(

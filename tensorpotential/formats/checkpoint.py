@@ -4,6 +4,7 @@ The key of a tensor depends on how the checkpoint came about, so variables are f
 the checkpoint's object graph: root → model → instructions → instruction → variable.
 """
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,9 +15,14 @@ from tensorpotential.formats.protobuf import Message, WireError
 from tensorpotential.formats.tensor_bundle import TensorBundle, damaged
 from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
 from tensorpotential.instructions.lowering import lower
+from tensorpotential.instructions.weights import WeightSpec
 from tensorpotential.model import Model
+from tensorpotential.program.weight_store import StoredArray, WeightStore
 
 COUNTERS = ("step", "epoch")
+
+# Most systems need a small part of such a weight, so it stays in the file.
+_MANY_ELEMENTS, _MANY_NUMBERS = 16, 50_000
 
 
 class ObjectGraph:
@@ -99,7 +105,7 @@ def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the m
     except ModelError as error:
         raise _mismatch(yaml_path, prefix, error) from None
 
-    weights = {name: graph.bundle.read(graph.keys[node]) for name, node in variables.items()}
+    weights = {name: _weight(graph, node, specs[name]) for name, node in variables.items()}
     unused = _unused_weights(graph, stored, variables.values())
     dtypes = {array.dtype.name for name, array in weights.items() if specs[name].trainable}
     try:
@@ -108,9 +114,16 @@ def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the m
         if not all(array.dtype.kind == "f" for array in weights.values()):
             raise ModelError("some of its weights are no real numbers.")
         dtype = "float32" if dtypes == {"float32"} else "float64"
-        return Model(description.instructions, weights, dtype=dtype)
+        return Model(description.instructions, WeightStore(weights), dtype=dtype)
     except ModelError as error:
         raise _mismatch(yaml_path, prefix, error) from None
+
+
+def _weight(graph: ObjectGraph, node: int, spec: WeightSpec) -> np.ndarray | StoredArray:
+    is_large = math.prod(spec.shape) >= _MANY_NUMBERS
+    if is_large and spec.element_axes == (0,) and spec.shape[0] >= _MANY_ELEMENTS:
+        return graph.bundle.leave_stored(graph.keys[node])
+    return graph.bundle.read(graph.keys[node])
 
 
 def _mismatch(yaml_path: Path | str, prefix: Path, problem: ModelError) -> ModelError:

@@ -1,9 +1,12 @@
 """TensorFlow's TensorBundle: <prefix>.index is a sorted table of where in the data files each
 tensor lies. Every block and every tensor is verified by its checksum."""
 
+import contextlib
 import math
+import os
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import google_crc32c
@@ -19,16 +22,21 @@ from tensorpotential.formats.protobuf import (
     fixed32_field,
     varint,
 )
+from tensorpotential.program.weight_store import StoredArray
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_SIZE = 48
 _STRING = 7
+_REAL = (1, 2)
 _DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 10: "?"}
 
 
-def masked_crc(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
+def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def masked_crc(data: bytes) -> int:
+    return _masked(google_crc32c.value(data))
 
 
 def _block_entries(index: bytes, handle: Reader) -> Iterator[tuple[bytes, bytes]]:
@@ -67,8 +75,12 @@ def _strings(data: bytes, count: int) -> tuple[list[bytes], bytes]:
     return [reader.take(n) for n in lengths], struct.pack(f"<{count}I", *lengths) + rest
 
 
+class DamagedCheckpoint(ModelError):
+    """Unlike one that is sound, but does not fit its model.yaml."""
+
+
 def damaged(path: Path | str, problem: object) -> ModelError:
-    return ModelError(
+    return DamagedCheckpoint(
         f"{path}: the checkpoint is truncated or corrupt ({problem}). "
         "Copy it again, or use another checkpoint of the fit."
     )
@@ -78,10 +90,66 @@ def _data_path(prefix: Path, shard: int, shards: int) -> Path:
     return Path(f"{prefix}.data-{shard:05}-of-{shards:05}")
 
 
+def _shape(entry: Message) -> tuple[int, ...]:
+    return tuple(axis.number(1) for sizes in entry.messages(2) for axis in sizes.messages(2))
+
+
+class _OpenFile:
+    """Stays readable if the file is renamed, replaced or removed; threads and forks share it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, offset)
+
+
+class _StoredTensor(StoredArray):
+    """Each slice is verified whenever it is read. A memory map would not do: a file that is
+    overwritten in place would change the model unnoticed, or end the process."""
+
+    def __init__(self, file: _OpenFile, entry: Message) -> None:
+        self.shape, self.dtype = _shape(entry), np.dtype(_DTYPES[entry.number(1)])
+        self._file, self._offset = file, entry.number(4)
+        self._step = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._checksums = [0]  # of the first k slices
+        if not self._step or self._step * self.shape[0] != entry.number(5):
+            raise ValueError("its size does not fit its shape")
+        for k in range(self.shape[0]):
+            data = self._bytes(k)
+            self._checksums.append(google_crc32c.extend(self._checksums[k], data))
+            if not np.isfinite(np.frombuffer(data, self.dtype)).all():
+                raise ValueError("it is not finite")
+        if _masked(self._checksums[-1]) != entry.number(6):
+            raise ValueError("its checksum fails")
+
+    def _bytes(self, k: int) -> bytes:
+        return self._file.read(self._offset + k * self._step, self._step)
+
+    def slices(self, indices: Sequence[int]) -> np.ndarray:
+        result = np.empty((len(indices), *self.shape[1:]), self.dtype)
+        for row, k in enumerate(indices):
+            try:
+                data = self._bytes(k)
+            except OSError:  # another machine has replaced it
+                data = b""
+            checksum = google_crc32c.extend(self._checksums[k], data)
+            if (len(data), checksum) != (self._step, self._checksums[k + 1]):
+                raise ModelError(
+                    f"{self._file.path} has changed since the model was loaded from it, and the "
+                    "weights of further elements are read only now. Load the model again."
+                )
+            result[row] = np.frombuffer(data, self.dtype).reshape(self.shape[1:])
+        return result
+
+
 class TensorBundle:
     def __init__(self, prefix: Path) -> None:
         self.index_path = Path(f"{prefix}.index")
         self._prefix = prefix
+        self._open_files: dict[Path, _OpenFile] = {}
         try:
             self._entries = _read_table(self.index_path.read_bytes())
             header = self._entries.pop("", None)
@@ -105,6 +173,17 @@ class TensorBundle:
     def keys(self) -> list[str]:
         return list(self._entries)
 
+    def leave_stored(self, key: str) -> np.ndarray | StoredArray:
+        """Verifies a tensor of real numbers without keeping it. Any other is read."""
+        entry = self._entries.get(key)
+        with contextlib.suppress(ValueError):  # read() or the model then says what is wrong
+            if entry is not None and entry.number(1) in _REAL and _shape(entry):
+                path = self._data_path(entry)
+                if path not in self._open_files:
+                    self._open_files[path] = _OpenFile(path)
+                return _StoredTensor(self._open_files[path], entry)
+        return self.read(key)
+
     def read(self, key: str) -> np.ndarray:
         """Strings come as an array of bytes objects."""
         if key not in self._entries:
@@ -115,7 +194,7 @@ class TensorBundle:
             file.seek(entry.number(4))
             data = file.read(entry.number(5))
         try:
-            shape = [axis.number(1) for sizes in entry.messages(2) for axis in sizes.messages(2)]
+            shape = _shape(entry)
             if entry.number(1) == _STRING:
                 strings, data = _strings(data, math.prod(shape))
                 array = np.array(strings, object)

@@ -33,10 +33,10 @@ def for_inference(
 
     `tables` is the precision that spline tables must be good for; None keeps the program exact.
     """
-    program = fold_weights(prune_rows(program), weights)
+    program = prune_rows(program)
     if elements is not None:
-        program = select_elements(program, elements)
-    program = merge_linear_maps(share_repeats(program))
+        program = select_elements(program, elements, weights)
+    program = merge_linear_maps(share_repeats(fold_weights(program, weights)))
     if tables:
         program = tabulate(program, tables)
     return share_repeats(fold_weights(with_gradient(program), {}))
