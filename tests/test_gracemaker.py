@@ -239,7 +239,7 @@ class TestQuickly:
                 "fit.trainable_variable_names=[rho]",
                 "matches none of the model's variables, which are R/crad",
             ),
-            ("potential.finetune_foundation_model=GRACE-1L-OAM", "holds no model.yaml"),
+            ("potential.finetune_foundation_model=GRACE-1L-AOM", "model 'GRACE-1L-OAM'?"),
             ("fit.weighting={DFup: 1e-9}", "leaves nothing of the train set"),
             ("potential={preset: GRACE_1LAYER_latest}", "FS"),
         ],

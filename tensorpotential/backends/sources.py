@@ -18,6 +18,8 @@ from tensorpotential.formats.fs_reader import read_fs_file
 from tensorpotential.formats.locate import AnyPath, Location, locate
 from tensorpotential.formats.runtime_file import RuntimeFile, read_runtime_file
 from tensorpotential.formats.saved_model import OpaqueSavedModel
+from tensorpotential.foundation import registry
+from tensorpotential.foundation.cache import cache_folder
 from tensorpotential.model import Model
 
 # Older graphs guard against zero distances in another way, which moves results by up to 1e-7.
@@ -67,11 +69,19 @@ def open_location(location: Location) -> Source:
         return _open_saved_model(location.path, location.yaml)
     assert location.prefix
     _log.info("Loading %s with the checkpoint %s", location.path, location.prefix)
-    return read_model(location.path, location.prefix)
+    try:
+        return read_model(location.path, location.prefix)
+    except ModelError as error:
+        owner = registry.owner_of(location.prefix.parent)
+        if owner and owner.checkpoint.can_be_replaced:
+            cure = f"`grace_models update --force {owner.name}` downloads it again."
+            raise type(error)(f"{error} {cure}") from None
+        raise
 
 
 def load_model(path: AnyPath, checkpoint: AnyPath | None = None) -> Model:
-    """Read a model.yaml or its folder with a checkpoint, an FS file, or a SavedModel.
+    """Read a model.yaml or its folder with a checkpoint, an FS file, a SavedModel, or the
+    foundation model of this name.
 
     Without `checkpoint`, the one beside model.yaml or in checkpoints/ is used: the best of a fit,
     else its latest.
@@ -88,10 +98,6 @@ def with_architecture(source: Source) -> Model:
     if isinstance(source, OpaqueSavedModel):
         raise ModelError(f"the architecture of {source.path} is unknown: {source.advice}")
     return source
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("GRACE_CACHE") or "~/.cache/grace").expanduser()
 
 
 def _open_saved_model(folder: Path, yaml: Path | None) -> Source:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from tensorpotential.atomic_write import write_atomically
 from tensorpotential.errors import InputError
+from tensorpotential.foundation import registry
 from tensorpotential.training import template
 from tensorpotential.training.template import Answers, Switch, Weights
 
@@ -77,7 +78,7 @@ def _fine_tune() -> template.Start:
     by_data = models[_choose("Foundation model: FS, or the number of layers", models, "1L")]
     by_size = by_data[_choose("Trained on", by_data, "OAM")]
     name = by_size[_choose("Size", by_size, "medium" if "medium" in by_size else min(by_size))]
-    _say(f"That is {name}, for academic use only (Academic Software Licence).")
+    _say(f"That is {name}. Model license: {registry.lookup(name).terms}.")
     can_freeze = bool(template.recommended_variables(name))
     frozen = can_freeze and _confirm("Freeze all but the recommended weights?", default=True)
     return template.FineTune(name, frozen)

@@ -1,4 +1,4 @@
-"""Finds a model's files from whatever path a user gives."""
+"""Finds a model's files from whatever path or name a user gives."""
 
 import os
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from tensorpotential.errors import MissingFileError, ModelError, OptionError
 from tensorpotential.formats.fs_reader import is_fs_file
 from tensorpotential.formats.runtime_file import is_runtime_file
 from tensorpotential.formats.saved_model import GRAPH, VARIABLES, is_saved_model
+from tensorpotential.foundation import providing, registry
+from tensorpotential.foundation.registry import Entry
 
 AnyPath = str | os.PathLike[str]
 
@@ -31,8 +33,32 @@ class Location:
         return [path for path in (self.path, self.yaml, index) if path]
 
 
+def named_model(given: AnyPath) -> Entry | None:
+    """The foundation model of this name, unless there is such a path."""
+    return None if os.path.lexists(given) else registry.find(os.fspath(given))
+
+
 def locate(given: AnyPath, checkpoint: AnyPath | None = None) -> Location:
-    path = Path(given).expanduser()
+    if entry := named_model(given):
+        return locate_named(entry, checkpoint)
+    return _locate_path(Path(given).expanduser(), checkpoint)
+
+
+def locate_named(entry: Entry, checkpoint: AnyPath | None = None) -> Location:
+    """Downloads the model if need be."""
+    if checkpoint is None and (best := providing.provide_best(entry)).payload == "model":
+        return _locate_path(best.folder, None)
+    return locate_checkpoint_of(entry, checkpoint)
+
+
+def locate_checkpoint_of(entry: Entry, checkpoint: AnyPath | None = None) -> Location:
+    folder = providing.provide(entry, entry.checkpoint)
+    if checkpoint is None and (folder / "checkpoint.index").is_file():
+        checkpoint = folder / "checkpoint.index"  # and not one that was put beside it
+    return _locate_path(folder, checkpoint)
+
+
+def _locate_path(path: Path, checkpoint: AnyPath | None) -> Location:
     if path.name == GRAPH:
         path = path.parent
     if is_runtime_file(path) or is_fs_file(path):
@@ -40,10 +66,12 @@ def locate(given: AnyPath, checkpoint: AnyPath | None = None) -> Location:
             raise OptionError(f"{path} has its own weights. Leave out the checkpoint.")
         return Location("runtime file" if is_runtime_file(path) else "FS file", path)
     if checkpoint is None and is_saved_model(path):
-        nearby = (folder / "model.yaml" for folder in (path, path.resolve().parent))
+        owner = registry.owner_of(path)
+        folders = [path, *([owner.checkpoint.folder] if owner else []), path.resolve().parent]
+        nearby = (folder / "model.yaml" for folder in folders)
         return _saved_model(path, next(filter(Path.is_file, nearby), None))
 
-    yaml = find_yaml(path)
+    yaml = _yaml_at(path)
     folder = yaml.parent if checkpoint is None else Path(checkpoint).expanduser()
     if checkpoint is not None and not _is_folder_of_checkpoints(folder):
         return Location("checkpoint", yaml, yaml, checkpoint_prefix(folder))
@@ -68,6 +96,11 @@ def _is_folder_of_checkpoints(path: Path) -> bool:
 
 
 def find_yaml(path: Path) -> Path:
+    entry = named_model(path)
+    return _yaml_at(providing.provide(entry, entry.checkpoint) if entry else path)
+
+
+def _yaml_at(path: Path) -> Path:
     if path.is_file():
         if path.suffix == ".index" or path.suffix.startswith(".data-"):
             raise ModelError(
@@ -75,12 +108,17 @@ def find_yaml(path: Path) -> Path:
             )
         return path
     if not path.is_dir():
-        raise MissingFileError(f"{path} does not exist. Pass a model's folder or its model.yaml.")
+        raise MissingFileError(
+            f"{path} does not exist. Pass a model's folder, its model.yaml, or a name of "
+            f"`grace_models list`.{registry.hint_for(str(path))}"
+        )
     if (path / "model.yaml").is_file():
         return path / "model.yaml"
     patterns = ("*/model.yaml", "seed/*/model.yaml", f"*/{GRAPH}")
     below = [found for pattern in patterns for found in sorted(path.glob(pattern))]
     hint = f"Did you mean {below[0].parent}?" if below else "Pass the folder that does."
+    if registry.find(str(path)):
+        hint += " It hides the foundation model of that name: rename it, or use grace_fm."
     raise MissingFileError(f"{path} holds no model.yaml. {hint}")
 
 

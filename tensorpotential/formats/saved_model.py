@@ -38,7 +38,7 @@ class OpaqueSavedModel:
     def advice(self) -> str:
         return (
             f"{self.why_opaque}. Put its own model.yaml into the folder, and it runs natively: a "
-            "fit leaves that in seed/1, and a foundation model has it in its checkpoint download."
+            "fit leaves that in seed/1. For a foundation model, run `grace_models download NAME`."
         )
 
 

@@ -7,11 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorpotential.backends.sources import cache_folder, load_model, reading
-from tensorpotential.errors import DataError, InputError, MissingFileError, suggest
+from tensorpotential.backends.sources import load_model, reading
+from tensorpotential.errors import DataError, InputError, MissingFileError, ModelError
 from tensorpotential.formats.checkpoint import read_model, restore
 from tensorpotential.formats.fit_checkpoint import FitState, read_fit_state
-from tensorpotential.formats.locate import checkpoint_prefix, find_yaml, locate
+from tensorpotential.formats.locate import (
+    checkpoint_prefix,
+    find_yaml,
+    locate,
+    locate_checkpoint_of,
+    named_model,
+)
+from tensorpotential.foundation import registry
 from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.model import Model
@@ -90,16 +97,13 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
     named = potential.checkpoint_name and Path(potential.checkpoint_name)
     checkpoint = request.checkpoint or named or None
     if potential.finetune_foundation_model and not request.potential:
-        source = _foundation_folder(potential.finetune_foundation_model)
         if named:
             _log.warning("potential.checkpoint_name has no effect with a foundation model")
-        if request.checkpoint:
-            return Origin(_load(source, request.checkpoint))
-        return Origin(FitState(load_model(source)))
+        return Origin(_foundation_model(potential.finetune_foundation_model, request.checkpoint))
     if path := request.potential or (potential.filename and Path(potential.filename)):
         if checkpoint:
             return Origin(_load(path, checkpoint))
-        if path.expanduser().is_dir():
+        if path.expanduser().is_dir() or named_model(path):
             return Origin(FitState(load_model(path)))
         _log.warning("No checkpoint is named for %s, so its weights start at random", path)
         instructions = read_model_yaml(path.expanduser()).instructions
@@ -118,15 +122,17 @@ def _load(yaml: Path, checkpoint: Path) -> FitState:
         return read_fit_state(read_model(location.yaml, location.prefix), location.prefix)
 
 
-def _foundation_folder(name: str) -> Path:
-    cache = cache_folder() / "checkpoints"
-    if not (cache / name / "model.yaml").is_file():
-        cached = sorted(path.parent.name for path in cache.glob("*/model.yaml"))
-        raise MissingFileError(
-            f"potential.finetune_foundation_model: {cache / name} holds no model.yaml. Unpack the "
-            f"model's checkpoint archive there. {suggest(name, cached) if cached else ''}".strip()
-        )
-    return cache / name
+def _foundation_model(name: str, checkpoint: Path | None) -> FitState:
+    """Its own checkpoint gives the weights alone, and not the state of the fit that made them."""
+    try:
+        entry = registry.lookup(name)
+        location = locate_checkpoint_of(entry, checkpoint)
+    except ModelError as error:
+        raise type(error)(f"potential.finetune_foundation_model: {error}") from None
+    _log.info("Fine-tuning %s. Model license: %s", entry.name, entry.terms)
+    if checkpoint:
+        return _load(location.path, checkpoint)
+    return FitState(load_model(location.path, location.prefix))
 
 
 def elements_of_fit(settings: Input, origin: Origin, sets: Sets) -> tuple[str, ...]:

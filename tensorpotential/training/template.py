@@ -1,11 +1,13 @@
 """A commented input.yaml, from the answers to the wizard's questions."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from tensorpotential.foundation.published import CATALOG
 from tensorpotential.potentials import get_preset_settings
 
 OPTIMIZERS = ("Adam", "L-BFGS-B", "BFGS")
@@ -17,22 +19,18 @@ PRESETS = (
     "FS",
 )
 
-# The published models to start from: by depth, training data and size.
-FOUNDATION_MODELS = {
-    "FS": {data: {"small": f"GRACE-FS-{data}"} for data in ("OAM", "OMAT")},
-    **{
-        depth: {
-            data: {
-                "small": f"GRACE-{depth}-{data}",
-                **{size: f"GRACE-{depth}-OMAT-{size}-{ending}" for size in ("medium", "large")},
-            }
-            for data, ending in [("OAM", "ft-AM"), ("OMAT", "ft-E")]
-        }
-        | {"SMAX-OMAT": {size: f"GRACE-{depth}-SMAX-OMAT-{size}" for size in smax_sizes}}
-        for depth, smax_sizes in [("1L", ["large"]), ("2L", ["medium", "large"])]
-    },
-    "3L": {"OAM": {"large": "GRACE-3L-OMAT-large-ft-AM"}, "OMAT": {"large": "GRACE-3L-OMAT-large"}},
-}
+
+def _foundation_models() -> dict[str, dict[str, dict[str, str]]]:
+    """The published models to start from: by depth, training data and size."""
+    tree: dict[str, dict[str, dict[str, str]]] = {}
+    for size, data in itertools.product(("small", "medium", "large"), ("OAM", "OMAT", "SMAX-OMAT")):
+        for model in CATALOG:
+            if (model.size, model.data) == (size, data):
+                tree.setdefault(model.depth, {}).setdefault(data, {})[size] = model.name
+    return tree
+
+
+FOUNDATION_MODELS = _foundation_models()
 
 
 def recommended_variables(foundation_model: str) -> list[str]:

@@ -1,0 +1,14 @@
+"""Stands where the reference has a web server, and says what takes its place."""
+
+import sys
+from collections.abc import Sequence
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    print(
+        "error: this package has no grace_dashboard. Each fit writes seed/<N>/report.html, with "
+        "its learning curves, errors and parity plots: open that in a browser. To compare fits, "
+        "read their test_metrics.yaml with tensorpotential.utils.load_metrics.",
+        file=sys.stderr,
+    )
+    return 1

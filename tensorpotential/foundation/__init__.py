@@ -1,0 +1,1 @@
+"""Foundation models: their names, the cache, and the downloads that fill it."""

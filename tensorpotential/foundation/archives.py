@@ -1,0 +1,55 @@
+"""Unpacks a gzipped tar: only plain files and folders, and only below the target."""
+
+import gzip
+import os
+import shutil
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from tensorpotential.errors import ModelError
+
+
+class DamagedArchive(Exception):
+    """Another download may be sound."""
+
+
+def _parts(member: tarfile.TarInfo) -> tuple[str, ...]:
+    path = PurePosixPath(member.name)
+    if path.is_absolute() or ".." in path.parts or "\\" in member.name:
+        raise ModelError(f"its entry {member.name!r} would lie outside the model's folder.")
+    if not (member.isfile() or member.isdir()):
+        raise ModelError(f"its entry {member.name!r} is a link or a device, and no plain file.")
+    return path.parts
+
+
+def unpack(archive: BinaryIO, target: Path) -> None:
+    """Owners and modes are not taken over, so the umask decides who can read a shared cache."""
+    try:
+        with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+            for member in tar:
+                path = target.joinpath(*_parts(member))
+                content = tar.extractfile(member)
+                if content is None or path.name.startswith("._"):  # macOS adds such files
+                    (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
+                    continue
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file, 1 << 20)
+                    file.flush()
+                    os.fsync(file.fileno())
+            while stream.read(1 << 20):  # gzip's checksum is at the very end
+                pass
+    except (gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError) as error:
+        raise DamagedArchive(f"it is no sound .tar.gz file: {error}") from None
+
+
+def check_zip(archive: BinaryIO) -> None:
+    try:
+        with zipfile.ZipFile(archive) as content:
+            if name := content.testzip():
+                raise zipfile.BadZipFile(f"{name} fails its checksum")
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise DamagedArchive(f"it is no sound .npz file: {error}") from None

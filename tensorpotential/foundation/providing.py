@@ -1,0 +1,88 @@
+"""The folders of a named model. Only what is not in the cache needs the network."""
+
+import logging
+import os
+from pathlib import Path
+
+from tensorpotential.errors import MissingFileError, ModelError
+from tensorpotential.foundation.cache import KOKKOS, Download, missing_files
+from tensorpotential.foundation.registry import Entry, registry_file
+
+_failed: set[Download] = set()  # so that a job without a network waits only once
+
+_log = logging.getLogger(__name__)
+
+
+def provide(entry: Entry, download: Download, patient: bool = True) -> Path:
+    if download.is_there:
+        download.warn_if_outdated()
+        return download.folder
+    is_taken = download.is_users and os.path.isdir(download.folder) and os.listdir(download.folder)
+    if download.url and not is_taken and not os.path.islink(download.folder):
+        from tensorpotential.foundation.filling import fill  # only now: it imports requests
+
+        fill(entry, download, patient=patient)
+        return download.folder
+    if download.url or download.is_users:
+        missing = missing_files(download.folder, download.payload)[0].removeprefix("**/")
+        cure = f"Correct the path in {registry_file()}" if download.is_users else "Remove the link"
+        raise MissingFileError(
+            f"{download.folder} should be {download.title}, but holds no {missing}. {cure}."
+        )
+    raise MissingFileError(
+        f"{download.title} is not in {download.folder}, and no address of it is known. "
+        f"`grace_models info {entry.name}` shows what there is."
+    )
+
+
+def _try_checkpoint(entry: Entry) -> None:
+    """Beside a SavedModel, which can run without it. An older one may have other weights."""
+    saved_model, checkpoint = entry.saved_model, entry.checkpoint
+    is_wanted = checkpoint.url and not checkpoint.is_there and not saved_model.is_outdated
+    if not is_wanted or checkpoint in _failed:
+        return
+    try:
+        provide(entry, checkpoint, patient=False)
+    except ModelError as error:
+        _failed.add(checkpoint)
+        _log.warning("Going on with the SavedModel alone, which is much slower: %s", error)
+
+
+def provide_saved_model(entry: Entry) -> Path:
+    """The checkpoint is fetched along with it, as its model.yaml lets the folder run natively."""
+    was_there = entry.saved_model.is_there
+    folder = provide(entry, entry.saved_model)
+    if not was_there:
+        _try_checkpoint(entry)
+    return folder
+
+
+def provide_best(entry: Entry) -> Download:
+    """The checkpoint, which runs natively, unless the SavedModel is all there is or may differ."""
+    saved_model, checkpoint = entry.saved_model, entry.checkpoint
+    if saved_model.is_there:
+        _try_checkpoint(entry)
+        is_newer = checkpoint.is_outdated and not saved_model.is_outdated
+        may_differ = is_newer or not saved_model.can_be_replaced
+        best = checkpoint if checkpoint.is_there and not may_differ else saved_model
+    elif saved_model.is_users:
+        best = saved_model
+    elif checkpoint.is_there or checkpoint.url or checkpoint.is_users:
+        best = checkpoint
+    else:
+        best = saved_model
+    provide(entry, best)
+    _log.info("%s is %s. Model license: %s", entry.name, best.folder, entry.terms)
+    return best
+
+
+def provide_kokkos(entry: Entry) -> Path:
+    path = entry.saved_model.folder / KOKKOS
+    if not path.is_file():
+        if not entry.kokkos_url:
+            raise MissingFileError(f"{entry.name} has no Kokkos file.")
+        from tensorpotential.foundation.filling import fill_kokkos
+
+        provide(entry, entry.saved_model)
+        fill_kokkos(entry, path)
+    return path

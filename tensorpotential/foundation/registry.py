@@ -1,0 +1,151 @@
+"""What a name stands for: a published model, or one of the user's models_registry.yaml."""
+
+import os
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from tensorpotential.errors import ModelError, closest, suggest
+from tensorpotential.foundation import published
+from tensorpotential.foundation.cache import CHECKPOINTS, Download, cache_folder, warn_once
+from tensorpotential.instructions.codec import parse_yaml
+
+_FLAGS = ("uq", "parallel")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: str | None = None
+    checkpoint_path: str | None = None
+    url: str | None = None
+    checkpoint_url: str | None = None
+    kokkos_url: str | None = None
+    description: str | None = None
+    license: str | None = None
+    precision: str | None = None
+    uq: bool | None = None
+    parallel: bool | None = None
+
+    @property
+    def saved_model(self) -> Download:
+        folder = Path(os.path.expanduser(self.path or cache_folder() / self.name))
+        return Download(self.name, "model", folder, self.url, bool(self.path))
+
+    @property
+    def checkpoint(self) -> Download:
+        given = self.checkpoint_path
+        folder = Path(os.path.expanduser(given or cache_folder() / CHECKPOINTS / self.name))
+        return Download(self.name, "checkpoint", folder, self.checkpoint_url, bool(given))
+
+    @property
+    def terms(self) -> str:
+        if self.license == published.LICENSE:
+            return f"{self.license} (for non-commercial academic use only)"
+        return self.license or "not provided"
+
+
+_KEYS = [item.name for item in fields(Entry)][1:]
+
+
+def registry_file() -> Path:
+    return cache_folder() / "models_registry.yaml"
+
+
+def _is_folder_name(name: str) -> bool:
+    return bool(name) and name[0] != "." and name != CHECKPOINTS and not set(name) & set("/\\\0")
+
+
+def _checked(where: str, entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise ModelError(f"{where} must be a mapping, such as {{path: /models/saved_model}}.")
+    for key, value in entry.items():
+        if key not in _KEYS:
+            warn_once(f"{where}: the key {key!r} has no effect. {suggest(key, _KEYS)}")
+        elif value is not None and not isinstance(value, bool if key in _FLAGS else str):
+            wanted = "true or false" if key in _FLAGS else "text"
+            raise ModelError(f"{where}: {key} must be {wanted}, not {value!r}.")
+    return entry
+
+
+def _registered() -> dict[str, dict[str, Any]]:
+    path = registry_file()
+    if not os.path.isfile(path):
+        return {}
+    try:
+        document = parse_yaml(path) or {}
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    if not isinstance(document, dict):
+        raise ModelError(f"{path} must map names to entries, as in `mine: {{path: /a/folder}}`.")
+    entries = {}
+    for name, entry in ((str(name), entry) for name, entry in document.items()):
+        if name in published.METADATA:
+            warn_once(f"{path}: the entry {name!r} has no effect, as that is a published name")
+            continue
+        entries[name] = _checked(f"{path}, entry {name!r}", entry)
+        for place, address in [("path", "url"), ("checkpoint_path", "checkpoint_url")]:
+            if entry.get(address) and not entry.get(place) and not _is_folder_name(name):
+                raise ModelError(f"{path}: {name!r} cannot name a folder of the cache. Rename it.")
+    return entries
+
+
+def all_metadata() -> dict[str, dict[str, Any]]:
+    """A fault in the user's file does not cost the published models."""
+    try:
+        return {**published.METADATA, **_registered()}
+    except ModelError as error:
+        warn_once(f"Your own models are left out: {error}")
+        return dict(published.METADATA)
+
+
+def _entry(name: str, metadata: dict[str, Any]) -> Entry:
+    return Entry(name, **{key: metadata.get(key) for key in _KEYS})
+
+
+def all_entries() -> list[Entry]:
+    return [_entry(name, metadata) for name, metadata in all_metadata().items()]
+
+
+def find(name: str) -> Entry | None:
+    """By its name or an alias. A folder that was put into the cache by hand counts too."""
+    known = all_metadata() if name not in published.METADATA else published.METADATA
+    if name not in known:  # the user's own name outranks an alias
+        name = published.ALIASES.get(name, name)
+    if name in known:
+        return _entry(name, known[name])
+    entry = Entry(name)
+    if _is_folder_name(name) and (entry.checkpoint.is_there or entry.saved_model.is_there):
+        return entry
+    return None
+
+
+def hint_for(name: str) -> str:
+    """A sentence, with a space before it, if this looks like a misspelt name."""
+    match = closest(name, [*all_metadata(), *published.ALIASES])
+    return f" Did you mean the foundation model {match!r}?" if match else ""
+
+
+def lookup(given: object) -> Entry:
+    name = str(given)
+    if name not in published.METADATA and name not in published.ALIASES:
+        _registered()  # its fault would be the cause
+    if entry := find(name):
+        return entry
+    raise ModelError(
+        f"there is no foundation model {name!r}.{hint_for(name)} "
+        f"The names are {', '.join(all_metadata())}. Add your own to {registry_file()}."
+    )
+
+
+def owner_of(folder: Path) -> Entry | None:
+    """The model that has this folder as its SavedModel or its checkpoint."""
+    real = os.path.realpath(folder)
+    named = find(folder.name)
+    registered = (entry for entry in all_entries() if entry.path or entry.checkpoint_path)
+    for entry in [*([named] if named else []), *registered]:
+        if real in (os.path.realpath(x.folder) for x in (entry.saved_model, entry.checkpoint)):
+            return entry
+    return None

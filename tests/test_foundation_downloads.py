@@ -1,0 +1,184 @@
+"""The real download code, against a host that misbehaves."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pytest
+from foundation_support import checkpoint_files, serving
+from support import ROOT, contents
+
+from tensorpotential.calculator.foundation_models import get_or_download_checkpoint
+from tensorpotential.errors import ModelError
+from tensorpotential.foundation.cache import ORIGIN, cache_folder
+
+NAME = "GRACE-2L-OMAT-large-base"
+FILES = {**checkpoint_files("linear"), "any-name/ballast": np.random.default_rng(0).bytes(1 << 20)}
+
+host = pytest.fixture(autouse=True)(serving)
+
+
+def folder():
+    return cache_folder() / "checkpoints" / NAME
+
+
+def assert_whole_and_tidy():
+    found = {f"any-name/{path.name}": x for path, x in contents(folder()).items()}
+    assert json.loads(found.pop(f"any-name/{ORIGIN}"))["model_name"] == NAME
+    assert found == FILES
+    assert sum(map(len, contents(folder().parent / ".downloads").values())) < 1000  # the lock
+
+
+def starts(host):
+    return [start for _, start in host.requests]
+
+
+def job():
+    command = [sys.executable, ROOT / "bin" / "grace_models", "checkpoint", NAME]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+
+
+def test_a_download_shows_its_licence_and_progress_and_happens_once(host, capsys):
+    host.offer(NAME, FILES)
+    assert get_or_download_checkpoint("GRACE-2L-OMAT-L-base") == str(folder())
+    shown = capsys.readouterr()
+    assert "Model license: Academic Software License" in shown.err and " MB " in shown.err
+    assert not shown.out
+    assert_whole_and_tidy()
+    origin = json.loads((folder() / ORIGIN).read_text())
+    assert origin["tag"] == "checkpoint-v3-uq-v6" and origin["payload"] == "checkpoint"
+    assert origin["url"].startswith("https://huggingface.co/")  # and not the mirror
+    get_or_download_checkpoint(NAME)
+    assert len(host.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [[503, 429], ["flip"], ["cut", "no ranges"], ["cut", "flip"], ["cut", 502, "cut", 500]],
+)
+def test_passing_faults_are_survived(host, faults):
+    host.offer(NAME, FILES, faults=faults)
+    get_or_download_checkpoint(NAME)
+    assert_whole_and_tidy()
+    assert len(host.requests) == len(faults) + ("no ranges" not in faults)
+
+
+def test_attempts_that_get_further_are_not_counted(host):
+    host.offer(NAME, FILES, faults=["cut"] * 4)
+    get_or_download_checkpoint(NAME)
+    assert_whole_and_tidy()
+    assert len(set(starts(host))) == 5 and starts(host) == sorted(starts(host))
+
+
+@pytest.mark.parametrize(
+    "faults, message",
+    [([404], "404 Not Found"), ([503] * 3, "503"), (["flip"] * 2, "no sound .tar.gz file: CRC")],
+)
+def test_a_lasting_fault_leaves_no_folder_and_a_later_call_succeeds(host, faults, message):
+    host.offer(NAME, FILES, faults=faults)
+    with pytest.raises(ModelError, match=f"{NAME} cannot be had from {host.url}.*{message}"):
+        get_or_download_checkpoint(NAME)
+    assert len(host.requests) == len(faults) and not folder().exists()
+    get_or_download_checkpoint(NAME)
+    assert_whole_and_tidy()
+
+
+def test_a_host_that_is_down_is_named(host):
+    host.shutdown()
+    host.server_close()
+    with pytest.raises(ModelError, match=f"refused.*another machine and copy it to {folder()}"):
+        get_or_download_checkpoint(NAME)
+
+
+@pytest.mark.parametrize("later", [checkpoint_files("linear"), FILES])
+def test_parts_of_two_versions_are_not_joined(host, later):
+    host.offer(NAME, {"first": bytes(range(256)), **FILES}, faults=["cut", 404])
+    with pytest.raises(ModelError):
+        get_or_download_checkpoint(NAME)
+    host.offer(NAME, later)  # shorter than the part that is there, or longer
+    get_or_download_checkpoint(NAME)
+    assert starts(host)[2] > 0 == starts(host)[3]
+    assert all((folder() / Path(name).name).read_bytes() == x for name, x in later.items())
+
+
+@pytest.mark.parametrize(
+    "extra, message",
+    [
+        ({"any-name/../../../../../../out": b"x"}, "outside"),
+        ({"{here}/out": b"x"}, "outside"),
+        ({"any-name/link": (tarfile.SYMTYPE, "../../.."), "any-name/link/out": b"x"}, "link"),
+        ({"any-name/link": (tarfile.LNKTYPE, "any-name/model.yaml")}, "link"),
+        ({"any-name/pipe": (tarfile.FIFOTYPE, "")}, "device"),
+        ({"second/model.yaml": b""}, "one folder with a model.yaml, and has 2"),
+        ({"any-name/checkpoint.index": None}, r"holds no \*.index"),
+    ],
+)
+def test_a_bad_archive_leaves_nothing(host, here, extra, message):
+    files = {**checkpoint_files("linear"), **extra}
+    host.offer(NAME, {name.format(here=here): x for name, x in files.items() if x is not None})
+    with pytest.raises(ModelError, match=message):
+        get_or_download_checkpoint(NAME)
+    assert {path.name for path in contents(cache_folder())} <= {"lock"} and not contents(here)
+
+
+def test_a_login_page_is_no_archive(host):
+    host.offer(NAME, b"<html>Please sign in</html>")
+    with pytest.raises(ModelError, match=r"no sound \.tar\.gz"):
+        get_or_download_checkpoint(NAME)
+
+
+def test_a_folder_that_was_left_incomplete_is_filled(host):
+    folder().mkdir(parents=True)
+    (folder() / "model.yaml").write_text("half")
+    host.offer(NAME, FILES)
+    get_or_download_checkpoint(NAME)
+    assert_whole_and_tidy()
+
+
+def test_a_cache_that_cannot_be_written_is_named(here, monkeypatch):
+    (here / "file").touch()
+    monkeypatch.setenv("GRACE_CACHE", str(here / "file"))
+    with pytest.raises(ModelError, match=r"cannot be written to .*file.* Set GRACE_CACHE"):
+        get_or_download_checkpoint(NAME)
+
+
+def test_jobs_wait_for_each_other_and_go_on_where_a_killed_one_ended(host):
+    host.offer(NAME, FILES, faults=["stall"])
+    with job() as first:
+        try:
+            assert host.stalled.wait(60)
+            others = [job(), job()]
+            assert all("Waiting for another job" in other.stderr.readline() for other in others)
+            for _ in range(6000):
+                if sum(map(len, contents(cache_folder()).values())) > 1 << 16:
+                    break
+                time.sleep(0.01)
+            assert not folder().exists()
+        finally:
+            first.kill()
+    for other in others:
+        other.communicate(timeout=60)
+        assert other.returncode == 0
+    assert_whole_and_tidy()
+    assert len(host.requests) == 2 and starts(host)[1] > 0
+
+
+def test_jobs_do_not_spoil_each_other_where_locks_have_no_effect(host, monkeypatch):
+    monkeypatch.setattr(filelock.FileLock, "acquire", lambda *_, **__: None)
+    host.offer(NAME, FILES, faults=["stall"])
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(get_or_download_checkpoint, NAME)
+        assert host.stalled.wait(60)
+        get_or_download_checkpoint(NAME)
+        host.go_on.set()
+        assert slow.result() == str(folder())
+    assert_whole_and_tidy()
+    assert len(host.requests) == 2
