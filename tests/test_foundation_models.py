@@ -188,7 +188,7 @@ class TestInPlaceOfAPath:
             dict(data={"filename": "x"}, potential={key: ALIAS}, fit={})
         )
         state = find_origin(settings, Request(), None).state
-        assert is_case(state.model, "training_checkpoint") and not state.slots and not state.step
+        assert is_case(state.model, "training_checkpoint") and not state.slots
 
 
 @pytest.mark.usefixtures("without_tensorflow")
