@@ -16,6 +16,7 @@ add_compile_options(-Wall -Wextra -fno-math-errno)
 find_package(Threads REQUIRED)
 
 add_library(grace_core OBJECT
+  runtime/batch.cpp
   runtime/c_interface.cpp
   runtime/check_node.cpp
   runtime/json.cpp

@@ -92,6 +92,30 @@ typedef struct grace_bonds {
   const double* gradients; /* [bond][3]: dE/d(vector) */
 } grace_bonds;
 
+/* Many structures, with the atoms of one after those of the other. */
+typedef struct grace_batch {
+  int64_t structure_count;
+  const int64_t* atom_counts; /* [structure] */
+  const double* positions;    /* [atom][3] */
+  const int32_t* species;     /* [atom] */
+  const double* cells;        /* [structure][3][3] */
+  const int32_t* periodic;    /* [structure][3] */
+} grace_batch;
+
+/* Each array is the caller's, and all but `statuses` may be NULL. They mean what their namesakes in
+ * grace_results do. If only energies are wanted, the backward pass is skipped. */
+typedef struct grace_batch_results {
+  /* [structure]: GRACE_OK, or GRACE_BAD_STRUCTURE. All results of a bad one are NaN, and
+   * grace_compute says what is wrong with it. */
+  int32_t* statuses;
+  double* total_energies;     /* [structure] */
+  double* virials;            /* [structure][6] */
+  double* shortest_distances; /* [structure] */
+  double* energies;           /* [atom] */
+  double* forces;             /* [atom][3] */
+  double* atom_virials;       /* [atom][6] */
+} grace_batch_results;
+
 GRACE_API int grace_abi_version(void);
 
 /* Why the last call on this thread failed. */
@@ -128,6 +152,10 @@ GRACE_API int grace_workspace_threads(const grace_workspace* workspace);
 
 GRACE_API grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
                                      grace_results* results);
+/* What grace_compute gives for each structure, up to rounding, and faster if they are small. A bad
+ * structure does not make the call fail. */
+GRACE_API grace_status grace_compute_batch(grace_workspace* workspace, const grace_batch* batch,
+                                           grace_batch_results* results);
 /* All ranks must agree on whether they want the backward pass. A bad structure is reported only
  * after the last callback, so that no rank is left waiting. */
 GRACE_API grace_status grace_compute_domain(grace_workspace* workspace, const grace_domain* domain,

@@ -1,6 +1,7 @@
 #include <fstream>
 #include <string>
 
+#include "batch.h"
 #include "error.h"
 #include "grace.h"
 #include "input_limits.h"
@@ -12,6 +13,7 @@ struct grace_model {
 
 struct grace_workspace : grace::Workspace {
   using Workspace::Workspace;
+  grace::Batches batches;
 };
 
 namespace {
@@ -150,6 +152,14 @@ grace_status grace_compute(grace_workspace* workspace, const grace_structure* st
   return guarded([&] {
     require(workspace && structure && results, "an argument of grace_compute is NULL.");
     workspace->compute(*structure, *results);
+  });
+}
+
+grace_status grace_compute_batch(grace_workspace* workspace, const grace_batch* batch,
+                                 grace_batch_results* results) {
+  return guarded([&] {
+    require(workspace && batch && results, "an argument of grace_compute_batch is NULL.");
+    workspace->batches.compute(*workspace, *batch, *results);
   });
 }
 

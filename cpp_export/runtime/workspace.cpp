@@ -78,6 +78,16 @@ void Workspace::compute(const grace_domain& domain, grace_results& results) {
   evaluate(system, results);
 }
 
+// Small structures fit into the cache as they are, so their atoms are ordered by element alone.
+void Workspace::compute(const BondList& bonds, const int32_t* species, grace_results& results) {
+  has_record_ = false;
+  const auto count = static_cast<int32_t>(bonds.starts.size() - 1);
+  sort_keys_.clear();
+  for (int32_t atom = 0; atom < count; ++atom)
+    sort_keys_.push_back(static_cast<uint64_t>(species[atom]) << 32 | atom);
+  evaluate({count, nullptr, species, nullptr, nullptr, &bonds}, results);
+}
+
 void Workspace::compute_output(const grace_structure& structure, const std::string& name,
                                double* values, size_t size) {
   const auto found = model_->output_plans.find(name);

@@ -16,14 +16,21 @@ class Workspace {
   int threads() const { return pool_.size(); }
   void compute(const grace_structure& structure, grace_results& results);
   void compute(const grace_domain& domain, grace_results& results);
+  void compute(const BondList& bonds, const int32_t* species, grace_results& results);
   void compute_output(const grace_structure& structure, const std::string& name, double* values,
                       size_t size);
+
+  // Checks the structure and finds its neighbours. The result is valid until the next call.
+  System prepare(const grace_structure& structure);
+
+  const std::shared_ptr<const Model>& model() const { return model_; }
+  ThreadPool& pool() { return pool_; }
+  void forget_bonds() { has_record_ = false; }
 
   // Null unless the last call succeeded with keep_bonds.
   const BondRecord* bonds() const { return has_record_ ? &record_ : nullptr; }
 
  private:
-  System prepare(const grace_structure& structure);
   void prepare(const System& domain);
   void add_center(int32_t atom, const Vec3& position);
   void evaluate(const System& system, grace_results& results);

@@ -83,6 +83,45 @@ static void check_domain(grace_workspace* workspace, grace_structure cluster) {
   CHECK(grace_compute_output(workspace, &cluster, "none", flux[0], 1) == GRACE_BAD_ARGUMENT);
 }
 
+/* The first atoms of the crystal, in ever other numbers. One has none, and one is bad. */
+static void check_batch(grace_workspace* workspace, grace_structure one, double tolerance) {
+  enum { COUNT = 7, BAD = 2, ALL = 59 };
+  const int64_t counts[COUNT] = {3, 0, 2, ATOMS, 1, 21, 5};
+  double where[ALL][3], cells[COUNT][9], totals[COUNT], virials[COUNT][6], forces[ALL][3];
+  int32_t kinds[ALL], periodic[COUNT][3], statuses[COUNT];
+  for (int k = 0, first = 0; k < COUNT; first += counts[k++]) {
+    memcpy(where + first, positions, counts[k] * sizeof *where);
+    memcpy(kinds + first, species, counts[k] * sizeof *kinds);
+    memcpy(cells[k], one.cell, sizeof one.cell);
+    for (int axis = 0; axis < 3; ++axis) periodic[k][axis] = axis < k % 3;
+    if (k == BAD) memcpy(where + first, where + first + 1, sizeof *where);
+  }
+  grace_batch batch = {COUNT, counts, where[0], kinds, cells[0], periodic[0]};
+  grace_batch_results found = {
+      .statuses = statuses, .total_energies = totals, .virials = virials[0], .forces = forces[0]};
+  CHECK(grace_compute_batch(workspace, &batch, &found) == GRACE_OK);
+  for (int k = 0, first = 0; k < COUNT; first += counts[k++]) {
+    CHECK(statuses[k] == (k == BAD ? GRACE_BAD_STRUCTURE : GRACE_OK));
+    if (k == BAD) {
+      CHECK(isnan(totals[k]) && isnan(virials[k][5]) && isnan(forces[first + 1][2]));
+      continue;
+    }
+    double own[ATOMS][3];
+    grace_results alone = {.forces = own[0]};
+    one.atom_count = counts[k];
+    memcpy(one.periodic, periodic[k], sizeof one.periodic);
+    CHECK(grace_compute(workspace, &one, &alone) == GRACE_OK);
+    CHECK(fabs(totals[k] - alone.energy) <= tolerance * (1 + fabs(alone.energy)));
+    CHECK(fabs(virials[k][3] - alone.virial[3]) <= tolerance * (1 + fabs(alone.virial[0])));
+    for (int atom = 0; atom < counts[k]; ++atom)
+      CHECK(fabs(forces[first + atom][1] - own[atom][1]) <= tolerance * (1 + fabs(own[atom][1])));
+  }
+  found.statuses = NULL;
+  CHECK(grace_compute_batch(workspace, &batch, &found) == GRACE_BAD_ARGUMENT);
+  batch.structure_count = 0;
+  CHECK(grace_compute_batch(workspace, &batch, &found) == GRACE_OK);
+}
+
 /* Returns the force on atom 0 along x. */
 static double check_model(grace_model* model, int precision) {
   grace_workspace* workspace = NULL;
@@ -108,6 +147,7 @@ static double check_model(grace_model* model, int precision) {
     const double behind = energy_of(workspace, &structure);
     CHECK(fabs((behind - ahead) / 2e-5 / forces[0][0] - 1) < 1e-5);
   }
+  check_batch(workspace, structure, precision == GRACE_FLOAT64 ? 1e-10 : 2e-4);
   check_domain(workspace, structure);
   check_bad_input(workspace, structure);
   grace_workspace_free(workspace);

@@ -53,6 +53,29 @@ class CBonds(ctypes.Structure):
     )
 
 
+class CBatch(ctypes.Structure):
+    _fields_ = (
+        ("structure_count", c_int64),
+        ("atom_counts", c_void_p),
+        ("positions", c_void_p),
+        ("species", c_void_p),
+        ("cells", c_void_p),
+        ("periodic", c_void_p),
+    )
+
+
+class CBatchResults(ctypes.Structure):
+    _fields_ = (
+        ("statuses", c_void_p),
+        ("total_energies", c_void_p),
+        ("virials", c_void_p),
+        ("shortest_distances", c_void_p),
+        ("energies", c_void_p),
+        ("forces", c_void_p),
+        ("atom_virials", c_void_p),
+    )
+
+
 def library_path() -> Path:
     """A checkout that shadows the installed package has no library, so search all of sys.path."""
     if chosen := os.environ.get("GRACE_LIBRARY"):
@@ -69,6 +92,7 @@ def load_library() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(str(path))
         version = library.grace_abi_version()
+        compute_batch = library.grace_compute_batch  # an older build has the same ABI without it
     except (OSError, AttributeError) as error:
         raise InstallationError(f"the native runtime cannot be loaded: {error}. {_CURE}") from None
     if version != ABI_VERSION:
@@ -80,6 +104,7 @@ def load_library() -> ctypes.CDLL:
     library.grace_model_load_bytes.argtypes = [c_char_p, c_size_t, c_int, handle]
     library.grace_workspace_create.argtypes = [c_void_p, c_int, handle]
     library.grace_compute.argtypes = [c_void_p, POINTER(CStructure), POINTER(CResults)]
+    compute_batch.argtypes = [c_void_p, POINTER(CBatch), POINTER(CBatchResults)]
     library.grace_compute_output.argtypes = [
         c_void_p,
         POINTER(CStructure),

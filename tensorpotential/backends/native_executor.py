@@ -9,8 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from tensorpotential.backends.batch import Batch, BatchPrediction
 from tensorpotential.backends.executor import Detail, Gradient, Prediction
-from tensorpotential.backends.library import CBonds, CResults, CStructure, check, load_library
+from tensorpotential.backends.library import (
+    CBatch,
+    CBatchResults,
+    CBonds,
+    CResults,
+    CStructure,
+    check,
+    load_library,
+)
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.neighbors.structure import Bonds, Structure
 
@@ -31,6 +40,10 @@ class NativeExecutor:
         check(self._library.grace_workspace_create(self._model, self._threads, self._workspace))
         weakref.finalize(self, _free_workspace, self._workspace, self._process).atexit = False
 
+    def _follow_fork(self) -> None:
+        if self._process != os.getpid():  # the parent's may have been in the middle of a call
+            self._new_workspace()
+
     @property
     def threads(self) -> int:
         return int(self._library.grace_workspace_threads(self._workspace))
@@ -46,8 +59,7 @@ class NativeExecutor:
         assert positions.shape == (len(species), 3)
         cell, pbc = tuple(structure.cell.ravel().tolist()), tuple(structure.pbc.tolist())
         with self._lock:
-            if self._process != os.getpid():  # the parent's may have been in the middle of a call
-                self._new_workspace()
+            self._follow_fork()
             yield CStructure(len(species), positions.ctypes.data, species.ctypes.data, cell, pbc)
 
     def output(self, structure: Structure, species: np.ndarray, name: str, size: int) -> np.ndarray:
@@ -68,6 +80,24 @@ class NativeExecutor:
             bonds = self._bonds() if detail == Detail.BONDS else (None, None)
         gradient = Gradient(forces, np.array(results.virial), virials) if detail else None
         return Prediction(results.energy, energies, results.shortest_distance, gradient, *bonds)
+
+    def compute_batch(self, batch: Batch, species: np.ndarray, gradient: bool) -> BatchPrediction:
+        """A structure with a negative species is a bad one."""
+        size, atoms = len(batch.counts), int(batch.counts.sum())
+        given = (
+            np.ascontiguousarray(batch.counts, np.int64),
+            np.ascontiguousarray(batch.positions, np.float64).reshape(atoms, 3),
+            np.ascontiguousarray(species, np.int32).reshape(atoms),
+            np.ascontiguousarray(batch.cells, np.float64).reshape(size, 9),
+            np.ascontiguousarray(batch.pbc, np.int32).reshape(size, 3),
+        )
+        found = BatchPrediction.empty(size, atoms, gradient)
+        results = CBatchResults(**{k: x.ctypes.data for k, x in vars(found).items() if x.size})
+        with self._lock:
+            self._follow_fork()
+            arrays = CBatch(size, *(x.ctypes.data for x in given))
+            check(self._library.grace_compute_batch(self._workspace, arrays, results))
+        return found
 
     def _bonds(self) -> tuple[Bonds, np.ndarray]:
         view = CBonds()
