@@ -1,0 +1,109 @@
+"""Grimme's D3 dispersion with Becke-Johnson damping, through the package dftd3."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from ase.units import Bohr, Hartree
+
+from tensorpotential.backends.locks import ForkSafeLock
+from tensorpotential.calculator.properties import cell_volume
+from tensorpotential.calculator.results import Values
+from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.errors import InstallationError, OptionError, StructureError
+from tensorpotential.neighbors.structure import Structure
+
+_HEAVIEST = 103  # beyond it dftd3 gives zero, or crashes
+_VACUUM = 40.0  # Å; dftd3 sums pairs up to 60 Bohr
+_VOIGT = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
+_OF_MODEL_ALONE = ("atomic_energy", "total_energy", "total_f", "virial", "z_pair_f")
+_LOCK = ForkSafeLock()  # dftd3 releases the GIL, and does not promise to be re-entrant
+
+
+class Dispersion:
+    """The two-body terms, with the parameters of a functional. True stands for PBE."""
+
+    def __init__(self, functional: str | bool = True) -> None:
+        if not isinstance(functional, (str, bool, np.bool_)):
+            raise OptionError(
+                f"dispersion cannot be {functional!r}. Use True for PBE, or a functional's name."
+            )
+        self.functional = functional if isinstance(functional, str) else "PBE"
+        try:
+            self._damping = _interface().RationalDampingParam(method=self.functional, atm=False)
+        except RuntimeError as error:
+            if isinstance(error, InstallationError):
+                raise
+            raise OptionError(
+                f"dftd3 has no D3(BJ) parameters for {self.functional!r}. Name the functional of "
+                "the model's training data, such as 'PBE', 'PBEsol', 'r2SCAN' or 'HSE06'."
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dispersion, (self.functional,)
+
+    @staticmethod
+    def check_extras(names: Collection[str]) -> None:
+        for name in (name for name in names if name in _OF_MODEL_ALONE):
+            raise OptionError(
+                f"the extra property {name!r} is the model's alone, and would lack the dispersion. "
+                "Use energy, energies, forces and stress, or leave out dispersion=."
+            )
+
+    def add(self, values: Values, structure: Structure, per_atom: bool = False) -> None:
+        """Corrects the totals and the forces, and removes what would no longer add up to them.
+
+        `energies` stay if `per_atom`: each atom gets half of each of its pairs. That takes a second
+        pass and a matrix of all pairs. dftd3 has no stress of an atom.
+        """
+        values.pop("stresses", None)
+        if not per_atom:
+            values.pop("energies", None)
+        if not len(structure.numbers):
+            return
+        with _LOCK:
+            try:
+                system = _system(structure)
+                found = system.get_dispersion(self._damping, grad="forces" in values)
+                pairs = system.get_pairwise_dispersion(self._damping) if per_atom else None
+            except RuntimeError as error:
+                raise StructureError(f"dftd3 refuses the structure: {error}.") from None
+
+        energy = float(found["energy"]) * Hartree
+        changes: Values = {"energy": energy, "free_energy": energy}
+        if pairs:
+            changes["energies"] = pairs["additive pairwise energy"].sum(axis=1) * Hartree
+        if "forces" in values:
+            changes["forces"] = found["gradient"] * (-Hartree / Bohr)
+        if "stress" in values:
+            changes["stress"] = found["virial"][_VOIGT] * Hartree / cell_volume(structure.cell)
+        for key, change in changes.items():
+            values[key] = values[key] + change
+
+
+def _interface() -> Any:
+    try:
+        from dftd3 import interface
+    except ImportError:
+        raise InstallationError(
+            "dispersion needs the package dftd3. Run `pip install dftd3`, or install "
+            "tensorpotential with its extra `dispersion`."
+        ) from None
+    return interface
+
+
+def _system(structure: Structure) -> Any:
+    numbers, positions, pbc = structure.numbers, structure.positions, structure.pbc
+    for atom in np.flatnonzero((numbers < 1) | (numbers > _HEAVIEST)):
+        raise StructureError(
+            f"atom {atom} is {SYMBOLS[numbers[atom]]}, but D3 has parameters only for H to "
+            f"{SYMBOLS[_HEAVIEST]}. Leave out dispersion=."
+        )
+    if not pbc.any():
+        return _interface().DispersionModel(numbers, positions / Bohr)
+    # dftd3 wraps atoms into the cell along every axis, periodic or not, which tears a slab apart.
+    # So it gets a periodic cell with more vacuum than its sums reach across.
+    cell = np.where(pbc[:, None], structure.cell, 0.0)
+    normals = np.linalg.svd(cell)[2][pbc.sum() :]
+    cell[~pbc] = normals * (np.ptp(positions @ normals.T, axis=0) + _VACUUM)[:, None]
+    return _interface().DispersionModel(numbers, positions / Bohr, cell / Bohr, np.ones(3, bool))
