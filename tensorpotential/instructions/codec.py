@@ -10,6 +10,7 @@ import yaml
 
 from tensorpotential import __version__
 from tensorpotential.errors import MissingFileError, ModelError, suggest
+from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.catalog import class_path, find_class
 from tensorpotential.instructions.instruction import Instruction, Name, Settings
 from tensorpotential.instructions.manager import InstructionManager
@@ -131,9 +132,13 @@ def _instruction(key: Any, entry: Any) -> Instruction:
         raise ModelError(f"line {entry[_LINE]}: {error}") from None
 
 
-def _declared_dtype(document: Any) -> str:
+def _metadata(document: Any) -> dict[str, Any]:
     metadata = document.get("metadata") if isinstance(document, dict) else None
-    dtype = metadata.get("param_dtype") if isinstance(metadata, dict) else None
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def _declared_dtype(document: Any) -> str:
+    dtype = _metadata(document).get("param_dtype")
     if dtype is not None and dtype not in PRECISIONS:
         raise ModelError(f"param_dtype cannot be {dtype!r}. Use float32 or float64.")
     return dtype or "float64"
@@ -144,6 +149,8 @@ def read_model_yaml(path: Path) -> ModelYaml:
         document = parse_yaml(path)
         entries, dtype = _entries(document), _declared_dtype(document)
         instructions = tuple(_instruction(key, entry).for_dtype(dtype) for key, entry in entries)
+        if (distances := shortest_distances.from_entries(_metadata(document))) is not None:
+            instructions = shortest_distances.with_record(instructions, distances)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
     except FileNotFoundError:
@@ -187,5 +194,6 @@ def encode_model_yaml(instructions: Sequence[Instruction], dtype: str) -> bytes:
         if elements := listed_elements(item):
             entries[item.name]["element_map"] = dict(elements)
     metadata = {"tensorpotential_version": __version__, "param_dtype": dtype}
+    metadata |= shortest_distances.to_entries(shortest_distances.recorded(instructions))
     document = {"metadata": metadata, "instructions": entries}
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, encoding="utf-8")

@@ -16,7 +16,8 @@ from tensorpotential.conversions import require_room_for_saved_model
 from tensorpotential.errors import FitError
 from tensorpotential.formats.fit_checkpoint import FitState, write_fit_state
 from tensorpotential.formats.fs_writer import encode_fs_file
-from tensorpotential.instructions.codec import encode_model_yaml
+from tensorpotential.instructions.codec import encode_model_yaml, read_model_yaml
+from tensorpotential.instructions.shortest_distances import recorded
 from tensorpotential.training import results
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.folder import Folder
@@ -104,7 +105,8 @@ class Fitting:
         inputs = [path for paths in data_paths(self.settings.data) for path in paths]
         if not origin.is_restart:
             folder.set_aside_earlier_fit(inputs, at.epoch)
-        if not folder.model_yaml.exists():
+        written = folder.model_yaml.exists() and read_model_yaml(folder.model_yaml).instructions
+        if not written or recorded(written) != recorded(model.instructions):  # by new data
             description = encode_model_yaml(list(model.instructions.values()), model.dtype)
             write_atomically({folder.model_yaml: description})
         if not origin.is_restart:

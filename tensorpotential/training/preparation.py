@@ -1,12 +1,19 @@
 """From input.yaml to the data and the model of a fit. Whatever can be refused is refused here."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tensorpotential.errors import DataError, InputError
 from tensorpotential.formats.fit_checkpoint import FitState
+from tensorpotential.instructions.shortest_distances import (
+    Distances,
+    merged,
+    recorded,
+    with_record,
+)
+from tensorpotential.model import Model
 from tensorpotential.training import start
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.samples import Neighborhoods, Sampler, survey_bonds
@@ -45,6 +52,7 @@ def prepare(settings: Input, origin: start.Origin, train: Dataset | None = None)
         sets[name], surveys[name] = _surveyed(name, sets[name], sampler, fit.dense_max_neigh_cap)
     bonds = int(surveys["train"].bonds.sum())
     state = start.starting_state(settings, origin, elements, sets["train"], bonds)
+    state = replace(state, model=_remembering(state.model, origin, surveys["train"].shortest))
     vector = WeightVector(state.model, fit.trainable_variable_names)
     for pattern in vector.unmatched:
         _log.warning("fit.trainable_variable_names: no variable's name contains %r", pattern)
@@ -56,6 +64,16 @@ def prepare(settings: Input, origin: start.Origin, train: Dataset | None = None)
         )
     groups = tuple(sorted(set().union(*(survey.groups for survey in surveys.values()))))
     return Prepared(sets, sampler, surveys["train"], groups, state, vector)
+
+
+def _remembering(model: Model, origin: start.Origin, shortest: Distances) -> Model:
+    is_new = origin.state is None and origin.checkpoint is None
+    known = {} if is_new else recorded(model.instructions)
+    if known is None:
+        _log.info("The model's earlier data are unknown, so it will not warn of short distances")
+        return model
+    instructions = with_record(model.instructions, merged(known, shortest))
+    return Model(instructions, model.weights, dtype=model.dtype)
 
 
 def _surveyed(

@@ -1,0 +1,89 @@
+"""Warns once when two atoms come much closer than any in the model's training data."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.backends.bond_finder import BondFinder
+from tensorpotential.backends.predictor import Predictor
+from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.errors import InstallationError
+from tensorpotential.instructions.shortest_distances import Distances, recorded
+from tensorpotential.limits import MIN_DISTANCE
+from tensorpotential.model import Model
+from tensorpotential.neighbors.search import find_bonds
+from tensorpotential.neighbors.structure import Bonds, Structure
+
+WELL_BELOW = 0.85  # of the shortest distance; thermal motion often goes a little below it
+
+
+class ShortBonds:
+    """In an ensemble, a distance is known if any member has seen it."""
+
+    def __init__(self, predictors: Sequence[Predictor]) -> None:
+        records = [_record(predictor) for predictor in predictors]
+        self._is_watching = None not in records
+        if not self._is_watching:
+            return
+        first = predictors[0]
+        self._elements, self._cutoffs = first.elements, first.cutoffs
+        self._species = np.zeros(len(SYMBOLS), np.int32)
+        self._species[[SYMBOLS.index(x) for x in first.elements]] = range(len(first.elements))
+        self._seen = np.min([_matrix(x or {}, first.elements) for x in records], axis=0)
+        self._limits = (WELL_BELOW * np.minimum(self._seen, first.cutoffs)).clip(MIN_DISTANCE)
+        self._highest_limit = float(self._limits.max())
+        self._search: Callable[[Structure, np.ndarray], Bonds] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_search": None}
+
+    def check(self, structure: Structure, shortest: float) -> None:
+        """The structure has been evaluated, and `shortest` is the length of its shortest bond."""
+        if not self._is_watching or shortest >= self._highest_limit:
+            return
+        species = self._species[structure.numbers]
+        present = np.flatnonzero(np.bincount(species))
+        if shortest >= self._limits[present[:, None], present].max():
+            return
+        # With the limits as cutoffs there are as a rule no bonds, and the search keeps its list.
+        self._search = self._search or self._new_search()
+        bonds = self._search(structure, species)
+        if len(bonds.centers):
+            self._is_watching = False
+            warnings.warn(self._message(bonds, species), stacklevel=2)
+
+    def _new_search(self) -> Callable[[Structure, np.ndarray], Bonds]:
+        try:
+            return BondFinder(self._elements, self._limits)
+        except InstallationError:
+            return partial(find_bonds, cutoffs=self._limits)
+
+    def _message(self, bonds: Bonds, species: np.ndarray) -> str:
+        lengths = np.linalg.norm(bonds.vectors, axis=1)
+        worst = np.argmin(lengths / self._limits[species[bonds.centers], species[bonds.neighbors]])
+        i, j = sorted([bonds.centers[worst], bonds.neighbors[worst]])
+        pair = species[i], species[j]
+        first, second = (self._elements[k] for k in pair)
+        return (
+            f"atoms {i} ({first}) and {j} ({second}) are {lengths[worst]:.2f} Å apart, but the "
+            f"model's training data have no {first}-{second} distance below "
+            f"{min(self._seen[pair], self._cutoffs[pair]):.2f} Å. Its results may be far off: "
+            "check the structure, or fit to such distances too. This is said only once."
+        )
+
+
+def _record(predictor: Predictor) -> Distances | None:
+    model = predictor.model
+    if isinstance(model, Model):
+        return recorded(model.instructions)
+    return getattr(model, "shortest_distances", None)
+
+
+def _matrix(distances: Distances, elements: Sequence[str]) -> np.ndarray:
+    pairs = itertools.product(elements, elements)
+    seen = [distances.get((min(pair), max(pair)), np.inf) for pair in pairs]
+    return np.reshape(seen, (len(elements), len(elements)))
