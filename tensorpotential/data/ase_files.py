@@ -5,11 +5,12 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tensorpotential.data.files import is_compressed, open_bytes, plain_name
-from tensorpotential.data.record import Record, checked_structure
+from tensorpotential.data.record import Guard, Record, checked_structure, unguarded
 from tensorpotential.data.vasp import warn_about_run
 from tensorpotential.errors import DataError
 from tensorpotential.limits import MAX_UNPACKED_BYTES
@@ -30,10 +31,12 @@ _ELECTRONVOLTS = {
 _ANGSTROMS = {"": 1.0, "a": 1.0, "ang": 1.0, "angstrom": 1.0, "bohr": 0.529177210903}
 
 
-def read_with_ase(path: Path, format: str | None = None) -> Iterator[Record]:
+def read_with_ase(
+    path: Path, format: str | None = None, guard: Guard = unguarded
+) -> Iterator[Record]:
     with _unpacked(path) as file:
         format = format or _format(file, path)
-        records = _rows(file, path) if format == "db" else _images(file, path, format)
+        records = _rows(file, path, guard) if format == "db" else _images(file, path, format, guard)
         count = 0
         while True:
             try:
@@ -93,7 +96,7 @@ def _format(file: Path, path: Path) -> str:
     return format
 
 
-def _images(file: Path, path: Path, format: str) -> Iterator[Record]:
+def _images(file: Path, path: Path, format: str, guard: Guard) -> Iterator[Record]:
     import ase.io
 
     if format in ("lammps-data", "lammps-dump-text"):
@@ -105,7 +108,7 @@ def _images(file: Path, path: Path, format: str) -> Iterator[Record]:
             )
     images = ase.io.iread(str(file), ":", format, parallel=False, do_not_split_by_at_sign=True)
     for index, atoms in enumerate(images):
-        yield _record(atoms, index, path)
+        yield guard(partial(_record, atoms, index, path))
 
 
 def _record(atoms: Any, index: int, path: Path) -> Record:
@@ -119,14 +122,14 @@ def _record(atoms: Any, index: int, path: Path) -> Record:
     return record
 
 
-def _rows(file: Path, path: Path) -> Iterator[Record]:
+def _rows(file: Path, path: Path, guard: Guard) -> Iterator[Record]:
     import ase.db
 
     database = ase.db.connect(str(file), type="db", use_lock_file=False, serial=True)
     database.count()  # which loads the metadata
     factors = _declared_units(database.metadata, path)
     for index, row in enumerate(database.select()):
-        record = _record(row.toatoms(), index, path)
+        record = guard(partial(_record, row.toatoms(), index, path))
         record.add(row.key_value_pairs, "info")
         record.add(row.data, "data")
         record.factors = factors

@@ -1,16 +1,12 @@
 """What extxyz2df and df2extxyz do."""
 
 import dataclasses
-import json
 import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.data.extxyz_writer import format_structure
 from tensorpotential.data.files import check_output, writing
 from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.label_keys import meaning
@@ -20,9 +16,6 @@ from tensorpotential.data.tables import from_columns, to_columns, write_datafram
 from tensorpotential.errors import DataError
 
 _log = logging.getLogger(__name__)
-_MATRIX = [0, 5, 4, 5, 1, 3, 4, 3, 2]
-_KINDS = {"f": "R", "i": "I", "u": "I", "b": "L"}
-_RESERVED = ("lattice", "properties", "pbc", "species", "pos")
 
 
 def to_table(path: Path, output: Path | None, options: ReadOptions) -> Path:
@@ -77,51 +70,10 @@ def write_extxyz(frames: Iterable[Frame], path: Path) -> None:
 
 
 def _format_frame(frame: Frame) -> str:
-    structure = frame.structure
-    arrays = {"pos": structure.positions}
-    if frame.forces is not None:
-        arrays |= {"REF_forces": frame.forces, "forces": frame.forces}
-    for key, x in frame.arrays.items():
-        is_table = isinstance(x, np.ndarray) and x.ndim in (1, 2) and len(x) == frame.atom_count
-        if _is_free(key) and is_table and x.size and x.dtype.kind in _KINDS:
-            arrays[key] = x
-    columns, properties = [[f"{SYMBOLS[z]:2}" for z in structure.numbers]], "species:S:1"
-    for key, x in arrays.items():
-        table = x.reshape(len(x), -1).T.tolist()
-        properties += f":{key}:{_KINDS[x.dtype.kind]}:{len(table)}"
-        columns += [[f"{_word(value):>16}" for value in column] for column in table]
-    values: dict[str, Any] = {"Lattice": structure.cell.ravel()} if structure.cell.any() else {}
-    values["Properties"] = properties
-    values |= {key: x for key, x in frame.info.items() if _is_free(key)}
+    arrays = {} if frame.forces is None else {"REF_forces": frame.forces, "forces": frame.forces}
+    arrays |= {key: x for key, x in frame.arrays.items() if meaning(key) is None}
+    # A label that was passed over would come back as a rival.
+    values = {key: x for key, x in frame.info.items() if meaning(key) is None}
     values |= {"config_type": frame.config_type, "REF_energy": frame.energy, "energy": frame.energy}
-    if frame.stress is not None:
-        values |= {"REF_stress": frame.stress, "stress": frame.stress[_MATRIX]}
-    values["pbc"] = structure.pbc
-    header = " ".join(f"{key}={text}" for key, x in values.items() if (text := _text(x)))
-    rows = map(" ".join, zip(*columns, strict=True))
-    return "\n".join([str(frame.atom_count), header, *rows, ""])
-
-
-def _is_free(key: str) -> bool:
-    """A label that was passed over would come back as a rival."""
-    is_word = re.fullmatch(r"[A-Za-z_][\w.-]*", key) is not None
-    return is_word and key.lower() not in _RESERVED and meaning(key) is None
-
-
-def _word(value: Any) -> str:
-    return "FT"[value] if isinstance(value, bool) else repr(value)
-
-
-def _text(value: Any) -> str | None:
-    if value is None or isinstance(value, int | float):
-        return None if value is None else _word(value)
-    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in _KINDS:
-        value = " ".join(map(_word, value.tolist()))
-    elif not isinstance(value, str):
-        try:
-            value = "_JSON " + json.dumps(value, default=np.ndarray.tolist)
-        except (TypeError, ValueError):
-            return None
-    if re.fullmatch(r"[\w.:/+-]+", value):
-        return value
-    return '"' + re.sub(r'(["\\])', r"\\\1", " ".join(value.splitlines())) + '"'
+    values |= {"REF_stress": frame.stress, "stress": frame.stress}
+    return format_structure(frame.structure, values, arrays)

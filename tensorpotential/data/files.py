@@ -97,11 +97,11 @@ def to_float(word: str) -> float:
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[Any]:
-    """A binary file, compressed as its name says, that gets this name once it is complete."""
+def writing(path: Path, ending: str | None = None) -> Iterator[Any]:
+    """A binary file, compressed as `ending` or its name says, that gets the name once complete."""
     with scratch_beside(path) as folder:
         with (folder / "file").open("wb") as raw:
-            with _compressing(raw, path.suffix.lower()) as file:
+            with _compressing(raw, ending or path.suffix.lower()) as file:
                 yield file
             raw.flush()
             os.fsync(raw.fileno())

@@ -1,6 +1,7 @@
 """Reading the .cfg files of MLIP (moment tensor potentials)."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from tensorpotential.data.files import read_lines, to_float
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.record import (
     ATOMIC_NUMBERS,
+    Guard,
     Record,
     check_atom_count,
     checked_structure,
@@ -38,7 +40,7 @@ class _Section:
         return np.array(self.rows)
 
 
-def read_mtp(path: Path, options: ReadOptions) -> Iterator[Record]:
+def read_mtp(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]:
     sections: dict[str, _Section] = {}
     features: dict[str, Any] = {}
     section, start, index = None, 0, 0
@@ -54,7 +56,9 @@ def read_mtp(path: Path, options: ReadOptions) -> Iterator[Record]:
         if word == "begin_cfg":
             sections, features, section, start = {}, {}, None, at
         elif word == "end_cfg":
-            yield _record(sections, features, index, f"{path}, line {start}", options)
+            yield guard(
+                partial(_record, sections, features, index, f"{path}, line {start}", options)
+            )
             start, index = 0, index + 1
         elif word == "feature":
             _, key, value = [*line.split(None, 2), "", ""][:3]

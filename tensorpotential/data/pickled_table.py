@@ -1,55 +1,118 @@
 """Reading a pickled DataFrame from the stubs that stand for pandas' and ASE's objects."""
 
+import contextlib
 import itertools
+import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorpotential.data.record import Record, checked_structure
+from tensorpotential.data.record import Guard, Record, checked_structure
 from tensorpotential.data.unpickling import Stub, load_pickle
 from tensorpotential.errors import DataError, suggest
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_log = logging.getLogger(__name__)
 _MALFORMED = (AttributeError, TypeError, ValueError, LookupError, RecursionError, StopIteration)
 _MASKED = ("BooleanArray", "IntegerArray", "FloatingArray")
 
 
-def read_table(path: Path) -> Iterator[Record]:
-    table = load_pickle(path)
-    if _kind(table) not in ("DataFrame", "DataFrameWithMetadata"):
-        raise DataError(
-            f"{path} holds a {_kind(table) or type(table).__name__}, not a pandas DataFrame. "
-            "Save a DataFrame with the column ase_atoms, or an extxyz file."
-        )
-    try:
-        columns = _columns(table)
-    except _MALFORMED as error:
-        raise DataError(f"{path}: the DataFrame cannot be read ({error}). Save it again.") from None
-    if "ase_atoms" not in columns:
-        raise DataError(f"{path} has no column 'ase_atoms'. {suggest('ase_atoms', columns)}")
-    for index, atoms in enumerate(columns.pop("ase_atoms")):
-        place = f"{path}, structure {index}"
+class PickledTable:
+    def __init__(self, path: Path) -> None:
+        self._path, table = path, load_pickle(path)
+        if _kind(table) not in ("DataFrame", "DataFrameWithMetadata"):
+            raise DataError(
+                f"{path} holds a {_kind(table) or type(table).__name__}, not a pandas DataFrame. "
+                "Save a DataFrame with the column ase_atoms, or an extxyz file."
+            )
+        with self._reading():
+            self._columns, self._index = _columns_and_index(table)
+        if "ase_atoms" not in self._columns:
+            hint = suggest("ase_atoms", self._columns)
+            raise DataError(f"{path} has no column 'ase_atoms'. {hint}")
+        self._atoms = self._columns.pop("ase_atoms")
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except _MALFORMED as error:
+            raise DataError(
+                f"{self._path}: the DataFrame cannot be read ({error}). Save it again."
+            ) from None
+
+    def records(self, guard: Guard) -> Iterator[Record]:
+        return (guard(partial(self._row, index)) for index in range(len(self._atoms)))
+
+    def _row(self, index: int) -> Record:
+        atoms, place = self._atoms[index], f"{self._path}, structure {index}"
         if _kind(atoms) not in ("Atoms", "Lattice"):
             raise DataError(f"{place}: ase_atoms does not hold an ase.Atoms. Remove this row.")
         try:
             record = _record(atoms.state, index, place)
-            record.columns = {key: _cell(cells[index]) for key, cells in columns.items()}
+            record.columns = {key: _cell(cells[index]) for key, cells in self._columns.items()}
         except DataError:
             raise
         except _MALFORMED as error:
             raise DataError(f"{place}: the row is malformed ({error}). Remove it.") from None
         results = record.columns.get("results")
-        if "stress" not in columns and isinstance(results, dict) and "stress" in results:
+        if "stress" not in self._columns and isinstance(results, dict) and "stress" in results:
             record.columns["stress"] = _cell(results["stress"])
-        yield record
+        return record
+
+    def constraints(self, index: int) -> list[tuple[str, Any]]:
+        """Of a sound row: the name of each class, and the atoms that it acts on."""
+        with self._reading():
+            found = self._atoms[index].state.get("_constraints") or ()
+            return [(_kind(x), _plain((x.state or {}).get("index"))) for x in found]
+
+    def without_atoms(self) -> "pd.DataFrame":
+        """The other columns, and the index. A cell that holds another class's object is empty."""
+        import pandas as pd
+
+        with self._reading():
+            columns = {key: _plain_cells(cells) for key, cells in self._columns.items()}
+            for key, cells in self._columns.items():
+                if cells.dtype.hasobject and any(_kind(x) not in ("", "NA") for x in cells):
+                    _log.warning("%s: the objects in the column %r are left out", self._path, key)
+            table = pd.DataFrame(
+                {key: pd.Series(x, dtype=x.dtype) for key, x in columns.items()},
+                pd.RangeIndex(len(self._atoms)),
+            )
+            table.columns, table.index = pd.Index(list(columns), object), _index(self._index)
+        return table
+
+
+def _plain_cells(cells: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(_plain, cells), object, len(cells)) if cells.dtype.hasobject else cells
+
+
+def _index(axis: Stub) -> "pd.Index":
+    import pandas as pd
+
+    parts = axis.arguments[1]
+    if "levels" in parts:
+        codes = [np.asarray(x) for x in parts["codes"]]
+        return pd.MultiIndex(
+            list(map(_index, parts["levels"])), codes, names=_plain(parts["names"])
+        )
+    name = _plain(parts.get("name"))
+    if "data" not in parts:
+        return pd.RangeIndex(parts["start"], parts["stop"], parts["step"], name=name)
+    labels = _plain_cells(_values(axis).ravel())
+    return pd.Index(labels, labels.dtype, name=name, tupleize_cols=False)
 
 
 def _kind(value: Any) -> str:
     return value.kind if isinstance(value, Stub) else ""
 
 
-def _columns(table: Stub) -> dict[str, Any]:
+def _columns_and_index(table: Stub) -> tuple[dict[str, Any], Stub]:
     state = table.state
     manager = (state.get("_mgr") or state["_data"]) if isinstance(state, dict) else state
     if manager.state is None:
@@ -70,7 +133,7 @@ def _columns(table: Stub) -> dict[str, Any]:
             columns[names[place]] = cells
     if len({len(cells) for cells in columns.values()}) > 1:
         raise ValueError("its columns differ in length")
-    return {name: columns[name] for name in names}
+    return {name: columns[name] for name in names}, axes[1]
 
 
 def _values(array: Any) -> np.ndarray:

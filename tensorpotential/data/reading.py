@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from tensorpotential.data import extxyz
@@ -17,8 +18,8 @@ from tensorpotential.data.framing import (
     make_frame,
 )
 from tensorpotential.data.mtp import read_mtp
-from tensorpotential.data.pickled_table import read_table
-from tensorpotential.data.record import Record
+from tensorpotential.data.pickled_table import PickledTable
+from tensorpotential.data.record import Guard, Record, unguarded
 from tensorpotential.errors import DataError, closest
 
 
@@ -37,13 +38,17 @@ def iterate_frames(path: Path, options: ReadOptions) -> Iterator[Frame]:
     conclude(str(path), options, notes)
 
 
-def read_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+def read_records(path: Path, options: ReadOptions, guard: Guard = unguarded) -> Iterator[Record]:
     format = format_of(path)
     if format == "extxyz":
-        return (extxyz.parse_block(block, str(path)) for block in extxyz.split_blocks(path))
+        return (guard(partial(extxyz.parse_block, x, str(path))) for x in extxyz.split_blocks(path))
     if format == "mtp":
-        return read_mtp(path, options)
-    return read_table(path) if format == "pickle" else read_with_ase(path)
+        return read_mtp(path, options, guard)
+    return (
+        PickledTable(path).records(guard)
+        if format == "pickle"
+        else read_with_ase(path, guard=guard)
+    )
 
 
 def check_is_file(path: Path) -> None:

@@ -1,6 +1,6 @@
 """A structure as a file holds it, before its labels have been told from its other values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,14 @@ class Record:
         for key, value in values.items():
             taken = key in self.values or key in self.arrays
             self.values[f"{origin}_{key}" if taken else key] = value
+
+
+# A reader makes each record through a guard, which may put another in place of a bad one.
+Guard = Callable[[Callable[[], Record]], Record]
+
+
+def unguarded(make: Callable[[], Record]) -> Record:
+    return make()
 
 
 def checked_structure(numbers: Any, positions: Any, cell: Any, pbc: Any, place: str) -> Structure:

@@ -77,6 +77,6 @@ def _array(cells: Sequence[Any]) -> np.ndarray:
     return np.fromiter(cells, object, len(cells))
 
 
-def write_dataframe(table: "pd.DataFrame", path: Path) -> None:
-    with writing(path) as file:
+def write_dataframe(table: "pd.DataFrame", path: Path, ending: str | None = None) -> None:
+    with writing(path, ending) as file:
         pickle.dump(table, file, protocol=4)

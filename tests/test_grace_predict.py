@@ -1,0 +1,157 @@
+"""grace_predict, from and to each kind of file."""
+
+import ase.db
+import ase.io
+import numpy as np
+import pandas as pd
+import pytest
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+from ase.constraints import FixAtoms, FixCom
+from support import ROOT, assert_close, calculator, contents, model, random_crystal, results
+
+from tensorpotential import save_runtime_file
+from tensorpotential.cli.grace_predict import main
+
+KEYS = ("energy", "forces", "stress")
+FLAGS = ["-m", "m.grace"]
+
+
+@pytest.fixture(scope="module")
+def runtime_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "m.grace"
+    save_runtime_file(model("linear"), path, exact=True)
+    return path.read_bytes()
+
+
+@pytest.fixture
+def cells(here, runtime_file):
+    """With labels of their own. The model cannot do the second."""
+    (here / "m.grace").write_bytes(runtime_file)
+    rng = np.random.default_rng(0)
+    cells = [random_crystal(rng, model("linear").elements, (k, 2, 1)) for k in (1, 2, 3)]
+    cells[1].symbols[0] = "Pu"
+    for k, atoms in enumerate(cells):
+        atoms.positions, atoms.cell = atoms.positions.round(6), atoms.cell.array.round(6)
+        atoms.info["name"] = f"cell {k}"
+        labels = dict(energy=k + 0.5, forces=np.full((len(atoms), 3), k), stress=np.arange(6.0))
+        atoms.calc = SinglePointCalculator(atoms, **labels)
+    return cells
+
+
+def assert_predicted(row, atoms):
+    expected = results(calculator("linear", exact=True), atoms)
+    for key in KEYS:
+        assert_close(row[f"{key}_predicted"], expected[key], 1e-12, key)
+
+
+def table_of(cells, **options):
+    return pd.DataFrame({"ase_atoms": np.fromiter(cells, object)}, **options)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(2, 10, 2),
+        pd.Index([7, 3, 3, 1], name="id"),
+        pd.Index(list("abcd"), dtype=object),
+        pd.MultiIndex.from_product([[1, 2], [0.5, 4.0]], names=["x", "y"]),
+    ],
+)
+def test_a_table_keeps_all_but_its_atoms(cells, index, capsys):
+    table = table_of([*cells, None], index=index)
+    table["n"], table["flag"] = np.arange(4, dtype="int32"), [True, False] * 2
+    table["energy"], table["REF_energy"] = [1, np.nan, 3, 4], 0.0  # a fit would refuse these
+    table["note"] = pd.Series(["a", None, {"k": [1]}, 2], index, object)
+    table.to_pickle("dataset.pkl.gz")
+    assert main(FLAGS) == 0
+    found = pd.read_pickle("predicted_dataset.pkl.gz")
+    assert list(found.columns[-3:]) == [f"{key}_predicted" for key in KEYS]
+    kept = table.drop(columns="ase_atoms")
+    pd.testing.assert_frame_equal(found.iloc[:, :-3], kept, check_column_type=False)
+    assert found.energy_predicted.dtype == float
+    assert found.iloc[[1, 3], -3:].isna().all(axis=None)
+    for k in (0, 2):
+        assert_predicted(found.iloc[k], cells[k])
+    log = capsys.readouterr().err
+    assert "dataset.pkl.gz, structure 1: atom 0 is Pu" in log and "2 of 4 structures" in log
+    assert "structure 3: ase_atoms does not hold" in log
+
+
+def test_fixed_atoms_and_gzip_under_any_name_are_as_in_the_reference(cells, capsys):
+    cells[0].constraints = [FixAtoms([0]), FixCom()]
+    table_of(cells[:1]).to_pickle("dataset.pkl.gz")
+    assert main([*FLAGS, "-o", "out.pkl"]) == 0
+    (forces,) = pd.read_pickle("out.pkl", compression="gzip").forces_predicted
+    assert not forces[0].any() and forces[1].all()
+    assert "ignore the constraint FixCom" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "source, target",
+    [("pkl.gz", "xyz"), ("traj", "extxyz.gz"), ("xyz", "traj"), ("db", "json"), ("xyz", "db")],
+)
+def test_structures_keep_their_labels_beside_the_predictions(cells, source, target):
+    cells[1].info["energy_predicted"] = 1.0  # of another model
+    if source == "pkl.gz":
+        labels = {key: [x.calc.results[key] for x in cells] for key in KEYS}
+        table_of(cells).assign(**labels).to_pickle("in.pkl.gz")
+    else:
+        ase.io.write(f"in.{source}", cells)
+    for _ in range(2):  # a database is replaced, and not added to
+        assert main([*FLAGS, "-d", f"in.{source}", "-o", f"out.{target}"]) == 0
+    found = ase.io.read(f"out.{target}", ":")
+    assert found == cells
+    if target in ("db", "json"):
+        rows = [row.data for row in ase.db.connect(f"out.{target}").select()]
+    else:
+        rows = [x.info | x.arrays | getattr(x.calc, "results", {}) for x in found]
+    assert not any("predicted" in key for key in rows[1])
+    assert rows[2]["energy"] == 2.5 and (rows[2]["forces"] == 2).all()
+    assert rows[2]["stress"].tolist() in (list(range(6)), [0, 5, 4, 5, 1, 3, 4, 3, 2])
+    assert source == "db" or rows[2]["name"] == "cell 2"
+    assert_predicted(rows[2], cells[2])
+
+
+@pytest.mark.parametrize("source", ["xyz", "traj"])
+def test_an_unreadable_structure_keeps_its_row(cells, source, capsys):
+    cells[1] = Atoms("H", [[np.nan, 0, 0]])
+    ase.io.write(f"in.{source}", cells)
+    assert main([*FLAGS, "-d", f"in.{source}"]) == 0
+    found = pd.read_pickle("predicted_dataset.pkl.gz")
+    assert found.energy.fillna(-1).tolist() == [0.5, -1, 2.5] and found.forces_predicted[1] is None
+    assert_predicted(found.iloc[2], cells[2])
+    assert main([*FLAGS, "-d", f"in.{source}", "-o", "out.xyz"]) == 0
+    assert ase.io.read("out.xyz", ":") == cells[::2]
+    assert "out.xyz lacks the 1 structures" in capsys.readouterr().err
+    assert main([*FLAGS, "-d", f"in.{source}", "-e"]) == 1
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["-e"], "(structure 1): atom 0 is Pu"),
+        (["-o", "in.xyz"], "is an input"),
+        (["-o", "m.grace"], "is an input"),
+        (["-o", "out.cif"], "cannot hold predictions"),
+        (["-o", "out.traj.gz"], "Leave out .gz"),
+        (["-o", "in.xyz/out.xyz"], "in.xyz/out.xyz"),
+        (["-d", "on.xyz"], "Did you mean in.xyz?"),
+        (["-m", "nowhere"], "nowhere"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(cells, here, arguments, message, capsys):
+    ase.io.write("in.xyz", cells)
+    before = contents(here)
+    assert main([*FLAGS, "-d", "in.xyz", *arguments]) == 1
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith("error: ") and message in last and contents(here) == before
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "tests" / "pickles").iterdir()), ids=lambda x: x.name
+)
+def test_tables_of_other_pandas_versions_keep_their_rows(cells, path):
+    assert main([*FLAGS, "-d", str(path)]) == 0
+    found = pd.read_pickle("predicted_dataset.pkl.gz")
+    assert "ase_atoms" not in found and found.energy.notna().any()
