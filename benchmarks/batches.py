@@ -15,8 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tensorpotential import Model
-from tensorpotential.calculator import TPCalculator
-from tensorpotential.calculator.bulk import predict_structures
+from tensorpotential.calculator import TPCalculator, predict_structures
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.potentials import get_preset, get_preset_settings
 

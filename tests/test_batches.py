@@ -12,8 +12,7 @@ from ase.constraints import FixAtoms, Hookean
 from support import CASES, assert_close, calculator, model, random_crystal, results
 
 from tensorpotential import TPModel, save_runtime_file
-from tensorpotential.calculator import TPCalculator, together
-from tensorpotential.calculator.bulk import predict_structures
+from tensorpotential.calculator import TPCalculator, predict_structures, together
 from tensorpotential.errors import MinimumDistanceError, OptionError, StructureError
 
 ALL = dict(properties=("energy", "forces", "stress"), extra=("energies", "stresses", "free_energy"))

@@ -1,6 +1,7 @@
-"""The ASE calculator, and foundation models by name."""
+"""The ASE calculator, foundation models by name, and results for many structures."""
 
 from tensorpotential.calculator.asecalculator import TPCalculator
+from tensorpotential.calculator.bulk import predict_structures
 from tensorpotential.calculator.foundation_models import grace_fm
 
-__all__ = ["TPCalculator", "grace_fm"]
+__all__ = ["TPCalculator", "grace_fm", "predict_structures"]
