@@ -8,10 +8,12 @@ import pytest
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixCom
+from foundation_support import cached_by_the_reference
 from support import ROOT, assert_close, calculator, contents, model, random_crystal, results
 
 from tensorpotential import save_runtime_file
 from tensorpotential.cli.grace_predict import main
+from tensorpotential.foundation.cache import cache_folder
 
 KEYS = ("energy", "forces", "stress")
 FLAGS = ["-m", "m.grace"]
@@ -34,13 +36,14 @@ def cells(here, runtime_file):
     for k, atoms in enumerate(cells):
         atoms.positions, atoms.cell = atoms.positions.round(6), atoms.cell.array.round(6)
         atoms.info["name"] = f"cell {k}"
+        atoms.set_tags(range(len(atoms)))
         labels = dict(energy=k + 0.5, forces=np.full((len(atoms), 3), k), stress=np.arange(6.0))
         atoms.calc = SinglePointCalculator(atoms, **labels)
     return cells
 
 
-def assert_predicted(row, atoms):
-    expected = results(calculator("linear", exact=True), atoms)
+def assert_predicted(row, atoms, tables=False):
+    expected = results(calculator("linear", exact=not tables), atoms)
     for key in KEYS:
         assert_close(row[f"{key}_predicted"], expected[key], 1e-12, key)
 
@@ -103,14 +106,36 @@ def test_structures_keep_their_labels_beside_the_predictions(cells, source, targ
     found = ase.io.read(f"out.{target}", ":")
     assert found == cells
     if target in ("db", "json"):
-        rows = [row.data for row in ase.db.connect(f"out.{target}").select()]
+        database = ase.db.connect(f"out.{target}")
+        rows = [row.data for row in database.select()]
+        assert [row.id for row in database.select("energy_predicted")] == [1, 3]
     else:
-        rows = [x.info | x.arrays | getattr(x.calc, "results", {}) for x in found]
+        rows = [x.info | x.arrays for x in found]
     assert not any("predicted" in key for key in rows[1])
-    assert rows[2]["energy"] == 2.5 and (rows[2]["forces"] == 2).all()
-    assert rows[2]["stress"].tolist() in (list(range(6)), [0, 5, 4, 5, 1, 3, 4, 3, 2])
+    assert found[2].get_potential_energy() == 2.5 and (found[2].get_forces() == 2).all()
+    assert found[2].get_stress().tolist() == list(range(6))
+    assert found[2].get_tags().tolist() == list(range(len(cells[2])))
     assert source == "db" or rows[2]["name"] == "cell 2"
     assert_predicted(rows[2], cells[2])
+
+
+@pytest.mark.parametrize("target", ["xyz", "traj", "db", "json"])
+def test_values_that_a_format_cannot_hold_are_left_out(cells, target):
+    ase.io.write("in.cif", cells[0])  # ASE adds a Spacegroup on reading
+    assert main([*FLAGS, "-d", "in.cif", "-o", f"out.{target}"]) == 0
+    assert ase.io.read(f"out.{target}").symbols.formula == cells[0].symbols.formula
+
+
+def test_a_foundation_model_by_its_alias(cells, capsys):
+    cached_by_the_reference("GRACE-1L-OAM", "linear")
+    table_of(cells).to_pickle("dataset.pkl.gz")
+    assert main(["-m", "GRACE-1L-OAM_2Feb25"]) == 0
+    assert_predicted(pd.read_pickle("predicted_dataset.pkl.gz").iloc[2], cells[2], tables=True)
+    assert "Academic Software License" in capsys.readouterr().err
+    weights = cache_folder() / "checkpoints/GRACE-1L-OAM/checkpoint.data-00000-of-00001"
+    for model_name in ("GRACE-1L-OAM", str(weights.parent)):
+        assert main(["-m", model_name, "-o", str(weights)]) == 1
+        assert "is an input" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("source", ["xyz", "traj"])

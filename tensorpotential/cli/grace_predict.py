@@ -4,11 +4,15 @@ import argparse
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorpotential.cli.label_flags import parse, read_options
 from tensorpotential.cli.running import run
 from tensorpotential.errors import DataError, StructureError
+
+if TYPE_CHECKING:
+    from tensorpotential.calculator import TPCalculator
+    from tensorpotential.data.prediction_files import StructureFile
 
 _PROPERTIES = ("energy", "forces", "stress")
 
@@ -21,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Add energy_predicted, forces_predicted and stress_predicted to a data set.",
     )
     add = parser.add_argument
-    text = "any model that TPCalculator takes; default: %(default)s"
+    text = "a model's folder or file, or a name of `grace_models list`; default: %(default)s"
     add("-m", "--model_path", "--model-path", default="saved_model", metavar="MODEL", help=text)
     text = "a DataFrame, extxyz, MTP .cfg, or any file that ASE reads; default: %(default)s"
     add("-d", "--dataset", type=Path, default="dataset.pkl.gz", metavar="FILE", help=text)
@@ -40,12 +44,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from tensorpotential.calculator import TPCalculator
     from tensorpotential.data.prediction_files import StructureFile
+    from tensorpotential.data.reading import check_is_file
 
     path, output = arguments.dataset.expanduser(), arguments.output.expanduser()
-    _check_output(output, path, arguments.model_path)
-    calc = TPCalculator(arguments.model_path)
+    _check_output(output, path)
+    check_is_file(path)  # before a download
+    calc = _calculator(arguments.model_path, output)
     source = StructureFile(path, read_options(vars(arguments)))
     predicted = _predictions(source, calc, arguments.raise_errors)
     source.write(predicted, output)
@@ -55,22 +60,30 @@ def _predict(arguments: argparse.Namespace) -> None:
     _log.info("Wrote %s, with predictions for %d structures", output, total - failed)
 
 
-def _check_output(output: Path, dataset: Path, model: str) -> None:
+def _check_output(output: Path, dataset: Path) -> None:
     """Before the work, and not after it."""
     from tensorpotential.atomic_write import scratch_beside
     from tensorpotential.data.files import check_output
     from tensorpotential.data.prediction_files import output_format
-    from tensorpotential.formats.locate import locate
 
-    model_files = locate(model, None).files if Path(model).expanduser().exists() else ()
-    inputs = [x for file in model_files for x in (file.rglob("*") if file.is_dir() else [file])]
-    check_output(output, [dataset, *inputs], "--output")
+    check_output(output, [dataset], "--output")
     output_format(output)
     with scratch_beside(output):
         pass
 
 
-def _predictions(source: Any, calc: Any, stop: bool) -> dict[str, list[Any]]:
+def _calculator(model: str, output: Path) -> "TPCalculator":
+    from tensorpotential.calculator import TPCalculator
+    from tensorpotential.data.files import check_output
+    from tensorpotential.formats.locate import locate
+
+    calc = TPCalculator(model)
+    if output.exists():
+        check_output(output, locate(model).files, "--output")
+    return calc
+
+
+def _predictions(source: "StructureFile", calc: "TPCalculator", stop: bool) -> dict[str, list[Any]]:
     from tensorpotential.calculator.bulk import Request, computations
     from tensorpotential.training.progress import TimeLeft, progress
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorpotential.atomic_write import scratch_beside
 from tensorpotential.data.extxyz_writer import format_structure
 from tensorpotential.data.files import plain_name, writing
 from tensorpotential.data.frame import ReadOptions
@@ -18,7 +17,7 @@ from tensorpotential.data.framing import check_options
 from tensorpotential.data.pickled_table import PickledTable
 from tensorpotential.data.reading import format_of, read_records
 from tensorpotential.data.record import Record
-from tensorpotential.data.tables import from_columns, write_dataframe
+from tensorpotential.data.tables import bare_atoms, from_columns, write_dataframe
 from tensorpotential.errors import DataError
 from tensorpotential.neighbors.structure import Structure
 
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
 Predicted = Mapping[str, Sequence[Any]]  # by key and structure; None where there is none
 
 _NO_ATOMS = Structure(np.zeros(0, int), np.zeros((0, 3)), np.zeros((3, 3)), np.zeros(3, bool))
+_OF_EACH_ATOM = ("energies", "charges", "magmoms")  # among the results of ASE's calculators
 _FORMATS = dict.fromkeys((".xyz", ".extxyz", ".exyz"), "extxyz")
 _FORMATS |= dict.fromkeys((".pkl", ".pckl", ".pickle"), "pickle")
 _FORMATS |= {".traj": "traj", ".db": "db", ".json": "json"}
@@ -61,11 +61,14 @@ class StructureFile:
             self.problems[len(self.records)] = error
             return Record(_NO_ATOMS, len(self.records), "")
 
+    def _readable(self) -> Iterator[Record]:
+        return (x for x in self.records if x.index not in self.problems)
+
     def atoms(self) -> dict[int, "Atoms"]:
         """The readable ones. Those of a DataFrame keep FixAtoms, as they do in the reference."""
         from ase.constraints import FixAtoms
 
-        found = {x.index: _atoms(x) for x in self.records if x.index not in self.problems}
+        found = {x.index: bare_atoms(x.structure) for x in self._readable()}
         ignored = Counter[str]()
         for index, atoms in found.items():
             for kind, held in self._table.constraints(index) if self._table else ():
@@ -83,19 +86,17 @@ class StructureFile:
             return self._write_table(predicted, path)
         if self.problems:
             _log.warning("%s lacks the %d structures that cannot be read", path, len(self.problems))
-        readable = (x for x in self.records if x.index not in self.problems)
-        contents = ((x, *_contents(x, predicted)) for x in readable)
+        contents = ((x, *_contents(x, predicted)) for x in self._readable())
         if format == "extxyz":
             with writing(path) as file:
                 for record, values, arrays in contents:
                     text = format_structure(record.structure, values, arrays)
                     file.write(text.encode(errors="replace"))
-            return
-        with scratch_beside(path) as folder:
-            with _ase_writer(folder / "file", format) as write:
-                for record, values, arrays in contents:
-                    write(_atoms(record), values | arrays)
-            (folder / "file").replace(path)
+        else:
+            from tensorpotential.data.ase_writer import write_with_ase
+
+            structures = ((x.structure, values | arrays) for x, values, arrays in contents)
+            write_with_ase(structures, path, format, searchable="energy_predicted")
 
     def _write_table(self, predicted: Predicted, path: Path) -> None:
         if self._table:
@@ -127,13 +128,6 @@ def output_format(path: Path) -> str:
     return format or "pickle"
 
 
-def _atoms(record: Record) -> "Atoms":
-    from ase import Atoms
-
-    x = record.structure
-    return Atoms(numbers=x.numbers, positions=x.positions, cell=x.cell, pbc=x.pbc)
-
-
 def _contents(record: Record, predicted: Predicted) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The values of the structure and of its atoms. No earlier prediction survives."""
     own = {key: cells[record.index] for key, cells in predicted.items()}
@@ -142,42 +136,10 @@ def _contents(record: Record, predicted: Predicted) -> tuple[dict[str, Any], dic
     values |= {key: x for key, x in record.columns.items() if x is not None and x is not info}
     values = {str(key): x for key, x in (values | own).items() if x is not None}
     arrays = {key: x for key, x in record.arrays.items() if key not in own}
-    for key in [key for key in values if "force" in key.lower()]:
+    count = len(record.structure.numbers)
+    for key in [key for key in values if "force" in key.lower() or key in _OF_EACH_ATOM]:
         with contextlib.suppress(TypeError, ValueError):
-            arrays[key] = np.array(values[key], float).reshape(len(record.structure.numbers), 3)
+            shape = (count,) if key in _OF_EACH_ATOM else (count, 3)
+            arrays[key] = np.array(values[key], float).reshape(shape)
             del values[key]
     return values, arrays
-
-
-@contextlib.contextmanager
-def _ase_writer(path: Path, format: str) -> Iterator[Callable[["Atoms", dict[str, Any]], None]]:
-    """These formats have no free columns for atoms, so all goes into `info`, or a row's `data`."""
-    import ase.db
-    from ase.io.jsonio import encode
-    from ase.io.trajectory import TrajectoryWriter
-
-    def storable(values: dict[str, Any]) -> dict[str, Any]:
-        kept = {}
-        for key, value in values.items():
-            with contextlib.suppress(TypeError, ValueError):
-                encode(value)
-                is_text = isinstance(value, np.ndarray) and value.dtype.kind == "U"
-                kept[key] = value.tolist() if is_text else value
-        return kept
-
-    def to_trajectory(atoms: "Atoms", values: dict[str, Any]) -> None:
-        atoms.info = storable(values)
-        trajectory.write(atoms)
-
-    def to_database(atoms: "Atoms", values: dict[str, Any]) -> None:
-        searchable = {key: x for key, x in values.items() if key == "energy_predicted"}
-        database.write(atoms, searchable, data=storable(values))
-
-    if format == "traj":
-        with TrajectoryWriter(str(path), master=True) as trajectory:
-            yield to_trajectory
-    else:
-        with ase.db.connect(
-            str(path.absolute()), format, use_lock_file=False, serial=True
-        ) as database:
-            yield to_database

@@ -10,6 +10,7 @@ import numpy as np
 from tensorpotential.data.files import writing
 from tensorpotential.data.frame import Frame
 from tensorpotential.data.framing import GROUP
+from tensorpotential.neighbors.structure import Structure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,11 +28,14 @@ _OPTIONAL = {
 }
 
 
-def to_atoms(frame: Frame) -> "Atoms":
+def bare_atoms(x: Structure) -> "Atoms":
     from ase import Atoms
 
-    x = frame.structure
-    atoms = Atoms(numbers=x.numbers, positions=x.positions, cell=x.cell, pbc=x.pbc)
+    return Atoms(numbers=x.numbers, positions=x.positions, cell=x.cell, pbc=x.pbc)
+
+
+def to_atoms(frame: Frame) -> "Atoms":
+    atoms = bare_atoms(frame.structure)
     atoms.info.update(frame.info)
     atoms.arrays.update(frame.arrays)
     return atoms

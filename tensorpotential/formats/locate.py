@@ -1,5 +1,6 @@
 """Finds a model's files from whatever path or name a user gives."""
 
+import glob
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,8 +30,14 @@ class Location:
 
     @property
     def files(self) -> list[Path]:
-        index = Path(f"{self.prefix}.index") if self.prefix else None
-        return [path for path in (self.path, self.yaml, index) if path]
+        """Those that no output may replace."""
+        found = [path for path in (self.path, self.yaml) if path]
+        if self.prefix:
+            shards = self.prefix.parent.glob(f"{glob.escape(self.prefix.name)}.data-*")
+            found += [Path(f"{self.prefix}.index"), *shards]
+        if self.kind == "SavedModel":
+            found += [self.path / GRAPH, *self.path.glob("metadata.*")]
+        return found
 
 
 def named_model(given: AnyPath) -> Entry | None:
