@@ -27,6 +27,7 @@ from support import (
 )
 
 from tensorpotential import load_model
+from tensorpotential.atomic_write import write_atomically
 from tensorpotential.backends import sources
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.calculator import TPCalculator, foundation_models, grace_fm
@@ -40,7 +41,9 @@ from tensorpotential.calculator.foundation_models import (
 )
 from tensorpotential.cli import grace_dashboard, grace_models, grace_utils
 from tensorpotential.errors import MinimumDistanceError, ModelError
+from tensorpotential.formats.checkpoint_writer import encode_checkpoint
 from tensorpotential.formats.locate import locate
+from tensorpotential.foundation import published
 from tensorpotential.foundation.cache import ORIGIN, cache_folder
 from tensorpotential.model import Model
 from tensorpotential.training.settings import Input
@@ -165,6 +168,14 @@ class TestInPlaceOfAPath:
         assert is_case(grace_fm(ALIAS).models[0], "linear")
         assert is_case(grace_fm(f"./{ALIAS}").models[0], "fs")
 
+    def test_a_stray_folder_of_the_cache_is_no_missing_path(self, here):
+        copy_case("linear", cache_folder() / "checkpoints" / "final_model")
+        assert is_case(grace_fm("final_model").models[0], "linear")
+        with pytest.raises(ModelError, match="final_model does not exist"):
+            TPCalculator("final_model")
+        copy_case("fs", here / "final_model")
+        assert is_case(grace_fm("final_model").models[0], "fs")
+
     def test_other_weights_count_only_if_they_are_named(self):
         folder = cached_by_the_reference(NAME, "reduced")
         for path in (CASES / "linear").glob("checkpoint.*"):
@@ -207,21 +218,27 @@ class TestCacheOfTheReference:
     def test_that_of_0_5_keeps_its_weights_and_warns_once(self, host, case, caplog, monkeypatch):
         folder = cached_by_the_reference(NAME, case, with_origin=False)
         monkeypatch.setenv("GRACE_NO_UPDATE_CHECK", "Yes")
-        assert locate(NAME).prefix.is_relative_to(folder) and not caplog.text
+        assert locate(NAME).prefix.is_relative_to(folder) and "update" not in caplog.text
         monkeypatch.delenv("GRACE_NO_UPDATE_CHECK")
         grace_fm(NAME)
         found = grace_fm(NAME).models[0]
         assert found.dtype == "float64" if case else found.path == folder
-        assert caplog.text.count(f"`grace_models update {NAME}`") == 1 and not host.requests
+        assert caplog.text.count(f"`grace_models update {NAME}`") == 1
+        assert len(host.requests) == (case is None)  # for the architecture
 
-    def test_of_an_old_and_a_new_download_the_new_one_gives_the_weights(self):
-        cached_by_the_reference(NAME, "linear", with_origin=False)
-        assert locate(NAME).kind == "checkpoint"
-        new = cached_by_the_reference(NAME)
-        assert grace_fm(NAME).models[0].path == new
-        cached_by_the_reference("GRACE-2L-OAM", with_origin=False)
-        cached_by_the_reference("GRACE-2L-OAM", "linear")
-        assert is_case(load_model("GRACE-2L-OAM"), "linear")
+    @pytest.mark.parametrize("is_old", [True, False])
+    def test_a_checkpoint_of_another_release_gives_only_the_architecture(self, is_old):
+        cached_by_the_reference(NAME, with_origin=not is_old)
+        folder = cached_by_the_reference(NAME, "saved_model", with_origin=is_old)
+        other = Model(model("saved_model").instructions, seed=1)
+        write_atomically(encode_checkpoint(other, folder / "checkpoint"))
+        assert is_case(grace_fm(NAME).models[0], "saved_model")
+        assert is_case(load_model(NAME), "saved_model")
+
+    def test_an_old_saved_model_gains_the_architecture_online(self, host):
+        folder = cached_by_the_reference(NAME, with_origin=False)
+        host.offer(NAME, checkpoint_files("saved_model"))
+        assert is_case(load_model(NAME), "saved_model") and locate(NAME).path == folder
 
     def test_a_retired_model_is_a_saved_model(self):
         folder = cached_by_the_reference("GRACE-2L-MP-r6")
@@ -292,7 +309,7 @@ class TestCommand:
         assert re.search(r"GRACE-2L-OAM +fp64 +N +N +\. +\. +- +-\n", table)
         blocks = command("list", "-v")
         for key in ("DESCRIPTION:", "PATH:", "CHECKPOINT:", "LICENSE:"):
-            assert blocks.count(key) == len(MODELS_NAME_LIST)
+            assert blocks.count(key) == len(published.METADATA)
         facts = command("info", ALIAS)
         assert all(x in facts for x in ("3: Ag N Y", "in float64", "cached SavedModel", "Academic"))
         assert "not downloaded" in command("info", "GRACE-FS-OAM") and not host.requests

@@ -36,10 +36,9 @@ def provide(entry: Entry, download: Download, patient: bool = True) -> Path:
 
 
 def _try_checkpoint(entry: Entry) -> None:
-    """Beside a SavedModel, which can run without it. An older one may have other weights."""
-    saved_model, checkpoint = entry.saved_model, entry.checkpoint
-    is_wanted = checkpoint.url and not checkpoint.is_there and not saved_model.is_outdated
-    if not is_wanted or checkpoint in _failed:
+    """Beside a SavedModel, which can run without it."""
+    checkpoint = entry.checkpoint
+    if not checkpoint.url or checkpoint.is_there or checkpoint in _failed:
         return
     try:
         provide(entry, checkpoint, patient=False)
@@ -58,13 +57,17 @@ def provide_saved_model(entry: Entry) -> Path:
 
 
 def provide_best(entry: Entry) -> Download:
-    """The checkpoint, which runs natively, unless the SavedModel is all there is or may differ."""
+    """Where the weights come from. A cached SavedModel has those that the reference would use, so
+    it yields to the checkpoint only if the two were fetched from the same release."""
     saved_model, checkpoint = entry.saved_model, entry.checkpoint
     if saved_model.is_there:
         _try_checkpoint(entry)
-        is_newer = checkpoint.is_outdated and not saved_model.is_outdated
-        may_differ = is_newer or not saved_model.can_be_replaced
-        best = checkpoint if checkpoint.is_there and not may_differ else saved_model
+        are_twins = (
+            checkpoint.is_there
+            and saved_model.can_be_replaced
+            and checkpoint.is_outdated == saved_model.is_outdated
+        )
+        best = checkpoint if are_twins else saved_model
     elif saved_model.is_users:
         best = saved_model
     elif checkpoint.is_there or checkpoint.url or checkpoint.is_users:

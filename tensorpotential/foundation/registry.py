@@ -110,16 +110,11 @@ def all_entries() -> list[Entry]:
 
 
 def find(name: str) -> Entry | None:
-    """By its name or an alias. A folder that was put into the cache by hand counts too."""
+    """By its name or an alias."""
     known = all_metadata() if name not in published.METADATA else published.METADATA
     if name not in known:  # the user's own name outranks an alias
         name = published.ALIASES.get(name, name)
-    if name in known:
-        return _entry(name, known[name])
-    entry = Entry(name)
-    if _is_folder_name(name) and (entry.checkpoint.is_there or entry.saved_model.is_there):
-        return entry
-    return None
+    return _entry(name, known[name]) if name in known else None
 
 
 def hint_for(name: str) -> str:
@@ -129,10 +124,15 @@ def hint_for(name: str) -> str:
 
 
 def lookup(given: object) -> Entry:
+    """For what can only be a name. There a folder that was put into the cache by hand counts too;
+    in place of a path it must not, or a missing saved_model might silently be another."""
     name = str(given)
     if name not in published.METADATA and name not in published.ALIASES:
         _registered()  # its fault would be the cause
     if entry := find(name):
+        return entry
+    entry = Entry(name)
+    if _is_folder_name(name) and (entry.checkpoint.is_there or entry.saved_model.is_there):
         return entry
     raise ModelError(
         f"there is no foundation model {name!r}.{hint_for(name)} "
@@ -142,10 +142,9 @@ def lookup(given: object) -> Entry:
 
 def owner_of(folder: Path) -> Entry | None:
     """The model that has this folder as its SavedModel or its checkpoint."""
-    real = os.path.realpath(folder)
-    named = find(folder.name)
+    real, name = os.path.realpath(folder), Path(os.path.abspath(folder)).name
     registered = (entry for entry in all_entries() if entry.path or entry.checkpoint_path)
-    for entry in [*([named] if named else []), *registered]:
+    for entry in [find(name) or Entry(name), *registered]:
         if real in (os.path.realpath(x.folder) for x in (entry.saved_model, entry.checkpoint)):
             return entry
     return None
