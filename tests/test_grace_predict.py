@@ -1,5 +1,7 @@
 """grace_predict, from and to each kind of file."""
 
+from pathlib import Path
+
 import ase.db
 import ase.io
 import numpy as np
@@ -13,6 +15,8 @@ from support import ROOT, assert_close, calculator, contents, model, random_crys
 
 from tensorpotential import save_runtime_file
 from tensorpotential.cli.grace_predict import main
+from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.reading import read_frames
 from tensorpotential.foundation.cache import cache_folder
 
 KEYS = ("energy", "forces", "stress")
@@ -124,6 +128,16 @@ def test_values_that_a_format_cannot_hold_are_left_out(cells, target):
     ase.io.write("in.cif", cells[0])  # ASE adds a Spacegroup on reading
     assert main([*FLAGS, "-d", "in.cif", "-o", f"out.{target}"]) == 0
     assert ase.io.read(f"out.{target}").symbols.formula == cells[0].symbols.formula
+
+
+def test_a_fit_is_warned_of_predictions_among_its_labels(cells, caplog):
+    del cells[0].calc.results["stress"]
+    ase.io.write("in.xyz", cells[0])
+    assert main([*FLAGS, "-d", "in.xyz", "-o", "out.xyz"]) == 0
+    read_frames(Path("out.xyz"), ReadOptions("energy_predicted", "forces_predicted"))
+    assert "a model's predictions" not in caplog.text
+    read_frames(Path("out.xyz"), ReadOptions("energy", "forces"))
+    assert "a model's predictions, 'stress_predicted'" in caplog.text
 
 
 def test_a_foundation_model_by_its_alias(cells, capsys):

@@ -107,7 +107,7 @@ def shortest_in(cells):
     return found
 
 
-def test_a_fit_adds_its_training_set_to_what_is_known_and_claims_no_more(quick):  # noqa: F811
+def test_a_fit_adds_its_training_set_to_what_is_known(quick):  # noqa: F811
     cells = labelled_cells(4, sizes=[1])
     data = {"test_size": None, "test_filename": "test.extxyz"}
     set_up_fit(quick, cells[1:], data=data, potential={"shift": False})
@@ -129,4 +129,4 @@ def test_a_fit_adds_its_training_set_to_what_is_known_and_claims_no_more(quick):
     parent = FitState(Model(with_record(new.instructions, earlier), new.weights))
     assert start(Origin(parent, is_restart=True))[1] == seen | {("Al", "Al"): 0.5}
     stranger = FitState(Model(with_record(new.instructions, None), new.weights))
-    assert start(Origin(stranger))[1] is None
+    assert start(Origin(stranger))[1] == seen

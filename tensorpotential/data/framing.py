@@ -117,6 +117,11 @@ def conclude(source: str, options: ReadOptions, notes: Notes) -> None:
             parts.append(f"{label} from {keys}" if keys else f"no {label}")
         if len({what.method for key in counts(label) if (what := meaning(key))}) > 1:
             _log.warning("%s: the %s has several sources: %s. Do they match?", source, label, keys)
+    sources = {key: meaning(key) for x in ("energy", "forces", "stress") for key in counts(x)}
+    predicted = [key for key, what in sources.items() if what and what.method == "predicted"]
+    if 0 < len(predicted) < len(sources):  # grace_predict adds a stress where the labels had none
+        message = "%s: the labels include a model's predictions, %s. Remove those, unless meant."
+        _log.warning(message, source, ", ".join(map(repr, predicted)))
     if counts("stress") and options.stress_units != "eV/A3":
         parts.append(f"stresses converted from {options.stress_units}")
     _log.info("%s: %s structures; %s.", source, f"{total:,}", "; ".join(parts))

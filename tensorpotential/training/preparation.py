@@ -52,7 +52,7 @@ def prepare(settings: Input, origin: start.Origin, train: Dataset | None = None)
         sets[name], surveys[name] = _surveyed(name, sets[name], sampler, fit.dense_max_neigh_cap)
     bonds = int(surveys["train"].bonds.sum())
     state = start.starting_state(settings, origin, elements, sets["train"], bonds)
-    state = replace(state, model=_remembering(state.model, origin, surveys["train"].shortest))
+    state = replace(state, model=_remembering(state.model, surveys["train"].shortest))
     vector = WeightVector(state.model, fit.trainable_variable_names)
     for pattern in vector.unmatched:
         _log.warning("fit.trainable_variable_names: no variable's name contains %r", pattern)
@@ -66,12 +66,8 @@ def prepare(settings: Input, origin: start.Origin, train: Dataset | None = None)
     return Prepared(sets, sampler, surveys["train"], groups, state, vector)
 
 
-def _remembering(model: Model, origin: start.Origin, shortest: Distances) -> Model:
-    is_new = origin.state is None and origin.checkpoint is None
-    known = {} if is_new else recorded(model.instructions)
-    if known is None:
-        _log.info("The model's earlier data are unknown, so it will not warn of short distances")
-        return model
+def _remembering(model: Model, shortest: Distances) -> Model:
+    known = recorded(model.instructions) or {}
     instructions = with_record(model.instructions, merged(known, shortest))
     return Model(instructions, model.weights, dtype=model.dtype)
 
