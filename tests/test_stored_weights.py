@@ -1,5 +1,6 @@
 """Of a model of many elements, only what a system needs is in memory."""
 
+import gc
 import pickle
 import shutil
 import tracemalloc
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import support
 import yaml
+from ase import Atoms
 from support import CASE_NAMES, CASES, assert_close, assert_same_results, random_crystal, results
 
 from tensorpotential import Model, load_model
@@ -81,6 +83,20 @@ def test_a_few_elements_take_a_small_part_of_the_memory(folder):
     finally:
         tracemalloc.stop()
     assert peak < (folder / DATA).stat().st_size / 3
+
+
+def test_a_compiled_model_leaves_no_copy_of_its_weights_behind(folder):
+    calc = TPCalculator(folder, exact=True, backend="native")
+    atoms = Atoms(ELEMENTS, np.arange(len(ELEMENTS))[:, None] * [2.5, 0, 0])
+    gc.disable()  # a simulation makes too few objects to start a full collection
+    tracemalloc.start()
+    try:
+        calc.get_forces(atoms)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < (folder / DATA).stat().st_size / 3
 
 
 def test_the_results_are_those_of_the_whole_model(folder, whole):

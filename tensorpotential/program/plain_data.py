@@ -20,9 +20,12 @@ def to_plain_data(schedule: Schedule) -> tuple[dict[str, Any], dict[str, np.ndar
     arrays: dict[str, np.ndarray] = {}
     names: dict[Any, str] = {}
 
-    def encode(value: Any) -> Any:
+    def encode(value: Any) -> Any:  # not recursive: that cycle would keep all weights in memory
         if isinstance(value, p.Table):
-            return {"indices": encode(value.indices), "factors": encode(value.factors)}
+            return {"indices": named(value.indices), "factors": named(value.factors)}
+        return named(value)
+
+    def named(value: Any) -> Any:
         if not isinstance(value, (np.ndarray, float)):
             return value
         key = value.hex() if isinstance(value, float) else id(value)

@@ -7,7 +7,7 @@ or computed again, whichever costs less.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tensorpotential.program import build as b
@@ -163,14 +163,12 @@ def _bond_phase(ends: list[Node]) -> Phase:
     for node in members:
         groups[_shared_work(node)].append(node)
 
-    order: Phase = []
+    return [node for end in ends for node in _take_in_order(end, groups)]
 
-    def visit(node: Node) -> None:
-        group = groups.pop(_shared_work(node), [])
-        for source in (n for member in group for n in member.inputs if n.domain == "bond"):
-            visit(source)
-        order.extend(group)
 
-    for end in ends:
-        visit(end)
-    return order
+def _take_in_order(node: Node, groups: dict[Hashable, list[Node]]) -> Iterator[Node]:
+    """Not a closure, which would refer to itself and keep the weights until a collection."""
+    group = groups.pop(_shared_work(node), [])
+    for source in (n for member in group for n in member.inputs if n.domain == "bond"):
+        yield from _take_in_order(source, groups)
+    yield from group
