@@ -67,7 +67,7 @@ def measure(preset: str, elements: Sequence[str], threads: int | None) -> tuple[
     runs = [
         (alone, [large]),
         (partial(predict_structures, cells, calc, properties=PROPERTIES), cells),
-        (partial(one_by_one, cells, calc), cells),
+        (partial(one_by_one, cells[:200], calc), cells[:200]),
     ]
     times = [[microseconds(run, clock) / sum(map(len, x)) for run, x in runs] for _ in range(3)]
     return tuple(np.median(times, axis=0))

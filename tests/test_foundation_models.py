@@ -314,6 +314,13 @@ class TestCommand:
         assert all(x in facts for x in ("3: Ag N Y", "in float64", "cached SavedModel", "Academic"))
         assert "not downloaded" in command("info", "GRACE-FS-OAM") and not host.requests
 
+    def test_a_terminal_need_not_know_the_letters_of_a_description(self, monkeypatch):
+        register('mine: {description: "[b]6 \\u00c5"}')
+        monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+        assert grace_models.main(["info", "mine"]) == 0
+        output.seek(0)
+        assert "[b]6 \\xc5" in output.read()
+
     @pytest.mark.parametrize("verb", ["info", "download", "checkpoint", "update"])
     def test_an_unknown_name_fails(self, command, verb):
         assert command(verb, "GRACE-4L", code=1).startswith("error: there is no foundation model")

@@ -143,7 +143,7 @@ def test_a_fit_is_warned_of_predictions_among_its_labels(cells, caplog):
 def test_a_foundation_model_by_its_alias(cells, capsys):
     cached_by_the_reference("GRACE-1L-OAM", "linear")
     table_of(cells).to_pickle("dataset.pkl.gz")
-    assert main(["-m", "GRACE-1L-OAM_2Feb25"]) == 0
+    assert main(["--model", "GRACE-1L-OAM_2Feb25"]) == 0
     assert_predicted(pd.read_pickle("predicted_dataset.pkl.gz").iloc[2], cells[2], tables=True)
     assert "Academic Software License" in capsys.readouterr().err
     weights = cache_folder() / "checkpoints/GRACE-1L-OAM/checkpoint.data-00000-of-00001"

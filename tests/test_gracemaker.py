@@ -165,6 +165,7 @@ class TestQuickly:
         before = old.reduce_elements(new.elements).weights
         changed = {name for name, x in new.weights.items() if not np.array_equal(x, before[name])}
         assert len(new.elements) == 2 < len(old.elements)
+        assert "shortest_distances" in (SEED / "model.yaml").read_text()
         assert changed == {name for name in before if name.startswith("I1/reducing_")}
 
     def test_a_fit_of_the_reference_goes_on_with_its_optimizer(self, here, capsys):
@@ -185,6 +186,7 @@ class TestQuickly:
             shutil.copy(path, SEED if path.suffix == ".yaml" else SEED / "checkpoints")
         gracemaker("-rl")
         assert [(row["epoch"], row["step"]) for row in metrics("train")] == [(101, 9701)]
+        assert (SEED / "model.yaml").read_bytes() == (MO_FS / "model.yaml").read_bytes()
         assert (
             read_fit_state(
                 load_model(SEED), SEED / "checkpoints" / "checkpoint"

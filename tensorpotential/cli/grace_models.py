@@ -1,6 +1,8 @@
 """The arguments of grace_models. It imports nothing heavy, so that --help answers at once."""
 
 import argparse
+import io
+import sys
 from collections.abc import Sequence
 
 from tensorpotential.cli.running import run
@@ -19,7 +21,9 @@ def _parser() -> argparse.ArgumentParser:
 
     listing = command("list", "list the models, and what is cached")
     listing.add_argument("-v", "--verbose", action="store_true", help="a block for each model")
-    listing.add_argument("--ascii", action="store_true", help="has no effect: it always is")
+    listing.add_argument(
+        "--ascii", action="store_true", help="has no effect: the table is always plain"
+    )
 
     command("info", "describe a model and its cached files").add_argument("name", metavar="NAME")
 
@@ -49,6 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     def act() -> None:
         from tensorpotential.cli.foundation_commands import COMMANDS
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # the registry's text, in an ASCII locale
+            sys.stdout.reconfigure(errors="backslashreplace")
         COMMANDS[arguments.command](arguments)
 
     return run(act)

@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     text = "a model's folder or file, or a name of `grace_models list`; default: %(default)s"
-    add("-m", "--model_path", "--model-path", default="saved_model", metavar="MODEL", help=text)
+    add("-m", "--model_path", default="saved_model", metavar="MODEL", help=text)
     text = "a DataFrame, extxyz, MTP .cfg, or any file that ASE reads; default: %(default)s"
     add("-d", "--dataset", type=Path, default="dataset.pkl.gz", metavar="FILE", help=text)
     text = "a DataFrame, or by its ending .extxyz, .traj, .db or .json; default: %(default)s"

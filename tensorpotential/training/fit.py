@@ -6,6 +6,7 @@ import math
 import operator
 import zlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,7 @@ from tensorpotential.formats.fit_checkpoint import FitState, write_fit_state
 from tensorpotential.formats.fs_writer import encode_fs_file
 from tensorpotential.instructions.codec import encode_model_yaml, read_model_yaml
 from tensorpotential.instructions.shortest_distances import recorded
+from tensorpotential.model import Model
 from tensorpotential.training import results
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.folder import Folder
@@ -105,8 +107,7 @@ class Fitting:
         inputs = [path for paths in data_paths(self.settings.data) for path in paths]
         if not origin.is_restart:
             folder.set_aside_earlier_fit(inputs, at.epoch)
-        written = folder.model_yaml.exists() and read_model_yaml(folder.model_yaml).instructions
-        if not written or recorded(written) != recorded(model.instructions):  # by new data
+        if not folder.model_yaml.exists() or _has_older_record(folder.model_yaml, model):
             description = encode_model_yaml(list(model.instructions.values()), model.dtype)
             write_atomically({folder.model_yaml: description})
         if not origin.is_restart:
@@ -119,6 +120,11 @@ class Fitting:
         if self.settings.data.save_dataset:
             results.save_sets(prepared.sets, folder, inputs)
         results.plot_sets(prepared.sets, folder)
+
+
+def _has_older_record(yaml: Path, model: Model) -> bool:
+    """Of the shortest distances. A file without one may be the reference's, and is left alone."""
+    return recorded(read_model_yaml(yaml).instructions) not in (None, recorded(model.instructions))
 
 
 def _require_same_start(session: "Session", state: FitState) -> None:
