@@ -20,6 +20,7 @@ from support import (
 )
 
 from tensorpotential.backends import chunks
+from tensorpotential.backends.jax.arrays import enable_x64
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import OptionError, StructureError
 from tensorpotential.jax import Potential
@@ -30,7 +31,7 @@ VOIGT = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
 
 @pytest.fixture(autouse=True)
 def x64():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         yield
 
 
@@ -122,7 +123,7 @@ def test_mistakes():
         potential.neighbors(atoms, width=2)
     with pytest.raises(StructureError, match="atom 0 is Og"):
         potential.neighbors(Atoms("Og"))
-    with jax.enable_x64(False), pytest.raises(OptionError, match="jax_enable_x64"):
+    with enable_x64(False), pytest.raises(OptionError, match="jax_enable_x64"):
         potential.energy({}, *arguments)
 
 

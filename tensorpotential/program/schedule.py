@@ -7,7 +7,7 @@ or computed again, whichever costs less.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tensorpotential.program import build as b
@@ -164,18 +164,18 @@ def _bond_phase(ends: list[Node]) -> Phase:
     for node in in_order(ends, stop={n for m in members for n in m.inputs} - set(members)):
         on_bonds = (depth.get(source, 0) for source in node.inputs if source.domain == "bond")
         depth[node] = max(on_bonds, default=0) + isinstance(node.op, p.Aggregate)
-    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    by_work: dict[Hashable, list[Node]] = defaultdict(list)
     for node in members:
-        groups[_shared_work(node), depth[node]].append(node)
+        by_work[_shared_work(node), depth[node]].append(node)
+    groups = {node: group for group in by_work.values() for node in group}
+    return [node for end in ends for node in _take_in_order(end, groups)]
 
-    order: Phase = []
 
-    def visit(node: Node) -> None:
-        group = groups.pop((_shared_work(node), depth[node]), [])
-        for source in (n for member in group for n in member.inputs if n.domain == "bond"):
-            visit(source)
-        order.extend(group)
-
-    for end in ends:
-        visit(end)
-    return order
+def _take_in_order(node: Node, groups: dict[Node, list[Node]]) -> Iterator[Node]:
+    """Not a closure, which would refer to itself and keep the weights until a collection."""
+    group = groups.get(node, [])
+    for member in group:
+        del groups[member]
+    for source in (n for member in group for n in member.inputs if n.domain == "bond"):
+        yield from _take_in_order(source, groups)
+    yield from group

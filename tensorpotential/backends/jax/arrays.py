@@ -1,6 +1,7 @@
 """JAX's adapter for the interpreter. It needs 64-bit types to be enabled."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -10,6 +11,9 @@ import numpy as np
 from tensorpotential.program.arrays import Array
 
 _FULL = jax.lax.Precision.HIGHEST  # on a GPU, float32 products would otherwise keep only ten bits
+
+# Python 3.10 has only releases of JAX in which it is still experimental.
+enable_x64 = getattr(jax, "enable_x64", None) or import_module("jax.experimental").enable_x64
 
 
 class JaxArrays:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorpotential.backends.chunk_executor import StageFunction
 from tensorpotential.backends.chunks import Chunk, Stage, frozen_weights
-from tensorpotential.backends.jax.arrays import JaxArrays
+from tensorpotential.backends.jax.arrays import JaxArrays, enable_x64
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Program
 
@@ -28,13 +28,13 @@ class Framework:
         self.device = "GPU" if has_gpu() else "CPU"
         self._settings = JaxArrays(), precision, len(program.elements)
         frozen = frozen_weights(program.nodes, precision)
-        with jax.enable_x64(True):
+        with enable_x64(True):
             self._constants = {node: jax.device_put(array) for node, array in frozen.items()}
 
     def on_device(self, x: np.ndarray) -> Array:
         if self.device == "CPU":  # JAX would compile a gather for each number of atoms
             return x
-        with jax.enable_x64(True):
+        with enable_x64(True):
             return jax.device_put(x)
 
     def function(self, stage: Stage) -> StageFunction:
@@ -46,7 +46,7 @@ class Framework:
         def call(
             chunk: Chunk, own: Sequence[np.ndarray], read: Sequence[Array], neighbors: np.ndarray
         ) -> list[np.ndarray]:
-            with jax.enable_x64(True):
+            with enable_x64(True):
                 gathered = [x[neighbors] for x in read]
                 results = compiled(list(self._constants.values()), chunk, own, gathered)
             return [np.asarray(x) for x in results]
