@@ -1,4 +1,4 @@
-"""Writes the programs and structures that gpu.py runs. Run it when a test says that they are old."""
+"""Writes the programs and structures that gpu.py runs. A test says when they are out of date."""
 
 import json
 import lzma

@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--no-md", action="store_true", help="time only calls with a new search")
     arguments = parser.parse_args()
 
     atoms = alloy(arguments.cells)
@@ -54,9 +55,10 @@ def main() -> None:
         "atoms": len(atoms),
         "first_energy": atoms.get_potential_energy(),
         "us_per_atom": microseconds_per_atom(atoms, arguments.seconds, jump=1.0),
-        "us_per_atom_in_md": microseconds_per_atom(atoms, arguments.seconds, jump=0.0),
         "imported_tensorflow": "tensorflow" in sys.modules,
     }
+    if not arguments.no_md:
+        result["us_per_atom_in_md"] = microseconds_per_atom(atoms, arguments.seconds, jump=0.0)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(json.dumps({**result, "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10)}))
 

@@ -14,6 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import batches
+import foundation
 import training
 from in_lammps import Lammps
 from rich.console import Console
@@ -21,7 +23,8 @@ from rich.table import Table
 
 HERE = Path(__file__).resolve().parent
 MODELS = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]
-PARTS = ["speed", "xla", "size", "lammps", "training", "streaming"]
+EXECUTORS = ["native", "tensorflow", "jax", "torch", "onnx", "numpy"]
+PARTS = "speed executors size lammps training streaming foundation batches".split()
 CONSOLE = Console(width=120)
 
 
@@ -83,24 +86,33 @@ def compare_speed(parent: Path, names: list[str]) -> None:
     CONSOLE.print(table)
 
 
-def compare_xla(parent: Path, names: list[str]) -> None:
+def compare_executors(parent: Path, names: list[str]) -> None:
     table = Table(
-        *("Model", "µs/atom", "Ratio", "First forces, s", "Peak MB", "Share"),
-        title="backend='tensorflow', 432 atoms; in brackets the reference",
+        *("Model", "Executor", "µs/atom", "Ratio", "First forces, s", "Peak MB", "Share"),
+        title="432 atoms; the ratio and the share of memory are to the reference",
     )
     for name in names:
         folder = model_folder(parent, name)
-        theirs, mine = time_the_reference(folder), ours(folder, "--backend", "tensorflow")
-        check_agreement(name, mine, theirs)
-        table.add_row(
-            name,
-            f"{mine['us_per_atom']:.0f} ({theirs['us_per_atom']:.0f})",
-            f"{theirs['us_per_atom'] / mine['us_per_atom']:.1f}×",
-            f"{mine['seconds_to_first_result']:.0f} ({theirs['seconds_to_first_result']:.0f})",
-            f"{mine['peak_mb']:.0f} ({theirs['peak_mb']})",
-            f"{mine['peak_mb'] / theirs['peak_mb']:.2f}",
-        )
+        theirs = time_the_reference(folder)
+        for executor in ["reference", *EXECUTORS]:
+            found = theirs if executor == "reference" else time_executor(folder, executor)
+            check_agreement(name, found, theirs)
+            table.add_row(
+                *(name, executor, f"{found['us_per_atom']:.0f}"),
+                f"{theirs['us_per_atom'] / found['us_per_atom']:.1f}×",
+                *(f"{found['seconds_to_first_result']:.1f}", f"{found['peak_mb']:.0f}"),
+                f"{found['peak_mb'] / theirs['peak_mb']:.2f}",
+                end_section=executor == EXECUTORS[-1],
+            )
     CONSOLE.print(table)
+
+
+def time_executor(folder: Path, executor: str) -> Any:
+    source = folder
+    if executor == "onnx":
+        source = folder.with_suffix(".onnx")
+        last_line(*training.ours("grace_utils"), "-p", folder, "export", "-n", source)
+    return ours(source, "--backend", executor, "--no-md", "--seconds", 3)
 
 
 def compare_lammps(parent: Path, names: list[str]) -> None:
@@ -169,8 +181,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if "speed" in arguments.parts:
         compare_speed(arguments.folder, arguments.models)
-    if "xla" in arguments.parts:
-        compare_xla(arguments.folder, arguments.models)
+    if "executors" in arguments.parts:
+        compare_executors(arguments.folder, arguments.models)
     if "size" in arguments.parts:
         compare_sizes(arguments.folder)
     if "lammps" in arguments.parts:
@@ -179,6 +191,10 @@ def main() -> None:
         compare_training(arguments.folder, arguments.models)
     if "streaming" in arguments.parts:
         measure_streaming(arguments.folder)
+    if "foundation" in arguments.parts:
+        foundation.measure_foundation_model(arguments.folder)
+    if "batches" in arguments.parts:
+        batches.compare_batches()
 
 
 if __name__ == "__main__":

@@ -141,7 +141,7 @@ class Potential:
 
 
 def _require_x64() -> None:
-    if not jax.config.jax_enable_x64:
+    if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
         raise OptionError(
             "distances and sums over atoms are float64, also in a float32 model, and JAX has that "
             "switched off. First call jax.config.update('jax_enable_x64', True)."

@@ -128,7 +128,7 @@ from tensorpotential.calculator import TPCalculator
 from tensorpotential.potentials import get_preset
 model = Model(get_preset("LINEAR")({{"H": 0}}, lmax=1, max_order=1))
 for backend in {[*order, "jax", "native"]}:
-    print(TPCalculator(model, backend=backend).get_forces(Atoms("H2", [[0, 0, 0], [1, 0, 0]]))[0, 0])
+    print(TPCalculator(model, backend=backend).get_forces(Atoms("H2", [[0] * 3, [1] * 3]))[0, 0])
 """
     done = run_python("-c", script)
     assert done.returncode == 0, done.stderr

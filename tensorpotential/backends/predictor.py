@@ -119,8 +119,8 @@ class Predictor:
             )
         if backend not in ("auto", "onnx") or self.precision != file.precision:
             raise OptionError(
-                f"{file.path} runs only in onnxruntime, and in {file.precision}. Leave out backend= "
-                "and precision=, or pass the model that it comes from."
+                f"{file.path} runs only in onnxruntime, and in {file.precision}. Leave out "
+                "backend= and precision=, or pass the model that it comes from."
             )
         self.backend = "onnx"
 

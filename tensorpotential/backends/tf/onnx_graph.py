@@ -36,7 +36,7 @@ class OnnxGraph(DenseRun):
     def compute(
         self, species: Array, centers: Array, neighbors: Array, bond_vectors: Array
     ) -> dict[str, Array]:
-        """Further atoms without bonds fill the last chunk, and keep every array from being empty."""
+        """Further atoms without bonds fill the last chunk, so that no array is ever empty."""
         cutoffs = self.schedule.program.cutoffs
         far = 2 * cutoffs.max()
         count = tf.size(species, tf.int64)

@@ -14,7 +14,8 @@ from tensorpotential.program.arrays import Array
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
     """A script may have allowed float32 products that keep only ten bits."""
-    libraries: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    backends: Any = torch.backends
+    libraries = [backends.cuda.matmul, backends.mkldnn.matmul]
     lowered = {x: x.fp32_precision for x in libraries if x.fp32_precision in ("tf32", "bf16")}
     try:
         for library in lowered:

@@ -20,7 +20,7 @@ def traced(
     tracer.root, tracer.graph, tracer.tensor_attrs = holder, graph, {}
 
     def inputs(name: str, count: int) -> list[Array]:
-        whole = torch.fx.Proxy(graph.placeholder(name), tracer)
+        whole: Array = torch.fx.Proxy(graph.placeholder(name), tracer)
         return [whole[k] for k in range(count)]
 
     with torch.inference_mode(False):  # or its constants could never enter a fit
