@@ -25,7 +25,7 @@ def alloy(cells: int | tuple[int, ...]) -> Atoms:
 def microseconds_per_atom(atoms: Atoms, seconds: float, jump: float) -> float:
     """The median call. A jump of all atoms makes every call search for neighbours anew."""
     times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
+    while sum(times) < seconds or (len(times) < 3 and sum(times) < 10):
         atoms.rattle(0.001, seed=len(times))
         atoms.translate([jump * (-1) ** len(times), 0, 0])
         started = time.perf_counter()

@@ -86,7 +86,7 @@ def compare_speed(parent: Path, names: list[str]) -> None:
     CONSOLE.print(table)
 
 
-def compare_executors(parent: Path, names: list[str]) -> None:
+def compare_executors(parent: Path, names: list[str], executors: list[str]) -> None:
     table = Table(
         *("Model", "Executor", "µs/atom", "Ratio", "First forces, s", "Peak MB", "Share"),
         title="432 atoms; the ratio and the share of memory are to the reference",
@@ -94,7 +94,7 @@ def compare_executors(parent: Path, names: list[str]) -> None:
     for name in names:
         folder = model_folder(parent, name)
         theirs = time_the_reference(folder)
-        for executor in ["reference", *EXECUTORS]:
+        for executor in ["reference", *executors]:
             found = theirs if executor == "reference" else time_executor(folder, executor)
             check_agreement(name, found, theirs)
             table.add_row(
@@ -102,7 +102,7 @@ def compare_executors(parent: Path, names: list[str]) -> None:
                 f"{theirs['us_per_atom'] / found['us_per_atom']:.1f}×",
                 *(f"{found['seconds_to_first_result']:.1f}", f"{found['peak_mb']:.0f}"),
                 f"{found['peak_mb'] / theirs['peak_mb']:.2f}",
-                end_section=executor == EXECUTORS[-1],
+                end_section=executor == executors[-1],
             )
     CONSOLE.print(table)
 
@@ -177,12 +177,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--executors", nargs="+", choices=EXECUTORS, default=EXECUTORS)
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "benchmark-models")
     arguments = parser.parse_args()
     if "speed" in arguments.parts:
         compare_speed(arguments.folder, arguments.models)
     if "executors" in arguments.parts:
-        compare_executors(arguments.folder, arguments.models)
+        compare_executors(arguments.folder, arguments.models, arguments.executors)
     if "size" in arguments.parts:
         compare_sizes(arguments.folder)
     if "lammps" in arguments.parts:

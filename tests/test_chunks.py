@@ -1,6 +1,7 @@
-"""Every case under XLA. Compiling takes most of the time, so it is done as seldom as can be."""
+"""The executor that TensorFlow, JAX and PyTorch share, and the choice among them."""
 
 import logging
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,11 +22,13 @@ def compilations(caplog):
     return sum("Compiling with XLA" in record.message for record in caplog.records)
 
 
-def test_md_in_chunks_compiles_once_and_says_so(caplog):
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_md_in_chunks_compiles_once_and_says_so(caplog, backend):
+    import jax
     import tensorflow as tf
 
     caplog.set_level(logging.WARNING)
-    calc = TPCalculator(model("2layer_latest"), backend="tensorflow", precision="float32")
+    calc = TPCalculator(model("2layer_latest"), backend=backend, precision="float32")
     atoms = random_crystal(np.random.default_rng(0), calc.element_map, (6, 5, 4))
     for step in range(4):
         atoms.rattle(0.05, seed=step)
@@ -36,6 +39,7 @@ def test_md_in_chunks_compiles_once_and_says_so(caplog):
     assert calc._predictors[0]._compiled[0].shapes[0].atoms < len(atoms) / 3
     assert compilations(caplog) == 1
     assert tf.config.experimental.tensor_float_32_execution_enabled()
+    assert not jax.config.jax_enable_x64
 
 
 @pytest.mark.parametrize("most_slots", [2048, 1 << 17])
@@ -62,9 +66,20 @@ def test_auto_finds_a_gpu_without_importing_a_framework(monkeypatch, tmp_path):
     installed = [Distribution("tensorflow"), Distribution("nvidia_cudnn_cu12")]
     monkeypatch.setattr(choice.metadata, "distributions", lambda: installed)
     monkeypatch.setattr(choice, "_GPU_DRIVERS", [tmp_path])
-    monkeypatch.setattr("tensorpotential.backends.tf.executor.has_gpu", lambda: True)
+    imported = []
+
+    def framework_module(name):
+        imported.append(name)
+        return SimpleNamespace(has_gpu=lambda: True)
+
+    monkeypatch.setattr(choice, "framework_module", framework_module)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert choice.choose_backend("auto") == "native"
+    installed += map(Distribution, ["torch", "jax"])
+    assert choice.choose_backend("auto") == "native" and not imported
+    installed.append(Distribution("nvidia-cublas"))
+    assert choice.choose_backend("auto") == "torch"
+    installed.append(Distribution("jax_cuda13_plugin"))
+    assert choice.choose_backend("auto") == "jax"
     installed.append(Distribution("nvidia_cuda_nvcc_cu12"))
     assert choice.choose_backend("auto") == "tensorflow"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
