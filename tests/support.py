@@ -1,5 +1,6 @@
 """The golden cases, and the bounds within which we must reproduce them."""
 
+import gc
 import itertools
 import json
 import os
@@ -161,7 +162,11 @@ def converted_here(model, path):
     from tensorpotential.program.schedule import schedule
 
     plan = schedule(for_inference(model.lowered.program, model.weights), in_phases=False)
-    path.write_bytes(with_metadata(convert(plan, model.dtype), model))
+    gc.disable()
+    try:
+        path.write_bytes(with_metadata(convert(plan, model.dtype), model))
+    finally:
+        gc.enable()
     return path
 
 

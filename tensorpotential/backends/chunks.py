@@ -120,14 +120,14 @@ class Stage:
         kind: type[TiledInterpreter] = TiledInterpreter,
     ) -> list[Array]:
         """A result that neighbours add to comes back for each bond."""
-        width = xp.length(chunk.used) // xp.length(chunk.species)
-        by_atom = xp.reshape(chunk.neighbor_species, (-1, width))
+        atoms = xp.length(chunk.species)
+        by_atom = xp.reshape(chunk.neighbor_species, (atoms, -1))
         centers = xp.reshape(chunk.species[:, None] + 0 * by_atom, (-1,))
         interpreter = kind(
             BondGraph(chunk.species, None, None, chunk.vectors, elements),
             precision=precision,
             xp=xp,
-            tiles=Tiles(width, chunk.used, centers, chunk.neighbor_species),
+            tiles=Tiles(-1, chunk.used, centers, chunk.neighbor_species, count=atoms),
             at_neighbors=dict(zip(self.at_neighbors, gathered, strict=True)),
         )
         given = dict.fromkeys(self.at_neighbors) | dict(zip(self.at_centers, own, strict=True))

@@ -24,11 +24,12 @@ FEW_ELEMENTS = 8
 
 @dataclass(frozen=True)
 class Tiles:
-    width: int
+    width: int  # it or `count` may be −1, as in a reshape
     used: Array  # [bond]: false for padding, which adds exactly nothing
     center_species: Array  # [bond]
     neighbor_species: Array  # [bond]
     centers: Array | None = None  # [tile], unless tile k belongs to atom k
+    count: Any = -1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,7 +157,7 @@ class TiledInterpreter(Interpreter):
                 x = xp.take(x, self.graph.neighbors, 0)
             if slot == ("radial" if op.result == "angular" else "angular"):
                 x = x * xp.reshape(self._typed(node, tiles.used), (-1, 1, 1))
-            operands[slot] = xp.reshape(x, (-1, tiles.width, *source.shape[-2:]))
+            operands[slot] = xp.reshape(x, (tiles.count, tiles.width, *source.shape[-2:]))
         return operands
 
     def _aggregate(self, node: Node, op: p.Aggregate, *inputs: Array) -> Array:
@@ -172,7 +173,8 @@ class TiledInterpreter(Interpreter):
             rows["feature"] = feature
             x = {k: xp.take(y, np.array(rows[k]), 2 - (k == "center")) for k, y in operands.items()}
             if op.result != "angular":
-                x["angular"] = xp.reshape(x["angular"], (-1, self.tiles.width, len(angular)))
+                shape = self.tiles.count, self.tiles.width, len(angular)
+                x["angular"] = xp.reshape(x["angular"], shape)
             if op.result != "center":
                 x["center"] = xp.reshape(x["center"], (-1, *centers.shape, width))
             if op.result == "center":

@@ -13,7 +13,7 @@ from tensorpotential.program.arrays import Array
 _FULL = jax.lax.Precision.HIGHEST  # on a GPU, float32 products would otherwise keep only ten bits
 
 # Python 3.10 has only releases of JAX in which it is still experimental.
-enable_x64 = getattr(jax, "enable_x64", None) or import_module("jax.experimental").enable_x64
+enable_x64 = import_module("jax" if hasattr(jax, "enable_x64") else "jax.experimental").enable_x64
 
 
 class JaxArrays:

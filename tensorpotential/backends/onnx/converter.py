@@ -1,5 +1,6 @@
 """Runs tf2onnx in a child process, since it aborts the whole process on some graphs."""
 
+import gc
 import json
 import os
 import signal
@@ -64,6 +65,7 @@ def convert_in_child(schedule: Schedule, precision: str) -> bytes:
 def _convert_in(folder: str) -> None:
     from tensorpotential.backends.tf.onnx_conversion import convert
 
+    gc.disable()  # it would spend a sixth of the time on objects that all stay
     description = json.loads(Path(folder, "program").read_text())
     arrays = safetensors.numpy.load(Path(folder, "arrays").read_bytes())
     graph = convert(from_plain_data(description, arrays), description["precision"])

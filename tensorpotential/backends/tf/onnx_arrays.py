@@ -40,14 +40,22 @@ class OnnxArrays(TensorFlowArrays):
         return np.asarray(x, dtype) if _are_constant(x) else tf.cast(x, dtype)
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
-        return np.reshape(x, shape) if _are_constant(x, *shape) else tf.reshape(x, shape)
+        if not _are_constant(*shape):
+            return tf.reshape(x, shape)
+        if _are_constant(x):
+            return np.reshape(x, shape)
+        if x.shape.rank == len(shape) and all(
+            wanted in (-1, size) for wanted, size in zip(shape, x.shape, strict=True)
+        ):
+            return x
+        return tf.reshape(x, np.array(shape, np.int64))  # any other type needs a Cast
 
     def take(self, x: Array, indices: Array, axis: int) -> Array:
         if _are_constant(x, indices):
             return np.take(x, indices, axis)
         if _are_constant(indices) and np.array_equal(indices, range(x.shape[axis] or 0)):
             return x
-        return tf.gather(x, indices, axis=axis)
+        return tf.gather(x, self.cast(indices, "int64"), axis=axis)
 
     def concatenate(self, parts: Sequence[Array], axis: int) -> Array:
         return tf.concat(list(parts), axis) if len(parts) > 1 else parts[0]
