@@ -6,10 +6,11 @@ import sys
 import numpy as np
 import pytest
 from ase import Atoms
-from ase.calculators.calculator import Calculator
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
-from support import assert_close, random_crystal, structure_of
+from support import assert_close, calculator, model, random_crystal, results, structure_of
 
+from tensorpotential.calculator import TPCalculator, predict_structures
 from tensorpotential.calculator.dispersion import Dispersion
 from tensorpotential.errors import InstallationError, OptionError, StructureError
 
@@ -96,3 +97,37 @@ def test_what_cannot_be_done_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "dftd3", None)
     with pytest.raises(InstallationError, match="pip install dftd3"):
         Dispersion()
+
+
+def cells(count):
+    rng = np.random.default_rng(2)
+    return [random_crystal(rng, model("linear").elements, (2, 1, 1), 3.0) for _ in range(count)]
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_the_calculator_adds_it_also_to_forces_that_come_late(members):
+    calc = pickle.loads(pickle.dumps(TPCalculator([model("linear")] * members, dispersion=True)))
+    for atoms in cells(4):  # the last ones get no backward pass at first
+        energy = calc.get_potential_energy(atoms)
+    plain, term = results(calculator("linear"), atoms), corrected(atoms)
+    assert_close(energy, plain["energy"] + term["energy"], 1e-12)
+    assert "stresses" not in calc.results
+    for key in ("forces", "stress"):
+        assert_close(calc.results[key], plain[key] + term[key], 1e-12, key)
+    assert_close(calc.get_potential_energies(atoms).sum(), energy, 1e-12)
+    with pytest.raises(PropertyNotImplementedError, match="no stress for each atom"):
+        calc.get_stresses(atoms)
+
+
+def test_a_batch_gets_what_single_structures_get():
+    calc, structures = TPCalculator(model("linear"), dispersion="r2SCAN"), cells(2)
+    keys = ("energy", "forces", "stress")
+    found = predict_structures(structures, calc, properties=keys, extra=["energies"])
+    for k, atoms in enumerate(structures):
+        for key, column in found.items():
+            assert_close(column[k], calc.get_property(key, atoms), 1e-11, key)
+
+
+def test_raw_outputs_that_would_lack_it_are_refused():
+    with pytest.raises(OptionError, match="would lack the dispersion"):
+        TPCalculator(model("linear"), dispersion=True, extra_properties=["total_f"])

@@ -12,9 +12,9 @@ from ase.neighborlist import neighbor_list
 from fit_support import labelled_cells, quick, set_up_fit  # noqa: F401
 from support import copy_case, model, replace_text, structure_of
 
-from tensorpotential import Model, conversions, load_model
+from tensorpotential import Model, conversions, load_model, save_runtime_file
 from tensorpotential.backends.predictor import Predictor
-from tensorpotential.calculator import short_bonds
+from tensorpotential.calculator import TPCalculator, predict_structures, short_bonds
 from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import InstallationError, ModelError
 from tensorpotential.formats.fit_checkpoint import FitState
@@ -96,6 +96,21 @@ def test_an_ensemble_knows_what_any_member_may_have_seen():
     check(watcher, [A, A], 0, 0.6)
     with pytest.warns(UserWarning, match="below 0.50"):
         check(watcher, [A, A], 0, 0.4)
+
+
+@pytest.mark.parametrize("route", ["model", "runtime file", "batch"])
+def test_the_calculator_warns_once(route, tmp_path):
+    save_runtime_file(remembering(), tmp_path / "model.grace", exact=True)
+    calc = TPCalculator(tmp_path / "model.grace" if route == "runtime file" else remembering())
+
+    def evaluate(distance):
+        atoms = Atoms([A, B], [[0, 0, 0], [distance, 0, 0]])
+        return predict_structures([atoms], calc) if route == "batch" else calc.get_forces(atoms)
+
+    evaluate(1.75)
+    with pytest.warns(UserWarning, match=f"no {A}-{B} distance below 2.00"):
+        evaluate(1.65)
+    evaluate(1.2)
 
 
 def shortest_in(cells):

@@ -5,6 +5,7 @@ import itertools
 import time
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.backends.sources import ModelHolder, open_source
+from tensorpotential.calculator.dispersion import Dispersion
 from tensorpotential.calculator.properties import (
     RAW_OUTPUTS,
     OutputArray,
@@ -25,6 +27,7 @@ from tensorpotential.calculator.properties import (
     raw_outputs,
 )
 from tensorpotential.calculator.results import Results
+from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import MinimumDistanceError, OptionError, closest, suggest
 from tensorpotential.formats.locate import AnyPath
 from tensorpotential.model import Model
@@ -66,6 +69,7 @@ class TPCalculator(Calculator):
     exact       evaluate the radial functions directly, not from spline tables
     threads     by default all that the process may use, and at most OMP_NUM_THREADS
     min_dist    raise a RuntimeError if two atoms are closer than this
+    dispersion  add D3(BJ): True for PBE, or the name of another functional
     """
 
     implemented_properties = [  # noqa: RUF012 (ASE's convention)
@@ -85,6 +89,7 @@ class TPCalculator(Calculator):
         threads: int | None = None,
         min_dist: float | None = None,
         extra_properties: Sequence[str] | None = None,
+        dispersion: bool | str | None = False,
         cutoff: float | None = None,
         **kwargs: Any,
     ) -> None:
@@ -113,6 +118,8 @@ class TPCalculator(Calculator):
         self._lock = ForkSafeLock()
         self._unread_gradients = 0
         self._structure: Structure | None = None
+        self._dispersion = Dispersion(dispersion) if dispersion else None
+        self._short_bonds = ShortBonds(self._predictors)
         self.min_dist = min_dist
         self.extra_properties = extra_properties
         self._extras()
@@ -141,6 +148,8 @@ class TPCalculator(Calculator):
                     raise PropertyNotImplementedError(
                         "a structure without a cell has no stress. Give it three cell vectors."
                     )
+            if name == "stresses" and self._dispersion:
+                raise PropertyNotImplementedError("dispersion has no stress for each atom.")
             self._note_reading()
             self._follow_holders()
             return super().get_property(name, atoms, allow_calculation)
@@ -166,10 +175,13 @@ class TPCalculator(Calculator):
             if properties is None or not _ENERGIES.issuperset(properties):
                 self._unread_gradients = 0
             gradient = self._unread_gradients < _PATIENCE
-            results, shortest = evaluate(self._predictors, structure, self._extras(), gradient)
+            per_atom = "energies" in (properties or ())
+            correct = partial(self._dispersion.add, per_atom=per_atom) if self._dispersion else None
+            extras = self._extras()
+            results, shortest = evaluate(self._predictors, structure, extras, gradient, correct)
             self._unread_gradients += 1
             self.current_min_dist = shortest
-            self._check_min_dist(structure, shortest)
+            self._check_distances(structure, shortest)
             self.results, self._structure = results, structure
             self.eval_time = time.perf_counter() - started
 
@@ -178,7 +190,7 @@ class TPCalculator(Calculator):
         for k, holder in enumerate(self._holders):
             if holder and (model := holder.snapshot()) is not self._predictors[k].model:
                 self._predictors[k] = self._predictors[k].with_model(model)
-                self.results = {}
+                self.results, self._short_bonds = {}, ShortBonds(self._predictors)
 
     def _note_reading(self) -> None:
         if isinstance(self.results, Results) and self.results.gradient_was_read:
@@ -187,6 +199,8 @@ class TPCalculator(Calculator):
     def _extras(self) -> list[str]:
         given = self.extra_properties or []
         names = [given] if isinstance(given, str) else list(given)
+        if self._dispersion:
+            self._dispersion.check_extras(names)
         for name in names:
             if name in descriptors.NAMES:
                 for predictor in self._predictors:
@@ -195,6 +209,10 @@ class TPCalculator(Calculator):
                 hint = suggest(name, [*RAW_OUTPUTS, *descriptors.NAMES])
                 raise OptionError(f"there is no extra property {name!r}. {hint}")
         return names
+
+    def _check_distances(self, structure: Structure, shortest: float) -> None:
+        self._check_min_dist(structure, shortest)
+        self._short_bonds.check(structure, shortest)
 
     def _check_min_dist(self, structure: Structure, shortest: float) -> None:
         if not self.min_dist:

@@ -1,6 +1,6 @@
 """From the predictions of one or more models to the entries of `results`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,11 @@ def _combined(members: list[Values]) -> Values:
 
 
 def evaluate(
-    predictors: Sequence[Predictor], structure: Structure, extras: Sequence[str], gradient: bool
+    predictors: Sequence[Predictor],
+    structure: Structure,
+    extras: Sequence[str],
+    gradient: bool,
+    add_dispersion: Callable[[Values, Structure], None] | None = None,
 ) -> tuple[Results, float]:
     """The results, and the length of the shortest bond."""
     volume = cell_volume(structure.cell)
@@ -95,9 +99,13 @@ def evaluate(
     def run(detail: Detail) -> tuple[Values, float]:
         predictions = [predictor.predict(structure, detail) for predictor in predictors]
         values = _combined([_of_one_model(p, volume, extras) for p in predictions])
+        if add_dispersion:
+            add_dispersion(values, structure)
         return values, min(p.shortest_distance for p in predictions)
 
     keys = {"forces", "stress", "stresses"} if volume else {"forces"}
+    if add_dispersion:
+        keys.discard("stresses")
     if len(predictors) > 1:
         keys |= {f"{name}_std" for name in keys.intersection(_WITH_SPREAD)}
     keys |= {name for name in extras if RAW_OUTPUTS[name] > Detail.ENERGY}

@@ -12,6 +12,7 @@ from tensorpotential.backends.bond_finder import BondFinder
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import InstallationError
+from tensorpotential.formats.runtime_file import RuntimeFile
 from tensorpotential.instructions.shortest_distances import Distances, recorded
 from tensorpotential.limits import MIN_DISTANCE
 from tensorpotential.model import Model
@@ -80,7 +81,7 @@ def _record(predictor: Predictor) -> Distances | None:
     model = predictor.model
     if isinstance(model, Model):
         return recorded(model.instructions)
-    return getattr(model, "shortest_distances", None)
+    return model.shortest_distances if isinstance(model, RuntimeFile) else None
 
 
 def _matrix(distances: Distances, elements: Sequence[str]) -> np.ndarray:

@@ -73,7 +73,9 @@ class Together:
     def conclude(self, structure: Structure, values: Values, shortest: float) -> None:
         """What the calculator does after the model has run. It may raise."""
         with self._calc._lock:
-            self._calc._check_min_dist(structure, shortest)
+            self._calc._check_distances(structure, shortest)
+        if dispersion := self._calc._dispersion:
+            dispersion.add(values, structure, per_atom="energies" in self._keys)
 
 
 def _compiled(predictor: Predictor, numbers: np.ndarray) -> tuple[NativeExecutor, np.ndarray]:

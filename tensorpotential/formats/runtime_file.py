@@ -13,6 +13,8 @@ import safetensors.numpy
 
 from tensorpotential.atomic_write import write_atomically
 from tensorpotential.errors import MissingFileError, ModelError, OptionError
+from tensorpotential.instructions import shortest_distances
+from tensorpotential.instructions.shortest_distances import Distances
 from tensorpotential.model import Model, checked_selection
 from tensorpotential.precision import PRECISIONS, precision_name
 from tensorpotential.program.graph import Program
@@ -35,6 +37,7 @@ class RuntimeFile:
     has_pair_cutoffs: bool
     precision: str
     exact: bool
+    shortest_distances: Distances | None = None
 
     def schedule(self) -> Schedule:
         return _decode(self.content)[0]
@@ -49,10 +52,19 @@ def _checksum(content: bytes | bytearray) -> tuple[slice, bytes]:
     return slice(start, start + 4), crc.to_bytes(4, "little")
 
 
-def encode(program: Program, precision: str, has_pair_cutoffs: bool = False) -> bytes:
+def encode(
+    program: Program,
+    precision: str,
+    has_pair_cutoffs: bool = False,
+    distances: Distances | None = None,
+) -> bytes:
     """`program` is one that `for_inference` has made."""
     description, arrays = to_plain_data(schedule(program))
     description |= {"precision": precision, "has_pair_cutoffs": has_pair_cutoffs}
+    if distances is not None:
+        seen = shortest_distances.to_entries(distances)[shortest_distances.KEY]
+        description[shortest_distances.KEY] = {"pairs": list(seen), "lengths": str(len(arrays))}
+        arrays[str(len(arrays))] = np.array(list(seen.values()), np.float64)
     text = json.dumps(description, separators=(",", ":")).encode()
     arrays |= {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
     content = bytearray(safetensors.numpy.save(arrays, {"grace_format": FORMAT_VERSION}))
@@ -64,6 +76,9 @@ def encode(program: Program, precision: str, has_pair_cutoffs: bool = False) -> 
 def _decode(content: bytes) -> tuple[Schedule, dict[str, Any]]:
     arrays = safetensors.numpy.load(content)
     description = json.loads(arrays["program"].tobytes())
+    if seen := description.get(shortest_distances.KEY):
+        lengths = arrays[seen["lengths"]].tolist()
+        description[shortest_distances.KEY] = dict(zip(seen["pairs"], lengths, strict=True))
     return from_plain_data(description, arrays), description
 
 
@@ -106,6 +121,7 @@ def read_runtime_file(path: Path) -> RuntimeFile:
                 bool(description["has_pair_cutoffs"]),
                 PRECISIONS[PRECISIONS.index(description["precision"])],
                 exact=all(node["op"] != "Spline" for node in description["nodes"]),
+                shortest_distances=shortest_distances.from_entries(description),
             )
     except (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError):
         raise ModelError(
@@ -139,4 +155,6 @@ def save_runtime_file(
     precision = precision_name(precision or model.dtype)
     tables = None if exact else "float64"
     program = for_inference(model.lowered.program, model.weights, chosen, tables)
-    write_atomically({path: encode(program, precision, model.lowered.has_pair_cutoffs)})
+    if (seen := shortest_distances.recorded(model.instructions)) is not None:
+        seen = {pair: x for pair, x in seen.items() if set(pair) <= set(chosen)}
+    write_atomically({path: encode(program, precision, model.lowered.has_pair_cutoffs, seen)})
