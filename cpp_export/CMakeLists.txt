@@ -60,7 +60,7 @@ target_link_libraries(grace PRIVATE Threads::Threads)
 add_library(grace_static STATIC ${GRACE_OBJECTS})
 set_target_properties(grace_static PROPERTIES OUTPUT_NAME grace)
 foreach(source include/grace.h lammps/pair_grace.h lammps/pair_grace.cpp
-               lammps/pair_grace_setup.cpp lammps/plugin.cpp)
+               lammps/pair_grace_grades.cpp lammps/pair_grace_setup.cpp lammps/plugin.cpp)
   get_filename_component(name ${source} NAME)
   configure_file(${source} lammps/${name} COPYONLY)
 endforeach()

@@ -3,23 +3,30 @@ the model's energies and forces."""
 
 import logging
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tensorpotential.atomic_write import replace_folder, scratch_beside, write_atomically
-from tensorpotential.backends.agreement import deviation
+from tensorpotential.backends.agreement import deviation, probes
+from tensorpotential.backends.graders import Grader, ModelGrader, RuntimeFileGrader, SignatureGrader
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.formats import saved_model
 from tensorpotential.formats.checkpoint import read_model, restore
 from tensorpotential.formats.checkpoint_writer import encode_checkpoint
+from tensorpotential.formats.cluster_file import ClusterFile
 from tensorpotential.formats.fs_reader import is_fs_file, read_fs_file
 from tensorpotential.formats.fs_writer import encode_fs_file
+from tensorpotential.formats.grade_files import GradeFile
 from tensorpotential.formats.runtime_file import read_runtime_file, save_runtime_file
 from tensorpotential.instructions.codec import ModelYaml, encode_model_yaml
 from tensorpotential.model import Model
 
 _SAME, _TABULATED, _ROUNDED = 1e-9, 1e-6, 2e-4
+_GRADES = {"float64": 1e-3, "float32": 1e-2}  # both kinds magnify errors by orders of magnitude
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +50,23 @@ def _check(original: Model, copy: Predictor, tolerance: float, path: Path) -> No
             f"by {found:.1e} of their size, where {tolerance:.0e} is allowed."
         )
     _log.info("Read back, it gives the model's energies and forces to %.0e", max(found, 1e-16))
+
+
+def _check_grades(
+    model: Model, file: GradeFile, copy: Grader, elements: Sequence[str], dtype: str, path: Path
+) -> None:
+    original = Predictor.for_checking(model)
+    grader = ModelGrader(model, file, backend=original.backend, precision="float64", exact=True)
+    crystal = probes(elements)[0]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the export has said which elements lack data
+        wanted, found = (x.grades(crystal)[:, 0] for x in (grader, copy))
+    if not (np.abs(found - wanted) <= _GRADES[dtype] * wanted.clip(1)).all():
+        raise ModelError(
+            f"{path} was not written: read back, its grades differ from those of {file.path}. "
+            "Try --exact, or build that file anew."
+        )
+    _log.info("It holds the grades of %s", file.path)
 
 
 def _publish(files: Mapping[Path, bytes], check: Callable[[Path], None]) -> None:
@@ -94,13 +118,19 @@ def export_fs_file(model: Model, path: Path, original: Model | None = None) -> N
 
 
 def export_runtime_file(
-    model: Model, path: Path, elements: Sequence[str] | None = None, exact: bool = False
+    model: Model,
+    path: Path,
+    elements: Sequence[str] | None = None,
+    exact: bool = False,
+    grades: GradeFile | None = None,
 ) -> None:
     with scratch_beside(path) as scratch:
         trial = scratch / path.name
-        save_runtime_file(model, trial, elements=elements, exact=exact)
+        save_runtime_file(model, trial, elements=elements, exact=exact, grades=grades)
         copy = Predictor.for_checking(read_runtime_file(trial))
         _check(model, copy, _SAME if exact else _TABULATED, path)
+        if grades:
+            _check_grades(model, grades, RuntimeFileGrader(copy), copy.elements, "float64", path)
         trial.replace(path)
     _log.info("Wrote %s", path)
 
@@ -117,6 +147,7 @@ def export_saved_model(
     original: Model | None = None,
     jit_compile: bool = True,
     descriptors: Sequence[str] = (),
+    clusters: ClusterFile | None = None,
 ) -> None:
     require_room_for_saved_model(path)
     _log.info("Tracing the model with TensorFlow, and then compiling it once as a check")
@@ -124,10 +155,13 @@ def export_saved_model(
 
     with scratch_beside(path.resolve()) as scratch:
         trial = scratch / "export"
-        write_saved_model(model, trial, jit_compile, descriptors)
+        write_saved_model(model, trial, jit_compile, descriptors, clusters)
         stored = read_model(trial / "model.yaml", trial / saved_model.VARIABLES)
         _check(original or model, Predictor.for_checking(stored), _SAME, path)
         graph = Predictor(saved_model.read_metadata(trial), quiet=True)
         _check(model, graph, _ROUNDED if model.dtype == "float32" else _SAME, path)
+        if clusters:
+            grader = SignatureGrader(saved_model.read_metadata(trial))
+            _check_grades(model, clusters, grader, model.elements, model.dtype, path)
         replace_folder(trial, path.resolve(), saved_model.OWN_ENTRIES)
     _log.info("Wrote the SavedModel %s", path)

@@ -15,3 +15,5 @@ MAX_LINE_LENGTH = 1 << 20  # characters, in a data file
 MAX_UNPACKED_BYTES = 16 << 30  # of a pickle, or of a compressed file that ASE is to read
 MAX_RECORD_BYTES = 128 << 20  # of one structure in a shard
 MAX_MANIFEST_BYTES = 256 << 20  # a million shards
+MAX_ARRAY_BYTES = 1 << 30  # of one member of an .asi or .npz file
+MAX_CLUSTERS = 256  # for each element of a cluster model

@@ -141,6 +141,11 @@ GRACE_API int grace_model_precision(const grace_model* model);
 /* For each atom and call of grace_compute_domain with forces, over all calls of the callbacks. It
  * is zero for a model of one layer, which needs no callbacks. */
 GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);
+/* How many numbers each atom has in the further output of this name; 0 if the file has none. A file
+ * with extrapolation grades has "grades": gamma, and for a cluster model also sigma and the
+ * cluster.
+ */
+GRACE_API size_t grace_model_output_size(const grace_model* model, const char* name);
 GRACE_API const char* grace_model_instruction_set(const grace_model* model);
 
 /* With threads = 0: as many as the process may use, and at most OMP_NUM_THREADS. A workspace keeps
@@ -164,6 +169,10 @@ GRACE_API grace_status grace_compute_domain(grace_workspace* workspace, const gr
 GRACE_API grace_status grace_compute_output(grace_workspace* workspace,
                                             const grace_structure* structure, const char* name,
                                             double* values, size_t size);
+/* The same for a domain. All ranks must make the call. Atoms that are no centres get zeros. */
+GRACE_API grace_status grace_compute_domain_output(grace_workspace* workspace,
+                                                   const grace_domain* domain, const char* name,
+                                                   double* values, size_t size);
 GRACE_API grace_status grace_get_bonds(const grace_workspace* workspace, grace_bonds* bonds);
 
 #ifdef __cplusplus

@@ -40,6 +40,9 @@ class PairGRACE : public Pair {
   double init_one(int i, int j) override;
   void* extract(const char* name, int& dim) override;
 
+  // pair_grace_grades.cpp
+  void* extract_peratom(const char* name, int& columns) override;
+
   // pair_grace.cpp
   void compute(int eflag, int vflag) override;
   void finish() override;
@@ -60,6 +63,10 @@ class PairGRACE : public Pair {
     int doubles() const { return static_cast<int>((bytes + sizeof(double) - 1) / sizeof(double)); }
   };
 
+  int* grade_flag(const std::string& name);
+  void require_grade(int field) const;
+  void update_grades(const grace_domain& part);
+
   void check_units();
   void load_model();
   bool is_trial_move() const;
@@ -70,7 +77,7 @@ class PairGRACE : public Pair {
   std::string with_atom_ids(const std::string& message) const;
 
   int default_precision_, precision_, threads_ = 1;
-  bool always_forces_ = false, warned_of_flux_ = false;
+  bool always_forces_ = false, warned_of_flux_ = false, needs_grades_ = false;
   std::string path_;
   std::unique_ptr<grace_model, void (*)(grace_model*)> model_{nullptr, grace_model_free};
   std::unique_ptr<grace_workspace, void (*)(grace_workspace*)> workspace_{nullptr,
@@ -80,6 +87,13 @@ class PairGRACE : public Pair {
   Slice slice_{};
   std::vector<int32_t> species_;
   std::vector<double> weights_, energies_, forces_, virials_, flux_virials_;
+
+  // gamma, atomic_sigma and gmm_cluster. `fix pair` raises a flag on the steps that need its field.
+  static constexpr int kGradeFields = 3;
+  int grade_flags_[kGradeFields] = {};
+  std::vector<double> grades_[kGradeFields];
+  bool has_current_grades_ = false;
+
   bigint evaluations_ = 0, trial_moves_ = 0;
   double exchange_seconds_ = 0;
 };

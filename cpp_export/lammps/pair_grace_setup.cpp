@@ -19,6 +19,10 @@ bool is_among(const std::string& word, std::initializer_list<const char*> words)
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
+bool ends_in(const std::string& path, const std::string& end) {
+  return path.size() >= end.size() && path.substr(path.size() - end.size()) == end;
+}
+
 std::string for_shell(const std::string& path) {
   std::string quoted = path[0] == '-' ? "./" : "";
   for (const char c : path) quoted += c == '\'' ? "'\\''" : std::string(1, c);
@@ -27,18 +31,17 @@ std::string for_shell(const std::string& path) {
 }
 
 // What to tell a user who names another kind of model file; empty for a runtime file.
-std::string advice_on(const std::string& path) {
-  const auto ends_in = [&](const std::string& end) {
-    return path.size() >= end.size() && path.substr(path.size() - end.size()) == end;
-  };
-  const bool is_kokkos = ends_in(".npz");
-  if (!is_kokkos && !platform::path_is_directory(path) && !ends_in(".yaml") && !ends_in(".yml") &&
-      !ends_in(".pb"))
+std::string advice_on(const std::string& path, const std::string& active_set) {
+  const bool is_kokkos = ends_in(path, ".npz");
+  if (!is_kokkos && !platform::path_is_directory(path) && !ends_in(path, ".yaml") &&
+      !ends_in(path, ".yml") && !ends_in(path, ".pb"))
     return "";
   return path + " is no runtime file. Convert " +
          (is_kokkos ? "the model that it comes from" : "it") + " with\n  grace_utils -p " +
-         (is_kokkos ? "model.yaml" : for_shell(path)) +
-         " export --format native -n model.grace\nand name model.grace in pair_coeff.";
+         (is_kokkos ? "model.yaml" : for_shell(path)) + " export --format native -n model.grace" +
+         (active_set.empty() ? "\nand name model.grace in pair_coeff."
+                             : " --active-set " + for_shell(active_set) +
+                                   "\nand name model.grace in pair_coeff, in place of both files.");
 }
 
 }  // namespace
@@ -69,7 +72,7 @@ void PairGRACE::settings(int narg, char** arg) {
   check_units();
   precision_ = default_precision_;
   threads_ = 1;
-  always_forces_ = false;
+  always_forces_ = needs_grades_ = false;
   for (int k = 0; k < narg; ++k) {
     const std::string keyword = arg[k];
     const auto value = [&]() -> std::string {
@@ -91,10 +94,12 @@ void PairGRACE::settings(int narg, char** arg) {
     } else if (is_among(keyword,
                         {"padding", "reduce_padding", "max_number_of_reduction", "chunksize"})) {
       utils::numeric(FLERR, value(), false, lmp);  // nothing is padded here
-    } else if (is_among(keyword,
-                        {"extrapolation", "kappa", "kappa_norm", "kappa_group", "bias_virial"})) {
-      error->all(FLERR,
-                 "Pair style grace computes no uncertainty. Remove the keyword " + keyword + ".");
+    } else if (keyword == "extrapolation") {
+      needs_grades_ = true;
+    } else if (is_among(keyword, {"kappa", "kappa_norm", "kappa_group", "bias_virial"})) {
+      error->all(FLERR, "Pair style grace has no bias towards high grades. Remove the keyword " +
+                            keyword +
+                            ", and find such structures by hot MD with 'fix pair ... gamma 1'.");
     } else if (!is_among(keyword, {"pad_verbose", "pair_forces", "no_pair_forces", "dense"})) {
       error->all(FLERR, "Pair style grace: unknown keyword " + keyword +
                             ". Use precision or threads; the model goes into pair_coeff.");
@@ -105,7 +110,14 @@ void PairGRACE::settings(int narg, char** arg) {
 
 void PairGRACE::coeff(int narg, char** arg) {
   const int types = atom->ntypes;
-  if (narg > 2 && !advice_on(arg[2]).empty()) error->all(FLERR, advice_on(arg[2]));
+  const std::string active_set = narg > 3 && ends_in(arg[3], ".asi") ? arg[3] : "";
+  const std::string advice = narg > 2 ? advice_on(arg[2], active_set) : "";
+  if (!advice.empty()) error->all(FLERR, advice);
+  if (!active_set.empty())
+    error->all(FLERR,
+               "Pair style grace takes the active set from the runtime file. Export that with "
+               "--active-set " +
+                   for_shell(active_set) + ", and name only it in pair_coeff.");
   if (narg != 3 + types)
     error->all(FLERR,
                "Pair style grace: write 'pair_coeff * * model.grace', and then an element or NULL "
@@ -151,6 +163,7 @@ void PairGRACE::init_style() {
   if (!force->newton_pair)
     error->all(FLERR, "Pair style grace adds forces to ghost atoms. Use 'newton on'.");
   if (!workspace_) error->all(FLERR, "Pair style grace has no model. Name one with pair_coeff.");
+  if (needs_grades_) require_grade(0);
   neighbor->add_request(this, NeighConst::REQ_FULL);
 }
 
@@ -161,6 +174,8 @@ double PairGRACE::init_one(int i, int j) {
 }
 
 void* PairGRACE::extract(const char* name, int& dim) {
+  dim = 0;
+  if (int* flag = grade_flag(name)) return flag;
   dim = 2;
   return std::strcmp(name, "scale") == 0 ? scale_ : nullptr;
 }

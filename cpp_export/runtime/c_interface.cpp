@@ -129,6 +129,10 @@ size_t grace_model_exchanged_bytes(const grace_model* model) {
   return model->shared->exchanged_bytes();
 }
 
+size_t grace_model_output_size(const grace_model* model, const char* name) {
+  return name ? model->shared->output_size(name) : 0;
+}
+
 const char* grace_model_instruction_set(const grace_model* model) {
   return model->shared->weights.isa.name;
 }
@@ -177,6 +181,15 @@ grace_status grace_compute_output(grace_workspace* workspace, const grace_struct
     require(workspace && structure && name && values,
             "an argument of grace_compute_output is NULL.");
     workspace->compute_output(*structure, name, values, size);
+  });
+}
+
+grace_status grace_compute_domain_output(grace_workspace* workspace, const grace_domain* domain,
+                                         const char* name, double* values, size_t size) {
+  return guarded([&] {
+    require(workspace && domain && name && values,
+            "an argument of grace_compute_domain_output is NULL.");
+    workspace->compute_output(*domain, name, values, size);
   });
 }
 

@@ -28,12 +28,19 @@ struct Model {
     return bytes;
   }
 
+  size_t output_size(std::string_view name) const {
+    const auto found = output_plans.find(name);
+    if (found == output_plans.end()) return 0;
+    const StoredArray& array = found->second.stored[found->second.output];
+    return size_t(array.rows) * array.channels;
+  }
+
   std::vector<std::string> elements;
   std::vector<double> cutoffs;  // [centre][neighbour]
   double largest_cutoff;
   WeightStore weights;
   Plan energy_plan, gradient_plan;
-  std::map<std::string, Plan> output_plans;
+  std::map<std::string, Plan, std::less<>> output_plans;
 };
 
 }  // namespace grace

@@ -60,9 +60,9 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
       node.key = named<LookupKey>(json["by"], {"nothing", "center", "neighbor", "pair"});
       break;
     case Op::Function:
-      node.function = named<FunctionKind>(
-          json["kind"],
-          {"affine", "power", "exp", "sin", "cos", "tanh", "sigmoid", "step", "sign", "clamp"});
+      node.function =
+          named<FunctionKind>(json["kind"], {"affine", "power", "exp", "sin", "cos", "tanh",
+                                             "sigmoid", "step", "sign", "clamp", "log"});
       node.a = real(file, json["a"]);
       node.b = real(file, json["b"]);
       break;

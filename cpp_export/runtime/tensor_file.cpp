@@ -11,7 +11,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "runtime files are litt
 namespace grace {
 namespace {
 
-constexpr std::string_view kFormatVersion = "1";
+constexpr std::string_view kFormatVersion = "1", kVersionWithGrades = "2";
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
 
 template <class T>
@@ -61,7 +61,7 @@ TensorFile::TensorFile(std::string_view bytes) {
   check_file(actual == unaligned<uint32_t>(checksum.data()), "its checksum fails");
 
   const std::string& version = entry("__metadata__")["grace_format"].text();
-  if (version != kFormatVersion)
+  if (version != kFormatVersion && version != kVersionWithGrades)
     throw Error(GRACE_BAD_MODEL, "the runtime file has format version " + version +
                                      ", which is newer than this runtime. Update tensorpotential.");
 }

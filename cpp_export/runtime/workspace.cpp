@@ -62,7 +62,8 @@ void Workspace::compute(const grace_structure& structure, grace_results& results
   evaluate(prepare(structure), results);
 }
 
-void Workspace::compute(const grace_domain& domain, grace_results& results) {
+template <class Evaluate>
+void Workspace::with_all_ranks(const grace_domain& domain, Evaluate evaluate) {
   const System system{domain.atom_count, domain.positions, domain.species, nullptr, &domain};
   if (model_->exchanged_bytes() && !(domain.copy_to_ghosts && domain.add_from_ghosts))
     throw Error(GRACE_BAD_ARGUMENT, "a model of several layers needs both callbacks.");
@@ -71,11 +72,15 @@ void Workspace::compute(const grace_domain& domain, grace_results& results) {
   } catch (const Error& error) {
     if (error.status != GRACE_BAD_STRUCTURE) throw;
     sort_keys_.clear();
-    evaluate(system, results);  // without centres, for the sake of the other ranks
+    evaluate(system);  // without centres
     has_record_ = false;
     throw;
   }
-  evaluate(system, results);
+  evaluate(system);
+}
+
+void Workspace::compute(const grace_domain& domain, grace_results& results) {
+  with_all_ranks(domain, [&](const System& system) { evaluate(system, results); });
 }
 
 // Small structures fit into the cache as they are, so their atoms are ordered by element alone.
@@ -90,19 +95,40 @@ void Workspace::compute(const BondList& bonds, const int32_t* species, grace_res
 
 void Workspace::compute_output(const grace_structure& structure, const std::string& name,
                                double* values, size_t size) {
-  const auto found = model_->output_plans.find(name);
-  if (found == model_->output_plans.end())
+  const Plan& plan = output_plan(name, size);
+  evaluate_output(prepare(structure), plan, values);
+}
+
+void Workspace::compute_output(const grace_domain& domain, const std::string& name, double* values,
+                               size_t size) {
+  const Plan& plan = output_plan(name, size);
+  const auto exchanges = [](const Stage& stage) {
+    return !stage.gathered.empty() || !stage.scattered.empty();
+  };
+  if (std::any_of(plan.stages.begin(), plan.stages.end(), exchanges) &&
+      !(domain.copy_to_ghosts && domain.add_from_ghosts))
+    throw Error(GRACE_BAD_ARGUMENT, "the output " + name + " needs both callbacks.");
+  with_all_ranks(domain, [&](const System& system) { evaluate_output(system, plan, values); });
+}
+
+const Plan& Workspace::output_plan(const std::string& name, size_t size) const {
+  if (!model_->output_size(name))
     throw Error(GRACE_BAD_ARGUMENT, "the model has no output named " + name + ".");
-  const Plan& plan = found->second;
-  const StoredArray& array = plan.stored[plan.output];
-  if (size != size_t(array.rows) * array.channels)
+  if (size != model_->output_size(name))
     throw Error(GRACE_BAD_ARGUMENT, "the output " + name + " has another size.");
-  run_stages(prepare(structure), plan, 0, nullptr);
+  return model_->output_plans.at(name);
+}
+
+void Workspace::evaluate_output(const System& system, const Plan& plan, double* values) {
+  run_stages(system, plan, 0, nullptr);
   check_distances();
-  const size_t width = array.atom_bytes / sizeof(double) / array.rows;
-  for (int64_t row = 0; row < structure.atom_count * array.rows; ++row)
-    std::copy_n(stored_[plan.output].as<double>() + row * width, array.channels,
-                values + row * array.channels);
+  const StoredArray& array = plan.stored[plan.output];
+  const size_t rows = array.rows, width = array.atom_bytes / sizeof(double) / rows;
+  std::fill_n(values, system.atom_count * rows * array.channels, 0.0);
+  for (const int32_t atom : order_)
+    for (size_t row = atom * rows; row < (atom + 1) * rows; ++row)
+      std::copy_n(stored_[plan.output].as<double>() + row * width, array.channels,
+                  values + row * array.channels);
 }
 
 System Workspace::prepare(const grace_structure& structure) {

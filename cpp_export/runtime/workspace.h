@@ -19,6 +19,8 @@ class Workspace {
   void compute(const BondList& bonds, const int32_t* species, grace_results& results);
   void compute_output(const grace_structure& structure, const std::string& name, double* values,
                       size_t size);
+  void compute_output(const grace_domain& domain, const std::string& name, double* values,
+                      size_t size);
 
   // Checks the structure and finds its neighbours. The result is valid until the next call.
   System prepare(const grace_structure& structure);
@@ -34,12 +36,18 @@ class Workspace {
   void prepare(const System& domain);
   void add_center(int32_t atom, const Vec3& position);
   void evaluate(const System& system, grace_results& results);
+  const Plan& output_plan(const std::string& name, size_t size) const;
+  void evaluate_output(const System& system, const Plan& plan, double* values);
   void run_stages(const System& system, const Plan& plan, int sums_per_atom, BondRecord* record);
   void finish_stage(const Job& job, const Stage& stage);
   void record_bonds(const Job& job);
   void collect_energies(const System& system, const Plan& plan, grace_results& results);
   void collect_forces(const System& system, int sums_per_atom, grace_results& results);
   double check_distances() const;
+
+  // Calls evaluate(system) even if the structure is bad, for the sake of the other ranks.
+  template <class Evaluate>
+  void with_all_ranks(const grace_domain& domain, Evaluate evaluate);
 
   template <class T>
   void add_partial_sums(const Job& job, int array);

@@ -19,6 +19,7 @@ from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.backends.sources import ModelHolder, open_source
 from tensorpotential.calculator.dispersion import Dispersion
+from tensorpotential.calculator.grading import Grading
 from tensorpotential.calculator.properties import (
     RAW_OUTPUTS,
     OutputArray,
@@ -38,7 +39,7 @@ from tensorpotential.neighbors.structure import Structure
 _WITHOUT_EFFECT = frozenset(
     "pad_neighbors_fraction pad_atoms_number max_number_reduction_recompilation adaptive_padding "
     "adaptive_padding_config debug_padding debug_padding_verbose mode float_dtype "
-    "truncate_extras_by_natoms enable_uq_if_available".split()
+    "truncate_extras_by_natoms".split()
 )
 _OF_ASE = frozenset({"restart", "ignore_bad_restart_file", "label", "atoms", "directory"})
 _ENERGIES = frozenset({"energy", "free_energy", "energies"})
@@ -57,7 +58,7 @@ class _LastResult:
         return self if calculator is None else calculator.results.get(self._name)
 
 
-class TPCalculator(Calculator):
+class TPCalculator(Grading, Calculator):
     """Energies, forces and stresses of a GRACE model. docs/ase.md describes every argument.
 
     model       a folder with model.yaml and a checkpoint, a fit's seed/1 folder, a model.yaml,
@@ -70,6 +71,7 @@ class TPCalculator(Calculator):
     threads     by default all that the process may use, and at most OMP_NUM_THREADS
     min_dist    raise a RuntimeError if two atoms are closer than this
     dispersion  add D3(BJ): True for PBE, or the name of another functional
+    enable_uq_if_available  put `gamma` into `results`, if the model has the data for it
     """
 
     implemented_properties = [  # noqa: RUF012 (ASE's convention)
@@ -90,6 +92,7 @@ class TPCalculator(Calculator):
         min_dist: float | None = None,
         extra_properties: Sequence[str] | None = None,
         dispersion: bool | str | None = False,
+        enable_uq_if_available: bool | None = True,
         cutoff: float | None = None,
         **kwargs: Any,
     ) -> None:
@@ -129,6 +132,7 @@ class TPCalculator(Calculator):
             message = f"cutoff={cutoff} is ignored: the model's own is {self.cutoff:g} Å."
             warnings.warn(message, stacklevel=2)
         super().__init__(**_parameters(kwargs, first.backend == "tensorflow"))
+        self._start_grading(members, checkpoint, bool(enable_uq_if_available))
 
     @property
     def outputs(self) -> list[dict[str, OutputArray]]:
@@ -182,6 +186,7 @@ class TPCalculator(Calculator):
             self._unread_gradients += 1
             self.current_min_dist = shortest
             self._check_distances(structure, shortest)
+            self._offer_grades(results, structure)
             self.results, self._structure = results, structure
             self.eval_time = time.perf_counter() - started
 
@@ -191,6 +196,7 @@ class TPCalculator(Calculator):
             if holder and (model := holder.snapshot()) is not self._predictors[k].model:
                 self._predictors[k] = self._predictors[k].with_model(model)
                 self.results, self._short_bonds = {}, ShortBonds(self._predictors)
+                self._forget_grades()
 
     def _note_reading(self) -> None:
         if isinstance(self.results, Results) and self.results.gradient_was_read:

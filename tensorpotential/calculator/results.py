@@ -1,13 +1,13 @@
-"""A calculator's `results`, of which the backward pass may still be outstanding."""
+"""A calculator's `results`, of which the backward pass and the grades may be outstanding."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 Values = dict[str, Any]
 
 
 class Results(dict[str, Any]):
-    """Looks like a complete dict. Whoever first looks at a gradient has it computed."""
+    """Looks like a complete dict. Whoever first looks at an outstanding entry has it computed."""
 
     def __init__(
         self, values: Values, gradient_keys: frozenset[str], finish: Callable[[], Values] | None
@@ -15,36 +15,44 @@ class Results(dict[str, Any]):
         super().__init__(values)
         self.gradient_was_read = False
         self._gradient_keys = gradient_keys
-        self._finish = finish
+        self._pending: dict[str, Callable[[], Values]] = {}
+        if finish:
+            self.defer(gradient_keys, finish)
+
+    def defer(self, keys: Iterable[str], compute: Callable[[], Values]) -> None:
+        self._pending |= dict.fromkeys(keys, compute)
+
+    def _provide(self, key: str) -> None:
+        self.gradient_was_read |= key in self._gradient_keys
+        if compute := self._pending.get(key):
+            for name, value in compute().items():
+                super().setdefault(name, value)
+            self._pending = {k: x for k, x in self._pending.items() if x is not compute}
 
     def _complete(self) -> None:
         self.gradient_was_read = True
-        if finish := self._finish:
-            for key, value in finish().items():
-                super().setdefault(key, value)
-            self._finish = None
+        for key in list(self._pending):
+            self._provide(key)
 
     def __getitem__(self, key: str) -> Any:
-        if key in self._gradient_keys:
-            self._complete()
+        self._provide(key)
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None, /) -> Any:
         return self[key] if key in self else default
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or (bool(self._finish) and key in self._gradient_keys)
+        return super().__contains__(key) or key in self._pending
 
     def __iter__(self) -> Iterator[str]:
         self._complete()
         return super().__iter__()
 
     def __len__(self) -> int:
-        pending = self._gradient_keys if self._finish else frozenset()
-        return len(pending.union(super().keys()))
+        return len(self._pending.keys() | super().keys())
 
     def clear(self) -> None:
-        self._finish = None
+        self._pending = {}
         super().clear()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,10 +7,13 @@ from pathlib import Path
 from tensorpotential import conversions
 from tensorpotential.backends.sources import open_location, with_architecture
 from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.formats.active_set import ActiveSet
 from tensorpotential.formats.fs_reader import is_fs_file
+from tensorpotential.formats.grade_files import GradeFile, read_grade_file
 from tensorpotential.formats.locate import Location, find_yaml, locate
+from tensorpotential.formats.own_grades import own_cluster_file
 from tensorpotential.formats.runtime_file import SUFFIX, is_runtime_file
-from tensorpotential.formats.saved_model import GRAPH, is_saved_model
+from tensorpotential.formats.saved_model import GRAPH, has_grades, is_saved_model
 from tensorpotential.instructions.codec import read_model_yaml
 from tensorpotential.model import Model
 from tensorpotential.summary import summarize
@@ -172,16 +175,37 @@ def export(arguments: Namespace) -> None:
     conversions.spare_inputs([path], location.files)
     if arguments.communicated_keys:
         _log.warning("-ck has no effect: for LAMMPS on several ranks, use --format native")
+    grades = _grades(arguments, location, model, kind)
+    conversions.spare_inputs([path], [grades.path] if grades else [])
     if kind == "native":
-        conversions.export_runtime_file(model, path, arguments.elements, arguments.exact)
+        conversions.export_runtime_file(model, path, arguments.elements, arguments.exact, grades)
         return
     chosen = model.reduce_elements(arguments.elements) if arguments.elements else model
-    write = conversions.export_fs_file if kind == "fs" else conversions.export_saved_model
-    write(chosen, path, model)
+    if kind == "fs":
+        conversions.export_fs_file(chosen, path, model)
+    else:
+        assert not isinstance(grades, ActiveSet)
+        conversions.export_saved_model(chosen, path, model, clusters=grades)
+
+
+def _grades(arguments: Namespace, location: Location, model: Model, kind: str) -> GradeFile | None:
+    if arguments.uq_artifacts:
+        file = read_grade_file(Path(arguments.uq_artifacts).expanduser())
+        if kind == "fs" or (kind == "saved_model" and isinstance(file, ActiveSet)):
+            raise OptionError(f"this format cannot hold {file.path}. Use --format native.")
+        file.grade_of(model)  # says what does not fit, before the work
+        return file
+    if arguments.no_uq or kind == "fs":
+        return None
+    own = own_cluster_file(location, model)
+    if not own and location.kind == "SavedModel" and has_grades(location.path):
+        _log.warning("The export has no grades: name their file with --uq-artifacts")
+    return own
 
 
 def export_kokkos(arguments: Namespace) -> None:
     raise OptionError(
         "weights for the Kokkos pair styles cannot be written. For LAMMPS, use "
-        "`export --format native -n model.grace` and pair_style grace."
+        "`export --format native -n model.grace` and pair_style grace. That export also "
+        "takes --uq-artifacts."
     )

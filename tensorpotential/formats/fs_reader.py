@@ -102,8 +102,11 @@ class _Section:
         return self.numbers(key, int(np.prod(shape, dtype=object))).reshape(shape)
 
 
-def _basis(root: _Section, elements: int, channels: int, densities: int) -> dict[Any, np.ndarray]:
-    """The coefficients [element, channel, density] of each distinct polynomial."""
+def _basis(
+    root: _Section, elements: int, channels: int, densities: int
+) -> tuple[dict[Any, np.ndarray], list[list[tuple[int, int]]]]:
+    """The coefficients [element, channel, density] of each distinct polynomial; and for each
+    element, the polynomial and the channel of each of its functions."""
     functions = root.section("functions")
     if set(functions.content) != set(map(str, range(elements))):
         raise root.error("functions", f"needs a list for each index from 0 to {elements - 1}")
@@ -111,6 +114,8 @@ def _basis(root: _Section, elements: int, channels: int, densities: int) -> dict
     if len(lists[-1]) < len(lists[0]) and list(root.content)[-1] == "functions":
         raise root.error("functions", "ends early, so the file is truncated")
     found: dict[Any, dict[tuple[int, int], np.ndarray]] = {}
+    numbers: dict[Any, int] = {}
+    listed: list[list[tuple[int, int]]] = [[] for _ in lists]
     for element, entries in enumerate(lists):
         for position, entry in enumerate(entries):
             function = _Section(entry, f"functions.{element}[{position}].")
@@ -125,13 +130,14 @@ def _basis(root: _Section, elements: int, channels: int, densities: int) -> dict
             while (element, channel) in found.setdefault((*key, repeat), {}):
                 repeat += 1
             found[(*key, repeat)][element, channel] = function.numbers("coeff", densities)
+            listed[element].append((numbers.setdefault((*key, repeat), len(numbers)), channel))
         if sum(len(key[1]) for key in found) > MAX_YAML_VALUES:
             raise root.error("functions", f"has over {MAX_YAML_VALUES} distinct factors")
     basis = {}
     for polynomial, given in found.items():
         basis[polynomial] = np.zeros((elements, max(n for _, n in given) + 1, densities))
         basis[polynomial][tuple(zip(*given, strict=True))] = list(given.values())
-    return basis
+    return basis, listed
 
 
 def _model(root: _Section) -> Model:
@@ -154,7 +160,7 @@ def _model(root: _Section) -> Model:
         raise radial.error("Z_shape", f"must be {[len(symbols), width]}")
     if not (nnorm := root.number("nnorm", 1.0)) > 0:
         raise root.error("nnorm", "must be positive")
-    basis = _basis(root, len(symbols), width, densities)
+    basis, listed = _basis(root, len(symbols), width, densities)
     output = {"scale": root.number("scale", 1.0), "shift": root.number("shift", 0.0)}
     if "E0" in root.content:
         shifts = root.numbers("E0", len(symbols)) + output.pop("shift")
@@ -183,6 +189,7 @@ def _model(root: _Section) -> Model:
         add("CreateOutputTarget", "atomic_energy")
         add("FSOut2ScalarTarget", "FSOut2ScalarTarget", target="atomic_energy", **read_out)
         add("ConstantScaleShiftTarget", "ScaleShift", target="atomic_energy", **output)
+    instructions["E"]._listed = dict(zip(symbols, listed, strict=True))  # type: ignore[attr-defined]
     weights = {
         "RadialBasis/basis_function/rc": np.array(bessel["rcut"]),
         "R/crad": crad,

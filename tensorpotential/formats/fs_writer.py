@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,12 +14,14 @@ import numpy as np
 from tensorpotential.errors import ModelError
 from tensorpotential.formats.fs_reader import EMBEDDING
 from tensorpotential.instructions.lowering import ENERGY_TARGET
+from tensorpotential.instructions.polynomials import FSPolynomials
 from tensorpotential.model import Model
 from tensorpotential.program import primitives as p
 from tensorpotential.program.graph import Node
 from tensorpotential.program.interpreter import Interpreter
 
 Polynomial = dict[tuple[int, ...], float]  # by the rows of the factors, in ascending order
+Place = tuple[Node, int, int]  # a node, its row and its channel
 
 _DENSITY = "SingleParticleBasisFunctionScalarInd"
 _SINGLE = ("RadialBasis", "LinearRadialFunction", _DENSITY, "CreateOutputTarget")
@@ -64,8 +66,9 @@ def _check_expressible(model: Model) -> None:
 
 def _components(
     model: Model, total: Node, density: Node
-) -> Iterator[tuple[Polynomial, np.ndarray]]:
-    """Each invariant that goes into `total`, with its coefficients [element, channel, density]."""
+) -> Iterator[tuple[Polynomial, np.ndarray, Node, int]]:
+    """Each invariant that goes into `total`, with its coefficients [element, channel, density], and
+    the node and the row that hold it."""
 
     @cache
     def expanded(node: Node, row: int) -> Polynomial:
@@ -92,7 +95,8 @@ def _components(
         for (_, row, number), factor in zip(table.indices.tolist(), table.factors, strict=True):
             if polynomial := expanded(total.inputs[0], row):
                 shape = (len(model.elements), *matrices.shape[2:])
-                yield polynomial, np.broadcast_to(factor * matrices[:, number], shape)
+                weights = np.broadcast_to(factor * matrices[:, number], shape)
+                yield polynomial, weights, total.inputs[0], row
     else:
         raise _refusal("its read-out does not take a plain reduction to scalars")
 
@@ -162,24 +166,41 @@ def _flow(value: Any) -> str:
     return re.sub(r"(?<![\d.])(\d+)e", r"\1.0e", json.dumps(value))  # YAML 1.1 needs the dot
 
 
-def encode_fs_file(model: Model) -> bytes:
+def _functions(model: Model) -> list[tuple[tuple[Any, ...], str, np.ndarray, Place]]:
+    """For each: its rank, ns and ls; its terms as text; its coefficients; its place."""
     _check_expressible(model)
-    trace, density, read_out = (
-        model.lowered.trace,
-        _only(model, _DENSITY),
-        _only(model, *_READ_OUTS),
-    )
-    parameters = [(1.0, 1.0)]
-    if type(read_out).__name__ == "FSOut2ScalarTarget":
-        parameters = read_out.fs_parameters or [(1.0, 1.0), (1.0, 0.5)]
-    functions = []
-    for name in read_out.origin:
-        for polynomial, weights in _components(model, trace[name].node, trace[density.name].node):
+    trace, functions = model.lowered.trace, []
+    density = trace[_only(model, _DENSITY).name].node
+    for name in _only(model, *_READ_OUTS).origin:
+        for polynomial, weights, node, row in _components(model, trace[name].node, density):
             terms = _written_out(polynomial)
             text = _flow(terms)[1:-1]
             keys = [(len(terms["ls"]), n + 1, terms["ls"]) for n in range(weights.shape[1])]
-            functions += [(key, text, weights[:, n]) for n, key in enumerate(keys)]
-    functions.sort(key=lambda function: function[0])  # an active set depends on this order
+            functions += [(key, text, weights[:, n], (node, row, n)) for n, key in enumerate(keys)]
+    return sorted(functions, key=lambda function: function[0])  # active sets depend on this order
+
+
+def listed_functions(model: Model) -> dict[str, Sequence[Place]]:
+    """Each element's functions, in the order of the file that it was read from, or else of ours."""
+    for item in model.instructions.values():
+        if isinstance(item, FSPolynomials) and item._listed:
+            total = model.lowered.trace[item.name].node
+            terms = total.inputs if isinstance(total.op, p.Add) else [total]
+            rows = {
+                number: (term.inputs[0], row)
+                for term, numbers in zip(terms, item.groups().values(), strict=True)
+                for row, number in enumerate(numbers)
+            }
+            return {e: [(*rows[k], n) for k, n in item._listed[e]] for e in model.elements}
+    return dict.fromkeys(model.elements, tuple(function[-1] for function in _functions(model)))
+
+
+def encode_fs_file(model: Model) -> bytes:
+    functions = _functions(model)
+    density, read_out = _only(model, _DENSITY), _only(model, *_READ_OUTS)
+    parameters = [(1.0, 1.0)]
+    if type(read_out).__name__ == "FSOut2ScalarTarget":
+        parameters = read_out.fs_parameters or [(1.0, 1.0), (1.0, 0.5)]
 
     head = {
         "elements": list(model.elements),
@@ -193,7 +214,7 @@ def encode_fs_file(model: Model) -> bytes:
         lines += [
             f"  - {{mu0: {element}, ns: {ns}, {text}, ndensity: {len(parameters)}, "
             f"coeff: {_flow(weights[element].tolist())}, rank: {rank}}}"
-            for (rank, ns, _), text, weights in functions
+            for (rank, ns, _), text, weights, _ in functions
         ]
     embedding = {"params": [x for pair in parameters for x in pair], "type": EMBEDDING}
     lines.append(f"emb_spec: {_flow(embedding)}")  # a required key last: no truncated copy loads

@@ -32,6 +32,10 @@ class Location:
         index = Path(f"{self.prefix}.index") if self.prefix else None
         return [path for path in (self.path, self.yaml, index) if path]
 
+    def absolute(self) -> "Location":
+        yaml, prefix = (path and path.absolute() for path in (self.yaml, self.prefix))
+        return Location(self.kind, self.path.absolute(), yaml, prefix)
+
 
 def named_model(given: AnyPath) -> Entry | None:
     """The foundation model of this name, unless there is such a path."""

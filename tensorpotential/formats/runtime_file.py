@@ -3,8 +3,8 @@
 import json
 import os
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,20 @@ import safetensors.numpy
 
 from tensorpotential.atomic_write import write_atomically
 from tensorpotential.errors import MissingFileError, ModelError, OptionError
+from tensorpotential.formats.grade_files import GradeFile, read_grade_file
 from tensorpotential.instructions import shortest_distances
+from tensorpotential.instructions.grades import GRADES
 from tensorpotential.instructions.shortest_distances import Distances
 from tensorpotential.model import Model, checked_selection
 from tensorpotential.precision import PRECISIONS, precision_name
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import for_inference
+from tensorpotential.program.passes.fold import share_constants
 from tensorpotential.program.plain_data import from_plain_data, to_plain_data
 from tensorpotential.program.schedule import Schedule, schedule
 
 FORMAT_VERSION = "1"
+VERSION_WITH_GRADES = "2"  # so that an older runtime says what is wrong
 SUFFIX = ".grace"
 
 
@@ -38,6 +42,7 @@ class RuntimeFile:
     precision: str
     exact: bool
     shortest_distances: Distances | None = None
+    output_sizes: Mapping[str, int] = field(default_factory=dict)
 
     def schedule(self) -> Schedule:
         return _decode(self.content)[0]
@@ -67,7 +72,8 @@ def encode(
         arrays[str(len(arrays))] = np.array(list(seen.values()), np.float64)
     text = json.dumps(description, separators=(",", ":")).encode()
     arrays |= {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
-    content = bytearray(safetensors.numpy.save(arrays, {"grace_format": FORMAT_VERSION}))
+    version = VERSION_WITH_GRADES if GRADES in program.outputs else FORMAT_VERSION
+    content = bytearray(safetensors.numpy.save(arrays, {"grace_format": version}))
     place, checksum = _checksum(content)
     content[place] = checksum
     return bytes(content)
@@ -110,7 +116,7 @@ def read_runtime_file(path: Path) -> RuntimeFile:
         problem = "its program cannot be read"
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         version = header["__metadata__"]["grace_format"]
-        if version == FORMAT_VERSION:
+        if version in (FORMAT_VERSION, VERSION_WITH_GRADES):
             planned, description = _decode(content)
             program = planned.program
             return RuntimeFile(
@@ -122,6 +128,7 @@ def read_runtime_file(path: Path) -> RuntimeFile:
                 PRECISIONS[PRECISIONS.index(description["precision"])],
                 exact=all(node["op"] != "Spline" for node in description["nodes"]),
                 shortest_distances=shortest_distances.from_entries(description),
+                output_sizes={name: x.rows * x.channels for name, x in program.outputs.items()},
             )
     except (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError):
         raise ModelError(
@@ -141,10 +148,12 @@ def save_runtime_file(
     elements: Sequence[str] | None = None,
     precision: str | None = None,
     exact: bool = False,
+    grades: str | os.PathLike[str] | GradeFile | None = None,
 ) -> None:
     """Write the file that the native runtime loads, for all of the model's elements or these.
 
     `precision` is the default for whoever loads it; the file itself is float64 throughout.
+    `grades` is an active set (*.asi) or a cluster model (gmm_artifacts.npz) to put into it.
     """
     path = Path(path).expanduser()
     if path.suffix != SUFFIX:
@@ -155,6 +164,11 @@ def save_runtime_file(
     precision = precision_name(precision or model.dtype)
     tables = None if exact else "float64"
     program = for_inference(model.lowered.program, model.weights, chosen, tables)
+    if isinstance(grades, (str, os.PathLike)):
+        grades = read_grade_file(Path(grades).expanduser())
+    if grades is not None:
+        head = grades.grade_of(model).program(model.lowered.program, model.weights, chosen, tables)
+        program = share_constants(replace(program, outputs={**head.outputs, **program.outputs}))
     if (seen := shortest_distances.recorded(model.instructions)) is not None:
         seen = {pair: x for pair, x in seen.items() if set(pair) <= set(chosen)}
     write_atomically({path: encode(program, precision, model.lowered.has_pair_cutoffs, seen)})

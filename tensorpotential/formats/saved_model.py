@@ -12,6 +12,7 @@ import yaml
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import MissingFileError, ModelError
 from tensorpotential.formats.checkpoint import stored_elements_and_cutoffs
+from tensorpotential.foundation.cache import UQ_ARTIFACTS
 from tensorpotential.instructions.codec import encode_model_yaml, parse_yaml
 from tensorpotential.model import Model
 
@@ -21,7 +22,7 @@ SEAL = "tensorpotential.json"
 FORMAT_VERSION = 1
 OWN_ENTRIES = frozenset(
     [GRAPH, SEAL, *"variables assets fingerprint.pb metadata.yaml metadata.json model.yaml".split()]
-)
+) | {UQ_ARTIFACTS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,11 @@ def read_metadata(folder: Path) -> OpaqueSavedModel:
     raise ModelError(f"{path} does not give chemical_symbols and cutoff. Copy the folder again.")
 
 
+def has_grades(folder: Path) -> bool:
+    path = folder / "metadata.yaml"
+    return path.is_file() and parse_yaml(path).get("has_uq") is True
+
+
 def content_hash(folder: Path, yaml_path: Path) -> str:
     """Of the graph, the weights and the description. An index holds its tensors' checksums."""
     digest = hashlib.sha256()
@@ -82,11 +88,14 @@ def is_sealed(folder: Path, content: str) -> bool:
     return seal == {"format_version": FORMAT_VERSION, "content": content}
 
 
-def describe(model: Model, folder: Path) -> None:
+def describe(model: Model, folder: Path, cluster_file: bytes | None = None) -> None:
     """Adds our files to a folder that TensorFlow has written."""
     metadata: dict[str, Any] = {"chemical_symbols": list(model.elements), "cutoff": model.cutoff}
     if model.lowered.has_pair_cutoffs:
         metadata["cutoff_matrix"] = model.lowered.program.cutoffs.tolist()
+    if cluster_file:
+        metadata["has_uq"] = True
+        (folder / UQ_ARTIFACTS).write_bytes(cluster_file)
     (folder / "metadata.yaml").write_text(yaml.safe_dump(metadata))
     (folder / "metadata.json").write_text(json.dumps(metadata, indent=4))
     description = folder / "model.yaml"

@@ -1,10 +1,10 @@
 """The basis of an FS file: polynomials in the components of a one-particle basis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from tensorpotential.errors import ModelError
 from tensorpotential.instructions.instruction import (
@@ -74,17 +74,24 @@ class FSPolynomials(Instruction):
     polynomials: Annotated[tuple[Polynomial, ...], Field(min_length=1)]
     n_out: Width
 
+    # By element, the polynomial and the channel of each function, as an FS file listed them.
+    _listed: Mapping[str, Sequence[tuple[int, int]]] | None = PrivateAttr(None)
+
+    def groups(self) -> dict[tuple[int, int], list[int]]:
+        """The polynomials by rank and channels. Each group is one term, with a row for each."""
+        groups: dict[tuple[int, int], list[int]] = {}
+        for number, polynomial in enumerate(self.polynomials):
+            groups.setdefault((len(polynomial.ls), polynomial.channels), []).append(number)
+        return groups
+
     def lower(self, ctx: Context) -> Value:
         basis = ctx.feature(self.basis)
         lmax = max(max(polynomial.ls) for polynomial in self.polynomials)
         if basis.blocks[: lmax + 1] != harmonic_blocks(lmax):
             raise ModelError(f"{self.basis!r} must be a one-particle basis with lmax ≥ {lmax}.")
-        groups: dict[tuple[int, int], list[int]] = {}
-        for number, polynomial in enumerate(self.polynomials):
-            groups.setdefault((len(polynomial.ls), polynomial.channels), []).append(number)
 
         terms = []
-        for (_, channels), numbers in groups.items():
+        for (_, channels), numbers in self.groups().items():
             if channels > basis.node.channels:
                 raise ModelError(f"{self.basis!r} has fewer than {channels} channels.")
             sums = [self.polynomials[number].terms() for number in numbers]

@@ -110,6 +110,8 @@ def _slope(op: p.Function, x: Node, y: Node) -> Node:
             return b.affine(b.power(x, op.a - 1 if op.a else 0), op.a)
         case "exp":
             return y
+        case "log":
+            return b.power(x, -1)
         case "sin":
             return b.function(x, "cos")
         case "cos":

@@ -104,7 +104,7 @@ class Cast(Primitive):
 
 
 FunctionKind = Literal[
-    "affine", "power", "exp", "sin", "cos", "tanh", "sigmoid", "step", "sign", "clamp"
+    "affine", "power", "exp", "sin", "cos", "tanh", "sigmoid", "step", "sign", "clamp", "log"
 ]
 
 

@@ -94,6 +94,9 @@ void function(FunctionKind kind, T a, T b, const T* x, T* out, int count) {
       return each_vector(x, out, count, [&](V v) { return v > zero ? one : v < zero ? -one : v; });
     case FunctionKind::Clamp:
       return each_vector(x, out, count, [&](V v) { return v > one ? one : v < zero ? zero : v; });
+    case FunctionKind::Log:
+      for (int k = 0; k < count; ++k) out[k] = T(::log(double{x[k]}));
+      return;
     case FunctionKind::Sin:
       for (int k = 0; k < count; ++k) out[k] = T(::sin(double{x[k]}));
       return;

@@ -17,7 +17,7 @@ constexpr int kSplineTerms = 6;
 constexpr int kForwardStrip = 6;   // angular rows that `aggregate` keeps in registers
 constexpr int kBackwardStrip = 9;  // the same for `aggregate_adjoints`
 
-enum class FunctionKind { Affine, Power, Exp, Sin, Cos, Tanh, Sigmoid, Step, Sign, Clamp };
+enum class FunctionKind { Affine, Power, Exp, Sin, Cos, Tanh, Sigmoid, Step, Sign, Clamp, Log };
 
 template <class T>
 struct Span {

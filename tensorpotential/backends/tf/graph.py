@@ -12,6 +12,7 @@ from tensorpotential.backends.chunks import frozen_weights
 from tensorpotential.backends.tf.arrays import TensorFlowArrays
 from tensorpotential.descriptors import Descriptor
 from tensorpotential.model import Model
+from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import BOND_GRADIENT, ENERGY, for_inference
 from tensorpotential.program.interpreter import BondGraph
 from tensorpotential.program.tiles import TiledInterpreter, Tiles
@@ -43,9 +44,13 @@ class FlatGraph:
         whole = model.lowered.program
         further = {name: descriptor.node for name, descriptor in descriptors.items()}
         whole = replace(whole, outputs={**whole.outputs, **further})
-        self._program, self._precision = for_inference(whole, model.weights), model.dtype
-        self._descriptors = descriptors
-        frozen = frozen_weights(self._program.nodes, model.dtype)
+        self._adopt(for_inference(whole, model.weights), model.dtype, descriptors)
+
+    def _adopt(
+        self, program: Program, precision: str, descriptors: Mapping[str, Descriptor]
+    ) -> None:
+        self._program, self._precision, self._descriptors = program, precision, descriptors
+        frozen = frozen_weights(program.nodes, precision)
         self.constants = {node: tf.Variable(x, trainable=False) for node, x in frozen.items()}
 
     def _run(self, data: Tensors, names: list[str]) -> tuple[dict[str, Any], Any, Any]:

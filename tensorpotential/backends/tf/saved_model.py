@@ -13,11 +13,14 @@ from tensorpotential.backends.bond_sums import assemble
 from tensorpotential.backends.executor import Detail, Gradient, Prediction
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.tf.arrays import without_tf32
+from tensorpotential.backends.tf.grade_graph import GradeGraph
 from tensorpotential.backends.tf.graph import FlatGraph, compiled
 from tensorpotential.backends.tf.screening import side_effects
 from tensorpotential.backends.tf.views import views_of
 from tensorpotential.descriptors import find_descriptor
 from tensorpotential.errors import ModelError, OptionError, suggest
+from tensorpotential.formats.cluster_file import ClusterFile
+from tensorpotential.formats.npz import encode_archive
 from tensorpotential.formats.saved_model import GRAPH, OpaqueSavedModel, describe
 from tensorpotential.model import Model
 from tensorpotential.neighbors.search import find_bonds
@@ -32,7 +35,11 @@ _log = logging.getLogger(__name__)
 
 
 def write_saved_model(
-    model: Model, folder: Path, jit_compile: bool, descriptors: Sequence[str]
+    model: Model,
+    folder: Path,
+    jit_compile: bool,
+    descriptors: Sequence[str],
+    clusters: ClusterFile | None = None,
 ) -> None:
     graph = FlatGraph(model, {name: find_descriptor(model, name) for name in descriptors})
     root = tf.Module()
@@ -45,11 +52,17 @@ def write_saved_model(
     root.compute_energy = compiled(graph.compute_energy, jit_compile)
     signatures = {"compute": root.compute, "compute_energy": root.compute_energy}
     signatures["serving_default"] = root.compute  # for older readers
+    if clusters:
+        grades = GradeGraph(model, clusters.grade_of(model), graph)
+        root.frozen_for_grades = list(grades.constants.values())
+        for name in ("compute_uq", "compute_uq_gamma_only"):
+            signatures[name] = compiled(getattr(grades, name), jit_compile)
+            setattr(root, name, signatures[name])
     try:
         tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:
         raise OSError(None, error.message) from None
-    describe(model, folder)
+    describe(model, folder, encode_archive(clusters.arrays) if clusters else None)
 
 
 def load_saved_model(folder: Path) -> Any:
@@ -100,6 +113,17 @@ class SavedModelExecutor:
             raise OptionError(f"{self._source.path} has no output {name!r}. {suggest(name, known)}")
         return self._run(structure, species)[1][name][: len(species)]
 
+    def grades(self, structure: Structure, species: np.ndarray) -> np.ndarray:
+        outputs = self._run(structure, species, "compute_uq_gamma_only", "compute_uq")[1]
+        columns = [outputs[name] for name in ("gamma", "atomic_sigma", "gmm_cluster", "features")]
+        return np.column_stack(columns)[: len(species)]
+
+    def grade_gradient(self, structure: Structure, species: np.ndarray) -> Gradient:
+        outputs = self._run(structure, species, "compute_uq")[1]
+        return Gradient(
+            -outputs["dsigma_dr"][: len(species)], -outputs["virial_sigma"].ravel(), None
+        )
+
     def _padded_size(self, atoms: int, bonds: int) -> tuple[int, int]:
         """With at least one padding atom, to which the padding bonds belong."""
         for size in sorted(self.sizes, key=lambda size: size[1]):
@@ -113,8 +137,13 @@ class SavedModelExecutor:
         return size
 
     def _run(
-        self, structure: Structure, species: np.ndarray
+        self, structure: Structure, species: np.ndarray, *signatures: str
     ) -> tuple[Bonds, dict[str, np.ndarray]]:
+        """Calls the first of `signatures` that it has; without any, the one for forces."""
+        found = [x for name in signatures if (x := self._loaded.signatures.get(name)) is not None]
+        if signatures and not found:
+            raise ModelError(f"{self._source.path} lacks {signatures[-1]}. Export it anew.")
+        function = found[0] if found else self._function
         bonds = find_bonds(structure, species, self._source.cutoffs)
         with self._lock, without_tf32():
             atoms, count = self._padded_size(len(species), len(bonds.centers))
@@ -138,9 +167,9 @@ class SavedModelExecutor:
                 "map_bonds_to_structure": 0 * i,
                 "n_neigh_real": len(bonds.centers),
             }
-            declared = self._function.structured_input_signature[1]
+            declared = function.structured_input_signature[1]
             for name in declared.keys() - data.keys():
                 raise ModelError(f"{self._source.path} needs the unknown input {name!r}.")
             inputs = {name: tf.constant(data[name], spec.dtype) for name, spec in declared.items()}
-            outputs = self._function(**inputs)
+            outputs = function(**inputs)
         return bonds, {name: x.numpy().astype(float) for name, x in outputs.items()}

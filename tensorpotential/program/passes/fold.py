@@ -1,5 +1,6 @@
 """Freezes the weights, and computes once what does not depend on the structure or is repeated."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,5 +37,18 @@ def share_repeats(program: Program) -> Program:
         if isinstance(node.op, p.Constant) and node.op.value.size > _LARGEST_COMPARED_CONSTANT:
             return node
         return seen.setdefault((signature(node), node.inputs), node)
+
+    return program.rewrite(share)
+
+
+def share_constants(program: Program) -> Program:
+    """Merge equal constants of any size, and nothing else."""
+    seen: dict[Any, Node] = {}
+
+    def share(old: Node, node: Node) -> Node:
+        if not isinstance(node.op, p.Constant):
+            return node
+        digest = hashlib.sha256(np.ascontiguousarray(node.op.value).data).digest()
+        return seen.setdefault((node.shape, digest), node)
 
     return program.rewrite(share)

@@ -1,0 +1,118 @@
+"""NumPy's archives, read member by member and never through pickle."""
+
+import io
+import math
+import os
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.errors import MissingFileError, ModelError
+from tensorpotential.limits import MAX_ARRAY_BYTES
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
+
+
+class _SharedFile(io.RawIOBase):
+    """Stays readable if the file is replaced, and keeps a position of its own after a fork."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor, self._position = os.open(path, os.O_RDONLY), 0
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = (0, self._position, os.fstat(self._descriptor).st_size)[whence] + offset
+        if position < 0:
+            raise OSError("it is too short")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        data = os.pread(self._descriptor, len(buffer), self._position)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class Archive(Mapping[str, np.ndarray]):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        if not path.is_file():
+            raise MissingFileError(f"{path} is no file. Check the path.")
+        file = _SharedFile(path)
+        try:
+            self._zip = zipfile.ZipFile(file)
+        except _DAMAGE:
+            raise ModelError(
+                f"{path} is cut short, or is no NumPy archive. Copy it again, or build it anew."
+            ) from None
+        self._members = {x.filename.removesuffix(".npy"): x for x in self._zip.infolist()}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        member = self._members[name]
+        if member.file_size > MAX_ARRAY_BYTES:
+            raise ModelError(f"{self._path}: {name} is larger than {MAX_ARRAY_BYTES >> 30} GiB.")
+        try:
+            return _decoded(self._zip.read(member))
+        except _DAMAGE as error:
+            raise ModelError(
+                f"{self._path}: {name} cannot be read ({str(error)[:100]}). "
+                "Copy the file again, or build it anew."
+            ) from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # a copy must outlive the file
+
+
+def _decoded(content: bytes) -> np.ndarray:
+    file, npy = io.BytesIO(content), np.lib.format
+    is_old = npy.read_magic(file) == (1, 0)
+    shape, by_column, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(
+        file
+    )
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, which are never loaded")
+    if math.prod(shape) * dtype.itemsize != len(content) - file.tell():
+        raise ValueError("its size does not fit its shape")
+    return np.ndarray(shape, dtype, content, file.tell(), order="F" if by_column else "C")
+
+
+def numbers_in(
+    arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int | None, ...], path: Path
+) -> np.ndarray:
+    """Finite and in float64. None in `shape` stands for any length but zero."""
+    if name not in arrays:
+        raise ModelError(f"{path} lacks the member {name}. Copy it again, or build it anew.")
+    x = arrays[name]
+    fits = x.ndim == len(shape) and all(n in (m, None) for m, n in zip(x.shape, shape, strict=True))
+    if not (fits and x.size and x.dtype.kind in "fiub" and np.isfinite(x).all()):
+        wanted = ", ".join("any" if n is None else str(n) for n in shape)
+        raise ModelError(
+            f"{path}: {name} must hold finite numbers in the shape [{wanted}], and its shape is "
+            f"{list(x.shape)}. Build the file anew, for this model."
+        )
+    return x.astype(np.float64)
+
+
+def encode_archive(arrays: Mapping[str, Any]) -> bytes:
+    """Uncompressed, as all readers of these files expect."""
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
