@@ -11,7 +11,13 @@ from tensorpotential.backends.predictor import Predictor
 from tensorpotential.formats.grade_files import GradeFile
 from tensorpotential.formats.runtime_file import RuntimeFile
 from tensorpotential.formats.saved_model import OpaqueSavedModel
-from tensorpotential.instructions.grades import GRADES, GRADES_AND_FEATURES, ClusterGrade, Head
+from tensorpotential.instructions.grades import (
+    FEATURES,
+    GRADES,
+    GRADES_AND_FEATURES,
+    ClusterGrade,
+    Head,
+)
 from tensorpotential.model import Model
 from tensorpotential.neighbors.structure import Structure
 from tensorpotential.program.graph import Program
@@ -73,6 +79,10 @@ class ModelGrader(Grader):
 
     def grades(self, structure: Structure) -> np.ndarray:
         return self._plain.values(structure, GRADES_AND_FEATURES if self.has_clusters else GRADES)
+
+    def coordinates(self, structure: Structure) -> np.ndarray:
+        """Of each atom, in the basis of an active set."""
+        return self._plain.values(structure, FEATURES)
 
     def gradient(self, structure: Structure) -> Gradient:
         gradient = self._differentiated.predict(structure, Detail.GRADIENT).gradient

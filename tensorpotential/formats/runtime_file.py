@@ -168,7 +168,8 @@ def save_runtime_file(
         grades = read_grade_file(Path(grades).expanduser())
     if grades is not None:
         head = grades.grade_of(model).program(model.lowered.program, model.weights, chosen, tables)
-        program = share_constants(replace(program, outputs={**head.outputs, **program.outputs}))
+        further = {name: x for name, x in head.outputs.items() if name.startswith(GRADES)}
+        program = share_constants(replace(program, outputs={**program.outputs, **further}))
     if (seen := shortest_distances.recorded(model.instructions)) is not None:
         seen = {pair: x for pair, x in seen.items() if set(pair) <= set(chosen)}
     write_atomically({path: encode(program, precision, model.lowered.has_pair_cutoffs, seen)})

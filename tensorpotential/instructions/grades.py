@@ -123,14 +123,13 @@ class BasisFunctions(Head):
 
 @dataclass(frozen=True, eq=False)
 class ActiveSetGrade(BasisFunctions):
-    """gamma = max_k |Σ_f b[f] · inverses[element][f, k]|"""
+    """gamma = max_k |Σ_f b[f] · inverses[element][f, k]|. Its features are these sums."""
 
     inverses: Mapping[str, np.ndarray]
 
     def lower(self, basis: Sequence[Node], elements: Sequence[str]) -> dict[str, Node]:
-        return {
-            GRADES: _largest(_size(self._times(basis, {e: self.inverses[e] for e in elements})))
-        }
+        coordinates = self._times(basis, {element: self.inverses[element] for element in elements})
+        return {GRADES: _largest(_size(coordinates)), FEATURES: coordinates}
 
 
 @dataclass(frozen=True, eq=False)

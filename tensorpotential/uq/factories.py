@@ -1,0 +1,24 @@
+"""The reference's way to a calculator with a cluster model."""
+
+from typing import Any
+
+from tensorpotential.calculator import TPCalculator
+from tensorpotential.formats.locate import AnyPath
+
+__all__ = ["get_gmm_uq_calculator"]
+
+
+def get_gmm_uq_calculator(
+    model_yaml: AnyPath,
+    checkpoint: AnyPath | None,
+    gmm_artifact_path: AnyPath,
+    *,
+    param_dtype: Any = None,
+    compute_dsigma_dr: bool = True,
+    **kwargs: Any,
+) -> TPCalculator:
+    """The checkpoint's dtype wins over `param_dtype`. `kwargs` go to the calculator."""
+    options = {**kwargs, "checkpoint": checkpoint, "enable_uq_if_available": False}
+    calc = TPCalculator(model_yaml, **options)
+    calc.load_uq_artifacts(gmm_artifact_path, compute_dsigma_dr=compute_dsigma_dr)
+    return calc
