@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.calculators.lj import LennardJones
+from grade_support import active_set, artifact, graded, tutorial
 from lammps_support import BAR, ENVIRONMENT, HEADERS, PREFIX, Lammps, thermo, upright
 from support import (
     CASES,
@@ -277,7 +278,9 @@ def test_the_examples(lammps):
         ("pair_style grace", "pair_style grace thread 2", "unknown keyword thread"),
         ("pair_style grace", "pair_style grace threads", "threads needs a value"),
         ("pair_style grace", "pair_style grace precision half", "Use float32 or float64"),
-        ("pair_style grace", "pair_style grace/fs extrapolation", "computes no uncertainty"),
+        ("pair_style grace", "pair_style grace/fs extrapolation", "no data for gamma"),
+        ("pair_style grace", "pair_style grace kappa 0.1", "no bias towards high grades"),
+        ("model.grace", "model.grace a.asi", "Export that with --active-set a.asi"),
         ("Al Li O", "Al Li Xe", "no element Xe. It has Al Li O"),
         ("Al Li O", "Al Li", "each of the 3 atom types"),
         ("Al Li O", "Al NULL O", "All pair coeffs are not set"),
@@ -343,3 +346,53 @@ def test_finding_headers(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert grace_lammps.main(["build", "--lammps", str(HEADERS)]) == 1
     assert re.search("no LAMMPS headers.*\nerror: there is no mpicxx", capsys.readouterr().err)
+
+
+def dumped_grades(lammps, script, style, fields, steps=0, ranks=1):
+    """At the last step: the positions, and a column for each field."""
+    columns = "f_g[*]" if len(fields) > 1 else "f_g"
+    script += f"fix g all pair 2 {style} {' '.join(f'{name} 1' for name in fields)}\n"
+    script += f"dump d all custom 2 g.dump id x y z {columns}\n"
+    lammps.run(f"{script}dump_modify d sort id format float %.17g\nrun {steps}", ranks)
+    last = (lammps.folder / "g.dump").read_text().rpartition("ITEM: ATOMS")[2]
+    table = np.loadtxt(last.splitlines()[1:])
+    return table[:, 1:4], table[:, 4:].T
+
+
+def test_cluster_grades_equal_those_in_ase_during_md_on_two_ranks(lammps):
+    atoms, types = crystal(CASE), ["O", "Al", "Li"]
+    script = lammps.system(CASE, atoms, types) + pair(CASE, types)
+    save_runtime_file(model(CASE), lammps.folder / "model.grace", grades=artifact(CASE))
+    script += "velocity all create 3000 1\nfix md all nve\n"
+    fields = ["gamma", "atomic_sigma", "gmm_cluster"]
+    atoms.positions, columns = dumped_grades(lammps, script, "grace", fields, steps=4, ranks=2)
+    found = results(graded(model(CASE), artifact(CASE)), atoms)
+    for name, column in zip(fields, columns, strict=True):
+        assert_close(column, found[name], 1e-6, name)
+
+    done = lammps.start(f"{script}fix g all pair 1 grace gamma 0\nrun 0")
+    assert done.returncode and "End fix pair with 'gamma 1'" in done.stdout
+
+
+def test_an_fs_file_with_its_active_set_gets_the_command_that_converts_both(lammps, monkeypatch):
+    monkeypatch.chdir(lammps.folder)
+    shutil.copy(CASES / "fs" / "FS_model.yaml", ".")
+    atoms, path = crystal("fs"), active_set(lammps.folder)
+    script = lammps.system("fs", atoms) + pair("fs", style="grace/fs extrapolation")
+    done = lammps.start(script.replace("model.grace", "FS_model.yaml set.asi"))
+    assert not grace_utils.main(shlex.split(re.search("grace_utils (.*)", done.stdout)[1]))
+    _, (gamma,) = dumped_grades(lammps, script, "grace/fs", ["gamma"])
+    assert_close(
+        gamma / graded("FS_model.yaml", path).get_property("gamma", atoms), 0 * gamma + 1, 1e-6
+    )
+    done = lammps.start(f"{script}fix g all pair 1 grace/fs atomic_sigma 1\nrun 0")
+    assert done.returncode and "no data for atomic_sigma" in done.stdout
+
+
+def test_the_grades_of_the_tutorial(lammps):
+    fs_file, asi, atoms, expected = tutorial()
+    script = lammps.system("linear", upright(atoms), ["Al", "Li"])
+    save_runtime_file(load_model(fs_file), lammps.folder / "model.grace", grades=asi)
+    script += pair(None, ["Al", "Li"], "grace/fs extrapolation")
+    _, (gamma,) = dumped_grades(lammps, script, "grace/fs", ["gamma"])
+    assert_close(gamma, expected, 1e-5)

@@ -122,8 +122,8 @@ def predict(arguments: Namespace) -> None:
     everything = {index: rows.get(index, {}) for index in range(len(pool.records))}
     pool.save(everything, arguments.output, not arguments.no_ase_atoms)
     largest = np.array([values["gamma"].max() for values in rows.values()])
-    message = "Wrote %s: %d of %d structures have a grade above 1, and the largest is %.3g"
-    _log.info(message, arguments.output, (largest > 1).sum(), len(largest), largest.max())
+    message = "Wrote %s. The largest grade of a structure is %.3g in the median, and at most %.3g"
+    _log.info(message, arguments.output, np.median(largest), largest.max())
 
 
 def select(arguments: Namespace) -> None:

@@ -53,11 +53,11 @@ def write_saved_model(
     signatures = {"compute": root.compute, "compute_energy": root.compute_energy}
     signatures["serving_default"] = root.compute  # for older readers
     if clusters:
-        grades = GradeGraph(model, clusters.grade_of(model), graph)
+        grades = GradeGraph(model, clusters.grade_of(model), root.compute, jit_compile)
         root.frozen_for_grades = list(grades.constants.values())
-        for name in ("compute_uq", "compute_uq_gamma_only"):
-            signatures[name] = compiled(getattr(grades, name), jit_compile)
-            setattr(root, name, signatures[name])
+        signatures |= grades.signatures
+        for name, function in grades.signatures.items():
+            setattr(root, name, function)
     try:
         tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:
