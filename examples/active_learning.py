@@ -102,6 +102,7 @@ def report(calc: TPCalculator, number: int, train: list[Atoms], test: list[Atoms
         grades.append(calc.results["gamma"].max())
     energy, force = (1000 * np.sqrt(np.mean(np.square(x))) for x in (energies, forces))
     print(f"{number:3} {len(train):11} {energy:14.1f} {force:11.1f} {np.median(grades):15.1f}")
+    sys.stdout.flush()
 
 
 def run(fits: int, per_round: int) -> None:
@@ -110,7 +111,7 @@ def run(fits: int, per_round: int) -> None:
     train = [labelled(atoms) for atoms in cold]
     test = [labelled(atoms) for atoms in trajectory(EMT(), 3.8, HOT, 0, 60)][20:]
     print(f"Errors against EMT at {HOT} K, and the median of each frame's largest grade")
-    print("fit  structures  RMSE meV/atom  RMSE meV/Å           grade", flush=True)
+    print("fit  structures  RMSE meV/atom  RMSE meV/Å           grade")
     for number in range(1, fits + 1):
         calc = fit(train, number)
         report(calc, number, train, test)

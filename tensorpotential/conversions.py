@@ -161,7 +161,8 @@ def export_saved_model(
         graph = Predictor(saved_model.read_metadata(trial), quiet=True)
         _check(model, graph, _ROUNDED if model.dtype == "float32" else _SAME, path)
         if clusters:
-            grader = SignatureGrader(saved_model.read_metadata(trial))
-            _check_grades(model, clusters, grader, model.elements, model.dtype, path)
+            _check_grades(
+                model, clusters, SignatureGrader(graph), model.elements, model.dtype, path
+            )
         replace_folder(trial, path.resolve(), saved_model.OWN_ENTRIES)
     _log.info("Wrote the SavedModel %s", path)

@@ -8,3 +8,7 @@ add_executable(damaged_file_test damaged_file_test.cpp ${GRACE_OBJECTS})
 target_include_directories(damaged_file_test PRIVATE ../include ../runtime)
 target_link_libraries(damaged_file_test Threads::Threads)
 add_test(NAME damaged_file COMMAND damaged_file_test ${SAMPLE})
+
+add_executable(grades_test grades_test.c)
+target_link_libraries(grades_test grace)
+add_test(NAME grades COMMAND grades_test ${PROJECT_SOURCE_DIR}/../tests/formats/grades.v2.grace)

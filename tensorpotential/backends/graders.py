@@ -111,22 +111,19 @@ class RuntimeFileGrader(Grader):
 class SignatureGrader(Grader):
     """Runs a SavedModel's own graph, through TensorFlow."""
 
-    def __init__(self, source: OpaqueSavedModel) -> None:
-        self.source = source
+    def __init__(self, source: OpaqueSavedModel | Predictor) -> None:
+        """A predictor of it saves loading it again."""
+        self._source = source
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SignatureGrader, (self.source,)
-
-    @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.source, quiet=True)
+    def _prepare(self, structure: Structure) -> tuple[Any, np.ndarray]:
+        if not isinstance(self._source, Predictor):
+            self._source = Predictor(self._source, quiet=True)
+        return self._source._prepare(structure.numbers)
 
     def grades(self, structure: Structure) -> np.ndarray:
-        executor: Any
-        executor, species = self._predictor._prepare(structure.numbers)
+        executor, species = self._prepare(structure)
         return executor.grades(structure, species)
 
     def gradient(self, structure: Structure) -> Gradient:
-        executor: Any
-        executor, species = self._predictor._prepare(structure.numbers)
+        executor, species = self._prepare(structure)
         return executor.grade_gradient(structure, species)

@@ -145,7 +145,8 @@ def _own_grader(location: Location, predictor: Predictor) -> Grader | None:
     if isinstance(model, Model) and (file := own_cluster_file(location, model)):
         return ModelGrader(model, file, **_options(predictor))
     if location.kind == "SavedModel" and saved_model.has_grades(location.path):
-        return SignatureGrader(saved_model.read_metadata(location.path))
+        is_native = isinstance(model, Model)
+        return SignatureGrader(saved_model.read_metadata(location.path) if is_native else predictor)
     return None
 
 
