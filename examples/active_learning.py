@@ -31,7 +31,7 @@ FIT = {
     "data": {"filename": "train.extxyz", "reference_energy": 0},
     "potential": {
         "preset": "FS",
-        "kwargs": dict(max_order=3, lmax=[3, 3, 2], n_rad_base=10, n_rad_max=[8, 6, 4]),
+        "kwargs": {"max_order": 3, "lmax": [3, 3, 2], "n_rad_base": 10, "n_rad_max": [8, 6, 4]},
         "param_dtype": "float64",
         "shift": True,
     },

@@ -110,7 +110,9 @@ class TensorPotential:
     ) -> None:
         """Every export has `compute_energy`. None has signatures for single layers."""
         if gmm_uq_model is not None:
-            raise OptionError("a SavedModel cannot carry uncertainty data. Leave out gmm_uq_model.")
+            raise OptionError(
+                "leave out gmm_uq_model, and export with `grace_uq build`, which adds the grades."
+            )
         if communicated_keys:
             _log.warning("communicated_keys has no effect: for MPI, export a runtime file")
         self.save_model(model_name, jit_compile, exact_path)

@@ -241,12 +241,13 @@ def test_floors_trade_the_last_picks_for_a_rare_element():
     assert list(with_floors(picks, numbers, 3, may_grow=True)) == [2, 0, 1, 4, 3]
 
 
-def test_a_dump_of_types_and_a_structure_that_fails(here, capsys):
-    def frame(second):
-        head = "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp pp\n"
-        return head + "0 4\n" * 3 + f"ITEM: ATOMS id type x y z\n2 2 0 0 {second}\n1 1 0 0 0\n"
+def dump_frame(distance):
+    head = "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp pp\n" + "0 4\n" * 3
+    return f"{head}ITEM: ATOMS id type x y z\n2 2 0 0 {distance}\n1 1 0 0 0\n"
 
-    (here / "md.dump").write_text(frame(2) + frame(0))
+
+def test_a_dump_of_types_and_a_structure_that_fails(here, capsys):
+    (here / "md.dump").write_text(dump_frame(2) + dump_frame(0))
     predict = ["predict", *MODEL, "--dataset", "md.dump", "--output", "out.xyz"]
     run(*predict, "--dump-elements", "O", "Al")
     assert "md.dump, structure 1: atoms 0 and 1 coincide" in capsys.readouterr().err
@@ -293,6 +294,7 @@ SELECT = ["select", "--predicted", "p.pkl.gz"]
         (["predict", *MODEL[:2], "--dataset", POOL], "no data for grades"),
         (["predict", *MODEL, "--dataset", "p.pkl.gz", "--output", "p.pkl.gz"], "is an input"),
         (["predict", *MODEL, "--dataset", "types.dump"], "--dump-elements Al Li"),
+        (["predict", *MODEL, "--dataset", "cut.dump"], "cut.dump ends within a frame"),
         (SELECT, "calm-greedy needs a gmm_artifacts.npz"),
         ([*SELECT, "--strategy", "fps-extra"], "Did you mean 'fps-extrap'?"),
         ([*SELECT, "--strategy", "random-all"], "needs a number of structures"),
@@ -307,7 +309,8 @@ def test_mistakes(predicted, words, message, here, capsys):
     table.drop(columns="features").to_pickle("p.pkl.gz")
     table[["ase_atoms", "gamma", "features"]].to_pickle("all.pkl.gz")
     np.savez("other.npz", **arrays | {"inv_cov_1": 2 * arrays["inv_cov_1"]})
-    (here / "types.dump").write_text("ITEM: TIMESTEP\n0\nITEM: ATOMS id type x y z\n")
+    (here / "types.dump").write_text(dump_frame(2))
+    (here / "cut.dump").write_text(dump_frame(2).removesuffix("1 1 0 0 0\n"))
     before = contents(here)
     assert grace_uq.main(list(map(str, words))) == 1
     assert message in capsys.readouterr().err.rpartition("error: ")[2]

@@ -232,7 +232,6 @@ def test_an_export_of_some_elements_keeps_their_grades(here):
     "members, message",
     [
         (dict(__schema_version__=7), "no cluster model of the schema 3, 4 or 6"),
-        (dict(uq_whiten=True), "unknown setting uq_whiten"),
         (dict(uq_feature_transform="tanh"), "unknown transform"),
         (dict(uq_rp_matrix=np.ones((5, 8))), "belongs to another model: it has 5 basis"),
         (dict(uq_rp_add_density_channel=None), "belongs to another model"),

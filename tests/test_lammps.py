@@ -370,6 +370,8 @@ def test_cluster_grades_equal_those_in_ase_during_md_on_two_ranks(lammps):
     for name, column in zip(fields, columns, strict=True):
         assert_close(column, found[name], 1e-6, name)
 
+    swaps = "fix mc all atom/swap 1 2 1 900 types 1 2\n"  # its trial moves run fix pair too
+    assert dumped_grades(lammps, script + swaps, "grace", ["gamma"], steps=2)[1].min() > 0
     done = lammps.start(f"{script}fix g all pair 1 grace gamma 0\nrun 0")
     assert done.returncode and "End fix pair with 'gamma 1'" in done.stdout
 

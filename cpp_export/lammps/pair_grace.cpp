@@ -61,7 +61,7 @@ void PairGRACE::compute(int eflag, int vflag) {
     eng_vdwl += kForbiddenEnergy;  // an atom was inserted on top of another
   else
     error->one(FLERR, "Pair style grace: " + with_atom_ids(grace_last_error()));
-  if (!is_trial) update_grades(part);
+  update_grades(part);
 }
 
 // The Monte Carlo fixes raise a flag while they compare energies.

@@ -44,8 +44,12 @@ void PairGRACE::update_grades(const grace_domain& part) {
 
   const size_t size = grace_model_output_size(model_.get(), kOutput);
   std::vector<double> values(size * part.atom_count + 1);
-  if (grace_compute_domain_output(workspace_.get(), &part, kOutput, values.data(), size))
-    error->one(FLERR, "Pair style grace: " + with_atom_ids(grace_last_error()));
+  const grace_status status =
+      grace_compute_domain_output(workspace_.get(), &part, kOutput, values.data(), size);
+  if (status == GRACE_BAD_STRUCTURE)  // a trial move; any other has been reported by now
+    std::fill(values.begin(), values.end(), HUGE_VAL);
+  else if (status != GRACE_OK)
+    error->one(FLERR, "Pair style grace: " + std::string(grace_last_error()));
   // No comparison holds for NaN, so `fix halt` would let a grade pass that has overflowed.
   std::replace_if(values.begin(), values.end(), [](double x) { return std::isnan(x); }, HUGE_VAL);
   for (size_t field = 0; field < std::min<size_t>(size, kGradeFields); ++field) {

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorpotential.errors import ModelError
 from tensorpotential.formats.npz import numbers_in
-from tensorpotential.instructions.grades import ClusterGrade, Clusters, Projection
+from tensorpotential.instructions.grades import UNUSED_CENTER, ClusterGrade, Clusters, Projection
 from tensorpotential.instructions.invariants import basis_digest, invariant_basis
 from tensorpotential.limits import MAX_CLUSTERS
 from tensorpotential.model import Model
@@ -32,7 +32,7 @@ class ClusterFile:
         if self.schema not in SCHEMAS or self.text("uq_feature_mode") != "basis_rp":
             raise ModelError(f"{path} is no cluster model of the schema 3, 4 or 6. {_ANEW}")
         for name in (x for x in arrays if x.startswith("uq_") and x not in _KNOWN_SWITCHES):
-            raise ModelError(f"{path} has the unknown setting {name}. {_ANEW}")
+            warnings.warn(f"{path}: the setting {name} is unknown, and ignored.", stacklevel=2)
         name = "eff_interp_thresholds" if "eff_interp_thresholds" in arrays else "interp_thresholds"
         self.thresholds = self._numbers(name, (None, None))
         if self.thresholds.shape[1] > MAX_CLUSTERS:
@@ -42,8 +42,6 @@ class ClusterFile:
         if not 0 <= min(indices) <= max(indices) < min(len(symbols), len(self.thresholds)):
             raise ModelError(f"{path}: element_map or {name} lacks one of its elements. {_ANEW}")
         self.indices: dict[str, int] = {symbols[k]: k for k in indices}
-        if self.thresholds[indices].min() <= 0:
-            raise ModelError(f"{path}: {name} must be positive. {_ANEW}")
         count = self.thresholds.shape[1]
         self.shape = self._numbers(f"centroids_{indices[0]}", (count, None)).shape
 
@@ -78,7 +76,12 @@ class ClusterFile:
             narrow = np.tile(1e6 * np.eye(size), (count, 1, 1))
             return Clusters(np.zeros(self.shape), narrow, np.ones(count))
         inverses = self._numbers(f"inv_cov_{k}", (count, size, size))
-        return Clusters(self.centers(k), inverses, self.thresholds[k])
+        centers, thresholds = self.centers(k), self.thresholds[k]
+        is_unused = centers[:, 0] > UNUSED_CENTER / 2
+        thresholds = np.where(is_unused & (thresholds <= 0), 1, thresholds)
+        if thresholds.min() <= 0:
+            raise ModelError(f"{self.path}: the thresholds of {element} must be positive. {_ANEW}")
+        return Clusters(centers, inverses, thresholds)
 
     def centers(self, index: int) -> np.ndarray:
         return self._numbers(f"centroids_{index}", self.shape)
@@ -92,6 +95,7 @@ class ClusterFile:
                 f"{self.path} belongs to another model: it has {stored[0]} basis functions and "
                 f"{stored[1]} features, where this one gives {own[0]} and {own[1]}. {_ANEW}"
             )
-        if self.text(DIGEST) not in ("", basis_digest(basis, model.lowered, model.weights)):
+        digest = self.text(DIGEST)
+        if digest and digest != basis_digest(basis, model.lowered, model.weights):
             raise ModelError(f"{self.path} was built for other weights of this model. {_ANEW}")
         return grade

@@ -34,7 +34,7 @@ def own_cluster_file(location: Location, model: Model) -> ClusterFile | None:
             if _is_vouched_for(file, location):
                 file.grade_of(model)
                 return file
-        except ModelError as error:
+        except (ModelError, OSError) as error:
             _log.warning("A cluster model is not used: %s", error)
     return None
 

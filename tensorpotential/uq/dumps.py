@@ -1,4 +1,4 @@
-"""A LAMMPS text dump whose atoms have types, but no elements."""
+"""A LAMMPS text dump that may be cut short, or whose atoms have types but no elements."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,18 +7,40 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.data.files import open_text
+from tensorpotential.data.files import UnfinishedLine, open_text, read_lines
 from tensorpotential.data.record import ATOMIC_NUMBERS, Record, checked_structure
 from tensorpotential.errors import DataError, OptionError
 
 
-def needs_elements(path: Path, are_given: bool) -> bool:
-    """Masses tell the elements only where none are given."""
+def dump_columns(path: Path) -> list[str]:
+    """Empty for any other kind of file."""
     with open_text(path) as file:
         start = file.read(1 << 12)
     found = start.startswith("ITEM:") and re.search(r"^ITEM: ATOMS(.*)", start, re.MULTILINE)
-    columns = found[1].split() if found else []
+    return found[1].split() if found else []
+
+
+def needs_elements(columns: Sequence[str], are_given: bool) -> bool:
+    """Masses tell the elements only where none are given."""
     return "type" in columns and "element" not in columns and (are_given or "mass" not in columns)
+
+
+def check_last_frame(path: Path) -> None:
+    """ASE would take what is left of it for the whole."""
+    item, line, declared, rows = "", "", "", 0
+    for line in read_lines(path):
+        if line.startswith("ITEM:"):
+            item, rows = line, 0
+        elif item.startswith("ITEM: NUMBER OF ATOMS"):
+            declared = line.strip()
+        else:
+            rows += bool(line.strip())
+    if (
+        not item.startswith("ITEM: ATOMS")
+        or str(rows) != declared
+        or isinstance(line, UnfinishedLine)
+    ):
+        raise DataError(f"{path} ends within a frame, as after a killed run. Remove that frame.")
 
 
 def read_dump(path: Path, elements: Sequence[str]) -> Iterator[Record]:
@@ -47,5 +69,5 @@ def _images(path: Path) -> list[Any]:
         except Exception as error:  # ASE's parsers raise anything at a malformed file
             raise DataError(
                 f"{path}: ASE cannot read this dump ({type(error).__name__}: {str(error)[:200]}). "
-                "If the run was cut short, remove its last frame."
+                "Write it with `dump custom`, and the columns id type x y z."
             ) from None
