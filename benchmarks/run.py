@@ -17,6 +17,7 @@ from typing import Any
 import batches
 import foundation
 import training
+import uncertainty
 from in_lammps import Lammps
 from rich.console import Console
 from rich.table import Table
@@ -24,7 +25,7 @@ from rich.table import Table
 HERE = Path(__file__).resolve().parent
 MODELS = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]
 EXECUTORS = ["native", "tensorflow", "jax", "torch", "onnx", "numpy"]
-PARTS = "speed executors size lammps training streaming foundation batches".split()
+PARTS = "speed executors size lammps training streaming foundation batches grades".split()
 CONSOLE = Console(width=120)
 
 
@@ -196,6 +197,8 @@ def main() -> None:
         foundation.measure_foundation_model(arguments.folder)
     if "batches" in arguments.parts:
         batches.compare_batches()
+    if "grades" in arguments.parts:
+        uncertainty.compare_grades(None)
 
 
 if __name__ == "__main__":

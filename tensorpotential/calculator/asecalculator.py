@@ -5,6 +5,7 @@ import itertools
 import time
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.backends.sources import ModelHolder, open_source
+from tensorpotential.calculator.dispersion import Dispersion
+from tensorpotential.calculator.grading import Grading
 from tensorpotential.calculator.properties import (
     RAW_OUTPUTS,
     OutputArray,
@@ -26,6 +29,7 @@ from tensorpotential.calculator.properties import (
     raw_outputs,
 )
 from tensorpotential.calculator.results import Results
+from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import MinimumDistanceError, OptionError, closest, suggest
 from tensorpotential.formats.locate import AnyPath
 from tensorpotential.model import Model
@@ -36,7 +40,7 @@ from tensorpotential.neighbors.structure import Structure
 _WITHOUT_EFFECT = frozenset(
     "pad_neighbors_fraction pad_atoms_number max_number_reduction_recompilation adaptive_padding "
     "adaptive_padding_config debug_padding debug_padding_verbose mode float_dtype "
-    "truncate_extras_by_natoms enable_uq_if_available".split()
+    "truncate_extras_by_natoms".split()
 )
 _OF_ASE = frozenset({"restart", "ignore_bad_restart_file", "label", "atoms", "directory"})
 _ENERGIES = frozenset({"energy", "free_energy", "energies"})
@@ -55,7 +59,7 @@ class _LastResult:
         return self if calculator is None else calculator.results.get(self._name)
 
 
-class TPCalculator(Calculator):
+class TPCalculator(Grading, Calculator):
     """Energies, forces and stresses of a GRACE model. docs/ase.md describes every argument.
 
     model       a folder with model.yaml and a checkpoint, a fit's seed/1 folder, a model.yaml,
@@ -67,6 +71,8 @@ class TPCalculator(Calculator):
     exact       evaluate the radial functions directly, not from spline tables
     threads     by default all that the process may use, and at most OMP_NUM_THREADS
     min_dist    raise a RuntimeError if two atoms are closer than this
+    dispersion  add D3(BJ): True for PBE, or the name of another functional
+    enable_uq_if_available  put `gamma` into `results`, if the model has the data for it
     """
 
     implemented_properties = [  # noqa: RUF012 (ASE's convention)
@@ -86,6 +92,8 @@ class TPCalculator(Calculator):
         threads: int | None = None,
         min_dist: float | None = None,
         extra_properties: Sequence[str] | None = None,
+        dispersion: bool | str | None = False,
+        enable_uq_if_available: bool | None = True,
         cutoff: float | None = None,
         **kwargs: Any,
     ) -> None:
@@ -114,6 +122,8 @@ class TPCalculator(Calculator):
         self._lock = ForkSafeLock()
         self._unread_gradients = 0
         self._structure: Structure | None = None
+        self._dispersion = Dispersion(dispersion) if dispersion else None
+        self._short_bonds = ShortBonds(self._predictors)
         self.min_dist = min_dist
         self.extra_properties = extra_properties
         self._extras()
@@ -123,6 +133,7 @@ class TPCalculator(Calculator):
             message = f"cutoff={cutoff} is ignored: the model's own is {self.cutoff:g} Å."
             warnings.warn(message, stacklevel=2)
         super().__init__(**_parameters(kwargs, first.backend in FRAMEWORKS))
+        self._start_grading(members, checkpoint, bool(enable_uq_if_available))
 
     @property
     def outputs(self) -> list[dict[str, OutputArray]]:
@@ -142,6 +153,8 @@ class TPCalculator(Calculator):
                     raise PropertyNotImplementedError(
                         "a structure without a cell has no stress. Give it three cell vectors."
                     )
+            if name == "stresses" and self._dispersion:
+                raise PropertyNotImplementedError("dispersion has no stress for each atom.")
             self._note_reading()
             self._follow_holders()
             return super().get_property(name, atoms, allow_calculation)
@@ -167,10 +180,14 @@ class TPCalculator(Calculator):
             if properties is None or not _ENERGIES.issuperset(properties):
                 self._unread_gradients = 0
             gradient = self._unread_gradients < _PATIENCE
-            results, shortest = evaluate(self._predictors, structure, self._extras(), gradient)
+            per_atom = "energies" in (properties or ())
+            correct = partial(self._dispersion.add, per_atom=per_atom) if self._dispersion else None
+            extras = self._extras()
+            results, shortest = evaluate(self._predictors, structure, extras, gradient, correct)
             self._unread_gradients += 1
             self.current_min_dist = shortest
-            self._check_min_dist(structure, shortest)
+            self._check_distances(structure, shortest)
+            self._offer_grades(results, structure)
             self.results, self._structure = results, structure
             self.eval_time = time.perf_counter() - started
 
@@ -182,6 +199,11 @@ class TPCalculator(Calculator):
             self._follow_holders()
             if (own := self.atoms if atoms is None else atoms) is None:
                 raise OptionError("there is no structure to calculate. Pass an Atoms object.")
+            if self._dispersion:
+                raise OptionError(
+                    "dftd3 has no second derivatives, so the Hessian would lack the dispersion. "
+                    "Leave out dispersion=, or use finite differences of the forces."
+                )
             structure = Structure(own.numbers, own.positions, own.cell.array, own.pbc)
             return hessian(self._predictors, structure, indices)
 
@@ -190,7 +212,8 @@ class TPCalculator(Calculator):
         for k, holder in enumerate(self._holders):
             if holder and (model := holder.snapshot()) is not self._predictors[k].model:
                 self._predictors[k] = self._predictors[k].with_model(model)
-                self.results = {}
+                self.results, self._short_bonds = {}, ShortBonds(self._predictors)
+                self._forget_grades()
 
     def _note_reading(self) -> None:
         if isinstance(self.results, Results) and self.results.gradient_was_read:
@@ -199,6 +222,8 @@ class TPCalculator(Calculator):
     def _extras(self) -> list[str]:
         given = self.extra_properties or []
         names = [given] if isinstance(given, str) else list(given)
+        if self._dispersion:
+            self._dispersion.check_extras(names)
         for name in names:
             if name in descriptors.NAMES:
                 for predictor in self._predictors:
@@ -207,6 +232,10 @@ class TPCalculator(Calculator):
                 hint = suggest(name, [*RAW_OUTPUTS, *descriptors.NAMES])
                 raise OptionError(f"there is no extra property {name!r}. {hint}")
         return names
+
+    def _check_distances(self, structure: Structure, shortest: float) -> None:
+        self._check_min_dist(structure, shortest)
+        self._short_bonds.check(structure, shortest)
 
     def _check_min_dist(self, structure: Structure, shortest: float) -> None:
         if not self.min_dist:

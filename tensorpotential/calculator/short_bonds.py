@@ -2,20 +2,18 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorpotential.backends.bond_finder import BondFinder
+from tensorpotential.backends.bond_finder import BondSearch, bond_search
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.errors import InstallationError
+from tensorpotential.formats.runtime_file import RuntimeFile
 from tensorpotential.instructions.shortest_distances import Distances, recorded
 from tensorpotential.limits import MIN_DISTANCE
 from tensorpotential.model import Model
-from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Bonds, Structure
 
 WELL_BELOW = 0.85  # of the shortest distance; thermal motion often goes a little below it
@@ -36,7 +34,7 @@ class ShortBonds:
         self._seen = np.min([_matrix(x or {}, first.elements) for x in records], axis=0)
         self._limits = (WELL_BELOW * np.minimum(self._seen, first.cutoffs)).clip(MIN_DISTANCE)
         self._highest_limit = float(self._limits.max())
-        self._search: Callable[[Structure, np.ndarray], Bonds] | None = None
+        self._search: BondSearch | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_search": None}
@@ -50,17 +48,11 @@ class ShortBonds:
         if shortest >= self._limits[present[:, None], present].max():
             return
         # With the limits as cutoffs there are as a rule no bonds, and the search keeps its list.
-        self._search = self._search or self._new_search()
+        self._search = self._search or bond_search(self._elements, self._limits)
         bonds = self._search(structure, species)
         if len(bonds.centers):
             self._is_watching = False
             warnings.warn(self._message(bonds, species), stacklevel=2)
-
-    def _new_search(self) -> Callable[[Structure, np.ndarray], Bonds]:
-        try:
-            return BondFinder(self._elements, self._limits)
-        except InstallationError:
-            return partial(find_bonds, cutoffs=self._limits)
 
     def _message(self, bonds: Bonds, species: np.ndarray) -> str:
         lengths = np.linalg.norm(bonds.vectors, axis=1)
@@ -80,7 +72,7 @@ def _record(predictor: Predictor) -> Distances | None:
     model = predictor.model
     if isinstance(model, Model):
         return recorded(model.instructions)
-    return getattr(model, "shortest_distances", None)
+    return model.shortest_distances if isinstance(model, RuntimeFile) else None
 
 
 def _matrix(distances: Distances, elements: Sequence[str]) -> np.ndarray:

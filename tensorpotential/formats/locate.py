@@ -40,6 +40,10 @@ class Location:
             found += [self.path / GRAPH, *self.path.glob("metadata.*")]
         return found
 
+    def absolute(self) -> "Location":
+        yaml, prefix = (path and path.absolute() for path in (self.yaml, self.prefix))
+        return Location(self.kind, self.path.absolute(), yaml, prefix)
+
 
 def named_model(given: AnyPath) -> Entry | None:
     """The foundation model of this name, unless there is such a path."""
