@@ -11,7 +11,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixCom
 from foundation_support import cached_by_the_reference
-from support import ROOT, assert_close, calculator, contents, model, random_crystal, results
+from support import MO_FS, ROOT, assert_close, calculator, contents, model, random_crystal, results
 
 from tensorpotential import save_runtime_file
 from tensorpotential.cli.grace_predict import main
@@ -194,3 +194,13 @@ def test_tables_of_other_pandas_versions_keep_their_rows(cells, path):
     assert main([*FLAGS, "-d", str(path)]) == 0
     found = pd.read_pickle("predicted_dataset.pkl.gz")
     assert "ase_atoms" not in found and found.energy.notna().any()
+
+
+def test_a_dump_that_is_cut_short_is_refused(here, capsys):
+    frame = "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp pp\n"
+    frame += "0 3.2\n" * 3 + "ITEM: ATOMS id element x y z\n1 Mo 0 0 0\n2 Mo 1.6 1.6 1.6\n"
+    arguments = ["-m", str(MO_FS), "-d", "run.dump", "-o", "out.extxyz"]
+    (here / "run.dump").write_text(frame + frame.removesuffix("2 Mo 1.6 1.6 1.6\n"))
+    assert main(arguments) != 0 and "ends within a frame" in capsys.readouterr().err
+    (here / "run.dump").write_text(frame + frame)
+    assert main(arguments) == 0

@@ -67,6 +67,7 @@ def digest(source):
         ({}, 1e-6, 30),
         (dict(exact=True), 1e-9, 30),
         (dict(backend="numpy"), 1e-9, 1),
+        (dict(backend="torch"), 1e-9, 1),
         (dict(precision="float32"), 2e-4, 3),
     ],
 )

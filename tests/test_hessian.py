@@ -70,6 +70,8 @@ def test_rows_ensembles_and_runtime_files(here):
     save_runtime_file(first, "tables.grace")
     with pytest.raises(OptionError, match="--exact"):
         TPCalculator("tables.grace").get_hessian(atoms)
+    with pytest.raises(OptionError, match="would lack the dispersion"):
+        TPCalculator(first, dispersion=True).get_hessian(atoms)
     with pytest.raises(OptionError, match="indices of the 4 atoms"):
         calculator("linear").get_hessian(atoms, [4])
     with pytest.raises(StructureError, match="atom 0 is Og"):

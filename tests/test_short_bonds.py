@@ -10,11 +10,12 @@ import yaml
 from ase import Atoms
 from ase.neighborlist import neighbor_list
 from fit_support import labelled_cells, quick, set_up_fit  # noqa: F401
-from support import copy_case, model, replace_text, structure_of
+from support import converted_here, copy_case, model, replace_text, structure_of
 
 from tensorpotential import Model, conversions, load_model, save_runtime_file
+from tensorpotential.backends import bond_finder
 from tensorpotential.backends.predictor import Predictor
-from tensorpotential.calculator import TPCalculator, predict_structures, short_bonds
+from tensorpotential.calculator import TPCalculator, predict_structures
 from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import InstallationError, ModelError
 from tensorpotential.formats.fit_checkpoint import FitState
@@ -70,7 +71,7 @@ def test_each_pair_has_its_own_limit_and_there_is_one_warning(has_runtime, monke
         raise InstallationError
 
     if not has_runtime:
-        monkeypatch.setattr(short_bonds, "BondFinder", missing)
+        monkeypatch.setattr(bond_finder, "BondFinder", missing)
     watcher = watch(remembering())
     check(watcher, [A, A, B], 0, 0.86, 2.58)  # any warning fails a test
     watcher = pickle.loads(pickle.dumps(watcher))
@@ -86,7 +87,7 @@ def test_a_pair_that_was_never_seen_is_unknown_up_to_the_cutoff():
 
 
 def test_ordinary_structures_need_no_search(monkeypatch):
-    monkeypatch.setattr(short_bonds, "BondFinder", None)
+    monkeypatch.setattr(bond_finder, "BondFinder", None)
     check(watch(remembering()), [A, A], 0, 0.86)
 
 
@@ -98,10 +99,12 @@ def test_an_ensemble_knows_what_any_member_may_have_seen():
         check(watcher, [A, A], 0, 0.4)
 
 
-@pytest.mark.parametrize("route", ["model", "runtime file", "batch"])
+@pytest.mark.parametrize("route", ["model", "runtime file", "onnx", "batch"])
 def test_the_calculator_warns_once(route, tmp_path):
     save_runtime_file(remembering(), tmp_path / "model.grace", exact=True)
     calc = TPCalculator(tmp_path / "model.grace" if route == "runtime file" else remembering())
+    if route == "onnx":
+        calc = TPCalculator(converted_here(remembering(), tmp_path / "model.onnx"))
 
     def evaluate(distance):
         atoms = Atoms([A, B], [[0, 0, 0], [distance, 0, 0]])

@@ -40,7 +40,7 @@ Source = Model | RuntimeFile | OpaqueSavedModel | OnnxFile
 
 # A model of more elements is compiled for those met so far; for all once that has happened often.
 _FEW_ELEMENTS = 4
-_MOST_PARTIAL_COMPILATIONS = 3
+_MOST_PARTIAL_COMPILATIONS = 10  # these cost about as much as one for 89 elements
 _COMPILED = ("tensorflow", "jax")  # these take too long to do it more than once
 
 _log = logging.getLogger(__name__)
@@ -231,9 +231,8 @@ class Predictor:
             except ModelError as error:
                 raise ModelError(f"{model.path}: {error}") from None
         else:
-            program = self._program(elements, None if self.exact else precision)
-            native = NativeExecutor(
-                runtime_file.encode(program, precision), precision, self.threads
-            )
+            tables = None if self.exact else precision
+            content = runtime_file.encode(self._program(elements, tables), precision)
+            native = NativeExecutor(content, precision, self.threads)
         kernels = f"with {native.instruction_set} kernels on {native.threads} threads"
         return native, f"natively, in {precision}, {kernels}"

@@ -10,6 +10,7 @@ import numpy as np
 from tensorpotential.backends.bond_finder import BondSearch, bond_search
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.formats.onnx_file import OnnxFile
 from tensorpotential.formats.runtime_file import RuntimeFile
 from tensorpotential.instructions.shortest_distances import Distances, recorded
 from tensorpotential.limits import MIN_DISTANCE
@@ -62,7 +63,7 @@ class ShortBonds:
         first, second = (self._elements[k] for k in pair)
         return (
             f"atoms {i} ({first}) and {j} ({second}) are {lengths[worst]:.2f} Å apart, but the "
-            f"model's training data have no {first}-{second} distance below "
+            f"data of the model's last fit have no {first}-{second} distance below "
             f"{min(self._seen[pair], self._cutoffs[pair]):.2f} Å. Its results may be far off: "
             "check the structure, or fit to such distances too. This is said only once."
         )
@@ -72,7 +73,7 @@ def _record(predictor: Predictor) -> Distances | None:
     model = predictor.model
     if isinstance(model, Model):
         return recorded(model.instructions)
-    return model.shortest_distances if isinstance(model, RuntimeFile) else None
+    return model.shortest_distances if isinstance(model, (RuntimeFile, OnnxFile)) else None
 
 
 def _matrix(distances: Distances, elements: Sequence[str]) -> np.ndarray:

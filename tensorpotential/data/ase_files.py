@@ -9,7 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.data.files import is_compressed, open_bytes, plain_name
+from tensorpotential.data.files import (
+    UnfinishedLine,
+    is_compressed,
+    open_bytes,
+    plain_name,
+    read_lines,
+)
 from tensorpotential.data.record import Guard, Record, checked_structure, unguarded
 from tensorpotential.data.vasp import warn_about_run
 from tensorpotential.errors import DataError
@@ -106,9 +112,29 @@ def _images(file: Path, path: Path, format: str, guard: Guard) -> Iterator[Recor
             raise DataError(  # ASE would take type 1 for hydrogen
                 f"{path} has atom types, but neither elements nor masses. Add one of these."
             )
+    if format == "lammps-dump-text":
+        check_last_frame(path)
     images = ase.io.iread(str(file), ":", format, parallel=False, do_not_split_by_at_sign=True)
     for index, atoms in enumerate(images):
         yield guard(partial(_record, atoms, index, path))
+
+
+def check_last_frame(path: Path) -> None:
+    """Of a LAMMPS dump. ASE would take what is left of it for the whole."""
+    item, line, declared, rows = "", "", "", 0
+    for line in read_lines(path):
+        if line.startswith("ITEM:"):
+            item, rows = line, 0
+        elif item.startswith("ITEM: NUMBER OF ATOMS"):
+            declared = line.strip()
+        else:
+            rows += bool(line.strip())
+    if (
+        not item.startswith("ITEM: ATOMS")
+        or str(rows) != declared
+        or isinstance(line, UnfinishedLine)
+    ):
+        raise DataError(f"{path} ends within a frame, as after a killed run. Remove that frame.")
 
 
 def _record(atoms: Any, index: int, path: Path) -> Record:

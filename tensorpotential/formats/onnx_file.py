@@ -11,6 +11,8 @@ import numpy as np
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import MissingFileError, ModelError
 from tensorpotential.formats.protobuf import Message, WireError, field
+from tensorpotential.instructions import shortest_distances
+from tensorpotential.instructions.shortest_distances import Distances
 from tensorpotential.model import Model
 from tensorpotential.precision import PRECISIONS
 
@@ -42,6 +44,7 @@ class OnnxFile:
     cutoffs: np.ndarray
     has_pair_cutoffs: bool
     precision: str
+    shortest_distances: Distances | None
 
 
 def _checksum(message: Message, metadata: Mapping[str, str]) -> str:
@@ -60,6 +63,8 @@ def with_metadata(graph: bytes, model: Model) -> bytes:
         "energy_unit": "eV",
         "precision": model.dtype,
     }
+    seen = shortest_distances.to_entries(shortest_distances.recorded(model.instructions))
+    metadata |= {key: json.dumps(value) for key, value in seen.items()}
     metadata["checksum"] = _checksum(Message(graph), metadata)
     return graph + b"".join(
         field(_METADATA, field(1, k) + field(2, v)) for k, v in metadata.items()
@@ -100,6 +105,8 @@ def read_onnx_file(path: Path) -> OnnxFile:
             raise ValueError
         precision = PRECISIONS[PRECISIONS.index(metadata["precision"])]
         has_pair_cutoffs = metadata["has_pair_cutoffs"] == "true"
+        record = json.loads(metadata.get(shortest_distances.KEY, "null"))
+        seen = shortest_distances.from_entries({shortest_distances.KEY: record})
     except (ValueError, LookupError, TypeError, RecursionError):
         raise ModelError(f"{path}: its metadata are damaged. {cure}") from None
-    return OnnxFile(path, content, elements, cutoffs, has_pair_cutoffs, precision)
+    return OnnxFile(path, content, elements, cutoffs, has_pair_cutoffs, precision, seen)

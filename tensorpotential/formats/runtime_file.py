@@ -50,7 +50,7 @@ class RuntimeFile:
         return _decode(self.content)[0]
 
 
-def _checksum(content: bytes | bytearray) -> tuple[slice, bytes]:
+def _checksum(content: bytes) -> tuple[slice, bytes]:
     """Where the checksum lies, and the CRC-32 of all other bytes."""
     data_start = 8 + int.from_bytes(content[:8], "little")
     start = data_start + json.loads(content[8:data_start])["checksum"]["data_offsets"][0]
@@ -75,10 +75,10 @@ def encode(
     text = json.dumps(description, separators=(",", ":")).encode()
     arrays |= {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
     version = VERSION_WITH_GRADES if GRADES in program.outputs else FORMAT_VERSION
-    content = bytearray(safetensors.numpy.save(arrays, {"grace_format": version}))
+    content = safetensors.numpy.save(arrays, {"grace_format": version})
     place, checksum = _checksum(content)
-    content[place] = checksum
-    return bytes(content)
+    view = memoryview(content)
+    return b"".join([view[: place.start], checksum, view[place.stop :]])
 
 
 def _decode(content: bytes) -> tuple[Schedule, dict[str, Any]]:

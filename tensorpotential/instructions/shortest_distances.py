@@ -1,4 +1,4 @@
-"""How close the atoms of each pair of elements came in all the data that a model was fitted to.
+"""How close the atoms of each pair of elements came in the data of a model's recorded fits.
 
 A model's first instruction carries this record, so it goes wherever the instructions go. A pair
 that it lacks was never seen as neighbours. A model without a record, None, may have seen anything.

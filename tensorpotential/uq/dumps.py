@@ -1,4 +1,4 @@
-"""A LAMMPS text dump that may be cut short, or whose atoms have types but no elements."""
+"""A LAMMPS text dump whose atoms have types but no elements."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.data.files import UnfinishedLine, open_text, read_lines
+from tensorpotential.data.ase_files import check_last_frame
+from tensorpotential.data.files import open_text
 from tensorpotential.data.record import ATOMIC_NUMBERS, Record, checked_structure
 from tensorpotential.errors import DataError, OptionError
 
@@ -23,24 +24,6 @@ def dump_columns(path: Path) -> list[str]:
 def needs_elements(columns: Sequence[str], are_given: bool) -> bool:
     """Masses tell the elements only where none are given."""
     return "type" in columns and "element" not in columns and (are_given or "mass" not in columns)
-
-
-def check_last_frame(path: Path) -> None:
-    """ASE would take what is left of it for the whole."""
-    item, line, declared, rows = "", "", "", 0
-    for line in read_lines(path):
-        if line.startswith("ITEM:"):
-            item, rows = line, 0
-        elif item.startswith("ITEM: NUMBER OF ATOMS"):
-            declared = line.strip()
-        else:
-            rows += bool(line.strip())
-    if (
-        not item.startswith("ITEM: ATOMS")
-        or str(rows) != declared
-        or isinstance(line, UnfinishedLine)
-    ):
-        raise DataError(f"{path} ends within a frame, as after a killed run. Remove that frame.")
 
 
 def read_dump(path: Path, elements: Sequence[str]) -> Iterator[Record]:
@@ -63,6 +46,7 @@ def read_dump(path: Path, elements: Sequence[str]) -> Iterator[Record]:
 def _images(path: Path) -> list[Any]:
     import ase.io
 
+    check_last_frame(path)
     with open_text(path) as file:
         try:
             return list(ase.io.iread(file, ":", "lammps-dump-text", parallel=False))

@@ -11,7 +11,7 @@ from tensorpotential.data.prediction_files import StructureFile, _contents, outp
 from tensorpotential.data.reading import check_is_file
 from tensorpotential.data.record import Record
 from tensorpotential.data.tables import from_columns, write_dataframe
-from tensorpotential.uq.dumps import check_last_frame, dump_columns, needs_elements, read_dump
+from tensorpotential.uq.dumps import dump_columns, needs_elements, read_dump
 
 Row = Mapping[str, Any]
 
@@ -28,9 +28,7 @@ class Pool(StructureFile):
     def __init__(self, path: Path, dump_elements: Sequence[str] | None = None) -> None:
         """`dump_elements` are those of the types 1, 2, … of a LAMMPS dump that names none."""
         check_is_file(path)
-        if columns := dump_columns(path):
-            check_last_frame(path)
-        if needs_elements(columns, bool(dump_elements)):
+        if needs_elements(dump_columns(path), bool(dump_elements)):
             self.records = list(read_dump(path, dump_elements or ()))
             self.problems, self._table = {}, None
         else:
