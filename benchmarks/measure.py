@@ -1,10 +1,11 @@
 """Times one model in this process, and prints a line of JSON. run.py starts it."""
 
 import argparse
+import gc
 import json
-import resource
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,10 @@ from ase.build import bulk
 from tensorpotential.calculator import TPCalculator
 
 
-def alloy(cells: int | tuple[int, ...]) -> Atoms:
+def alloy(cells: int | tuple[int, ...], elements: Sequence[str] = ("Mo", "Nb", "Ta", "W")) -> Atoms:
     """The structure of reference/reference_bench.py."""
     atoms = bulk("W", "bcc", a=3.165, cubic=True) * cells
-    atoms.symbols = list(np.random.default_rng(0).choice(["Mo", "Nb", "Ta", "W"], len(atoms)))
+    atoms.symbols = list(np.random.default_rng(0).choice(elements, len(atoms)))
     atoms.rattle(0.02, seed=0)
     return atoms
 
@@ -37,7 +38,7 @@ def microseconds_per_atom(atoms: Atoms, seconds: float, jump: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--launched", type=float, required=True, help="time.time() at the launch")
+    parser.add_argument("--launched", type=float, default=time.time(), help="by time.time()")
     parser.add_argument("--cells", type=int, default=6)
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--backend", default="auto")
@@ -45,10 +46,9 @@ def main() -> None:
     parser.add_argument("--no-md", action="store_true", help="time only calls with a new search")
     arguments = parser.parse_args()
 
-    atoms = alloy(arguments.cells)
-    atoms.calc = TPCalculator(
-        arguments.folder, backend=arguments.backend, threads=arguments.threads
-    )
+    calc = TPCalculator(arguments.folder, backend=arguments.backend, threads=arguments.threads)
+    atoms = alloy(arguments.cells, list(calc.element_map))
+    atoms.calc = calc
     atoms.get_forces()
     result = {
         "seconds_to_first_result": time.time() - arguments.launched,
@@ -59,9 +59,11 @@ def main() -> None:
     }
     if not arguments.no_md:
         result["us_per_atom_in_md"] = microseconds_per_atom(atoms, arguments.seconds, jump=0.0)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps({**result, "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10)}))
+    with open("/proc/self/status") as status:  # ru_maxrss would start from the size of the parent
+        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+    print(json.dumps({**result, "peak_mb": peak / 1024}))
 
 
 if __name__ == "__main__":
     main()
+    gc.collect()  # a profile is printed when its calculator is freed

@@ -16,16 +16,21 @@ from typing import Any
 
 import batches
 import foundation
+import limits
 import training
 import uncertainty
+import wide_models
 from in_lammps import Lammps
 from rich.console import Console
 from rich.table import Table
 
+from tensorpotential.backends.choice import usable_cpus
+
 HERE = Path(__file__).resolve().parent
-MODELS = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]
+OF_THE_REFERENCE = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]
+MODELS = [*OF_THE_REFERENCE, *wide_models.MAKERS]
 EXECUTORS = ["native", "tensorflow", "jax", "torch", "onnx", "numpy"]
-PARTS = "speed executors size lammps training streaming foundation batches grades".split()
+PARTS = "speed calls executors size lammps training streaming foundation batches grades".split()
 CONSOLE = Console(width=120)
 
 
@@ -50,7 +55,10 @@ def ours(folder: Path, *options: object) -> Any:
 
 
 def model_folder(parent: Path, name: str) -> Path:
-    if not (parent / name / "structure.extxyz").exists():
+    if name in wide_models.MAKERS:
+        if not (parent / name / "checkpoint.index").exists():
+            wide_models.write(parent / name)
+    elif not (parent / name / "structure.extxyz").exists():
         reference("make", parent, name)
     return parent / name
 
@@ -67,23 +75,60 @@ def time_the_reference(folder: Path) -> Any:
 
 def compare_speed(parent: Path, names: list[str]) -> None:
     table = Table(
-        *("Model", "Reference, µs/atom", "Ours, new list", "Ratio", "Ours, in MD", "Ratio"),
+        *("Model", "Reference, µs/atom", "Ours", "Ratio", "Million multiply-adds", "Share of peak"),
         *("First forces, s", "Peak MB", "TensorFlow imported"),
-        title="432 atoms; in brackets the reference",
+        title="MD of 432 atoms on all cores; in brackets the reference",
     )
+    ratios, shares, peaks = {}, {}, []
     for name in names:
         folder = model_folder(parent, name)
-        theirs, mine = time_the_reference(folder), ours(folder)
-        check_agreement(name, mine, theirs)
-        times = [mine["us_per_atom"], mine["us_per_atom_in_md"]]
+        theirs = time_the_reference(folder) if name in OF_THE_REFERENCE else None
+        mine = ours(folder)
+        peaks.append(limits.peak_per_second(usable_cpus()))
+        microseconds, (count, dtype) = mine["us_per_atom_in_md"], limits.arithmetic(folder)
+        shares[name] = count / microseconds * 1e6 / peaks[-1] * (2 if dtype == "float64" else 1)
+        first, memory = f"{mine['seconds_to_first_result']:.1f}", f"{mine['peak_mb']:.0f}"
+        if theirs:
+            check_agreement(name, mine, theirs)
+            ratios[name] = theirs["us_per_atom"] / microseconds
+            first += f" ({theirs['seconds_to_first_result']:.0f})"
+            memory += f" ({theirs['peak_mb']})"
         table.add_row(
-            name,
-            f"{theirs['us_per_atom']:.0f}",
-            *(text for t in times for text in (f"{t:.1f}", f"{theirs['us_per_atom'] / t:.0f}×")),
-            f"{mine['seconds_to_first_result']:.2f} ({theirs['seconds_to_first_result']:.0f})",
-            f"{mine['peak_mb']:.0f} ({theirs['peak_mb']})",
-            "yes" if mine["imported_tensorflow"] else "no",
+            *(name, f"{theirs['us_per_atom']:.0f}" if theirs else "", f"{microseconds:.1f}"),
+            *(
+                f"{ratios[name]:.0f}×" if theirs else "",
+                f"{count / 1e6:.2f}",
+                f"{shares[name]:.0%}",
+            ),
+            *(first, memory, "yes" if mine["imported_tensorflow"] else "no"),
         )
+    table.caption = (
+        f"Peak, in 10⁹ float32 multiply-adds per second: {min(peaks) / 1e9:.0f} to "
+        f"{max(peaks) / 1e9:.0f} on all cores, {limits.peak_per_second(1) / 1e9:.0f} on one. "
+        f"The chart is {parent / 'speed.png'}."
+    )
+    limits.draw(ratios, shares, parent / "speed.png")
+    CONSOLE.print(table)
+
+
+def compare_calls(parent: Path, names: list[str]) -> None:
+    table = Table(
+        *("Model", "Two threads, 250 atoms", "32 atoms", "New structure", "Energy alone"),
+        title="The last three are times per atom, relative to MD of 1,024 atoms",
+    )
+    for name in names:
+        with CONSOLE.status(name):
+            costs = limits.relative_costs(model_folder(parent, name))
+        table.add_row(name, *(f"{x:.2f}" for x in costs))
+    CONSOLE.print(table)
+
+
+def show_profiles(parent: Path, names: list[str]) -> None:
+    with CONSOLE.status("profiling"):
+        profiles = [limits.profile(model_folder(parent, name)) for name in names]
+    table = Table("Primitive", *names, title="Shares of the time, on one thread and with a search")
+    for label in sorted({label for x in profiles for label in x if x[label] >= 0.005}):
+        table.add_row(label, *(f"{x.get(label, 0):.0%}" for x in profiles))
     CONSOLE.print(table)
 
 
@@ -138,13 +183,17 @@ def compare_lammps(parent: Path, names: list[str]) -> None:
     CONSOLE.print(f"1,024,000 atoms of fs: {large.us_per_atom:.1f} µs/atom, {large.peak_mb:.0f} MB")
 
 
-def compare_sizes(parent: Path) -> None:
-    table = Table("Atoms", "µs/atom, new list", "Relative", "Peak MB", title="2layer")
-    runs = [ours(model_folder(parent, "2layer"), "--cells", n, "--seconds", 10) for n in (10, 37)]
-    for run in runs:
-        relative = run["us_per_atom"] / runs[0]["us_per_atom"]
-        cells = f"{run['us_per_atom']:.1f}", f"{relative:.2f}", f"{run['peak_mb']:.0f}"
-        table.add_row(f"{run['atoms']:,}", *cells)
+def compare_sizes(parent: Path, names: list[str]) -> None:
+    table = Table(
+        *("Model", "µs/atom", "Relative to 2,000 atoms", "Peak MB", "kB for each further atom"),
+        title="207,646 atoms, with a new search; the memory includes ASE's and the neighbour list",
+    )
+    for name in (name for name in names if name in ("fs", "1layer", "2layer_large")):
+        small, large = (ours(model_folder(parent, name), "--cells", n, "--no-md") for n in (10, 47))
+        growth = (large["peak_mb"] - small["peak_mb"]) / (large["atoms"] - small["atoms"])
+        relative = large["us_per_atom"] / small["us_per_atom"]
+        cells = f"{large['us_per_atom']:.1f}", f"{relative:.2f}", f"{large['peak_mb']:.0f}"
+        table.add_row(name, *cells, f"{growth * 2**20 / 1e3:.2f}")
     CONSOLE.print(table)
 
 
@@ -180,15 +229,21 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--executors", nargs="+", choices=EXECUTORS, default=EXECUTORS)
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "benchmark-models")
+    parser.add_argument("--profile", action="store_true", help="only show where the time goes")
     arguments = parser.parse_args()
+    shared = [name for name in arguments.models if name in OF_THE_REFERENCE]
+    if arguments.profile:
+        return show_profiles(arguments.folder, arguments.models)
     if "speed" in arguments.parts:
         compare_speed(arguments.folder, arguments.models)
+    if "calls" in arguments.parts:
+        compare_calls(arguments.folder, arguments.models)
     if "executors" in arguments.parts:
-        compare_executors(arguments.folder, arguments.models, arguments.executors)
+        compare_executors(arguments.folder, shared, arguments.executors)
     if "size" in arguments.parts:
-        compare_sizes(arguments.folder)
+        compare_sizes(arguments.folder, arguments.models)
     if "lammps" in arguments.parts:
-        compare_lammps(arguments.folder, arguments.models)
+        compare_lammps(arguments.folder, shared)
     if "training" in arguments.parts:
         compare_training(arguments.folder, arguments.models)
     if "streaming" in arguments.parts:

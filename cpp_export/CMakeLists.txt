@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(grace LANGUAGES C CXX)
 
 option(GRACE_BUILD_TESTS "Build the C++ tests" OFF)
+option(GRACE_WIDE_KERNELS "Build the AVX2 and AVX-512 kernels too" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -19,6 +20,7 @@ add_library(grace_core OBJECT
   runtime/batch.cpp
   runtime/c_interface.cpp
   runtime/check_node.cpp
+  runtime/fuse.cpp
   runtime/json.cpp
   runtime/kernels/dispatch.cpp
   runtime/lattice.cpp
@@ -45,7 +47,7 @@ macro(grace_add_kernels isa vector_bytes)
 endmacro()
 
 grace_add_kernels(baseline 16)  # SSE2 or NEON
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+if(GRACE_WIDE_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   grace_add_kernels(avx2 32 -mavx2 -mfma)
   grace_add_kernels(avx512 64 -mavx512f -mavx2 -mfma)
   target_compile_definitions(grace_core PRIVATE GRACE_X86_KERNELS)

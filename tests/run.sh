@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 EXTRAS=test . .ci/environment.sh
-exec python -m pytest --numprocesses auto --maxprocesses 4 "$@"
+exec python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"

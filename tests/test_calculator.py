@@ -12,7 +12,7 @@ import ase.neighborlist
 import numpy as np
 import pytest
 from ase import Atoms, units
-from ase.calculators.calculator import PropertyNotImplementedError
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError
 from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS, FIRE, BFGSLineSearch
 from support import (
@@ -352,3 +352,27 @@ def test_a_missing_or_stale_runtime_says_how_to_build_it():
     assert "pip install ." in python("-c", run, GRACE_LIBRARY="no/such/library").stderr
     newer = "from tensorpotential.backends import library; library.ABI_VERSION += 1; "
     assert "has ABI version" in python("-c", newer + run).stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda atoms: None,
+        lambda atoms: atoms.translate([0, 1e-17, 0]),
+        lambda atoms: atoms.translate([0, 1e-13, 0]),
+        lambda atoms: atoms.translate([np.nan, 0, 0]),
+        lambda atoms: atoms.set_cell(atoms.cell * (1 + 1e-14)),
+        lambda atoms: atoms.set_pbc([True, False, True]),
+        lambda atoms: atoms.set_atomic_numbers(atoms.numbers - 1),
+        lambda atoms: atoms.set_initial_magnetic_moments(np.ones(len(atoms))),
+        lambda atoms: atoms.set_momenta(atoms.positions),
+        lambda atoms: atoms.pop(),
+    ],
+)
+def test_it_notices_the_changes_that_ase_does(change):
+    calc = TPCalculator(model(CASE))
+    atoms = random_crystal(np.random.default_rng(0), calc.element_map)
+    assert calc.check_state(atoms) == Calculator.check_state(calc, atoms) != []
+    calc.get_forces(atoms)
+    change(atoms)
+    assert sorted(calc.check_state(atoms)) == sorted(Calculator.check_state(calc, atoms))

@@ -310,7 +310,8 @@ def test_data_alone_give_a_model_of_total_energies_that_the_test_set_does_not_ch
     assert final["test"]["mae/depa"] == pytest.approx(np.mean(found), rel=1e-4)
     assert np.mean(found) < 0.1
     dimers = (ase.Atoms("AlCu", [(0, 0, 0), (0, 0, r)]) for r in (0.8, 2.5))
-    assert np.subtract(*map(calc.get_potential_energy, dimers)) > 50
+    with pytest.warns(UserWarning, match="no Al-Cu distance below"):
+        assert np.subtract(*map(calc.get_potential_energy, dimers)) > 50
 
     (here / "input.yaml").write_text("# my own\n")
     gracemaker("--data", "train.extxyz", code=1)

@@ -1,5 +1,8 @@
 """The native runtime against its plain twin, on graphs and sizes that no golden case has."""
 
+import gc
+import re
+
 import numpy as np
 import pytest
 from ase import Atoms
@@ -69,7 +72,7 @@ def test_every_function(instruction_set, precision, tolerance):
         assert_twins_agree(b.dot(total, total, 1e-2), precision, tolerance)
 
 
-@pytest.mark.parametrize("width", [1, 2, 7, 16, 17, 24, 40, 49])
+@pytest.mark.parametrize("width", [1, 2, 7, 16, 17, 24, 40, 49, 128])
 @pytest.mark.parametrize("precision, tolerance", [("float64", 1e-11), ("float32", 1e-4)])
 def test_random_graphs(instruction_set, width, precision, tolerance):
     """Arbitrary sparse tables, and aggregates of which only some operands have an adjoint."""
@@ -185,3 +188,14 @@ def test_thread_count_follows_the_environment(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert NativeExecutor(content, "float64").threads == 1
     assert NativeExecutor(content, "float64", threads=3).threads == 3
+
+
+def test_the_profile_names_each_primitive(monkeypatch, capfd):
+    atoms = random_crystal(np.random.default_rng(0), model("legacy_list").elements)
+    for setting in ("0", "1"):
+        monkeypatch.setenv("GRACE_PROFILE", setting)
+        TPCalculator(model("legacy_list")).get_forces(atoms)
+        gc.collect()
+        lines = re.findall(r"grace profile: \d+\.\d+ s (\w+: \w+)", capfd.readouterr().err)
+        assert bool(lines) == (setting == "1")
+    assert {"atoms: Linear", "bonds: Spline", "bonds: Adjoints", "bonds: Search"} <= set(lines)

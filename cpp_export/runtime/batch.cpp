@@ -12,7 +12,7 @@ namespace {
 
 // A large group fills blocks with a single element even if there are a hundred elements. These
 // limits bound each thread's memory, whatever the size of the batch.
-constexpr int64_t kMostGroupAtoms = 2048, kFewestGroupAtoms = 4 * kBlockAtoms;
+constexpr int64_t kMostGroupAtoms = 2048, kFewestGroupAtoms = 8 * kBlockAtoms;
 constexpr size_t kMostGroupBytes = 32 << 20, kMostGroupBonds = 1 << 19;
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();

@@ -3,6 +3,7 @@
 
 #include "batch.h"
 #include "error.h"
+#include "fuse.h"
 #include "grace.h"
 #include "input_limits.h"
 #include "workspace.h"
@@ -51,6 +52,7 @@ grace_model* load(std::string_view bytes, int precision,
   grace::Program program{grace::TensorFile(bytes)};
   if (!elements.empty()) program.select_elements(elements);
   const bool use_double = precision ? precision == GRACE_FLOAT64 : program.prefers_double;
+  fuse(program, use_double);
   return new grace_model{
       std::make_shared<grace::Model>(program, grace::choose_instruction_set(), use_double)};
 }

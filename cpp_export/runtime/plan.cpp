@@ -54,6 +54,7 @@ class Planner {
       for (const int member : phase) {
         begin_phase(false);
         load_inputs(member);
+        label(name_of(nodes_[member].op), nodes_[member]);
         plan_node(member);
         store_if_kept(member);
         release(Domain::Atom, usage_[member].position);
@@ -69,6 +70,7 @@ class Planner {
     for (auto first = members.begin(), last = first; first != members.end(); first = last) {
       std::vector<int> group{*last++};
       while (last != members.end() && joins(group, *last)) group.push_back(*last++);
+      label(name_of(nodes_[*first].op), nodes_[*first]);
       if (nodes_[*first].op == Op::Spline)
         plan_splines(group);
       else if (nodes_[*first].op == Op::Aggregate)
@@ -147,6 +149,8 @@ class Planner {
         return emit(function_step(weights_, node, input(0), out));
       case Op::Harmonics:
         return emit(harmonics_step(weights_, node, input(0), out));
+      case Op::HarmonicSum:
+        return emit(harmonic_sum_step(weights_, node, input(0), input(1), out));
       case Op::Chebyshev:
         return emit(chebyshev_step(input(0), out));
       default:
@@ -204,6 +208,7 @@ class Planner {
     const AggregateBuffers buffers{forward ? destination(group[0]).buffer : operand(Slot::Center),
                                    operand(Slot::Radial), operand(Slot::Angular), features};
     if (forward) return emit(aggregate_step(weights_, node, buffers));
+    label("Adjoints", node);
     const Buffer d_radial = adjoint(Slot::Radial), d_angular = adjoint(Slot::Angular);
     emit(aggregate_adjoints_step(weights_, node, buffers, d_radial, d_angular, scattered));
   }
@@ -222,6 +227,7 @@ class Planner {
   void store_if_kept(int number) {
     if (!usage_[number].stored || nodes_[number].scatters()) return;
     begin_phase(false);
+    label("Store", nodes_[number]);
     emit(store_step(buffer(number), add_stored(number)));
   }
 
@@ -233,6 +239,7 @@ class Planner {
           gathers(node, k) || live_.count(input))
         continue;
       begin_phase(false);
+      label("Load", nodes_[input]);
       emit(load_step(stored_.at(input), allocate(input, nodes_[input]).buffer));
     }
   }
@@ -283,11 +290,22 @@ class Planner {
   // ---- steps
 
   Phase& phase() { return plan_.stages.back().phases.back(); }
-  void emit(Step step) { phase().steps.push_back(std::move(step)); }
+
+  void emit(Step step) {
+    phase().steps.push_back(std::move(step));
+    phase().labels.push_back(label_);
+  }
+
+  void label(const std::string& what, const Node& node) {
+    label_ = (node.on_bonds() ? "bonds: " : "atoms: ") + what + " [" + std::to_string(node.rows) +
+             ", " + std::to_string(node.channels) + "]";
+    if (node.terms.size() > 1) label_ += " of " + std::to_string(node.terms.size()) + " terms";
+  }
 
   void begin_phase(bool on_bonds) {
     auto& phases = plan_.stages.back().phases;
-    if (on_bonds || phases.empty() || phases.back().on_bonds) phases.push_back({on_bonds, {}, {}});
+    if (on_bonds || phases.empty() || phases.back().on_bonds)
+      phases.push_back({on_bonds, {}, {}, {}});
   }
 
   void zero_the_rest(Accumulator& sum) {
@@ -307,6 +325,7 @@ class Planner {
   std::map<int, Accumulator> live_;  // by node; spare buffers have negative keys
   std::map<int, int> stored_;        // node → stored array
   int last_spare_ = 0;
+  std::string label_;
 };
 
 }  // namespace

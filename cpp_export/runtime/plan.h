@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "program.h"
@@ -49,6 +50,7 @@ using Step = std::function<void(const Frame&)>;
 struct Phase {
   bool on_bonds;
   std::vector<Step> steps;
+  std::vector<std::string> labels;     // of the steps, for the profile
   std::vector<Buffer> bond_gradients;  // terms of dE/d(bond vector), ready after the steps
 };
 

@@ -12,6 +12,10 @@ namespace {
 constexpr int kMaxElements = 256;
 constexpr int kMaxAxis = 1 << 20;
 constexpr int kMaxValueSize = 1 << 22;
+constexpr std::initializer_list<const char*> kOpNames = {
+    "Constant",  "BondVectors", "Lookup",    "Add",    "Cast",
+    "Function",  "Window",      "Mix",       "Couple", "Linear",
+    "Aggregate", "Harmonics",   "Chebyshev", "Spline", "EnergyWeights"};
 
 // The names are in the order of the enumerators.
 template <class Enum>
@@ -96,15 +100,14 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
     case Op::Add:
     case Op::Cast:
     case Op::Chebyshev:
+    case Op::HarmonicSum:
       break;
   }
 }
 
 Node read_node(const TensorFile& file, const Json& json, int earlier_nodes) {
   Node node;
-  node.op = named<Op>(json["op"], {"Constant", "BondVectors", "Lookup", "Add", "Cast", "Function",
-                                   "Window", "Mix", "Couple", "Linear", "Aggregate", "Harmonics",
-                                   "Chebyshev", "Spline", "EnergyWeights"});
+  node.op = named<Op>(json["op"], kOpNames);
   node.domain = named<Domain>(json["domain"], {"atom", "bond", "weight"});
   node.always_double = json["double"].flag();
   for (const Json& input : json["inputs"].items())
@@ -132,6 +135,10 @@ std::vector<double> slices(const std::vector<double>& values, size_t count,
 }
 
 }  // namespace
+
+const char* name_of(Op op) {
+  return kOpNames.begin()[static_cast<int>(op == Op::HarmonicSum ? Op::Harmonics : op)];
+}
 
 Program::Program(const TensorFile& file) {
   const Json json = file.program();

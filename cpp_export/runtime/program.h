@@ -30,7 +30,10 @@ enum class Op {
   Chebyshev,
   Spline,
   EnergyWeights,
+  HarmonicSum,  // a Couple with the harmonics of its second input; only fuse() makes it
 };
+
+const char* name_of(Op op);
 
 struct Term {
   std::array<int32_t, 3> index;
@@ -54,6 +57,7 @@ struct Node {
   int source = 0, target = 0, count = 0;
   int lmax = 0;
   std::array<int, 3> derivative{};
+  std::vector<std::array<int, 3>> term_derivatives;
   bool transposed = false;
 
   bool on_bonds() const { return domain == Domain::Bond || op == Op::Aggregate; }

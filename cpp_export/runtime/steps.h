@@ -52,6 +52,8 @@ Step window_step(int source, int target, int count, const Buffer& x, const Buffe
 // steps_functions.cpp
 Step function_step(WeightStore&, const Node& node, const Buffer& x, const Buffer& out);
 Step harmonics_step(WeightStore&, const Node& node, const Buffer& u, const Buffer& out);
+Step harmonic_sum_step(WeightStore&, const Node& node, const Buffer& x, const Buffer& u,
+                       const Buffer& out);
 Step chebyshev_step(const Buffer& t, const Buffer& out);
 Step spline_step(WeightStore&, const Node& table, int elements, const Buffer& x,
                  std::optional<Buffer> value, std::optional<Buffer> slope);

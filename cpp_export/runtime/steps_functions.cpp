@@ -54,6 +54,28 @@ Step harmonics_step(WeightStore& weights, const Node& node, const Buffer& u, con
   };
 }
 
+Step harmonic_sum_step(WeightStore& weights, const Node& node, const Buffer& x, const Buffer& u,
+                       const Buffer& out) {
+  std::vector<SparseRow> rows;
+  std::vector<HarmonicTerm> terms;
+  for (int row = 0; row < out.rows; ++row) {
+    const size_t before = terms.size();
+    for (size_t k = 0; k < node.terms.size(); ++k) {
+      const auto& [index, factor] = node.terms[k];
+      if (index[0] != row) continue;
+      const int l = static_cast<int>(std::sqrt(index[2]));
+      HarmonicRow harmonic = harmonic_row(l, index[2] - l * (l + 1), node.term_derivatives[k]);
+      harmonic.factor *= factor;
+      if (harmonic.factor != 0) terms.push_back({harmonic, index[1] * x.stride});
+    }
+    rows.push_back({row * out.stride, static_cast<int32_t>(terms.size() - before), true});
+  }
+  return [=, lmax = node.lmax, kernel = weights.isa.harmonic_sum](const Frame& frame) {
+    kernel({rows.data(), rows.data() + rows.size()}, terms.data(), lmax, x.in<double>(frame),
+           u.in<double>(frame), u.stride, out.in<double>(frame), frame.items);
+  };
+}
+
 Step chebyshev_step(const Buffer& t, const Buffer& out) {
   return [t, out](const Frame& frame) {
     for (int item = 0; item < frame.items; ++item) {

@@ -34,7 +34,9 @@ class WeightStore {
 
   template <class T>
   int panel_vectors(int channels) const {
-    return width<T>(channels) / kernels<T>().lanes % 3 == 0 ? 3 : 2;
+    int vectors = kernels<T>().widest_panel;
+    while (vectors > 2 && width<T>(channels) / kernels<T>().lanes % vectors) --vectors;
+    return vectors;
   }
 
   // [key][row][width]

@@ -6,7 +6,7 @@ namespace grace {
 namespace {
 
 // Close enough together to share neighbours in cache, and enough for blocks of a single element.
-constexpr size_t kAtomsSortedByElement = 32 * kBlockAtoms;
+constexpr size_t kAtomsSortedByElement = 64 * kBlockAtoms;
 
 }  // namespace
 
@@ -36,7 +36,7 @@ void Worker::run(const Job& job, const Stage& stage) {
     int32_t species[kBlockAtoms];
     for (int k = 0; k < count; ++k) species[k] = job.system.species[atoms[k]];
 
-    gather_bonds(job, atoms, count);
+    profile_.time("bonds: Gather", [&] { gather_bonds(job, atoms, count); });
     force_sums_.grow(sizeof(double) * job.sums_per_atom * slot_count_);
     for (const int array : stage.scattered) {
       partial_sums_[array].grow(job.plan.stored[array].atom_bytes * slot_count_);
@@ -55,9 +55,14 @@ void Worker::run(const Job& job, const Stage& stage) {
       if (phase.on_bonds)
         run_bond_phase(job, phase, frame);
       else
-        for (const Step& step : phase.steps) step(frame);
+        run_steps(phase, frame);
     }
   }
+}
+
+void Worker::run_steps(const Phase& phase, const Frame& frame) {
+  for (size_t k = 0; k < phase.steps.size(); ++k)
+    profile_.time(phase.labels[k], [&] { phase.steps[k](frame); });
 }
 
 int32_t Worker::claim_slot(int32_t atom) {
@@ -107,9 +112,9 @@ void Worker::run_bond_phase(const Job& job, const Phase& phase, Frame frame) {
       frame.neighbor_species = &neighbor_species_[first];
       frame.neighbor_slots = &neighbor_slots_[first];
       frame.vectors = &vectors_[3 * first];
-      for (const Step& step : phase.steps) step(frame);
+      run_steps(phase, frame);
       for (const Buffer& gradient : phase.bond_gradients)
-        add_forces(job, frame, gradient, first - begin);
+        profile_.time("bonds: Forces", [&] { add_forces(job, frame, gradient, first - begin); });
       first += kChunkBonds;
     } while (first < end);
   }

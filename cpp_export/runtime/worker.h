@@ -6,6 +6,7 @@
 
 #include "aligned_bytes.h"
 #include "model.h"
+#include "profile.h"
 #include "system.h"
 
 namespace grace {
@@ -58,11 +59,13 @@ class alignas(64) Worker {
   ShortestBond shortest;
 
  private:
+  void run_steps(const Phase& phase, const Frame& frame);
   int32_t claim_slot(int32_t atom);
   void gather_bonds(const Job& job, const int32_t* atoms, int count);
   void run_bond_phase(const Job& job, const Phase& phase, Frame frame);
   void add_forces(const Job& job, const Frame& frame, const Buffer& gradient, size_t bonds_before);
 
+  Profile profile_;
   std::vector<int32_t> atoms_, slots_;
   int32_t slot_count_ = 0;
   std::array<AlignedBytes, 2> scratch_;

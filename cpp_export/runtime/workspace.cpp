@@ -140,7 +140,9 @@ System Workspace::prepare(const grace_structure& structure) {
                       nullptr};
   check_atoms(system, static_cast<int>(model_->elements.size()));
   const Lattice lattice(structure);
-  if (system.atom_count > 0) neighbors_.update(structure, lattice, model_->largest_cutoff, pool_);
+  profile_.time("bonds: Search", [&] {
+    if (system.atom_count > 0) neighbors_.update(structure, lattice, model_->largest_cutoff, pool_);
+  });
   sort_keys_.clear();
   for (int32_t atom = 0; atom < system.atom_count; ++atom) {
     const Vec3 position = system.position(atom);

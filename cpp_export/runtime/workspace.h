@@ -61,6 +61,7 @@ class Workspace {
   ThreadPool pool_;
   std::vector<Worker> workers_;
   int active_workers_ = 0;
+  Profile profile_;
   NeighborList neighbors_;
   std::vector<uint64_t> sort_keys_;
   std::vector<int32_t> order_;  // the centres

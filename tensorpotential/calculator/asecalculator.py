@@ -18,6 +18,7 @@ from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.backends.sources import ModelHolder, open_source
+from tensorpotential.calculator.changes import changes
 from tensorpotential.calculator.dispersion import Dispersion
 from tensorpotential.calculator.grading import Grading
 from tensorpotential.calculator.properties import (
@@ -142,6 +143,9 @@ class TPCalculator(Grading, Calculator):
             return []
         raw = (raw_outputs(p.predict(structure, Detail.BONDS)) for p in self._predictors)
         return [{name: x.view(OutputArray) for name, x in outputs.items()} for outputs in raw]
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        return changes(self.atoms, atoms, tol, self.ignored_changes)
 
     def get_property(
         self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True

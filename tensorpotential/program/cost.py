@@ -7,14 +7,14 @@ TYPICAL_NEIGHBORS = 60
 _FUNCTION_COST = 10
 
 
-def multiply_adds(node: Node) -> int:
-    """Per atom, for a typical number of neighbours."""
+def multiply_adds(node: Node, neighbors: float = TYPICAL_NEIGHBORS) -> int:
+    """Per atom."""
     if node.domain == "weight":
         return 0
     size = node.rows * node.channels
     match node.op:
         case p.Aggregate(rows=rows):
-            return TYPICAL_NEIGHBORS * len(rows) * node.inputs[0].channels
+            return round(neighbors * len(rows) * node.inputs[0].channels)
         case p.Linear(table=table):
             size = len(table) * node.inputs[0].channels * node.channels
         case p.Couple(table=table):
@@ -25,4 +25,4 @@ def multiply_adds(node: Node) -> int:
             size *= p.SPLINE_TERMS
         case p.Function(kind=kind) if kind != "affine":
             size *= _FUNCTION_COST
-    return size * (TYPICAL_NEIGHBORS if node.domain == "bond" else 1)
+    return round(size * neighbors) if node.domain == "bond" else size

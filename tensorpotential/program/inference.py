@@ -11,6 +11,7 @@ from tensorpotential.program.graph import Program
 from tensorpotential.program.passes.elements import select_elements
 from tensorpotential.program.passes.fold import fold_weights, share_repeats
 from tensorpotential.program.passes.merge import merge_linear_maps
+from tensorpotential.program.passes.narrow import narrow_sums
 from tensorpotential.program.passes.prune import prune_rows
 from tensorpotential.program.passes.tabulate import tabulate
 
@@ -37,6 +38,7 @@ def for_inference(
     if elements is not None:
         program = select_elements(program, elements, weights)
     program = merge_linear_maps(share_repeats(fold_weights(program, weights)))
+    program = narrow_sums(program)
     if tables:
         program = tabulate(program, tables)
     return share_repeats(fold_weights(with_gradient(program), {}))

@@ -28,6 +28,7 @@ def needs_elements(columns: Sequence[str], are_given: bool) -> bool:
 
 def read_dump(path: Path, elements: Sequence[str]) -> Iterator[Record]:
     """`elements` are those of the types 1, 2, …"""
+    check_last_frame(path)
     if not elements or not set(elements) <= set(ATOMIC_NUMBERS):
         raise OptionError(
             f"{path} has atom types, but no elements. Give the symbols of the types 1, 2, … as in "
@@ -46,7 +47,6 @@ def read_dump(path: Path, elements: Sequence[str]) -> Iterator[Record]:
 def _images(path: Path) -> list[Any]:
     import ase.io
 
-    check_last_frame(path)
     with open_text(path) as file:
         try:
             return list(ase.io.iread(file, ":", "lammps-dump-text", parallel=False))

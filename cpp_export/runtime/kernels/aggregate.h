@@ -52,6 +52,21 @@ void aggregate(const AggregateForm& form, const AggregateOperands<T>& in, bool o
   }
 }
 
+// to[r][k] += the sum over the lanes of unsummed[r][k], for k below `count`.
+template <class T, int Lanes, int Rows>
+GRACE_INLINE void add_lane_sums(Vec<T, Lanes> (*unsummed)[Lanes], int count, T* to,
+                                ptrdiff_t stride) {
+  using V = Vec<T, Lanes>;
+  for (int k = count; k < Lanes; ++k)
+    for (int r = 0; r < Rows; ++r) unsummed[r][k] = V{};
+  for (int r = 0; r < Rows; ++r) {
+    V copy[Lanes];  // which can stay in registers
+    GRACE_UNROLL
+    for (int k = 0; k < Lanes; ++k) copy[k] = unsummed[r][k];
+    store_or_add(to + r * stride, lane_sums<T, Lanes>(copy), false);
+  }
+}
+
 // The strips from `first` to `last` differ only in their feature and centre rows. Each entry of
 // the centre's adjoint is loaded once per bond and serves all three results.
 template <class T, int Lanes, int Rows, bool Scatter>
@@ -98,11 +113,72 @@ void adjoint_panel(const AggregateForm& form, const Strip* first, const Strip* l
       GRACE_UNROLL
       for (int r = 0; r < Rows; ++r) unsummed[r][k] = d_y[r];
     }
-    for (int r = 0; r < Rows; ++r) {
-      for (int k = count; k < Lanes; ++k) unsummed[r][k] = V{};
-      T* to = out.angular + first->angular + r * angular_stride + batch;
-      store_or_add(to, lane_sums<T, Lanes>(unsummed[r]), false);
+    add_lane_sums<T, Lanes, Rows>(unsummed, count, out.angular + first->angular + batch,
+                                  angular_stride);
+  }
+}
+
+// For one strip and some of its channels, whose centre's adjoint stays in registers for a batch of
+// bonds. Sets or adds to `unsummed`.
+template <class T, int Rows, int Vectors, bool Overwrite>
+GRACE_INLINE void adjoint_tile(const AggregateForm& form, const Strip& strip,
+                               const AggregateOperands<T>& in, T* d_radial, int batch, int count,
+                               int channel, Vec<T> (*unsummed)[kLanes<T>]) {
+  using V = Vec<T>;
+  constexpr int L = kLanes<T>;
+  V g[Rows][Vectors];
+  GRACE_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    GRACE_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      g[r][v] = load<V>(in.center + strip.center + r * form.center_stride + channel + v * L);
+  }
+  const ptrdiff_t width = form.width, angular_stride = form.angular_stride;
+  const ptrdiff_t start = strip.radial + batch * width + channel, feature = strip.feature + channel;
+  const T *radial = in.radial + start, *const angular = in.angular + strip.angular + batch;
+  const T* const* const features = in.features + batch;
+  d_radial += start;
+  for (int k = 0; k < count; ++k, radial += width, d_radial += width) {
+    V x[Vectors], product[Vectors], d_product[Vectors];
+    GRACE_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      x[v] = load<V>(features[k] + feature + v * L);
+      product[v] = x[v] * load<V>(radial + v * L);
     }
+    GRACE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const V y = splat<V>(angular[r * angular_stride + k]);
+      V d_y = Overwrite ? product[0] * g[r][0] : unsummed[r][k] + product[0] * g[r][0];
+      GRACE_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        d_product[v] = r ? d_product[v] + y * g[r][v] : y * g[r][v];
+        if (v) d_y += product[v] * g[r][v];
+      }
+      unsummed[r][k] = d_y;
+    }
+    GRACE_UNROLL
+    for (int v = 0; v < Vectors; ++v) store_or_add(d_radial + v * L, d_product[v] * x[v], false);
+  }
+}
+
+// adjoint_panel for a single strip whose features have no adjoint, as in a first layer.
+template <class T, int Rows>
+void adjoint_strip(const AggregateForm& form, const Strip* strip, const Strip*,
+                   const AggregateOperands<T>& in, const AggregateAdjoints<T>& out) {
+  constexpr int L = kLanes<T>;
+  for (int batch = 0; batch < in.bonds; batch += L) {
+    Vec<T> unsummed[Rows][L];
+    const int count = smaller(L, in.bonds - batch);
+    int channel = form.width % (2 * L) ? L : 2 * L;
+    if (channel == L)
+      adjoint_tile<T, Rows, 1, true>(form, *strip, in, out.radial, batch, count, 0, unsummed);
+    else
+      adjoint_tile<T, Rows, 2, true>(form, *strip, in, out.radial, batch, count, 0, unsummed);
+    for (; channel < form.width; channel += 2 * L)
+      adjoint_tile<T, Rows, 2, false>(form, *strip, in, out.radial, batch, count, channel,
+                                      unsummed);
+    add_lane_sums<T, L, Rows>(unsummed, count, out.angular + strip->angular + batch,
+                              form.angular_stride);
   }
 }
 
@@ -118,8 +194,9 @@ void aggregate_adjoints(const AggregateForm& form, const AggregateOperands<T>& i
     with_constant<kBackwardStrip>(first->row_count, [&](auto rows) {
       const auto narrow =
           out.features ? adjoint_panel<T, 1, rows, true> : adjoint_panel<T, 1, rows, false>;
-      const auto wide =
-          out.features ? adjoint_panel<T, L, rows, true> : adjoint_panel<T, L, rows, false>;
+      auto wide = out.features ? adjoint_panel<T, L, rows, true> : adjoint_panel<T, L, rows, false>;
+      if constexpr (kRegisters >= 32)
+        if (!out.features && last == first + 1) wide = adjoint_strip<T, rows>;
       (form.width == 1 ? narrow : wide)(form, first, last, in, out);
     });
   }

@@ -18,13 +18,14 @@ namespace {
 
 template <class T>
 constexpr Kernels<T> kKernels = {
-    kLanes<T>,     function<T>, sparse<T, false>, sparse<T, true>,       couple_broadcast<T>,
-    couple_sum<T>, linear<T>,   aggregate<T>,     aggregate_adjoints<T>, spline<T>,
+    kLanes<T>,       kWidestPanel,          function<T>,   sparse<T, false>,
+    sparse<T, true>, couple_broadcast<T>,   couple_sum<T>, linear<T>,
+    aggregate<T>,    aggregate_adjoints<T>, spline<T>,
 };
 
 }  // namespace
 
 extern const InstructionSet GRACE_SYMBOL(GRACE_ISA) = {GRACE_NAME(GRACE_ISA), kKernels<float>,
-                                                       kKernels<double>, harmonics};
+                                                       kKernels<double>, harmonics, harmonic_sum};
 
 }  // namespace grace

@@ -11,7 +11,7 @@
 
 namespace grace {
 
-constexpr int kBlockAtoms = 12;   // a multiple of both tile heights of `linear`
+constexpr int kBlockAtoms = 6;    // a tile of `linear`; more overflow the second cache
 constexpr int kChunkBonds = 128;  // an atom with more takes several chunks
 constexpr int kSplineTerms = 6;
 constexpr int kForwardStrip = 6;   // angular rows that `aggregate` keeps in registers
@@ -64,7 +64,7 @@ struct LinearForm {
   const LinearInput<T>* inputs;  // run after run
   int in_channels, in_width, in_stride;
   int out_width, out_stride;
-  int panel_vectors;  // 2 or 3; the last panel may have 1
+  int panel_vectors;  // 2 to widest_panel; with 2, the last panel may have 1
   bool per_element;
 };
 
@@ -108,9 +108,14 @@ struct HarmonicRow {
   bool imaginary;
 };
 
+struct HarmonicTerm {
+  HarmonicRow harmonic;
+  int32_t other;  // the row that it multiplies
+};
+
 template <class T>
 struct Kernels {
-  int lanes;
+  int lanes, widest_panel;
 
   void (*function)(FunctionKind kind, T a, T b, const T* x, T* out, int count);
   void (*mix)(const SparseForm<T>&, const T* x, const T* unused, T* out, int items);
@@ -133,6 +138,8 @@ struct InstructionSet {
   Kernels<double> float64;
   void (*harmonics)(Span<HarmonicRow> rows, int lmax, const double* u, double* out, int stride,
                     int items);
+  void (*harmonic_sum)(Span<SparseRow> rows, const HarmonicTerm* terms, int lmax, const double* x,
+                       const double* u, int stride, double* out, int items);
 };
 
 // The widest that this CPU has, or the one that the environment variable GRACE_SIMD names.

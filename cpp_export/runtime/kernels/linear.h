@@ -7,7 +7,14 @@
 namespace grace {
 namespace {
 
-constexpr int kTallestTile = 6;
+constexpr int kTallestTile = 12;
+constexpr int kWidestPanel = kRegisters >= 32 ? 4 : 3;
+
+// The sums of a tile, a row of the matrix and one more vector must fit into the registers.
+constexpr int tile_height(int vectors) {
+  if (vectors == 1) return kRegisters >= 32 ? kTallestTile : 6;
+  return vectors == 2 || kRegisters >= 32 ? 6 : 4;
+}
 
 template <class T>
 struct LinearTile {
@@ -51,7 +58,7 @@ void linear_tile(const LinearTile<T>& tile, size_t matrix_offset, int column) {
 template <class T, int Lanes, int Vectors>
 void linear_run(const LinearForm<T>& form, const LinearRun& run, const LinearInput<T>* inputs,
                 const T* x, T* out, int first, int last, size_t element) {
-  constexpr int kHeight = Vectors == 3 ? 4 : kTallestTile, kPanel = Vectors * Lanes;
+  constexpr int kHeight = tile_height(Vectors), kPanel = Vectors * Lanes;
   LinearTile<T> tile{{}, {}, inputs, run.input_count, form.in_channels, run.overwrite};
   int row = 0, item = first;
   while (row < run.row_count) {
@@ -75,9 +82,11 @@ void linear_run(const LinearForm<T>& form, const LinearRun& run, const LinearInp
 
 template <class T>
 void linear(const LinearForm<T>& form, const T* x, T* out, const int32_t* species, int items) {
-  const auto apply = form.out_width == 1       ? linear_run<T, 1, 1>
-                     : form.panel_vectors == 3 ? linear_run<T, kLanes<T>, 3>
-                                               : linear_run<T, kLanes<T>, 2>;
+  const auto apply = form.out_width == 1           ? linear_run<T, 1, 1>
+                     : form.out_width == kLanes<T> ? linear_run<T, kLanes<T>, 1>
+                     : form.panel_vectors == 4     ? linear_run<T, kLanes<T>, kWidestPanel>
+                     : form.panel_vectors == 3     ? linear_run<T, kLanes<T>, 3>
+                                                   : linear_run<T, kLanes<T>, 2>;
   for (int first = 0, last; first < items; first = last) {
     last = form.per_element ? first + 1 : items;
     while (last < items && species[last] == species[first]) ++last;

@@ -12,6 +12,12 @@
 namespace grace {
 namespace {
 
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
+
 template <class T>
 constexpr int kLanes = GRACE_VECTOR_BYTES / sizeof(T);
 

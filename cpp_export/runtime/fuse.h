@@ -1,0 +1,11 @@
+// Rewrites a checked program so that it takes fewer passes through memory. The schedule stays: what
+// is no longer read is simply not run.
+#pragma once
+
+#include "program.h"
+
+namespace grace {
+
+void fuse(Program& program, bool use_double);
+
+}  // namespace grace

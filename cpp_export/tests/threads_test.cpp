@@ -1,0 +1,72 @@
+// Everything that runs on several threads, for the thread sanitizer: the search, the stages and
+// their sums, batches, and workspaces that share a model.
+#include <cmath>
+#include <thread>
+#include <vector>
+
+#include "check.h"
+
+namespace {
+
+constexpr int kEdge = 7, kAtoms = kEdge * kEdge * kEdge, kInSmallOne = kEdge;
+constexpr double kSpacing = 3.2;
+
+struct Crystal {
+  std::vector<double> positions;
+  std::vector<int32_t> species;
+
+  explicit Crystal(int elements) {
+    for (int atom = 0; atom < kAtoms; ++atom) {
+      species.push_back(atom % elements);
+      for (int axis = 0, rest = atom; axis < 3; ++axis, rest /= kEdge)
+        positions.push_back(kSpacing * (rest % kEdge) + 0.2 * std::sin(7.0 * atom + axis));
+    }
+  }
+};
+
+// Those of the crystal, and then those of its rows of atoms as a batch of clusters.
+std::vector<double> forces(const grace_model* model, const Crystal& crystal, int threads) {
+  grace_workspace* workspace;
+  CHECK(grace_workspace_create(model, threads, &workspace) == GRACE_OK);
+  std::vector<double> found(6 * kAtoms);
+  grace_structure structure{
+      kAtoms, crystal.positions.data(), crystal.species.data(), {}, {1, 1, 1}};
+  for (int axis = 0; axis < 3; ++axis) structure.cell[axis][axis] = kSpacing * kEdge;
+  grace_results results{};
+  results.forces = found.data();
+  results.keep_bonds = 1;
+  CHECK(grace_compute(workspace, &structure, &results) == GRACE_OK);
+
+  constexpr int kCount = kAtoms / kInSmallOne;
+  const std::vector<int64_t> counts(kCount, kInSmallOne);
+  const std::vector<double> cells(9 * kCount);
+  std::vector<int32_t> periodic(3 * kCount), statuses(kCount);
+  grace_batch batch{};
+  batch.structure_count = kCount;
+  batch.atom_counts = counts.data();
+  batch.positions = crystal.positions.data();
+  batch.species = crystal.species.data();
+  batch.cells = cells.data();
+  batch.periodic = periodic.data();
+  grace_batch_results together{};
+  together.statuses = statuses.data();
+  together.forces = found.data() + 3 * kAtoms;
+  CHECK(grace_compute_batch(workspace, &batch, &together) == GRACE_OK);
+  grace_workspace_free(workspace);
+  return found;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  grace_model* model;
+  CHECK(count == 2 && grace_model_load(arguments[1], GRACE_FLOAT64, &model) == GRACE_OK);
+  const Crystal crystal(grace_model_element_count(model));
+  std::vector<double> alone;
+  std::thread other([&] { alone = forces(model, crystal, 1); });
+  const std::vector<double> shared = forces(model, crystal, 4);
+  other.join();
+  CHECK(std::abs(alone.front()) > 1e-6 && std::abs(alone.back()) > 1e-6);
+  for (size_t k = 0; k < alone.size(); ++k) CHECK(std::abs(alone[k] - shared[k]) < 1e-10);
+  grace_model_free(model);
+}
