@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_flow
-from support import assert_close, model, structures
+from support import assert_close, model, random_crystal, structure_of, structures
 
 from tensorpotential import Model
+from tensorpotential.backends.executor import Detail
+from tensorpotential.backends.numpy_executor import NumpyExecutor
 from tensorpotential.neighbors.search import find_bonds
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.neighbors.structure import Structure, species_of
 from tensorpotential.potentials import get_preset, get_preset_settings
 from tensorpotential.program import build as b
 from tensorpotential.program import primitives as p
@@ -23,6 +25,7 @@ from tensorpotential.program.passes import tabulate as tabulating
 from tensorpotential.program.passes.elements import select_elements
 from tensorpotential.program.passes.fold import fold_weights, share_repeats
 from tensorpotential.program.passes.merge import merge_linear_maps
+from tensorpotential.program.passes.narrow import narrow_sums
 from tensorpotential.program.passes.prune import prune_rows
 from tensorpotential.program.passes.quintic import fit_quintic
 from tensorpotential.program.plain_data import from_plain_data, to_plain_data
@@ -76,6 +79,22 @@ def test_exact_passes(case, apply):
 @pytest.mark.parametrize("apply", [prune_rows, merge_linear_maps])
 def test_passes_save_arithmetic(apply):
     assert cost(apply(folded("2layer_latest"))) < cost(folded("2layer_latest"))
+
+
+@pytest.mark.parametrize("size", ["small", "medium"])
+def test_narrower_sums(size):
+    settings = get_preset_settings("FS")[size]
+    preset = Model(get_preset("FS")({"Mo": 0, "W": 1}, **settings))
+    program = fold_weights(prune_rows(preset.lowered.program), preset.weights)
+    atoms = random_crystal(np.random.default_rng(0), program.elements)
+    inputs = structure_of(atoms), species_of(atoms.numbers, program.elements), Detail.GRADIENT
+    both = program, narrow_sums(program)
+    old, new = (NumpyExecutor(with_gradient(x), "float64").compute(*inputs) for x in both)
+    assert np.abs(old.gradient.forces).max() > 1e-3
+    assert_close(new.energies, old.energies, 1e-12)
+    assert_close(new.gradient.forces, old.gradient.forces, 1e-12)
+    sums = [sum(multiply_adds(n) for n in x.nodes if isinstance(n.op, p.Aggregate)) for x in both]
+    assert sums[1] < sums[0]
 
 
 def test_a_chain_of_maps_is_merged_only_where_that_is_cheaper():

@@ -19,10 +19,9 @@ def _differ(old: np.ndarray | None, new: np.ndarray | None, tolerance: float) ->
         return old is not new
     if old.shape != new.shape:
         return True
-    return (
-        bool((old != new).any())
-        and not np.abs(np.subtract(old, new, dtype=float)).max() <= tolerance
-    )
+    if (old == new).all():
+        return False
+    return not np.abs(np.subtract(old, new, dtype=float)).max() <= tolerance  # also for NaN
 
 
 def changes(old: Atoms | None, new: Atoms, tolerance: float, ignored: Collection[str]) -> list[str]:

@@ -37,7 +37,7 @@ class Arrays(Protocol):
     def clip(self, x: Array, low: float, high: float) -> Array: ...
 
     def apply(self, name: str, x: Array) -> Array:
-        """exp, log, sin, cos, tanh, sigmoid, sign or floor."""
+        """exp, log, sqrt, sin, cos, tanh, sigmoid, sign or floor."""
 
 
 class NumpyArrays:

@@ -5,7 +5,7 @@ neighbours is then a batched matrix product. With one tile for each atom it need
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,8 @@ from tensorpotential.program.primitives import Table
 _ROWS_IN_GROUP = 8
 _TERMS_IN_BUNDLE = 4
 FEW_ELEMENTS = 8
+
+RowPicker = Callable[[np.ndarray], Array]
 
 
 @dataclass(frozen=True)
@@ -137,32 +139,33 @@ class TiledInterpreter(Interpreter):
         table = Table(np.column_stack([rows, np.arange(len(rows))]), factors)
         return self._sparse_sum(node, table, self.xp.concatenate(parts, 0))
 
-    def _operands(self, node: Node, op: p.Aggregate, inputs: tuple[Array, ...]) -> dict[str, Array]:
-        """The centre's is [tile, row, channel], and the others [tile, bond, row, channel]."""
-        xp, tiles = self.xp, self.tiles
-        operands: dict[str, Array] = {}
-        for slot, source, x in zip(op.input_slots, node.inputs, inputs, strict=True):
-            x = self._swapped(source, x)
-            if slot == "center":
-                operands[slot] = x if tiles.centers is None else xp.take(x, tiles.centers, 0)
-                continue
-            if isinstance(source.op, p.Constant) and (source.op.value == 1).all():
-                operands[slot] = self._typed(node, np.ones((1, 1, *source.shape[-2:])))
-                continue
-            if source.domain == "weight":
-                x = xp.take(self._typed(node, x), tiles.neighbor_species, 0)
-            elif source.domain == "atom" and self.graph.neighbors is None:
-                x = self.at_neighbors[source]
-            elif source.domain == "atom":
-                x = xp.take(x, self.graph.neighbors, 0)
-            if slot == ("radial" if op.result == "angular" else "angular"):
-                x = x * xp.reshape(self._typed(node, tiles.used), (-1, 1, 1))
-            operands[slot] = xp.reshape(x, (tiles.count, tiles.width, *source.shape[-2:]))
-        return operands
+    def _rows_of(self, node: Node, slot: p.Slot, source: Node, x: Array) -> RowPicker:
+        """The centre's are [tile, row, channel], and the others [tile, bond, row, channel]."""
+        xp, tiles, x = self.xp, self.tiles, self._swapped(source, x)
+        if slot == "center":
+            x = x if tiles.centers is None else xp.take(x, tiles.centers, 0)
+            return lambda rows: xp.take(x, rows, 1)
+        if isinstance(source.op, p.Constant) and (source.op.value == 1).all():
+            return lambda rows: self._typed(node, np.ones((1, 1, len(rows), source.channels)))
+        if source.domain == "weight":
+            x = xp.take(self._typed(node, x), tiles.neighbor_species, 0)
+        elif source.domain == "atom" and self.graph.neighbors is None:
+            x = self.at_neighbors[source]
+        elif source.domain == "atom":
+            x = xp.take(x, self.graph.neighbors, 0)
+        if is_masked(node, slot):
+            x = x * xp.reshape(self._typed(node, tiles.used), (-1, 1, 1))
+        x = xp.reshape(x, (tiles.count, tiles.width, *source.shape[-2:]))
+        return lambda rows: xp.take(x, rows, 2)
+
+    def _joined(self, node: Node, parts: Sequence[tuple[int, Array]]) -> Array:
+        """[row, item, channel] from parts [item, row, channel], each after its number of rows."""
+        return self._swapped(node, self.xp.concatenate([x for _, x in parts], 1))
 
     def _aggregate(self, node: Node, op: p.Aggregate, *inputs: Array) -> Array:
-        xp, operands = self.xp, self._operands(node, op, inputs)
-        width = node.inputs[0].channels
+        xp, width = self.xp, node.inputs[0].channels
+        given = zip(op.input_slots, node.inputs, inputs, strict=True)
+        pickers = {slot: self._rows_of(node, slot, source, x) for slot, source, x in given}
         sums: dict[tuple[int, ...], Array] = {}
         for radial, angular, feature, centers in _rectangles(op.rows):
             rows: dict[str, Any] = {
@@ -171,7 +174,7 @@ class TiledInterpreter(Interpreter):
                 "angular": angular,
             }
             rows["feature"] = feature
-            x = {k: xp.take(y, np.array(rows[k]), 2 - (k == "center")) for k, y in operands.items()}
+            x = {slot: pick(np.array(rows[slot])) for slot, pick in pickers.items()}
             if op.result != "angular":
                 shape = self.tiles.count, self.tiles.width, len(angular)
                 x["angular"] = xp.reshape(x["angular"], shape)
@@ -184,7 +187,7 @@ class TiledInterpreter(Interpreter):
             else:
                 spread = xp.einsum("twb,tbcn->twcn", x["angular"], x["center"])
                 part = spread * x["radial" if op.result == "feature" else "feature"]
-                if op.result == "radial":
+                if op.result == "radial" and len(feature) > 1:
                     part = self._sum_along(part, 2, len(feature))
             target = tuple(rows[op.result])
             part = xp.reshape(part, (-1, len(target), node.channels))
@@ -194,11 +197,17 @@ class TiledInterpreter(Interpreter):
             sums |= {key: sums[key] + y if key in sums else y for key, y in pieces.items()}
 
         keys = sorted(sums)
-        total = self._swapped(node, xp.concatenate([sums[key] for key in keys], 1))
+        total = self._joined(node, [(len(key), sums[key]) for key in keys])
         targets = np.concatenate(keys)
         total = self._added_by_row(node, [total], targets, np.ones(len(targets)))
         atoms = {"center": self.tiles.centers, "feature": self.graph.neighbors}.get(op.result)
         return total if atoms is None else self._sum_by_atom(node, total, atoms)
+
+
+def is_masked(node: Node, slot: p.Slot) -> bool:
+    """Whether this is the operand of an aggregate that is made zero for padding."""
+    assert isinstance(node.op, p.Aggregate)
+    return slot == ("radial" if node.op.result == "angular" else "angular")
 
 
 def _bundled(table: Table, rows: int) -> tuple[np.ndarray, list[Table]]:

@@ -5,6 +5,7 @@ matrix products, in pieces that stay in the cache.
 """
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -14,7 +15,7 @@ from tensorpotential.program import primitives as p
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node
 from tensorpotential.program.primitives import Table
-from tensorpotential.program.tiles import TiledInterpreter
+from tensorpotential.program.tiles import RowPicker, TiledInterpreter, is_masked
 from tensorpotential.symmetry.harmonics import harmonic_polynomials
 
 _ROWS_IN_PIECE, _TERMS_IN_PIECE = 24, 192
@@ -55,12 +56,36 @@ class UnfusedInterpreter(TiledInterpreter):
         axes = "abcde"[: axis + 2]
         return self.xp.einsum(f"{axes}->{axes[:axis]}{axes[axis + 1 :]}", x)
 
+    def _items_first(self, x: Array, rows: int, channels: int) -> Array:
+        return self.xp.einsum("abn->ban", x) if rows > 1 else self.xp.reshape(x, (-1, 1, channels))
+
+    def _rows_of(self, node: Node, slot: p.Slot, source: Node, x: Array) -> RowPicker:
+        """Picks the rows while each is still one block of memory."""
+        if source.domain != "bond":
+            return super()._rows_of(node, slot, source, x)
+        xp, tiles = self.xp, self.tiles
+        if is_masked(node, slot):
+            x = x * xp.reshape(self._typed(node, tiles.used), (1, -1, 1))
+
+        def pick(rows: np.ndarray) -> Array:
+            some = self._items_first(xp.take(x, rows, 0), len(rows), source.channels)
+            return xp.reshape(some, (tiles.count, tiles.width, len(rows), source.channels))
+
+        return pick
+
+    def _joined(self, node: Node, parts: Sequence[tuple[int, Array]]) -> Array:
+        if any(rows > 1 for rows, _ in parts):
+            return self.xp.concatenate([self._swapped(node, x) for _, x in parts], 0)
+        return self.xp.concatenate(
+            [self.xp.reshape(x, (1, -1, node.channels)) for _, x in parts], 0
+        )
+
     def _harmonics(self, node: Node, op: p.Harmonics, u: Array) -> Array:
         """The derivatives share their monomials with the values."""
         shape = (op.lmax + 1,) * 3
         known = np.array([e for e in np.ndindex(shape) if sum(e) <= op.lmax])
         if (key := (node.inputs[0], op.lmax)) not in self._monomials:
-            powers = [u * 0 + 1]
+            powers = [u * self._number(node, 0) + self._number(node, 1)]
             for _ in range(op.lmax):
                 powers.append(powers[-1] * u)
             table = self.xp.concatenate(powers, 0)
@@ -79,10 +104,17 @@ class UnfusedInterpreter(TiledInterpreter):
     def _function(self, node: Node, op: p.Function, x: Array) -> Array:
         if op.kind == "power" and op.a in range(2, _HIGHEST_PRODUCT + 1):
             return reduce(operator.mul, [x] * int(op.a))
+        if op.kind == "power" and op.a in (0.5, -0.5, -1, -2) and node.double:
+            root = self.xp.apply("sqrt", x) if abs(op.a) == 0.5 else x * x if op.a == -2 else x
+            return root if op.a > 0 else self._number(node, 1) / root
         if op.kind != "affine":
             return super()._function(node, op, x)
-        scaled = x if op.a == 1 else op.a * x
-        return scaled + op.b if op.b else scaled
+        scaled = x if op.a == 1 else x * self._number(node, op.a)
+        return scaled + self._number(node, op.b) if op.b else scaled
+
+    def _number(self, node: Node, value: float) -> Array:
+        """With one channel, onnxruntime is ten times as slow for a number that has no axis."""
+        return self._typed(node, np.full((1,) * len(node.shape), value))
 
 
 def _pieces(terms_in_row: np.ndarray) -> list[tuple[int, int]]:

@@ -55,6 +55,8 @@ class OnnxArrays(TensorFlowArrays):
             return np.take(x, indices, axis)
         if _are_constant(indices) and np.array_equal(indices, range(x.shape[axis] or 0)):
             return x
+        if _are_constant(indices) and axis == len(x.shape) - 1 and (np.diff(indices) == 1).all():
+            return x[..., indices[0] : indices[-1] + 1]  # Gather would copy number by number
         return tf.gather(x, self.cast(indices, "int64"), axis=axis)
 
     def concatenate(self, parts: Sequence[Array], axis: int) -> Array:
