@@ -8,10 +8,13 @@ import torch
 
 from tensorpotential.backends.chunk_executor import StageFunction
 from tensorpotential.backends.chunks import Chunk, Stage
+from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.torch.arrays import without_tf32
 from tensorpotential.backends.torch.tracing import traced
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Program
+
+_SETTINGS = ForkSafeLock()  # or one calculator could restore what another has set
 
 
 def has_gpu() -> bool:
@@ -29,13 +32,14 @@ class Framework:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The operations are too small to share out: each thread takes chunks of its own."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with without_tf32():
-                yield
-        finally:
-            torch.set_num_threads(threads)
+        with _SETTINGS:
+            threads = torch.get_num_threads()
+            torch.set_num_threads(1)
+            try:
+                with without_tf32():
+                    yield
+            finally:
+                torch.set_num_threads(threads)
 
     def on_device(self, x: np.ndarray) -> Array:
         return torch.from_numpy(x).to(self._device)
