@@ -212,7 +212,7 @@ class Predictor:
 
             return SavedModelExecutor(model, self._quiet), "the SavedModel's own graph"
         if isinstance(model, OnnxFile):
-            threads = self.threads or usable_cpus()
+            threads = self.threads or 1  # the operations are too small for more to be a sure gain
             return OnnxExecutor(model, threads), f"in onnxruntime, in {precision}, on the CPU"
         if self.backend == "numpy":
             return NumpyExecutor(self._program(elements), precision), f"in NumPy, in {precision}"
