@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from tensorpotential.backends.bond_finder import bond_search
 from tensorpotential.backends.dense import DenseAtoms, as_matrices
-from tensorpotential.backends.sources import open_source, with_architecture
+from tensorpotential.backends.sources import load_model
 from tensorpotential.errors import OptionError, StructureError, suggest
 from tensorpotential.formats.locate import AnyPath
 from tensorpotential.model import Model
@@ -49,7 +49,7 @@ class Potential:
         self, model: Any, *, checkpoint: AnyPath | None = None, precision: Any = None
     ) -> None:
         _require_x64()
-        self._model = found = with_architecture(open_source(model, checkpoint))
+        self._model = found = load_model(model, checkpoint)
         self._precision = precision_name(precision or found.dtype)
         self._program = TrainableProgram.of(found.lowered.program)
         specs = found.lowered.weights

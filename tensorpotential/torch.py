@@ -11,7 +11,7 @@ from tensorpotential.backends.torch.arrays import TorchArrays  # isort: skip (sa
 import torch
 
 from tensorpotential.backends.bond_finder import BondSearch, bond_search
-from tensorpotential.backends.sources import open_source, with_architecture
+from tensorpotential.backends.sources import load_model
 from tensorpotential.backends.torch.batches import TensorBatch, evaluate
 from tensorpotential.backends.torch.dense import TorchRun
 from tensorpotential.errors import OptionError
@@ -51,7 +51,7 @@ class Potential(torch.nn.Module):
 
     def __init__(self, model: Any, *, checkpoint: AnyPath | None = None) -> None:
         super().__init__()
-        self._model = found = with_architecture(open_source(model, checkpoint))
+        self._model = found = load_model(model, checkpoint)
         self.elements, self.cutoff = found.elements, found.cutoff
         for name, spec in found.lowered.weights.items():
             tensor = torch.from_numpy(np.array(found.weights[name]))

@@ -14,7 +14,7 @@ import torch
 from torch_sim.models.interface import ModelInterface
 
 from tensorpotential.backends.bond_finder import bond_search
-from tensorpotential.backends.sources import open_source, with_architecture
+from tensorpotential.backends.sources import load_model
 from tensorpotential.backends.torch.arrays import TorchArrays
 from tensorpotential.backends.torch.batches import TensorBatch, evaluate
 from tensorpotential.backends.torch.dense import TorchRun
@@ -54,7 +54,7 @@ class GraceModel(ModelInterface):  # type: ignore[misc]
         self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._dtype, self._compute_forces, self._compute_stress = dtype, True, True
         self._memory_scales_with = "n_atoms_x_density"
-        found = with_architecture(open_source(model, checkpoint))
+        found = load_model(model, checkpoint)
         precision = precision_name(precision or found.dtype)
         self._calculator = None
         if backend == "native" or (backend == "auto" and self._device.type == "cpu"):

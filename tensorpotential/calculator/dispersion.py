@@ -11,6 +11,8 @@ from tensorpotential.calculator.properties import cell_volume
 from tensorpotential.calculator.results import Values
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import InstallationError, OptionError, StructureError
+from tensorpotential.extras import require
+from tensorpotential.neighbors.slots import periodic_part
 from tensorpotential.neighbors.structure import Structure
 
 _HEAVIEST = 103  # beyond it dftd3 gives zero, or crashes
@@ -82,13 +84,9 @@ class Dispersion:
 
 
 def _interface() -> Any:
-    try:
-        from dftd3 import interface
-    except ImportError:
-        raise InstallationError(
-            "dispersion needs the package dftd3. Run `pip install dftd3`, or install "
-            "tensorpotential with its extra `dispersion`."
-        ) from None
+    require("dftd3", extra="dispersion")
+    from dftd3 import interface
+
     return interface
 
 
@@ -103,7 +101,7 @@ def _system(structure: Structure) -> Any:
         return _interface().DispersionModel(numbers, positions / Bohr)
     # dftd3 wraps atoms into the cell along every axis, periodic or not, which tears a slab apart.
     # So it gets a periodic cell with more vacuum than its sums reach across.
-    cell = np.where(pbc[:, None], structure.cell, 0.0)
+    cell = periodic_part(structure)
     normals = np.linalg.svd(cell)[2][pbc.sum() :]
     cell[~pbc] = normals * (np.ptp(positions @ normals.T, axis=0) + _VACUUM)[:, None]
     return _interface().DispersionModel(numbers, positions / Bohr, cell / Bohr, np.ones(3, bool))

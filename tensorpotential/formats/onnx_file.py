@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import MissingFileError, ModelError
+from tensorpotential.formats.compiled_file import CompiledFile
 from tensorpotential.formats.protobuf import Message, WireError, field
 from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.shortest_distances import Distances
@@ -33,17 +34,9 @@ _GRAPH, _METADATA = 7, 14  # fields of ONNX's ModelProto
 
 
 @dataclass(frozen=True, eq=False)
-class OnnxFile:
-    """The verified bytes of an ONNX file, and what a calculator has to know of them."""
-
+class OnnxFile(CompiledFile):
     kind = "an ONNX file"
 
-    path: Path
-    content: bytes
-    elements: tuple[str, ...]
-    cutoffs: np.ndarray
-    has_pair_cutoffs: bool
-    precision: str
     shortest_distances: Distances | None
 
 

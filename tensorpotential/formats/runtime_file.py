@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from tensorpotential.atomic_write import write_atomically
 from tensorpotential.errors import MissingFileError, ModelError, OptionError
+from tensorpotential.formats.compiled_file import CompiledFile
 from tensorpotential.formats.grade_files import GradeFile, read_grade_file
 from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.grades import GRADES
@@ -31,17 +32,9 @@ SUFFIX = ".grace"
 
 
 @dataclass(frozen=True, eq=False)
-class RuntimeFile:
-    """The verified bytes of a runtime file, and what a calculator has to know of them."""
-
+class RuntimeFile(CompiledFile):
     kind = "a runtime file"
 
-    path: Path
-    content: bytes
-    elements: tuple[str, ...]
-    cutoffs: np.ndarray
-    has_pair_cutoffs: bool
-    precision: str
     exact: bool
     shortest_distances: Distances | None = None
     output_sizes: Mapping[str, int] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """An ONNX file in onnxruntime, on the CPU."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,7 @@ class OnnxExecutor:
         )
         found = assemble(bonds, energies, gradients)
         assert found.gradient
-        gradient = Gradient(forces, virial, found.gradient.atom_virials)
-        return Prediction(
-            found.energy, energies, found.shortest_distance, gradient, bonds, gradients
-        )
+        return replace(found, gradient=Gradient(forces, virial, found.gradient.atom_virials))
 
     def output(self, structure: Structure, species: np.ndarray, name: str, size: int) -> np.ndarray:
         raise OptionError(f"{self._file.path} has no {name}. Pass the model that it comes from.")
