@@ -85,7 +85,7 @@ def _calculator(model: str, output: Path) -> "TPCalculator":
 
 def _predictions(source: "StructureFile", calc: "TPCalculator", stop: bool) -> dict[str, list[Any]]:
     from tensorpotential.calculator.bulk import Request, computations
-    from tensorpotential.training.progress import TimeLeft, progress
+    from tensorpotential.progress import TimeLeft, progress
 
     def report(problem: DataError) -> None:
         if stop:

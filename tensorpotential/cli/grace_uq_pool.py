@@ -22,7 +22,7 @@ from tensorpotential.formats.cluster_file import ClusterFile
 from tensorpotential.formats.grade_files import GradeFile, read_grade_file
 from tensorpotential.formats.locate import locate
 from tensorpotential.foundation.cache import UQ_ARTIFACTS
-from tensorpotential.training.progress import TimeLeft, progress
+from tensorpotential.progress import TimeLeft, progress
 from tensorpotential.uq.pool import Pool
 from tensorpotential.uq.pool_atoms import Needs, computed_atoms, stored_atoms
 from tensorpotential.uq.selection import STRATEGIES, PoolAtoms, Selector, with_floors

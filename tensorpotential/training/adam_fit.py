@@ -8,10 +8,10 @@ import numpy as np
 
 from tensorpotential.backends.tf.adam import Adam, Slots
 from tensorpotential.formats.fit_checkpoint import FitState
+from tensorpotential.progress import Show, TimeLeft, duration, progress
 from tensorpotential.training.folder import BEST
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.metrics import Row, Tally
-from tensorpotential.training.progress import Show, TimeLeft, duration, progress
 from tensorpotential.training.schedules import Schedule
 from tensorpotential.training.session import Session
 
@@ -135,7 +135,8 @@ class AdamFit:
             at.step += 1
             at.steps_in_epoch += 1
             at.iterations += 1
-            show(self._share, self._time_left(self._share), f"epoch {at.epoch + 1}")
+            left = duration(self._time_left(self._share))
+            show(self._share, f"{left} left, in epoch {at.epoch + 1}")
             if signal or at.step % (self._fit.checkpoint_freq_steps or math.inf) == 0:
                 at.epoch_sums = records.of_all_workers(tally).sums.tolist()
                 records.save(self._state())

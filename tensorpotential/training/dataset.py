@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.data.frame import Frame
-from tensorpotential.training.progress import tracked
+from tensorpotential.progress import tracked
 
 Change = Callable[[int, Frame], Frame]  # of the frame with this number among all that were read
 

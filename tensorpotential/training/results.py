@@ -12,11 +12,11 @@ from tensorpotential.data.shards import ShardSet
 from tensorpotential.data.tables import to_dataframe, write_dataframe
 from tensorpotential.formats.fit_checkpoint import FitState
 from tensorpotential.model import Model
+from tensorpotential.progress import duration
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.folder import Folder
 from tensorpotential.training.plots import write_histograms
-from tensorpotential.training.progress import duration
 from tensorpotential.training.report import write_report
 from tensorpotential.training.sets import Sets, judge_of
 from tensorpotential.training.settings import Input

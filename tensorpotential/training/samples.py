@@ -12,9 +12,9 @@ from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.model import Model
+from tensorpotential.progress import tracked
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.loss import labels_of
-from tensorpotential.training.progress import tracked
 
 _CACHED_BYTES = 192 << 20  # beyond these, bonds are found anew in each epoch
 _BYTES_PER_BOND, _BYTES_PER_SAMPLE = 32, 4000

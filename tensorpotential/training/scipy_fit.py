@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from tensorpotential.formats.fit_checkpoint import FitState
+from tensorpotential.progress import Show, TimeLeft, duration, progress
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.metrics import Row, Tally
-from tensorpotential.training.progress import Show, TimeLeft, duration, progress
 from tensorpotential.training.session import Session
 from tensorpotential.training.settings import SCIPY_OPTIONS
 
@@ -85,7 +85,7 @@ class ScipyFit:
         rows = {"train": self._last[1], **self._records.measure(self._state.model, self._loss)}
         share = max(at.epoch / epochs, at.time_share)
         left = self._time_left(share)
-        show(share, left, f"iteration {at.epoch}")
+        show(share, f"{duration(left)} left, after iteration {at.epoch}")
         title = f"Iteration #{at.epoch}/{epochs}"
         self._records.note(title, rows, {"epoch": at.epoch}, f" Left: {duration(left)}")
         self._records.end_epoch(self._state, rows, is_last=share >= 1)

@@ -18,7 +18,7 @@ from tensorpotential.data.tables import bare_atoms
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.instructions.grades import FEATURES
 from tensorpotential.neighbors.structure import Structure
-from tensorpotential.training.progress import TimeLeft, progress
+from tensorpotential.progress import TimeLeft, progress
 
 _ROWS_AT_ONCE = 8192
 

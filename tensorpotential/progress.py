@@ -1,0 +1,145 @@
+"""Shows that long work goes on: as a bar on a terminal, and otherwise as a rare line of the log.
+
+Brief work shows nothing. Nor does any work unless the logger `tensorpotential` is at INFO, as it
+is in our commands, so a script that calls the library stays quiet.
+"""
+
+import contextlib
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Show = Callable[[float | None, str], None]  # the share that is done, if it is known; a remark
+
+_SECONDS_TO_A_BAR = 1.0
+_SECONDS_TO_A_LINE = 4.0
+_SECONDS_BETWEEN_LINES = 60.0
+_SECONDS_BETWEEN_FRAMES = 0.2
+
+_log = logging.getLogger(__name__)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(max(seconds, 0)), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+class _Terminal:
+    """The bars of all work in hand. It draws only when told, so it has no thread to mind in a
+    process that forks."""
+
+    def __init__(self) -> None:
+        self._display: Any = None
+        self._tasks: dict[object, int] = {}
+        self._lock = threading.Lock()
+
+    def draw(self, work: object, title: str, share: float | None, text: str) -> None:
+        with self._lock:
+            self._display = display = self._display or self._started()
+            if work not in self._tasks:
+                self._tasks[work] = display.add_task(title, total=None, text="")
+            amount = {} if share is None else {"total": 1, "completed": share}
+            display.update(self._tasks[work], text=text, refresh=True, **amount)
+
+    def erase(self, work: object) -> None:
+        with self._lock:
+            if work in self._tasks:
+                self._display.remove_task(self._tasks.pop(work))
+                if not self._tasks:
+                    self._display.stop()
+                    self._display = None
+
+    @staticmethod
+    def _started() -> Any:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+        display = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[text]}", markup=False),
+            console=Console(stderr=True, soft_wrap=True, highlight=False),
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=sys.stdout.isatty(),  # or a result that is piped would go to stderr
+        )
+        display.start()
+        return display
+
+
+_terminal = _Terminal()
+
+
+@contextlib.contextmanager
+def progress(title: str, bar: bool = True) -> Iterator[Show]:
+    """For work that reports how far it is. It may do so as often as it likes."""
+    bar, start, work = bar and sys.stderr.isatty(), time.monotonic(), object()
+    due = start + (_SECONDS_TO_A_BAR if bar else _SECONDS_TO_A_LINE)
+
+    def show(share: float | None, remark: str) -> None:
+        nonlocal due
+        if (now := time.monotonic()) < due or not _log.isEnabledFor(logging.INFO):
+            return
+        due = now + (_SECONDS_BETWEEN_FRAMES if bar else _SECONDS_BETWEEN_LINES)
+        remark = remark or f"{duration(now - start)} so far"
+        if bar:
+            _terminal.draw(work, title, share, remark)
+        else:
+            _log.info("%s: %s%s", title, "" if share is None else f"{share:.0%}, ", remark)
+
+    try:
+        yield show
+    finally:
+        _terminal.erase(work)
+
+
+@contextlib.contextmanager
+def working(title: str) -> Iterator[None]:
+    """For work that cannot report, such as compiling. It has a thread, so do not fork within."""
+    if not _log.isEnabledFor(logging.INFO):
+        yield
+        return
+    with progress(title) as show:
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(_SECONDS_BETWEEN_FRAMES):
+                show(None, "")
+
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        try:
+            yield
+        finally:
+            done.set()
+            heart.join()
+
+
+class TimeLeft:
+    """From the pace since the first call, which compilation does not distort."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None
+
+    def __call__(self, share: float) -> float:
+        now = time.monotonic()
+        began, before = self._first = self._first or (now, share)
+        return (1 - share) * (now - began) / (share - before) if share > before else 0.0
+
+
+def tracked(items: Iterable[T], total: int | None, title: str) -> Iterator[T]:
+    """The items, with a bar; or with their count, if the total is not known."""
+    start = time.monotonic()
+    with progress(title) as show:
+        for done, item in enumerate(items, 1):
+            yield item
+            if total:
+                left = (time.monotonic() - start) * (total / done - 1)
+                show(done / total, f"{duration(left)} left")
+            else:
+                show(None, f"{done:,} so far")
