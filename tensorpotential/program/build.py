@@ -1,14 +1,24 @@
-"""Functions that make nodes. Shapes that do not fit are a bug of the caller."""
+"""Functions that make nodes.
+
+Those that users' instructions may call say what does not fit. In the others it is a bug of ours.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from tensorpotential.errors import ModelError, suggest
 from tensorpotential.program import primitives as p
 from tensorpotential.program.graph import Domain, Node
 from tensorpotential.program.primitives import Table
+
+
+def _misfit(operation: str, needs: str, *operands: Node) -> ModelError:
+    given = " and ".join(f"{x.domain}{list(x.shape)}" for x in operands)
+    return ModelError(f"{operation} got {given}, but needs {needs}.")
+
 
 # ---- the weight domain
 
@@ -81,13 +91,16 @@ def cast(x: Node, double: bool) -> Node:
 
 def add(*terms: Node) -> Node:
     first, double = terms[0], any(term.double for term in terms)
-    assert all((term.domain, term.shape) == (first.domain, first.shape) for term in terms)
+    if any((term.domain, term.shape) != (first.domain, first.shape) for term in terms):
+        raise _misfit("add", "terms of one shape", *terms)
     if len(terms) == 1:
         return first
     return Node(p.Add(), tuple(cast(t, double) for t in terms), first.domain, first.shape, double)
 
 
 def function(x: Node, kind: p.FunctionKind, a: float = 0.0, b: float = 0.0) -> Node:
+    if kind not in (kinds := get_args(p.FunctionKind)):
+        raise ModelError(f"there is no function {kind!r}. {suggest(kind, kinds)}")
     return Node(p.Function(kind, float(a), float(b)), (x,), x.domain, x.shape, x.double)
 
 
@@ -140,15 +153,18 @@ def couple(left: Node, right: Node, table: Table, rows: int, channels: int | Non
 
 def multiply(left: Node, right: Node) -> Node:
     """Entry by entry; a single row or channel is broadcast."""
+    sizes = zip(left.shape, right.shape, strict=False)
+    if not left.domain == right.domain != "weight" or any(len({1, *pair}) > 2 for pair in sizes):
+        raise _misfit("multiply", "features whose rows and channels are equal or 1", left, right)
     rows = max(left.rows, right.rows)
-    assert {left.rows, right.rows} <= {1, rows}
     terms = ((row, row % left.rows, row % right.rows, 1) for row in range(rows))
     return couple(left, right, Table.of(terms, 3), rows)
 
 
 def dot(left: Node, right: Node, factor: float = 1.0) -> Node:
     """The sum of left · right over all rows and channels."""
-    assert left.shape == right.shape
+    if not left.domain == right.domain != "weight" or left.shape != right.shape:
+        raise _misfit("dot", "two features of one shape", left, right)
     return couple(left, right, Table.of(((0, k, k, factor) for k in range(left.rows)), 3), 1, 1)
 
 
@@ -161,6 +177,9 @@ def linear(x: Node, matrices: Node, table: Table, rows: int, transposed: bool = 
 
 def matmul(x: Node, matrix: Node, factor: float = 1.0) -> Node:
     """Every row times one [in, out] matrix, or times its atom's of [element, in, out]."""
+    is_matrix = matrix.domain == "weight" and len(matrix.shape) > 1
+    if x.domain == "weight" or not is_matrix or matrix.rows != x.channels:
+        raise _misfit("matmul", "a feature [row, in] and a weight [in, out]", x, matrix)
     table = Table.of(((row, row, 0, factor) for row in range(x.rows)), 3)
     return linear(x, reshape(matrix, -1, 1, *matrix.shape[-2:]), table, x.rows)
 
