@@ -35,7 +35,7 @@ CLASSES: dict[str, type[Instruction]] = {
     name: cls
     for module in _MODULES
     for name, cls in vars(module).items()
-    if isinstance(cls, type)
+    if isinstance(cls, type(Instruction))
     and issubclass(cls, Instruction)
     and cls.__module__ == module.__name__
     and not name.startswith("_")
