@@ -19,9 +19,9 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from tensorpotential.backends.chunks import frozen_weights
 from tensorpotential.backends.dense import DenseResults
 from tensorpotential.backends.jax.dense import JaxRun
+from tensorpotential.backends.stages import frozen_weights
 from tensorpotential.neighbors.slots import Slots
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import for_inference

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from measure import alloy
 
 from tensorpotential import load_model
-from tensorpotential.backends.choice import usable_cpus
+from tensorpotential.backends.machine import usable_cpus
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Structure, species_of
@@ -41,7 +41,7 @@ def arithmetic(folder: Path) -> tuple[float, str]:
     """The multiply-adds per atom that the runtime is scheduled to do, and their precision."""
     model = load_model(folder)
     atoms = alloy(4, model.elements)
-    structure = Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+    structure = Structure.of(atoms)
     program = for_inference(model.lowered.program, model.weights, tables=model.dtype)
     bonds = find_bonds(structure, species_of(atoms.numbers, model.elements), program.cutoffs)
     neighbors = len(bonds.centers) / len(atoms)

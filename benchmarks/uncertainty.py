@@ -43,7 +43,7 @@ def molybdenum(count: int, seed: int, volume: float = 1.0, cells: int = 3) -> li
 
 
 def build(model: Model, kind: str, structures: list[Atoms], path: Path, recipe: Recipe) -> Path:
-    samples = [Sample(Structure(x.numbers, x.positions, x.cell[:], x.pbc), "") for x in structures]
+    samples = [Sample(Structure.of(x), "") for x in structures]
     if kind == "active set":
         path.write_bytes(encode_archive(build_active_set(model, samples)))
     else:

@@ -64,7 +64,7 @@ class Potential:
             raise OptionError(f"skin cannot be {skin!r}. Use a length in Å, or 0.")
         if not len(atoms):
             raise StructureError("the structure has no atoms.")
-        structure = Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+        structure = Structure.of(atoms)
         species = species_of(structure.numbers, self.elements)
         cutoffs = self._program.schedule.program.cutoffs + skin
         bonds = bond_search(self.elements, cutoffs)(structure, species)

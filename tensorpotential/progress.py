@@ -73,6 +73,17 @@ class _Terminal:
 
 
 _terminal = _Terminal()
+_paused = threading.Event()
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """While stderr leads nowhere, so that no line is lost."""
+    _paused.set()
+    try:
+        yield
+    finally:
+        _paused.clear()
 
 
 @contextlib.contextmanager
@@ -83,7 +94,11 @@ def progress(title: str, bar: bool = True) -> Iterator[Show]:
 
     def show(share: float | None, remark: str) -> None:
         nonlocal due
-        if (now := time.monotonic()) < due or not _log.isEnabledFor(logging.INFO):
+        if (
+            (now := time.monotonic()) < due
+            or _paused.is_set()
+            or not _log.isEnabledFor(logging.INFO)
+        ):
             return
         due = now + (_SECONDS_BETWEEN_FRAMES if bar else _SECONDS_BETWEEN_LINES)
         remark = remark or f"{duration(now - start)} so far"

@@ -125,6 +125,6 @@ class TensorPotential:
     @staticmethod
     def load_model(path: AnyPath) -> Any:
         """TensorFlow's object for a SavedModel."""
-        from tensorpotential.backends.tf.saved_model import load_saved_model
+        from tensorpotential.backends.tf.signatures import load_saved_model
 
         return load_saved_model(Path(path).expanduser())

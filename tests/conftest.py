@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -10,6 +11,7 @@ os.environ.setdefault(  # for quick compiling; XLA_FLAGS="" tests without them
     "--xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
+gc.set_threshold(20_000)  # with three frameworks loaded, collecting takes a twentieth of the time
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=5, database=None)
 settings.load_profile("seeded")

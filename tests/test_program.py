@@ -36,7 +36,7 @@ SOME = ["fs", "lora", "2layer_latest", "3layer", "pair_cutoffs_zbl", "rare_norms
 
 def graph_of(program, atoms):
     species = np.array([program.elements.index(symbol) for symbol in atoms.symbols])
-    structure = Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+    structure = Structure.of(atoms)
     bonds = find_bonds(structure, species, program.cutoffs)
     return BondGraph(species, bonds.centers, bonds.neighbors, bonds.vectors, len(program.elements))
 

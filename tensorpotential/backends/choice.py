@@ -29,14 +29,9 @@ def has_gpu(backend: str) -> bool:
     return backend in names and has_cuda and framework_module(backend).has_gpu()
 
 
-def choose_backend(backend: str) -> str:
+def choose_backend(backend: str, seek_gpu: bool = True) -> str:
     if backend not in BACKENDS:
         raise OptionError(f"there is no backend {backend!r}. {suggest(backend, BACKENDS)}")
-    return next(filter(has_gpu, FRAMEWORKS), "native") if backend == "auto" else backend
-
-
-def usable_cpus() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    count = len(affinity(0)) if affinity else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(count, int(limit)) if limit.isdecimal() and int(limit) else count
+    if backend != "auto":
+        return backend
+    return next(filter(has_gpu, FRAMEWORKS if seek_gpu else ()), "native")

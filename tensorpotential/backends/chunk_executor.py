@@ -1,10 +1,9 @@
 """A program in TensorFlow, JAX or PyTorch, on a GPU if the framework has one."""
 
-import ctypes
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,9 +11,11 @@ import numpy as np
 from tensorpotential.backends import chunks
 from tensorpotential.backends.bond_finder import bond_search
 from tensorpotential.backends.bond_sums import assemble
-from tensorpotential.backends.chunks import Chunk, Placement, Shape, Stage
+from tensorpotential.backends.chunks import Chunk, Placement, Shape
 from tensorpotential.backends.executor import Detail, Prediction
 from tensorpotential.backends.locks import ForkSafeLock
+from tensorpotential.backends.machine import release_freed_memory
+from tensorpotential.backends.stages import Stage, output_terms, stages_for
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.slots import most_neighbors
 from tensorpotential.neighbors.structure import Bonds, Structure
@@ -22,6 +23,7 @@ from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node, Program
 from tensorpotential.program.inference import BOND_GRADIENT, ENERGY
 from tensorpotential.program.schedule import Schedule
+from tensorpotential.progress import working
 
 _VIBRATION = 0.35  # Å; atoms this far beyond the cutoff are likely to cross it during MD
 
@@ -93,7 +95,7 @@ class ChunkExecutor:
                 for (chunk, place), arrays in zip(parts, outputs, strict=True):
                     for node, array in zip(stage.results, arrays, strict=True):
                         _collect(values[node], node, chunk, place, array)
-        terms = (chunks.output_terms(self._schedule, name) for name in names)
+        terms = (output_terms(self._schedule, name) for name in names)
         return bonds, [np.sum([values[node] for node in some], axis=0) for some in terms]
 
     def _shape(self, structure: Structure, species: np.ndarray, bonds: Bonds) -> Shape:
@@ -114,7 +116,7 @@ class ChunkExecutor:
 
     def _stages(self, names: tuple[str, ...]) -> list[tuple[Stage, StageFunction]]:
         if names not in self._functions:
-            stages = chunks.stages_for(self._schedule, names)
+            stages = stages_for(self._schedule, names)
             self._functions[names] = [(stage, self.framework.function(stage)) for stage in stages]
         return self._functions[names]
 
@@ -135,20 +137,16 @@ class ChunkExecutor:
         key = id(function), len(parts[0][0].species), len(parts[0][0].used)
         must_compile = self.framework.compiles_each_shape and key not in self._has_run
         alone = int(must_compile or len(parts) == 1)
-        yield from map(run, parts[:alone])
+        with working("Compiling") if must_compile else nullcontext():
+            first_results = list(map(run, parts[:alone]))
         if must_compile:
             self._has_run.add(key)
             release_freed_memory()
+        yield from first_results
         with ThreadPoolExecutor(self._threads) as pool:
             batch = 16 * self._threads  # bounds the results that wait to be collected
             for first in range(alone, len(parts), batch):
                 yield from pool.map(run, parts[first : first + batch])
-
-
-def release_freed_memory() -> None:
-    """The compiler leaves hundreds of megabytes in glibc's heaps."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _collect(total: np.ndarray, node: Node, chunk: Chunk, place: Placement, x: np.ndarray) -> None:

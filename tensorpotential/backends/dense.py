@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorpotential.backends.chunks import Chunk, Stage, output_terms, stages_for
+from tensorpotential.backends.chunks import Chunk
+from tensorpotential.backends.stages import Stage, output_terms, stages_for
 from tensorpotential.neighbors.structure import VIRIAL_AXES
 from tensorpotential.program.arrays import Array, Arrays
 from tensorpotential.program.graph import Node

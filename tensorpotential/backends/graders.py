@@ -41,7 +41,7 @@ class HeadPredictor(Predictor):
 
     def values(self, structure: Structure, name: str) -> np.ndarray:
         with self._lock:
-            executor, species = self._prepare(structure.numbers)
+            executor, species = self.prepare(structure.numbers)
             size = self._sizes[name]
         return executor.output(structure, species, name, size)
 
@@ -104,7 +104,7 @@ class RuntimeFileGrader(Grader):
 
     def grades(self, structure: Structure) -> np.ndarray:
         name = GRADES_AND_FEATURES if self.has_clusters else GRADES
-        executor, species = self._predictor._prepare(structure.numbers)
+        executor, species = self._predictor.prepare(structure.numbers)
         return executor.output(structure, species, name, self._sizes[name])
 
 
@@ -118,7 +118,7 @@ class SignatureGrader(Grader):
     def _prepare(self, structure: Structure) -> tuple[Any, np.ndarray]:
         if not isinstance(self._source, Predictor):
             self._source = Predictor(self._source, quiet=True)
-        return self._source._prepare(structure.numbers)
+        return self._source.prepare(structure.numbers)
 
     def grades(self, structure: Structure) -> np.ndarray:
         executor, species = self._prepare(structure)

@@ -12,12 +12,12 @@ from tensorpotential.backends.choice import (
     FRAMEWORKS,
     choose_backend,
     framework_module,
-    usable_cpus,
 )
 from tensorpotential.backends.chunk_executor import ChunkExecutor
 from tensorpotential.backends.executor import Detail, Executor, Prediction
 from tensorpotential.backends.hessian import hessian_rows
 from tensorpotential.backends.locks import ForkSafeLock
+from tensorpotential.backends.machine import usable_cpus
 from tensorpotential.backends.native_executor import NativeExecutor
 from tensorpotential.backends.numpy_executor import NumpyExecutor
 from tensorpotential.backends.onnx.executor import OnnxExecutor
@@ -70,7 +70,7 @@ class Predictor:
             )
         self._options = backend, precision, exact, threads, descriptor_sources, quiet
         self.model = model
-        self.backend = choose_backend(backend)
+        self.backend = choose_backend(backend, seek_gpu=isinstance(model, (Model, RuntimeFile)))
         self.exact = bool(exact)
         self.threads = None if threads is None else int(threads)
         self._descriptor_sources, self._quiet = descriptor_sources or {}, quiet
@@ -128,14 +128,14 @@ class Predictor:
         return Predictor, (self.model, *self._options)
 
     def with_model(self, model: Model) -> "Predictor":
-        return self if model is self.model else Predictor(model, *self._options)
+        return Predictor(model, *self._options)
 
     @property
     def elements(self) -> tuple[str, ...]:
         return self.model.elements
 
     def predict(self, structure: Structure, detail: Detail) -> Prediction:
-        executor, species = self._prepare(structure.numbers)
+        executor, species = self.prepare(structure.numbers)
         return executor.compute(structure, species, detail)
 
     def hessian_rows(self, structure: Structure, atoms: Sequence[int]) -> np.ndarray:
@@ -165,13 +165,14 @@ class Predictor:
 
     def descriptor(self, structure: Structure, name: str) -> np.ndarray:
         self.provide(name)
-        executor, species = self._prepare(structure.numbers)
+        executor, species = self.prepare(structure.numbers)
         if (found := self._descriptors.get(name)) is None:
             return executor.output(structure, species, name, 0)
         size = found.node.rows * found.node.channels
         return executor.output(structure, species, name, size)[:, found.picks]
 
-    def _prepare(self, numbers: np.ndarray) -> tuple[Executor, np.ndarray]:
+    def prepare(self, numbers: np.ndarray) -> tuple[Executor, np.ndarray]:
+        """An executor that knows these elements, and each atom's species in it."""
         with self._lock:
             known = np.zeros(0, int)
             if self._compiled:
@@ -185,7 +186,7 @@ class Predictor:
             if self._compilations >= _MOST_PARTIAL_COMPILATIONS or self.backend in _COMPILED:
                 wanted = set(self.elements)
             self._compile(tuple(e for e in self.elements if e in wanted) or self.elements[:1])
-            return self._prepare(numbers)
+            return self.prepare(numbers)
 
     def _compile(self, elements: tuple[str, ...]) -> None:
         index_of_number = np.full(len(SYMBOLS) + 2, -1, np.int32)  # with a guard at either end
@@ -208,7 +209,7 @@ class Predictor:
     def _executor(self, elements: tuple[str, ...]) -> tuple[Executor, str]:
         model, precision = self.model, self.precision
         if isinstance(model, OpaqueSavedModel):
-            from tensorpotential.backends.tf.saved_model import SavedModelExecutor
+            from tensorpotential.backends.tf.signatures import SavedModelExecutor
 
             return SavedModelExecutor(model, self._quiet), "the SavedModel's own graph"
         if isinstance(model, OnnxFile):

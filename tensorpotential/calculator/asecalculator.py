@@ -13,15 +13,16 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
 from tensorpotential import descriptors
-from tensorpotential.backends.choice import FRAMEWORKS, choose_backend
+from tensorpotential.backends.choice import FRAMEWORKS
 from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.locks import ForkSafeLock
-from tensorpotential.backends.predictor import Predictor
+from tensorpotential.backends.predictor import Predictor, Source
 from tensorpotential.backends.sources import ModelHolder, open_source
 from tensorpotential.calculator.changes import changes
 from tensorpotential.calculator.dispersion import Dispersion
 from tensorpotential.calculator.grading import Grading
 from tensorpotential.calculator.properties import (
+    ENERGIES,
     RAW_OUTPUTS,
     OutputArray,
     cell_volume,
@@ -33,6 +34,7 @@ from tensorpotential.calculator.results import Results
 from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import MinimumDistanceError, OptionError, closest, suggest
 from tensorpotential.formats.locate import AnyPath
+from tensorpotential.formats.runtime_file import RuntimeFile
 from tensorpotential.model import Model
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Structure
@@ -44,7 +46,6 @@ _WITHOUT_EFFECT = frozenset(
     "truncate_extras_by_natoms".split()
 )
 _OF_ASE = frozenset({"restart", "ignore_bad_restart_file", "label", "atoms", "directory"})
-_ENERGIES = frozenset({"energy", "free_energy", "energies"})
 _PATIENCE = 2  # structures whose forces nobody reads, before the backward pass is left out
 
 AnyModel = AnyPath | Model | ModelHolder
@@ -64,10 +65,11 @@ class TPCalculator(Grading, Calculator):
     """Energies, forces and stresses of a GRACE model. docs/ase.md describes every argument.
 
     model       a folder with model.yaml and a checkpoint, a fit's seed/1 folder, a model.yaml,
-                a SavedModel, an FS file, a runtime file, a `Model` or a `TPModel`; or a list of
-                these, for their mean and spread
+                a SavedModel, an FS, runtime or ONNX file, a foundation model's name, a `Model`
+                or a `TPModel`; or a list of these, for their mean and spread
     checkpoint  the checkpoint to use, in place of the one that is found beside model.yaml
-    backend     "native", "tensorflow" or "numpy"; "auto" is native unless TensorFlow has a GPU
+    backend     "native", "tensorflow", "jax", "torch" or "numpy"; "auto" is native unless one of
+                the frameworks has a GPU
     precision   "float32" or "float64"; by default that of the weights
     exact       evaluate the radial functions directly, not from spline tables
     threads     by default all that the process may use, and at most OMP_NUM_THREADS
@@ -101,17 +103,18 @@ class TPCalculator(Grading, Calculator):
         members = list(model) if isinstance(model, (list, tuple)) else [model]
         if not members or (len(members) > 1 and checkpoint is not None):
             raise OptionError("give one model or a list of them, and checkpoint= only with one.")
-        if backend == "auto" and str(kwargs.get("device")).lower() == "cpu":
-            backend = "auto" if choose_backend(backend) == "native" else "native"
         self._holders = [m if isinstance(m, ModelHolder) else None for m in members]
-        self._predictors = [
-            Predictor(
-                open_source(member, checkpoint),
-                *(backend, precision, exact, threads),
-                getattr(member, "descriptor_sources", None),
+        self._predictors = []
+        for member in members:
+            source = open_source(member, checkpoint)
+            self._predictors.append(
+                Predictor(
+                    source,
+                    _backend_on(kwargs.get("device"), backend, source),
+                    *(precision, exact, threads),
+                    getattr(member, "descriptor_sources", None),
+                )
             )
-            for member in members
-        ]
         first = self._predictors[0]
         self.models = [h or p.model for h, p in zip(self._holders, self._predictors, strict=True)]
         self.element_map = {symbol: k for k, symbol in enumerate(first.elements)}
@@ -179,9 +182,9 @@ class TPCalculator(Grading, Calculator):
             if self.atoms is None:
                 raise OptionError("there is no structure to calculate. Pass an Atoms object.")
             own = self.atoms
-            structure = Structure(own.numbers, own.positions, own.cell.array, own.pbc)
+            structure = Structure.of(own)
 
-            if properties is None or not _ENERGIES.issuperset(properties):
+            if properties is None or not ENERGIES.issuperset(properties):
                 self._unread_gradients = 0
             gradient = self._unread_gradients < _PATIENCE
             per_atom = "energies" in (properties or ())
@@ -208,7 +211,7 @@ class TPCalculator(Grading, Calculator):
                     "dftd3 has no second derivatives, so the Hessian would lack the dispersion. "
                     "Leave out dispersion=, or use finite differences of the forces."
                 )
-            structure = Structure(own.numbers, own.positions, own.cell.array, own.pbc)
+            structure = Structure.of(own)
             return hessian(self._predictors, structure, indices)
 
     def _follow_holders(self) -> None:
@@ -252,6 +255,11 @@ class TPCalculator(Grading, Calculator):
             raise MinimumDistanceError(
                 f"two atoms are {shortest:.4g} Å apart, below min_dist = {self.min_dist} Å."
             )
+
+
+def _backend_on(device: Any, backend: str, source: Source) -> str:
+    has_choice = backend == "auto" and isinstance(source, (Model, RuntimeFile))
+    return "native" if has_choice and str(device).lower() == "cpu" else backend
 
 
 def _parameters(kwargs: dict[str, Any], may_use_gpu: bool) -> dict[str, Any]:

@@ -121,7 +121,7 @@ def computations(
     together = Together(calc, request.keys, np.concatenate([x.numbers for x in structures]))
     for part in _parts(order, [len(x) for x in structures], together.most_atoms):
         chosen = [structures[k] for k in part]
-        plain = [Structure(x.numbers, x.positions, x.cell.array, x.pbc) for x in chosen]
+        plain = [Structure.of(x) for x in chosen]
         for k, atoms, structure, found in zip(
             part, chosen, plain, together.run(plain), strict=True
         ):

@@ -13,11 +13,10 @@ from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import InstallationError, OptionError, StructureError
 from tensorpotential.extras import require
 from tensorpotential.neighbors.slots import periodic_part
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.neighbors.structure import VOIGT_AXES, Structure
 
 _HEAVIEST = 103  # beyond it dftd3 gives zero, or crashes
 _VACUUM = 40.0  # Å; dftd3 sums pairs up to 60 Bohr
-_VOIGT = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
 _OF_MODEL_ALONE = ("atomic_energy", "total_energy", "total_f", "virial", "z_pair_f")
 _LOCK = ForkSafeLock()  # dftd3 releases the GIL, and does not promise to be re-entrant
 
@@ -78,7 +77,7 @@ class Dispersion:
         if "forces" in values:
             changes["forces"] = found["gradient"] * (-Hartree / Bohr)
         if "stress" in values:
-            changes["stress"] = found["virial"][_VOIGT] * Hartree / cell_volume(structure.cell)
+            changes["stress"] = found["virial"][VOIGT_AXES] * Hartree / cell_volume(structure.cell)
         for key, change in changes.items():
             values[key] = values[key] + change
 

@@ -9,7 +9,7 @@ from tensorpotential.backends.executor import Detail, Prediction
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.calculator.results import Results, Values
 from tensorpotential.errors import OptionError, StructureError
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.neighbors.structure import VIRIAL_TO_VOIGT, Structure
 
 # A model's raw outputs, under the names of its exported signature, and what each of them costs.
 RAW_OUTPUTS = {
@@ -22,7 +22,7 @@ RAW_OUTPUTS = {
     "ind_i": Detail.BONDS,
     "ind_j": Detail.BONDS,
 }
-_VOIGT = [0, 1, 2, 5, 4, 3]  # ASE's order xx yy zz yz xz xy, from the virial's
+ENERGIES = frozenset({"energy", "free_energy", "energies"})  # these need no backward pass
 _WITH_SPREAD = ("energy", "forces", "stress")
 
 
@@ -59,9 +59,9 @@ def _of_one_model(prediction: Prediction, volume: float, extras: Sequence[str]) 
     if gradient := prediction.gradient:
         values["forces"] = gradient.forces
         if volume:
-            values["stress"] = gradient.virial[_VOIGT] / -volume
+            values["stress"] = gradient.virial[VIRIAL_TO_VOIGT] / -volume
         if volume and gradient.atom_virials is not None:
-            values["stresses"] = gradient.atom_virials[:, _VOIGT] / -volume
+            values["stresses"] = gradient.atom_virials[:, VIRIAL_TO_VOIGT] / -volume
     if extras:
         values |= {name: x.copy() for name, x in raw_outputs(prediction).items() if name in extras}
     return values

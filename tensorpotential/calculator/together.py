@@ -9,13 +9,12 @@ from tensorpotential.backends.batch import Batch, BatchPrediction
 from tensorpotential.backends.native_executor import NativeExecutor
 from tensorpotential.backends.predictor import Predictor
 from tensorpotential.calculator.asecalculator import TPCalculator
+from tensorpotential.calculator.properties import ENERGIES
 from tensorpotential.calculator.results import Values
 from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.neighbors.structure import VIRIAL_TO_VOIGT, Structure
 
-_ENERGIES = frozenset({"energy", "free_energy", "energies"})
-_KEYS = _ENERGIES | {"forces", "stress", "stresses"}
-_VOIGT = [0, 1, 2, 5, 4, 3]  # ASE's order, from the virial's
+_KEYS = ENERGIES | {"forces", "stress", "stresses"}
 # Whoever replaces one of these expects it to be called.
 _METHODS = ("calculate", "get_property", "get_potential_energy", "get_forces", "get_stress")
 _ATOMS_PER_THREAD = 8192  # in one call, during which there is no progress and no Ctrl-C
@@ -45,7 +44,7 @@ class Together:
 
     def run(self, structures: Sequence[Structure]) -> list[tuple[Values, float] | None]:
         """The model's results and shortest bond. The calculator can say why there are none."""
-        batch, gradient = Batch.of(structures), not _ENERGIES.issuperset(self._keys)
+        batch, gradient = Batch.of(structures), not ENERGIES.issuperset(self._keys)
         species = self._species.take(batch.numbers + 1, mode="clip")
         found = self._executor.compute_batch(batch, species, gradient)
         has_cell = np.isfinite(batch.cells).all(axis=(1, 2))
@@ -65,9 +64,9 @@ class Together:
         if found.virials.size:
             values["forces"] = found.forces[atoms].copy()
             if volume:
-                values["stress"] = found.virials[k].take(_VOIGT) / -volume
+                values["stress"] = found.virials[k].take(VIRIAL_TO_VOIGT) / -volume
             if volume and "stresses" in self._keys:
-                values["stresses"] = found.atom_virials[atoms, _VOIGT] / -volume
+                values["stresses"] = found.atom_virials[atoms, VIRIAL_TO_VOIGT] / -volume
         return values
 
     def conclude(self, structure: Structure, values: Values, shortest: float) -> None:
@@ -81,7 +80,7 @@ class Together:
 def _compiled(predictor: Predictor, numbers: np.ndarray) -> tuple[NativeExecutor, np.ndarray]:
     """With the species of each atomic number plus one; −1 for all that the model does not know."""
     known = np.intersect1d(numbers, [SYMBOLS.index(symbol) for symbol in predictor.elements])
-    executor, species = predictor._prepare(known)
+    executor, species = predictor.prepare(known)
     assert isinstance(executor, NativeExecutor)
     table = np.full(len(SYMBOLS) + 2, -1, np.int32)
     table[known + 1] = species

@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import StructureError
 
-VIRIAL_AXES = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]
+if TYPE_CHECKING:
+    from ase import Atoms
+
+# The rows and columns of a symmetric matrix's six components, in its two orders.
+VIRIAL_AXES = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]  # xx yy zz xy xz yz, as in LAMMPS
+VOIGT_AXES = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]  # xx yy zz yz xz xy, as in ASE
+VIRIAL_TO_VOIGT = [0, 1, 2, 5, 4, 3]
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,11 @@ class Structure:
     positions: np.ndarray  # [atom, 3]
     cell: np.ndarray  # [3, 3], one vector per row
     pbc: np.ndarray  # [3]
+
+    @classmethod
+    def of(cls, atoms: "Atoms") -> "Structure":
+        """It shares their arrays."""
+        return cls(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
 
 
 @dataclass(frozen=True)

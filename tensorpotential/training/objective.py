@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorpotential.backends.choice import usable_cpus
+from tensorpotential.backends.machine import usable_cpus
 from tensorpotential.backends.pack_shapes import choose_packer, estimate_costs
 from tensorpotential.backends.packs import Pack, Sample, fill
 from tensorpotential.backends.tf.arrays import without_tf32

@@ -10,8 +10,9 @@ import numpy as np
 import yaml
 
 from tensorpotential.atomic_write import write_atomically
-from tensorpotential.backends.choice import has_gpu, usable_cpus
+from tensorpotential.backends.choice import has_gpu
 from tensorpotential.backends.cluster import cluster_position
+from tensorpotential.backends.machine import usable_cpus
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import InputError
 from tensorpotential.potentials import get_preset_settings

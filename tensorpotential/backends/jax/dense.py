@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tensorpotential.backends.chunks import Chunk, Stage, even_shape, most_slots
+from tensorpotential.backends.chunks import Chunk, even_shape, most_slots
 from tensorpotential.backends.dense import DenseAtoms, DenseRun, Visit
 from tensorpotential.backends.jax.arrays import JaxArrays
+from tensorpotential.backends.stages import Stage
 from tensorpotential.neighbors.slots import Slots
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node

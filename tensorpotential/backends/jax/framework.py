@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from tensorpotential.backends.chunk_executor import StageFunction
-from tensorpotential.backends.chunks import Chunk, Stage, frozen_weights
+from tensorpotential.backends.chunks import Chunk
 from tensorpotential.backends.jax.arrays import JaxArrays, enable_x64
+from tensorpotential.backends.stages import Stage, frozen_weights
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Program
 

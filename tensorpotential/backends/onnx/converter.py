@@ -16,6 +16,7 @@ from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.extras import missing
 from tensorpotential.program.plain_data import from_plain_data, to_plain_data
 from tensorpotential.program.schedule import Schedule
+from tensorpotential.progress import working
 
 _TIME_LIMIT, _DEFAULT_SECONDS = "GRACE_ONNX_TIMEOUT", "900"
 _CHILD = (
@@ -36,7 +37,7 @@ def convert_in_child(schedule: Schedule, precision: str) -> bytes:
         if find_spec(module) is None:
             raise missing(module, "onnx", "it is not installed")
     limit, (description, arrays) = _time_limit(), to_plain_data(schedule)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, working("Converting to ONNX"):
         Path(folder, "program").write_text(json.dumps({**description, "precision": precision}))
         Path(folder, "arrays").write_bytes(safetensors.numpy.save(arrays))
         try:

@@ -1,12 +1,14 @@
 """Everything that needs TensorFlow. Import this package only when that is so."""
 
 import contextlib
+import logging
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
 
 from tensorpotential.errors import InstallationError
+from tensorpotential.progress import paused
 
 
 @contextlib.contextmanager
@@ -18,7 +20,7 @@ def _quiet_start() -> Iterator[None]:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
     stderr = os.dup(2)
     try:
-        with tempfile.TemporaryFile() as sink:
+        with tempfile.TemporaryFile() as sink, paused():
             os.dup2(sink.fileno(), 2)
             yield
     finally:
@@ -27,6 +29,8 @@ def _quiet_start() -> Iterator[None]:
         del os.environ["TF_CPP_MIN_LOG_LEVEL"]
 
 
+if "tensorflow" not in sys.modules:
+    logging.getLogger(__name__).info("Loading TensorFlow")
 try:
     with _quiet_start():
         import tensorflow

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpotential.backends.chunk_executor import StageFunction
-from tensorpotential.backends.chunks import Chunk, Stage, frozen_weights
+from tensorpotential.backends.chunks import Chunk
+from tensorpotential.backends.stages import Stage, frozen_weights
 from tensorpotential.backends.tf.arrays import TensorFlowArrays, without_tf32
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Program

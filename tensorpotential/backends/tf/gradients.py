@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorpotential.backends.chunk_executor import release_freed_memory
+from tensorpotential.backends.machine import release_freed_memory
 from tensorpotential.backends.packs import Pack
 from tensorpotential.backends.tf.arrays import TensorFlowArrays
 from tensorpotential.model import Model
+from tensorpotential.neighbors.structure import VOIGT_AXES
 from tensorpotential.program.arrays import Array, Arrays
-from tensorpotential.program.graph import Node
+from tensorpotential.program.graph import Node, read_in_double
 from tensorpotential.program.interpreter import BondGraph, Interpreter
 from tensorpotential.program.tiles import Tiles
 from tensorpotential.program.weight_gradient import for_fitting
 from tensorpotential.program.weight_sums import FitInterpreter
-
-_VOIGT = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
 
 
 class Outputs(NamedTuple):
@@ -46,8 +45,7 @@ class Gradients:
         self._dtype, self._elements, self._loss = model.dtype, len(model.elements), loss
         self._shapes = {name: model.weights[name].shape for name in trained}
         self._others = {name: x for name, x in model.weights.items() if name not in self._shapes}
-        on_items = (node for node in self.program.nodes if node.domain != "weight")
-        self._in_double = {source for node in on_items if node.double for source in node.inputs}
+        self._in_double = read_in_double(self.program.nodes)
         values = Interpreter(weights=model.weights).run(self.program.frozen)
         self._frozen = [
             x.astype(self._dtype_of(node))
@@ -157,7 +155,7 @@ class Gradients:
 def _voigt_pairs() -> Array:
     """[component, 3, 3]: takes a matrix to the six components of its symmetric part."""
     pairs = np.zeros((6, 3, 3))
-    pairs[(range(6), *_VOIGT)] = 0.5
+    pairs[(range(6), *VOIGT_AXES)] = 0.5
     return tf.constant(pairs + pairs.swapaxes(1, 2))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorpotential.backends.chunks import frozen_weights
+from tensorpotential.backends.stages import frozen_weights
 from tensorpotential.backends.tf.arrays import TensorFlowArrays
 from tensorpotential.descriptors import Descriptor
 from tensorpotential.model import Model

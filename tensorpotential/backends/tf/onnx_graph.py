@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorpotential.backends.chunks import Chunk, Stage
+from tensorpotential.backends.chunks import Chunk
 from tensorpotential.backends.dense import DenseAtoms, DenseRun, Visit
+from tensorpotential.backends.stages import Stage
 from tensorpotential.backends.tf.onnx_arrays import OnnxArrays, grouped
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node

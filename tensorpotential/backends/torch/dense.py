@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import torch
 
-from tensorpotential.backends.chunks import Chunk, Stage, even_shape, most_slots
+from tensorpotential.backends.chunks import Chunk, even_shape, most_slots
 from tensorpotential.backends.dense import DenseAtoms, DenseRun, Visit
+from tensorpotential.backends.stages import Stage
 from tensorpotential.backends.torch.arrays import TorchArrays
 from tensorpotential.backends.torch.tracing import traced
 from tensorpotential.program.arrays import Array

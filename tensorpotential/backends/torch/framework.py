@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from tensorpotential.backends.chunk_executor import StageFunction
-from tensorpotential.backends.chunks import Chunk, Stage
+from tensorpotential.backends.chunks import Chunk
 from tensorpotential.backends.locks import ForkSafeLock
+from tensorpotential.backends.stages import Stage
 from tensorpotential.backends.torch.arrays import without_tf32
 from tensorpotential.backends.torch.tracing import traced
 from tensorpotential.program.arrays import Array

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from tensorpotential.backends.chunks import Chunk, Stage
+from tensorpotential.backends.chunks import Chunk
+from tensorpotential.backends.stages import Stage
 from tensorpotential.backends.torch.arrays import TorchArrays
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node
