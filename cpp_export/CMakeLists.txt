@@ -57,6 +57,9 @@ add_library(grace SHARED ${GRACE_OBJECTS})
 target_include_directories(grace PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(grace PRIVATE Threads::Threads)
+if(NOT APPLE)  # so that no template of the standard library mixes with another library's copy
+  target_link_options(grace PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/exports.map")
+endif()
 
 # `grace_lammps build` finds these beside the shared library, in a build folder too.
 add_library(grace_static STATIC ${GRACE_OBJECTS})

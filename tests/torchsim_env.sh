@@ -3,15 +3,11 @@
 # dependencies but TensorFlow; the tests lend it this checkout and the compiled runtime.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
+. "$root/.ci/conda.sh"
 dir=${1:-$root/build/torchsim}
 if [ ! -e "$dir/ready" ]; then
-  conda=$(command -v micromamba || command -v mamba || command -v conda) || {
-    echo "error: this needs micromamba, mamba or conda on PATH." >&2
-    exit 1
-  }
   {
-    "$conda" create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge \
-      python=3.12 pip 'pytorch=*=cpu_generic*'
+    from_conda_forge "$dir" python=3.12 pip 'pytorch=*=cpu_generic*'
     "$dir/bin/python" - "$root/pyproject.toml" >"$dir/requirements.txt" <<'PYTHON'
 import pathlib, sys, tomllib
 project = tomllib.loads(pathlib.Path(sys.argv[1]).read_text())["project"]
