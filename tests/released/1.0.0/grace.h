@@ -1,0 +1,186 @@
+/* The C interface of the GRACE runtime. Units are Å and eV.
+ *
+ * A model is immutable and may serve any number of workspaces. A workspace owns threads, scratch
+ * memory and a neighbour list, and serves one call at a time. No C++ exception leaves a function.
+ * Initialise every struct with zeros: later versions add members at the end, and zero keeps the
+ * behaviour described here. docs/c-interface.md is the manual. */
+#ifndef GRACE_H
+#define GRACE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define GRACE_API __attribute__((visibility("default")))
+#else
+#define GRACE_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes whenever a program has to be compiled again. */
+#define GRACE_ABI_VERSION 1
+
+typedef enum grace_status {
+  GRACE_OK = 0,
+  GRACE_BAD_ARGUMENT = 1,
+  GRACE_BAD_MODEL = 2,
+  GRACE_BAD_STRUCTURE = 3,
+  GRACE_OUT_OF_MEMORY = 4,
+  GRACE_INTERNAL_ERROR = 5
+} grace_status;
+
+/* Of the network. Geometry and the sums over atoms are always float64. */
+enum { GRACE_PRECISION_OF_FILE = 0, GRACE_FLOAT32 = 32, GRACE_FLOAT64 = 64 };
+
+typedef struct grace_model grace_model;
+typedef struct grace_workspace grace_workspace;
+
+typedef struct grace_structure {
+  int64_t atom_count;
+  const double* positions; /* [atom][3]; they may lie outside the cell */
+  const int32_t* species;  /* [atom]: indices of the model's elements */
+  double cell[3][3];       /* one vector per row; those of other than periodic axes are ignored */
+  int32_t periodic[3];
+} grace_structure;
+
+/* One rank's part of a structure, for an engine that does the distribution and the neighbour search
+ * itself. Periodic images and other ranks' atoms are ghosts: atoms that are no centres. */
+typedef struct grace_domain {
+  int64_t atom_count;      /* with ghosts */
+  const double* positions; /* [atom][3] */
+  const int32_t* species;  /* [atom]: negative for an atom that is to be ignored */
+  int64_t center_count;
+  const int32_t* centers;          /* the atoms whose energies this rank computes, each once */
+  const int32_t* neighbor_counts;  /* [atom], read for centres only */
+  const int32_t* const* neighbors; /* [atom][k]: all within the cutoff, and any beyond */
+  int32_t ignored_bits;            /* of each entry of `neighbors` */
+  const double* weights;           /* [atom]: the energy is the sum of weight times E; or NULL */
+
+  /* Called between layers, on the calling thread, and equally often on all ranks. `rows` has one
+   * row for each atom. The first copies each centre's row to its ghosts on all ranks. The second
+   * adds each ghost's row to its centre's; the numbers are float (size 4) or double (size 8). */
+  void (*copy_to_ghosts)(void* user, void* rows, size_t row_bytes);
+  void (*add_from_ghosts)(void* user, void* rows, size_t row_bytes, size_t number_size);
+  void* user;
+} grace_domain;
+
+/* Each array is the caller's, and may be NULL. If only energies are wanted, the backward pass is
+ * skipped and the virial is zero. Ghosts get their share, which the engine adds to their centres.
+ */
+typedef struct grace_results {
+  double* energies;     /* [atom] */
+  double* forces;       /* [atom][3] */
+  double* atom_virials; /* [atom][6]: each atom has half of each of its bonds */
+  int32_t keep_bonds;   /* nonzero: grace_get_bonds will be called */
+  double energy;
+  double virial[6];         /* -dE/d(strain), in the order xx yy zz xy xz yz */
+  double shortest_distance; /* of a bond; infinity if there is none */
+  /* [atom][3][3]: the sum of -vector[a] dE/d(vector[b]) over the bonds that end at the atom. Times
+   * the atom's velocity along b, this is its heat flux along a. */
+  double* flux_virials;
+} grace_results;
+
+/* The bonds of the last call, grouped by centre. Valid until the workspace is used again. */
+typedef struct grace_bonds {
+  int64_t count;
+  const int32_t* centers;
+  const int32_t* neighbors;
+  const double* vectors;   /* [bond][3], from the centre to the neighbour */
+  const double* gradients; /* [bond][3]: dE/d(vector) */
+} grace_bonds;
+
+/* Many structures, with the atoms of one after those of the other. */
+typedef struct grace_batch {
+  int64_t structure_count;
+  const int64_t* atom_counts; /* [structure] */
+  const double* positions;    /* [atom][3] */
+  const int32_t* species;     /* [atom] */
+  const double* cells;        /* [structure][3][3] */
+  const int32_t* periodic;    /* [structure][3] */
+} grace_batch;
+
+/* Each array is the caller's, and all but `statuses` may be NULL. They mean what their namesakes in
+ * grace_results do. If only energies are wanted, the backward pass is skipped. */
+typedef struct grace_batch_results {
+  /* [structure]: GRACE_OK, or GRACE_BAD_STRUCTURE. All results of a bad one are NaN, and
+   * grace_compute says what is wrong with it. */
+  int32_t* statuses;
+  double* total_energies;     /* [structure] */
+  double* virials;            /* [structure][6] */
+  double* shortest_distances; /* [structure] */
+  double* energies;           /* [atom] */
+  double* forces;             /* [atom][3] */
+  double* atom_virials;       /* [atom][6] */
+} grace_batch_results;
+
+GRACE_API int grace_abi_version(void);
+
+/* Why the last call on this thread failed. */
+GRACE_API const char* grace_last_error(void);
+
+/* Load a runtime file (*.grace). The widest instruction set of this CPU is used, unless the
+ * environment variable GRACE_SIMD names another: baseline, avx2 or avx512. */
+GRACE_API grace_status grace_model_load(const char* path, int precision, grace_model** model);
+GRACE_API grace_status grace_model_load_bytes(const void* bytes, size_t size, int precision,
+                                              grace_model** model);
+/* Keeps only these of the file's elements, and gives them the indices 0, 1, ... */
+GRACE_API grace_status grace_model_load_elements(const char* path, int precision,
+                                                 const char* const* elements, int element_count,
+                                                 grace_model** model);
+GRACE_API void grace_model_free(grace_model* model);
+
+GRACE_API int grace_model_element_count(const grace_model* model);
+GRACE_API const char* grace_model_element(const grace_model* model, int index); /* or NULL */
+GRACE_API double grace_model_cutoff(const grace_model* model);                  /* the largest */
+GRACE_API double grace_model_pair_cutoff(const grace_model* model, int first,
+                                         int second); /* or 0 */
+GRACE_API int grace_model_precision(const grace_model* model);
+/* For each atom and call of grace_compute_domain with forces, over all calls of the callbacks. It
+ * is zero for a model of one layer, which needs no callbacks. */
+GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);
+/* How many numbers each atom has in the further output of this name; 0 if the file has none. A file
+ * with extrapolation grades has "grades": gamma, and for a cluster model also sigma and the
+ * cluster.
+ */
+GRACE_API size_t grace_model_output_size(const grace_model* model, const char* name);
+GRACE_API const char* grace_model_instruction_set(const grace_model* model);
+
+/* With threads = 0: as many as the process may use, and at most OMP_NUM_THREADS. A workspace keeps
+ * its model alive. At a given number of threads, the same structure gives the same bits. */
+GRACE_API grace_status grace_workspace_create(const grace_model* model, int threads,
+                                              grace_workspace** workspace);
+GRACE_API void grace_workspace_free(grace_workspace* workspace);
+GRACE_API int grace_workspace_threads(const grace_workspace* workspace);
+
+GRACE_API grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
+                                     grace_results* results);
+/* The results are those of the sum of weights[atom] times the atom's energy. */
+GRACE_API grace_status grace_compute_weighted(grace_workspace* workspace,
+                                              const grace_structure* structure,
+                                              const double* weights, grace_results* results);
+/* What grace_compute gives for each structure, up to rounding, and faster if they are small. A bad
+ * structure does not make the call fail. */
+GRACE_API grace_status grace_compute_batch(grace_workspace* workspace, const grace_batch* batch,
+                                           grace_batch_results* results);
+/* All ranks must agree on whether they want the backward pass. A bad structure is reported only
+ * after the last callback, so that no rank is left waiting. */
+GRACE_API grace_status grace_compute_domain(grace_workspace* workspace, const grace_domain* domain,
+                                            grace_results* results);
+/* A further output that the file holds by this name: `values` is [atom][size]. */
+GRACE_API grace_status grace_compute_output(grace_workspace* workspace,
+                                            const grace_structure* structure, const char* name,
+                                            double* values, size_t size);
+/* The same for a domain. All ranks must make the call. Atoms that are no centres get zeros. */
+GRACE_API grace_status grace_compute_domain_output(grace_workspace* workspace,
+                                                   const grace_domain* domain, const char* name,
+                                                   double* values, size_t size);
+GRACE_API grace_status grace_get_bonds(const grace_workspace* workspace, grace_bonds* bonds);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* GRACE_H */
