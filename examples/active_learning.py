@@ -38,7 +38,6 @@ FIT = {
     "fit": {
         "loss": {"energy": {"weight": 10}, "forces": {"weight": 1}},
         "optimizer": "BFGS",
-        "maxiter": 150,
     },
 }
 
@@ -105,8 +104,9 @@ def report(calc: TPCalculator, number: int, train: list[Atoms], test: list[Atoms
     sys.stdout.flush()
 
 
-def run(fits: int, per_round: int) -> None:
-    Path("input.yaml").write_text(yaml.safe_dump(FIT))
+def run(fits: int, per_round: int, iterations: int) -> None:
+    settings = {**FIT, "fit": {**FIT["fit"], "maxiter": iterations}}
+    Path("input.yaml").write_text(yaml.safe_dump(settings))
     cold = (x for a in (3.55, 3.6, 3.65) for x in trajectory(EMT(), a, COLD, round(100 * a), 4))
     train = [labelled(atoms) for atoms in cold]
     test = [labelled(atoms) for atoms in trajectory(EMT(), 3.8, HOT, 0, 60)][20:]
@@ -124,9 +124,10 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="a new one, for all files")
     parser.add_argument("--fits", type=int, default=3)
     parser.add_argument("--per-round", type=int, default=12, help="structures to label")
+    parser.add_argument("--iterations", type=int, default=150, help="of each fit")
     arguments = parser.parse_args()
     if arguments.folder.exists():
         sys.exit(f"error: {arguments.folder} exists. Name a new folder.")
     arguments.folder.mkdir(parents=True)
     os.chdir(arguments.folder)
-    run(arguments.fits, arguments.per_round)
+    run(arguments.fits, arguments.per_round, arguments.iterations)
