@@ -8,6 +8,7 @@ MAX_WIDTH = 4096
 MAX_BLOCKS = 20_000  # in one product
 MAX_YAML_BYTES = 2 << 20
 MAX_YAML_VALUES = 200_000  # with every alias written out
+MAX_YAML_DEPTH = 64
 MAX_FS_BYTES = 512 << 20
 MAX_THREADS = 1024
 MAX_FRAME_ATOMS = 1_000_000  # in one structure of a data set

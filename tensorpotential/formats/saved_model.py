@@ -13,8 +13,9 @@ from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import MissingFileError, ModelError
 from tensorpotential.formats.checkpoint import stored_elements_and_cutoffs
 from tensorpotential.foundation.cache import UQ_ARTIFACTS
-from tensorpotential.instructions.codec import encode_model_yaml, parse_yaml
+from tensorpotential.instructions.codec import encode_model_yaml
 from tensorpotential.model import Model
+from tensorpotential.yaml_text import parse_yaml
 
 GRAPH = "saved_model.pb"
 VARIABLES = "variables/variables"

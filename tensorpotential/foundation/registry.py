@@ -8,7 +8,7 @@ from typing import Any
 from tensorpotential.errors import ModelError, closest, suggest
 from tensorpotential.foundation import published
 from tensorpotential.foundation.cache import CHECKPOINTS, Download, cache_folder, warn_once
-from tensorpotential.instructions.codec import parse_yaml
+from tensorpotential.yaml_text import parse_yaml
 
 _FLAGS = ("uq", "parallel")
 

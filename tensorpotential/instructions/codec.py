@@ -1,10 +1,9 @@
 """model.yaml in its three generations: a list, a flat mapping, and a mapping with metadata."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
@@ -14,90 +13,14 @@ from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.catalog import class_path, find_class
 from tensorpotential.instructions.instruction import Instruction, Name, Settings
 from tensorpotential.instructions.manager import InstructionManager
-from tensorpotential.limits import MAX_YAML_BYTES, MAX_YAML_VALUES
 from tensorpotential.precision import PRECISIONS
-
-_LINE = object()  # the key under which a mapping remembers where it began
+from tensorpotential.yaml_text import Dumper, LocatedMapping, parse_yaml
 
 
 @dataclass(frozen=True)
 class ModelYaml:
     instructions: tuple[Instruction, ...]
     keyed_by_position: bool  # how the checkpoint of a list file names the instructions
-
-
-if TYPE_CHECKING or not yaml.__with_libyaml__:
-    _SafeLoader = yaml.SafeLoader
-else:
-
-    class _SafeLoader(yaml.composer.Composer, yaml.CSafeLoader):
-        """Parses in C, but nests in Python, where too deep a file is an error and no crash."""
-
-        def __init__(self, stream: bytes) -> None:
-            yaml.CSafeLoader.__init__(self, stream)
-            yaml.composer.Composer.__init__(self)
-
-
-class _Loader(_SafeLoader):
-    """No is nobelium, not false; and a repeated key is an error, not an overwritten value."""
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        tag: str = super().resolve(kind, value, implicit)
-        if tag.endswith(":timestamp") or (
-            tag.endswith(":bool") and not re.fullmatch("true|false", value.lower())
-        ):
-            return "tag:yaml.org,2002:str"
-        return tag
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    line = key.start_mark.line + 1
-                    raise ModelError(f"line {line}: {key.value!r} is given twice. Remove one.")
-                seen.add(key.value)
-        mapping = super().construct_mapping(node, deep)
-        if "__cls__" in mapping:
-            mapping[_LINE] = node.start_mark.line + 1
-        return mapping
-
-
-def _check_expanded_size(root: yaml.Node) -> None:
-    """Aliases let a short text stand for an enormous, or endless, structure."""
-    pending, count = [root], 0
-    while pending:
-        node = pending.pop()
-        if isinstance(node, yaml.CollectionNode):
-            is_mapping = isinstance(node, yaml.MappingNode)
-            pending += [n for pair in node.value for n in pair] if is_mapping else node.value
-            count += len(node.value)
-        if count > MAX_YAML_VALUES:
-            raise ModelError(f"it holds over {MAX_YAML_VALUES} values, far more than any model.")
-
-
-def parse_yaml(path: Path) -> Any:
-    with path.open("rb") as file:
-        content = file.read(MAX_YAML_BYTES + 1)
-    if len(content) > MAX_YAML_BYTES:
-        raise ModelError(f"it is larger than {MAX_YAML_BYTES >> 20} MiB, the limit for YAML.")
-    return parse_yaml_text(content)
-
-
-def parse_yaml_text(content: bytes) -> Any:
-    try:
-        loader = _Loader(content)
-        if (root := loader.get_single_node()) is None:
-            return None
-        _check_expanded_size(root)
-        return loader.construct_document(root)
-    except ModelError:
-        raise
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ModelError(f"{line}{error.problem}. Mend the YAML; indent with spaces.") from None
-    except (yaml.YAMLError, RecursionError, ValueError, KeyError, AttributeError):
-        raise ModelError("it is no YAML text in UTF-8, or is nested too deeply.") from None
 
 
 def _entries(document: Any) -> list[tuple[Any, Any]]:
@@ -120,16 +43,16 @@ def _entries(document: Any) -> list[tuple[Any, Any]]:
 
 
 def _instruction(key: Any, entry: Any) -> Instruction:
-    if not isinstance(entry, dict) or "__cls__" not in entry:
+    if not isinstance(entry, LocatedMapping):
         raise ModelError(f"the entry {key!r} has no key '__cls__', which every instruction needs.")
-    given = {str(k): value for k, value in entry.items() if k not in ("__cls__", _LINE)}
+    given = {str(k): value for k, value in entry.items() if k != "__cls__"}
     if isinstance(key, str):
         given.setdefault("name", key)
     try:
         with InstructionManager():  # so that none of the caller's takes it in
             return find_class(entry["__cls__"])(**given)
     except ModelError as error:
-        raise ModelError(f"line {entry[_LINE]}: {error}") from None
+        raise ModelError(f"line {entry.line}: {error}") from None
 
 
 def _metadata(document: Any) -> dict[str, Any]:
@@ -160,7 +83,7 @@ def read_model_yaml(path: Path) -> ModelYaml:
     return ModelYaml(instructions, keyed_by_position=isinstance(document, list))
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(Dumper):
     """A line for each key, but not for each number of a list."""
 
     def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:

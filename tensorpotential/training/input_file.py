@@ -10,9 +10,9 @@ import pydantic
 import yaml
 
 from tensorpotential.errors import InputError, ModelError, closest
-from tensorpotential.instructions.codec import parse_yaml, parse_yaml_text
 from tensorpotential.training.consistency import Conflict, check_consistency
 from tensorpotential.training.settings import Input, KeyProblem, flag_from_text
+from tensorpotential.yaml_text import compose_yaml, parse_yaml, parse_yaml_text
 
 Keys = tuple[Any, ...]
 DEFAULT_PATH = Path("input.yaml")
@@ -154,10 +154,7 @@ def _explain(error: pydantic.ValidationError, document: Any, within: Keys) -> tu
 
 
 def _line(path: Path, keys: Keys) -> int | None:
-    node, line = (
-        yaml.compose(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)),
-        None,
-    )
+    node, line = compose_yaml(path), None
     for key in keys:
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         found = next((pair for pair in pairs if pair[0].value == str(key)), None)

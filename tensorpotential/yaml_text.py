@@ -1,0 +1,171 @@
+"""YAML as people save it, and within limits. Errors give the line; the caller adds the file."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from tensorpotential.bounded_read import read_bounded
+from tensorpotential.errors import ModelError
+from tensorpotential.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES
+
+_TAG = "tag:yaml.org,2002:"
+_UNDECODED = "\ufffd"
+_LONGEST_NUMBER = 200  # characters; in any notation that is still a finite float
+_LETTERS_OF_A_VALUE = 64  # a longer text counts as several, or aliases could multiply it freely
+
+
+def decoded(content: bytes) -> str:
+    """From UTF-8, 16 or 32. Bytes of another encoding do no harm in a comment."""
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    return re.sub(r"(?m)^[ \t]+(?=#|\r?$)", "", text) if "\t" in text else text
+
+
+@contextlib.contextmanager
+def explaining_syntax(text: str) -> Iterator[None]:
+    """Turns the complaints of PyYAML about this text into their probable cause."""
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        raise ModelError(_cause(text, error)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        raise ModelError(
+            f"line {line} holds the control character {error.character:#04x}, so this is no "
+            "YAML text. Is it the right file, and was it copied whole?"
+        ) from None
+
+
+def _cause(text: str, error: yaml.MarkedYAMLError) -> str:
+    number = error.problem_mark.line + 1 if error.problem_mark else 1
+    lines = text.split("\n", number)[:number]
+    if re.match(r" *(- *)?\t", lines[-1]):
+        return f"line {number}: a tab cannot indent YAML. Mend the file; indent with spaces."
+    content = (pair for pair in enumerate(lines, 1) if re.match(r"\s*[^\s#%]", pair[1]))
+    first, line = next((pair for pair in content if pair[1].strip() != "---"), (number, ""))
+    if first < number and not re.match(r"\s*[-\[{]\s|\s*[\[{]|.*:(\s|$)", line):
+        return f"line {first} is no `key: value`. If it is a title, put a # in front of it."
+    if "single document" in (error.context or ""):
+        return f"line {number}: `---` begins a second document. Remove it, or all above it."
+    return f"line {number}: {error.problem}. Mend the YAML; indent with spaces."
+
+
+def _refusal(mark: Any, problem: str) -> ModelError:
+    return ModelError(f"line {mark.line + 1}: {problem}")
+
+
+class LocatedMapping(dict[Any, Any]):
+    """An instruction's entry, which knows where it began."""
+
+    line: int
+
+
+if TYPE_CHECKING or not yaml.__with_libyaml__:
+    _SafeLoader = yaml.SafeLoader
+else:
+
+    class _SafeLoader(yaml.composer.Composer, yaml.CSafeLoader):
+        """Parses in C, but nests in Python, where the limits can be kept."""
+
+        def __init__(self, stream: str) -> None:
+            yaml.CSafeLoader.__init__(self, stream)
+            yaml.composer.Composer.__init__(self)
+
+
+class _Loader(_SafeLoader):
+    """No is nobelium, not false; and a repeated key is an error, not an overwritten value."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._values = self._depth = self._deepest = 0  # with every alias written out
+        self._extents: dict[str, tuple[int, int]] = {}  # the values and depth of each anchor
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)
+        is_word = tag == f"{_TAG}bool" and value.lower() not in ("true", "false")
+        return f"{_TAG}str" if is_word or tag == f"{_TAG}timestamp" else tag
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        if isinstance(event, yaml.AliasEvent):
+            node = super().compose_node(parent, index)
+            if event.anchor not in self._extents:
+                raise _refusal(event.start_mark, "an alias stands for a block that holds it.")
+            self._count(event, *self._extents[event.anchor])
+            return node
+        values, deepest, self._deepest = self._values, self._deepest, 0
+        self._count(event, 1 + len(getattr(event, "value", "")) // _LETTERS_OF_A_VALUE, 1)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if event.anchor:
+            self._extents[event.anchor] = self._values - values, self._deepest - self._depth
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _count(self, event: Any, values: int, depth: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, self._depth + depth)
+        if self._values > MAX_YAML_VALUES:
+            problem = f"with aliases written out, it holds over {MAX_YAML_VALUES:,} values"
+            raise _refusal(event.start_mark, f"{problem}, far more than any model or fit needs.")
+        if self._deepest > MAX_YAML_DEPTH:
+            problem = f"it is nested too deeply, by over {MAX_YAML_DEPTH} levels"
+            raise _refusal(event.start_mark, f"{problem}. Is a bracket not closed?")
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if not isinstance(node, yaml.ScalarNode):
+            return super().construct_object(node, deep)
+        if _UNDECODED in node.value:
+            raise _refusal(node.start_mark, "a letter is not in UTF-8. Save the file as UTF-8.")
+        if node.value.startswith("\xa0"):
+            raise _refusal(node.start_mark, "it has no-break spaces. Type plain ones instead.")
+        if node.tag in (f"{_TAG}int", f"{_TAG}float") and len(node.value) > _LONGEST_NUMBER:
+            raise _refusal(node.start_mark, f"a number has over {_LONGEST_NUMBER} digits.")
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):  # PyYAML trusts a tag such as !!int
+            kind = node.tag.removeprefix(_TAG)
+            raise _refusal(node.start_mark, f"{node.value[:40]!r} is no {kind}.") from None
+
+    def construct_located(self, node: yaml.Node) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise _refusal(key.start_mark, f"{key.value!r} is given twice. Remove one.")
+                seen.add(key.value)
+        mapping = self.construct_mapping(node, deep=True)  # type: ignore[arg-type]
+        if "__cls__" in mapping:
+            mapping = LocatedMapping(mapping)
+            mapping.line = node.start_mark.line + 1
+        return mapping
+
+
+_Loader.add_constructor(f"{_TAG}map", _Loader.construct_located)
+
+
+def parse_yaml(path: Path) -> Any:
+    return parse_yaml_text(read_bounded(path, MAX_YAML_BYTES, "YAML"))
+
+
+def parse_yaml_text(content: bytes) -> Any:
+    with explaining_syntax(text := decoded(content)):
+        return _Loader(text).get_single_data()
+
+
+def compose_yaml(path: Path) -> yaml.Node | None:
+    """The nodes behind `parse_yaml`, which know their lines."""
+    with explaining_syntax(text := decoded(read_bounded(path, MAX_YAML_BYTES, "YAML"))):
+        return _Loader(text).get_single_node()
+
+
+class Dumper(yaml.SafeDumper):
+    """Quotes N and Y, which other readers of YAML 1.1 take for false and true, as all do No."""
+
+
+Dumper.add_implicit_resolver(f"{_TAG}bool", re.compile("^[NYny]$"), list("NYny"))
