@@ -9,3 +9,17 @@ SYMBOLS = tuple(
     Es Fm Md No Lr Rf Db Sg Bh Hs Mt Ds Rg Cn Nh Fl Mc Lv Ts Og
     """.split()
 )
+
+
+def symbol_problem(given: object) -> str | None:
+    """Why this is no chemical symbol, as a clause; None if it is one."""
+    if given in SYMBOLS:
+        return None
+    text = str(given)[:40]
+    if meant := {"false": "N or No", "true": "Y"}.get(text.lower()):
+        return (
+            f"{text.lower()} is no chemical element, but what a YAML program has made of {meant}. "
+            "Write that symbol again, in quotes"
+        )
+    hint = f"; write {text.capitalize()!r}" if text.capitalize() in SYMBOLS else ""
+    return f"{text!r} is no chemical element{hint}"

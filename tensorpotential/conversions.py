@@ -1,10 +1,10 @@
 """Writes a model in another form. Nothing gets its name before it has been read back, and has given
 the model's energies and forces."""
 
+import contextlib
 import logging
-import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,17 +18,20 @@ from tensorpotential.backends.predictor import Predictor
 from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.formats import saved_model
 from tensorpotential.formats.checkpoint import read_model, restore
-from tensorpotential.formats.checkpoint_writer import encode_checkpoint
+from tensorpotential.formats.checkpoint_writer import checkpoint_tensors, encode_checkpoint
 from tensorpotential.formats.cluster_file import ClusterFile
-from tensorpotential.formats.fs_reader import is_fs_file, read_fs_file
+from tensorpotential.formats.fs_document import is_fs_file
+from tensorpotential.formats.fs_reader import read_fs_file
 from tensorpotential.formats.fs_writer import encode_fs_file
 from tensorpotential.formats.grade_files import GradeFile
 from tensorpotential.formats.onnx_file import read_onnx_file, with_metadata
 from tensorpotential.formats.runtime_file import read_runtime_file, save_runtime_file
+from tensorpotential.formats.tensor_bundle import write_bundle
 from tensorpotential.instructions.codec import ModelYaml, encode_model_yaml
 from tensorpotential.model import Model
 from tensorpotential.program.inference import for_inference
 from tensorpotential.program.schedule import schedule
+from tensorpotential.progress import working
 
 _SAME, _TABULATED, _ROUNDED = 1e-9, 1e-6, 2e-4
 _GRADES = {"float64": 1e-3, "float32": 1e-2}  # both kinds magnify errors by orders of magnitude
@@ -79,51 +82,52 @@ def _check_grades(
     _log.info("It holds the grades of %s", file.path)
 
 
-def _publish(files: Mapping[Path, bytes], check: Callable[[Path], None]) -> None:
-    """`check` gets a folder that holds a copy of each of the files."""
-    with tempfile.TemporaryDirectory() as trial:
-        write_atomically({Path(trial, path.name): content for path, content in files.items()})
-        check(Path(trial))
-    write_atomically(files)
+@contextlib.contextmanager
+def _making(path: Path) -> Iterator[Path]:
+    """A folder beside `path` in which to write it and try it out. Errors name `path` itself."""
+    try:
+        with working(f"Writing and checking {path}"), scratch_beside(path) as scratch:
+            yield scratch
+    except OSError as error:
+        if isinstance(error, ModelError):
+            raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
 
 
 def save_with_checkpoint(model: Model, original: Model, yaml: Path, prefix: Path) -> None:
     """`model` is `original`, or was cast or reduced from it."""
-    description = encode_model_yaml(list(model.instructions.values()), model.dtype)
+    description = {yaml: encode_model_yaml(list(model.instructions.values()), model.dtype)}
     tolerance = _ROUNDED if (original.dtype, model.dtype) == ("float64", "float32") else _SAME
-
-    def check(trial: Path) -> None:
+    data, index = ({path: x} for path, x in encode_checkpoint(model, prefix).items())
+    with _making(yaml) as trial:
+        write_atomically({trial / x.name: y for x, y in (data | index | description).items()})
         copy = read_model(trial / yaml.name, trial / prefix.name)
         _check(original, Predictor.for_checking(copy), tolerance, yaml)
-
-    _publish({**encode_checkpoint(model, prefix), yaml: description}, check)
+    # A kill must not leave a pair that loads but does not belong together. An earlier index does
+    # not fit the new data, so it goes last; and a first model.yaml waits for its checkpoint.
+    write_atomically(data | (description | index if yaml.exists() else index | description))
     _log.info("Wrote %s and the checkpoint %s", yaml, prefix)
 
 
 def save_checkpoint_alone(model: Model, prefix: Path, keyed_by_position: bool) -> None:
     description = ModelYaml(tuple(model.instructions.values()), keyed_by_position)
-
-    def check(trial: Path) -> None:
+    tensors = checkpoint_tensors(model, keyed_by_position)
+    with _making(prefix) as trial:
+        write_bundle(trial / prefix.name, tensors)
         copy = restore(description, trial / prefix.name)
         _check(model, Predictor.for_checking(copy), _SAME, prefix)
-
-    _publish(encode_checkpoint(model, prefix, keyed_by_position), check)
+    write_bundle(prefix, tensors)
     _log.info("Wrote the checkpoint %s", prefix)
 
 
 def export_fs_file(model: Model, path: Path, original: Model | None = None) -> None:
     if path.exists() and not is_fs_file(path) and path.stat().st_size:
         raise OptionError(f"{path} exists and is no FS file. Choose another name, or remove it.")
-
-    def check(trial: Path) -> None:
-        _check(
-            original or model,
-            Predictor.for_checking(read_fs_file(trial / path.name)),
-            _TABULATED,
-            path,
-        )
-
-    _publish({path: encode_fs_file(model)}, check)
+    content = encode_fs_file(model)
+    with _making(path) as scratch:
+        write_atomically({(trial := scratch / path.name): content})
+        _check(original or model, Predictor.for_checking(read_fs_file(trial)), _TABULATED, path)
+        trial.replace(path)
     _log.info("Wrote %s", path)
 
 
@@ -134,7 +138,7 @@ def export_runtime_file(
     exact: bool = False,
     grades: GradeFile | None = None,
 ) -> None:
-    with scratch_beside(path) as scratch:
+    with _making(path) as scratch:
         trial = scratch / path.name
         save_runtime_file(model, trial, elements=elements, exact=exact, grades=grades)
         copy = Predictor.for_checking(read_runtime_file(trial))
@@ -149,18 +153,17 @@ def export_onnx_file(model: Model, path: Path, original: Model | None = None) ->
     if path.is_dir():
         raise OptionError(f"{path} is a folder. Choose another name.")
     _log.info("Converting the model with tf2onnx, which can take a minute")
-    plan = schedule(for_inference(model.lowered.program, model.weights), in_phases=False)
-    try:
-        content = with_metadata(convert_in_child(plan, model.dtype), model)
-    except ModelError as error:
-        raise ModelError(f"{path} was not written: {error}") from None
-
-    def check(trial: Path) -> None:
-        copy = Predictor(replace(read_onnx_file(trial / path.name), path=path), quiet=True)
+    with _making(path) as scratch:
+        plan = schedule(for_inference(model.lowered.program, model.weights), in_phases=False)
+        try:
+            content = with_metadata(convert_in_child(plan, model.dtype), model)
+        except ModelError as error:
+            raise ModelError(f"{path} was not written: {error}") from None
+        write_atomically({(trial := scratch / path.name): content})
+        copy = Predictor(replace(read_onnx_file(trial), path=path), quiet=True)
         tolerance = _ROUNDED if model.dtype == "float32" else _SAME
         _check(original or model, copy, tolerance, path, plainly=True)
-
-    _publish({path: content}, check)
+        trial.replace(path)
     _log.info("Wrote %s", path)
 
 
@@ -180,9 +183,9 @@ def export_saved_model(
 ) -> None:
     require_room_for_saved_model(path)
     _log.info("Tracing the model with TensorFlow, and then compiling it once as a check")
-    from tensorpotential.backends.tf.saved_model import write_saved_model
+    with _making(path.resolve()) as scratch:
+        from tensorpotential.backends.tf.saved_model import write_saved_model
 
-    with scratch_beside(path.resolve()) as scratch:
         trial = scratch / "export"
         write_saved_model(model, trial, jit_compile, descriptors, clusters)
         stored = read_model(trial / "model.yaml", trial / saved_model.VARIABLES)

@@ -15,11 +15,21 @@ from tensorpotential.precision import precision_name
 from tensorpotential.program.weight_store import StoredArray, WeightStore
 
 
+def _spelling_hint(given: object, known: Sequence[str]) -> str:
+    if isinstance(given, bool):
+        return " YAML reads N, Y and No as flags, unless they are in quotes."
+    meant = [word.capitalize() for word in str(given).replace(",", " ").split()]
+    return f" Did you mean {' '.join(meant)}?" if meant and set(meant) <= set(known) else ""
+
+
 def checked_selection(elements: Sequence[str], known: Sequence[str]) -> list[str]:
     chosen = [elements] if isinstance(elements, str) else list(elements)
     for symbol in chosen:
         if symbol not in known:
-            raise OptionError(f"the model has no element {symbol!r}. It has {', '.join(known)}.")
+            raise OptionError(
+                f"the model has no element {symbol!r}. It has {', '.join(known)}."
+                f"{_spelling_hint(symbol, known)}"
+            )
     if not chosen or len(set(chosen)) < len(chosen):
         raise OptionError(f"the elements cannot be {chosen}. List at least one, and each once.")
     return [str(symbol) for symbol in chosen]
@@ -71,11 +81,7 @@ class Model:
             entry = entry.read()
         with np.errstate(over="ignore"):  # reported below
             array = np.array(entry, dtype)
-        if array.shape != spec.shape:
-            raise ModelError(
-                f"the weight {name!r} has the shape {list(array.shape)}, "
-                f"but its instruction needs {list(spec.shape)}."
-            )
+        spec.check_shape(name, array.shape)
         if not np.isfinite(array).all():
             raise ModelError(f"the weight {name!r} holds NaN or infinity, as after a diverged fit.")
         array.flags.writeable = False

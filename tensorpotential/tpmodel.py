@@ -12,7 +12,7 @@ import numpy as np
 from tensorpotential import conversions
 from tensorpotential.backends.sources import ModelHolder
 from tensorpotential.descriptors import AUTO, find_descriptor
-from tensorpotential.errors import OptionError
+from tensorpotential.errors import OptionError, suggest
 from tensorpotential.formats.checkpoint import restore
 from tensorpotential.formats.locate import AnyPath
 from tensorpotential.instructions.codec import ModelYaml
@@ -104,13 +104,17 @@ class TPModel(ModelHolder):
         *_: Any,
         float_dtype: Any = None,
         dtype: Any = None,
-        **__: Any,
+        **others: Any,
     ) -> None:
         """Sets the dtype of weights that are yet to be drawn. A checkpoint brings its own."""
+        _warn_of_unknown("build", others, "param_dtype", "dtype")
         if dtype := param_dtype or float_dtype or dtype:
             self._requested_dtype = precision_name(dtype)
+            if self._model and self._model.dtype != self._requested_dtype:
+                _log.warning("The model has its weights already, and stays %s", self._model.dtype)
 
-    def decorate_compute_function(self, *_: Any, jit_compile: bool = True, **__: Any) -> None:
+    def decorate_compute_function(self, *_: Any, jit_compile: bool = True, **others: Any) -> None:
+        _warn_of_unknown("decorate_compute_function", others)
         self._jit_compile, self._function = jit_compile, None
 
     def compute(self, input_data: Mapping[str, Any]) -> dict[str, Any]:
@@ -129,12 +133,16 @@ class TPModel(ModelHolder):
             return self._function[1](graph.completed(input_data))
 
     def summary(self, verbose: int = 1) -> str:
-        return summarize(self._current(), verbose)
+        model = self._current()
+        return summarize(model.instructions.values(), model.lowered, model.dtype, verbose)
 
     def export_to_yaml(self, filename: AnyPath) -> None:
         conversions.export_fs_file(self.snapshot(), Path(filename).expanduser())
 
-    def save_model(self, path: AnyPath, jit_compile: bool = True, *_: Any, **__: Any) -> None:
+    def save_model(self, path: AnyPath, jit_compile: bool = True, *_: Any, **others: Any) -> None:
+        _warn_of_unknown("save_model", others, "gmm_uq_model")
+        if others.get("gmm_uq_model") is not None:
+            _log.warning("gmm_uq_model has no effect: `grace_uq build` exports with grades")
         if set(self.descriptor_sources.values()) - {AUTO}:
             raise OptionError(
                 "a SavedModel has only the descriptors of AUTO. Use this TPModel itself."
@@ -202,6 +210,15 @@ class TPModel(ModelHolder):
         if viewed and all(map(_is_view, self._listed())):
             self._show(self._model)
         return self._model
+
+
+def _warn_of_unknown(method: str, given: Mapping[str, Any], *own: str) -> None:
+    """Scripts pass the reference's keywords, of which some mean nothing here."""
+    known = [*own, "jit_compile", "float_dtype", "input_signature_float_dtype"]
+    for key in (key for key in given if key not in known):
+        _log.warning(
+            "TPModel.%s ignores the unknown keyword %r. %s", method, key, suggest(key, known)
+        )
 
 
 def _copied(instructions: Mapping[str, Any] | Iterable[Any]) -> Any:

@@ -13,6 +13,7 @@ from tensorpotential.errors import OptionError
 from tensorpotential.formats.locate import AnyPath, locate
 from tensorpotential.potentials.parts import FULL, NATURAL
 from tensorpotential.precision import precision_name
+from tensorpotential.yaml_text import decoded
 
 if TYPE_CHECKING:
     import pandas
@@ -56,7 +57,7 @@ def load_metrics(path: AnyPath) -> "pandas.DataFrame":
     """A fit's metrics file, with a row for each epoch. Nested keys are joined with dots."""
     import pandas
 
-    text = Path(path).expanduser().read_text("utf-8-sig")
+    text = decoded(Path(path).expanduser().read_bytes())
     try:  # each line is JSON, whose 1e-05 and NaN would be text to YAML
         rows = [json.loads(line.removeprefix("- ")) for line in text.splitlines() if line.strip()]
     except ValueError:

@@ -125,6 +125,6 @@ def test_a_full_disk_leaves_the_old_files(tmp_path, monkeypatch):
             raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("os.fsync", fails_at_the_last_file)
-    with pytest.raises(OSError, match=rf"No space.*{tmp_path.name}/model\.yaml"):
+    with pytest.raises(OSError, match=rf"No space.*{tmp_path.name}/checkpoint\.index"):
         written(model("linear"), model("linear"), tmp_path)
     assert contents(tmp_path) == before

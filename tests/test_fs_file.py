@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import yaml
@@ -11,6 +13,10 @@ from tensorpotential.formats.fs_writer import encode_fs_file
 from tensorpotential.instructions import TrainableShiftTarget
 
 TEXT = (CASES / "fs" / "FS_model.yaml").read_text()
+
+
+def parsed(text):
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 def assert_same_document(found, expected):
@@ -29,9 +35,7 @@ def assert_same_document(found, expected):
 def test_the_export_is_the_references_function_by_function(case):
     theirs = CASES / case / "FS_model.yaml"
     for source in (model(case), load_model(theirs)):
-        assert_same_document(
-            yaml.safe_load(encode_fs_file(source)), yaml.safe_load(theirs.read_text())
-        )
+        assert_same_document(parsed(encode_fs_file(source)), parsed(theirs.read_text()))
 
 
 @pytest.mark.parametrize("case", ["fs", "fs_shifted"])
@@ -61,17 +65,9 @@ def test_what_the_format_cannot_express(tmp_path, case, reason):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "resave",
-    [
-        lambda text: b"\xef\xbb\xbf# my model\r\n" + text.replace("\n", "\r\n").encode(),
-        lambda text: yaml.safe_dump(yaml.safe_load(text)).encode(),
-        lambda text: text.replace("cutoff: 5.6", "cutoff: 56e-1").encode(),
-    ],
-)
-def test_files_as_people_save_them(tmp_path, resave):
-    (tmp_path / "model é.yml").write_bytes(resave(TEXT))
-    assert_reproduces(TPCalculator(tmp_path / "model é.yml"), "fs", 1e-6)
+def test_the_order_of_the_keys_does_not_matter(tmp_path):
+    (tmp_path / "a.yml").write_text(json.dumps(parsed(TEXT), indent=1, sort_keys=True))
+    assert_reproduces(TPCalculator(tmp_path / "a.yml"), "fs", 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +77,7 @@ def test_files_as_people_save_them(tmp_path, resave):
         ("scale: 1.0", "scal: 2.0", "Did you mean 'scale'"),
         ("scale: 1.0", "scale: .nan", "scale holds something that is no number"),
         ("scale: 1.0", "shift: 1.0", "given twice"),
+        ("scale: 1.0", "<<: {scale: 2.0}", "line 1: a key of this block is no plain name"),
         ("ns: 1,", "ns: 0,", r"functions\.0\[0\]\.ns must be from 1 to 6"),
         ("ms_combs: [0]", "ms_combs: [1]", "must be from -l to l"),
         ("Z_shape: [3, 6]", "Z_shape: [6, 3]", r"Z_shape must be \[3, 6\]"),

@@ -68,6 +68,17 @@ def test_a_missing_or_foreign_checkpoint(here, caplog):
     assert "weights are random" in caplog.text
 
 
+def test_unknown_keywords_get_a_warning(caplog):
+    tp = TPModel(get_preset("LINEAR")({"Al": 0}, max_order=1))
+    tp.build(dtype="float32", input_signature_float_dtype="float64", jit_compile=False)
+    tp.decorate_compute_function(float_dtype="float64")
+    assert tp.snapshot().dtype == "float32" and not caplog.text
+    tp.build("float64", parm_dtype="float32")
+    tp.decorate_compute_function(jit_compil=False)
+    for text in ("Did you mean 'param_dtype'", "stays float32", "Did you mean 'jit_compile'"):
+        assert text in caplog.text
+
+
 def test_the_dtype_of_both_releases_and_of_the_checkpoint():
     import tensorflow as tf
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from tensorpotential.backends.agreement import deviation
 from tensorpotential.backends.predictor import Predictor, Source
 from tensorpotential.errors import ModelError, OptionError, StructureError
 from tensorpotential.formats import saved_model
-from tensorpotential.formats.checkpoint import read_model
+from tensorpotential.formats.checkpoint import read_model, restore
 from tensorpotential.formats.fs_reader import read_fs_file
 from tensorpotential.formats.locate import AnyPath, Location, locate
 from tensorpotential.formats.onnx_file import OnnxFile, read_onnx_file
@@ -21,7 +22,9 @@ from tensorpotential.formats.runtime_file import RuntimeFile, read_runtime_file
 from tensorpotential.formats.saved_model import OpaqueSavedModel
 from tensorpotential.foundation import registry
 from tensorpotential.foundation.cache import cache_folder
+from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
 from tensorpotential.model import Model
+from tensorpotential.progress import working
 
 # Older graphs guard against zero distances in another way, which moves results by up to 1e-7.
 GRAPH_TOLERANCES = {"float64": 1e-6, "float32": 5e-5}
@@ -61,7 +64,8 @@ def open_source(model: Any, checkpoint: AnyPath | None = None) -> Source:
     return model if isinstance(model, Model) else model.snapshot()
 
 
-def open_location(location: Location) -> Source:
+def open_location(location: Location, description: ModelYaml | None = None) -> Source:
+    """`description` is the model.yaml of a checkpoint, if the caller has read it already."""
     if location.kind == "runtime file":
         return read_runtime_file(location.path)
     if location.kind == "ONNX file":
@@ -69,15 +73,19 @@ def open_location(location: Location) -> Source:
     if location.kind == "FS file":
         return read_fs_file(location.path)
     if location.kind == "SavedModel":
-        return _open_saved_model(location.path, location.yaml)
+        source = _open_saved_model(location.path, location.yaml)
+        if isinstance(source, OpaqueSavedModel):
+            saved_model.warn_if_misdescribed(source)
+        return source
     assert location.prefix
     _log.info("Loading %s with the checkpoint %s", location.path, location.prefix)
     try:
-        return read_model(location.path, location.prefix)
+        description = description or read_model_yaml(location.path)
+        return restore(description, location.prefix, location.path)
     except ModelError as error:
         owner = registry.owner_of(location.prefix.parent)
         if owner and owner.checkpoint.can_be_replaced:
-            cure = f"`grace_models update --force {owner.name}` downloads it again."
+            cure = f"`grace_models update --force {shlex.quote(owner.name)}` downloads it again."
             raise type(error)(f"{error} {cure}") from None
         raise
 
@@ -120,7 +128,8 @@ def _open_saved_model(folder: Path, yaml: Path | None) -> Source:
         agrees = {b"agree": True, b"differ": False}[remembered.read_bytes()]
     except (OSError, KeyError):
         _log.warning("Checking once, with TensorFlow, that %s describes %s", yaml, folder)
-        agrees = _agree(opaque, model)
+        with working("Comparing them"):
+            agrees = _agree(opaque, model)
         with contextlib.suppress(OSError):  # a read-only cache costs only time
             write_atomically({remembered: b"agree" if agrees else b"differ"})
     return model if agrees else replace(opaque, why_opaque=f"{yaml} gives other numbers")

@@ -9,13 +9,13 @@ from tensorpotential.backends.sources import open_location, with_architecture
 from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.formats import onnx_file
 from tensorpotential.formats.active_set import ActiveSet
-from tensorpotential.formats.fs_reader import is_fs_file
 from tensorpotential.formats.grade_files import GradeFile, read_grade_file
-from tensorpotential.formats.locate import Location, find_yaml, locate
+from tensorpotential.formats.locate import Location, described_alone, locate
 from tensorpotential.formats.own_grades import own_cluster_file
-from tensorpotential.formats.runtime_file import SUFFIX, is_runtime_file
-from tensorpotential.formats.saved_model import GRAPH, OpaqueSavedModel, has_grades, is_saved_model
-from tensorpotential.instructions.codec import read_model_yaml
+from tensorpotential.formats.runtime_file import SUFFIX
+from tensorpotential.formats.saved_model import OpaqueSavedModel, has_grades
+from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
+from tensorpotential.instructions.lowering import lower
 from tensorpotential.model import Model
 from tensorpotential.summary import summarize
 
@@ -30,29 +30,30 @@ _ENDINGS = {
 _log = logging.getLogger(__name__)
 
 
+def _locate(arguments: Namespace) -> Location:
+    return locate(arguments.potential, arguments.checkpoint_path)
+
+
 def _open(arguments: Namespace) -> tuple[Location, Model]:
-    location = locate(arguments.potential, arguments.checkpoint_path)
-    model = with_architecture(open_location(location))
+    location = _locate(arguments)
+    return location, _model_at(location, arguments)
+
+
+def _model_at(
+    location: Location, arguments: Namespace, description: ModelYaml | None = None
+) -> Model:
+    model = with_architecture(open_location(location, description))
     if arguments.param_dtype not in (None, model.dtype):
         raise OptionError(
             f"--param_dtype is {arguments.param_dtype}, but {location.prefix or location.path} is "
             f"in {model.dtype}. Leave it out; cast_model changes the precision."
         )
-    return location, model
+    return model
 
 
 def _described_alone(arguments: Namespace) -> Path | None:
     """The model.yaml, if -p names one or its folder, and no weights are named."""
-    path = Path(arguments.potential).expanduser()
-    holds_weights = is_saved_model(path) or path.name == GRAPH or is_runtime_file(path)
-    if (
-        arguments.checkpoint_path
-        or holds_weights
-        or onnx_file.is_onnx_file(path)
-        or is_fs_file(path)
-    ):
-        return None
-    return find_yaml(path)
+    return None if arguments.checkpoint_path else described_alone(arguments.potential)
 
 
 def _suffix(arguments: Namespace) -> str:
@@ -95,7 +96,7 @@ def _cast(arguments: Namespace, location: Location, model: Model) -> Model:
         _log.warning(
             "%s keep their epsilon by a key that only this package reads. Other readers of "
             "model.yaml give other numbers for atoms with few, distant neighbours.",
-            ", ".join(pinned),
+            ", ".join(map(repr, pinned)),
         )
     return new
 
@@ -103,17 +104,17 @@ def _cast(arguments: Namespace, location: Location, model: Model) -> Model:
 def summary(arguments: Namespace) -> None:
     if yaml := _described_alone(arguments):
         instructions = read_model_yaml(yaml).instructions
+        dtype = arguments.param_dtype or instructions[0].origin_dtype or "float64"
+        instructions = tuple(item.for_dtype(dtype) for item in instructions)
         try:
-            source = Model(
-                instructions, dtype=arguments.param_dtype or instructions[0].origin_dtype
-            )
+            lowered = lower(instructions, dtype)
         except ModelError as error:
             raise ModelError(f"{yaml}: {error}") from None
-        print(summarize(source, arguments.verbose))
+        print(summarize(instructions, lowered, dtype, arguments.verbose))
         return
-    found = open_location(locate(arguments.potential, arguments.checkpoint_path))
+    found = open_location(_locate(arguments))
     if isinstance(found, Model):
-        print(summarize(found, arguments.verbose))
+        print(summarize(found.instructions.values(), found.lowered, found.dtype, arguments.verbose))
         return
     print(f"Elements: {' '.join(found.elements)}\nCutoff: {found.cutoffs.max():g} Angstrom")
     if isinstance(found, OpaqueSavedModel):
@@ -123,15 +124,14 @@ def summary(arguments: Namespace) -> None:
 
 
 def update_model(arguments: Namespace) -> None:
-    yaml = (
-        _described_alone(arguments) or locate(arguments.potential, arguments.checkpoint_path).yaml
-    )
+    yaml = _described_alone(arguments) or _locate(arguments).yaml
     if yaml is None:
         _open(arguments)  # says what is wrong with an export that has no instructions
-    if yaml is None or not read_model_yaml(yaml).keyed_by_position:
+    if yaml is None or not (description := read_model_yaml(yaml)).keyed_by_position:
         _log.info("%s is already in the new format", yaml or arguments.potential)
         return
-    location, model = _open(arguments)
+    location = _locate(arguments)
+    model = _model_at(location, arguments, description)
     _save_beside(arguments, location, model, model)
 
 
@@ -161,17 +161,17 @@ def cast_model_param(arguments: Namespace) -> None:
 
 
 def resave_checkpoint(arguments: Namespace) -> None:
-    location, model = _open(arguments)
-    if location.kind != "checkpoint":
+    location = _locate(arguments)
+    description = read_model_yaml(location.path) if location.kind == "checkpoint" else None
+    model = _model_at(location, arguments, description)
+    if description is None:
         _save_beside(arguments, location, model, model)
         return
     prefix = Path(f"{location.prefix}{_suffix(arguments)}")
     conversions.spare_inputs([Path(f"{prefix}.index")], location.files)
     if (partner := _suffixed(location.path, _suffix(arguments))).exists():
         _log.warning("%s now goes with %s, and no longer with %s", prefix, location.path, partner)
-    conversions.save_checkpoint_alone(
-        model, prefix, read_model_yaml(location.path).keyed_by_position
-    )
+    conversions.save_checkpoint_alone(model, prefix, description.keyed_by_position)
 
 
 def export(arguments: Namespace) -> None:

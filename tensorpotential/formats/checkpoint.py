@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorpotential.errors import ModelError
 from tensorpotential.formats.protobuf import Message, WireError
-from tensorpotential.formats.tensor_bundle import TensorBundle, damaged
+from tensorpotential.formats.tensor_bundle import DamagedCheckpoint, TensorBundle, damaged
 from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.weights import WeightSpec
@@ -23,6 +23,7 @@ COUNTERS = ("step", "epoch")
 
 # Most systems need a small part of such a weight, so it stays in the file.
 _MANY_ELEMENTS, _MANY_NUMBERS = 16, 50_000
+_LONGEST_PATH = 4096
 
 
 class ObjectGraph:
@@ -59,6 +60,8 @@ class ObjectGraph:
             for name, child in self.children(node).items():
                 if child not in paths:
                     paths[child] = f"{paths[node]}/{name}"
+                    if len(paths[child]) > _LONGEST_PATH:
+                        raise damaged(self.bundle.index_path, "its objects are nested too deeply")
                     queue.append(child)
         return {node: path for node, path in paths.items() if node in self.keys}
 
@@ -70,23 +73,30 @@ def read_model(yaml_path: Path, prefix: Path) -> Model:
 def read_counters(prefix: Path) -> dict[str, int]:
     graph = ObjectGraph(TensorBundle(prefix))
     values = {name: graph.value(graph.find(0, name)) for name in COUNTERS}
+    for name, value in values.items():
+        if value is not None and (
+            value.size != 1 or value.dtype.kind not in "if" or not np.isfinite(value)
+        ):
+            raise damaged(graph.bundle.index_path, f"its {name} is no number")
     return {name: 0 if value is None else int(value.item()) for name, value in values.items()}
 
 
-def stored_elements_and_cutoffs(prefix: Path) -> tuple[list[str], np.ndarray]:
-    """One cutoff, or a matrix of them, from the variables alone."""
+def stored_elements_and_cutoffs(prefix: Path) -> tuple[list[str], np.ndarray] | None:
+    """One cutoff, or a matrix of them, from the variables alone; None if they do not tell."""
     graph = ObjectGraph(TensorBundle(prefix))
 
     def values(path: str) -> list[np.ndarray]:
         nodes = graph.children(graph.find(0, "instructions")).values()
         return [x for node in nodes if (x := graph.value(graph.find(node, path))) is not None]
 
-    symbols = values("element_map_symbols")[0][np.argsort(values("element_map_index")[0])]
-    if matrices := values("bond_cutoff_map"):
-        cutoffs = np.max(matrices, axis=0).reshape(len(symbols), -1)
-    else:
-        cutoffs = np.max(values("basis_function/rc") + values("rc"))
-    return [symbol.decode() for symbol in symbols], cutoffs
+    tables = values("element_map_symbols"), values("element_map_index")
+    matrices, radii = values("bond_cutoff_map"), values("basis_function/rc") + values("rc")
+    try:
+        symbols = [symbol.decode() for symbol in tables[0][0][np.argsort(tables[1][0])]]
+        cutoffs = np.array(matrices or radii, float).max(axis=0)
+        return symbols, cutoffs.reshape((len(symbols),) * 2 if matrices else ())
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
 
 
 def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the model") -> Model:
@@ -102,6 +112,12 @@ def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the m
         nodes = _instruction_nodes(description, stored)
         _check_elements(description, graph, nodes)
         variables = {name: _variable(graph, nodes, name) for name in specs}
+        for name, node in variables.items():  # before any is read, since it may be of any size
+            if not (entry := graph.bundle.entry(graph.keys[node])).is_real:
+                raise ModelError(f"the weight {name!r} holds no numbers in float32 or float64.")
+            specs[name].check_shape(name, entry.shape)
+    except DamagedCheckpoint:
+        raise
     except ModelError as error:
         raise _mismatch(yaml_path, prefix, error) from None
 
@@ -111,8 +127,6 @@ def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the m
     try:
         if unused:
             raise ModelError(f"no instruction uses its weight {unused[0]!r}.")
-        if not all(array.dtype.kind == "f" for array in weights.values()):
-            raise ModelError("some of its weights are no real numbers.")
         dtype = "float32" if dtypes == {"float32"} else "float64"
         return Model(description.instructions, WeightStore(weights), dtype=dtype)
     except ModelError as error:
@@ -169,9 +183,6 @@ def _check_elements(
 def _unused_weights(graph: ObjectGraph, stored: dict[str, int], used: Iterable[int]) -> list[str]:
     """Left out, these would silently change the result. Scalars are mere settings."""
     variables = graph.variables_below(stored)
-    arrays = {node: graph.value(node) for node in sorted(variables.keys() - set(used))}
-    return [
-        variables[node]
-        for node, array in arrays.items()
-        if array is not None and array.dtype.kind == "f" and array.ndim > 0 and array.size > 0
-    ]
+    unused = sorted(variables.keys() - set(used))
+    entries = {variables[node]: graph.bundle.entry(graph.keys[node]) for node in unused}
+    return [path for path, x in entries.items() if x.is_real and x.shape and all(x.shape)]

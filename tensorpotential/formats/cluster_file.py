@@ -1,5 +1,6 @@
 """The cluster model, gmm_artifacts.npz."""
 
+import contextlib
 import warnings
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import ModelError
 from tensorpotential.formats.npz import numbers_in
 from tensorpotential.instructions.grades import UNUSED_CENTER, ClusterGrade, Clusters, Projection
 from tensorpotential.instructions.invariants import basis_digest, invariant_basis
-from tensorpotential.limits import MAX_CLUSTERS
+from tensorpotential.limits import MAX_ARRAY_BYTES, MAX_CLUSTERS
 from tensorpotential.model import Model
 
 VERSION, DIGEST = "__schema_version__", "basis_digest"
@@ -37,20 +39,29 @@ class ClusterFile:
         self.thresholds = self._numbers(name, (None, None))
         if self.thresholds.shape[1] > MAX_CLUSTERS:
             raise ModelError(f"{path} has more than {MAX_CLUSTERS} clusters. {_ANEW}")
-        symbols = np.ravel(arrays.get("element_map", ())).astype(str).tolist()
-        indices = self._numbers("elements", (None,)).astype(int).tolist()
+        symbols = self._words("element_map")
+        indices = list(map(int, self._numbers("elements", (None,))))
         if not 0 <= min(indices) <= max(indices) < min(len(symbols), len(self.thresholds)):
             raise ModelError(f"{path}: element_map or {name} lacks one of its elements. {_ANEW}")
         self.indices: dict[str, int] = {symbols[k]: k for k in indices}
         count = self.thresholds.shape[1]
         self.shape = self._numbers(f"centroids_{indices[0]}", (count, None)).shape
+        if 8 * count * self.shape[1] ** 2 > MAX_ARRAY_BYTES:
+            raise ModelError(f"{path} has more features than its matrices could hold. {_ANEW}")
 
     def _numbers(self, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
         return numbers_in(self.arrays, name, shape, self.path)
 
     def text(self, name: str) -> str:
         """Empty if there is no such member."""
-        return " ".join(np.ravel(self.arrays.get(name, "")).astype(str))
+        return " ".join(self._words(name))
+
+    def _words(self, name: str) -> list[str]:
+        x = np.ravel(self.arrays.get(name, ()))
+        if x.size <= len(SYMBOLS):
+            with contextlib.suppress(TypeError, ValueError):
+                return x.astype(str).tolist()
+        raise ModelError(f"{self.path}: {name} must hold a few words. {_ANEW}")
 
     @cached_property
     def projection(self) -> Projection:

@@ -19,6 +19,7 @@ from tensorpotential.model import Model
 from tensorpotential.program import primitives as p
 from tensorpotential.program.graph import Node
 from tensorpotential.program.interpreter import Interpreter
+from tensorpotential.progress import tracked
 
 Polynomial = dict[tuple[int, ...], float]  # by the rows of the factors, in ascending order
 Place = tuple[Node, int, int]  # a node, its row and its channel
@@ -209,7 +210,7 @@ def encode_fs_file(model: Model) -> bytes:
         "radial_basis": _radial_basis(model),
     }
     lines = [*(f"{key}: {_flow(value)}" for key, value in head.items()), "functions:"]
-    for element in range(len(model.elements)):
+    for element in tracked(range(len(model.elements)), len(model.elements), "Writing the FS file"):
         lines.append(f"  {element}:")
         lines += [
             f"  - {{mu0: {element}, ns: {ns}, {text}, ndensity: {len(parameters)}, "

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from tensorpotential.errors import MissingFileError, ModelError, OptionError
-from tensorpotential.formats.fs_reader import is_fs_file
+from tensorpotential.formats.fs_document import is_fs_file
 from tensorpotential.formats.onnx_file import is_onnx_file
 from tensorpotential.formats.runtime_file import is_runtime_file
 from tensorpotential.formats.saved_model import GRAPH, VARIABLES, is_saved_model
@@ -15,6 +15,7 @@ from tensorpotential.foundation import providing, registry
 from tensorpotential.foundation.registry import Entry
 
 AnyPath = str | os.PathLike[str]
+Kind = Literal["checkpoint", "SavedModel", "FS file", "runtime file", "ONNX file"]
 
 _PREFERRED_CHECKPOINTS = ("checkpoint.best_test_loss", "checkpoint")
 _NAME_ONE = "Name one with checkpoint=, or with -c in grace_utils."
@@ -24,7 +25,7 @@ _NAME_ONE = "Name one with checkpoint=, or with -c in grace_utils."
 class Location:
     """`path` is the model.yaml, the SavedModel's folder, or the one file."""
 
-    kind: Literal["checkpoint", "SavedModel", "FS file", "runtime file", "ONNX file"]
+    kind: Kind
     path: Path
     yaml: Path | None = None  # for a SavedModel: one that may or may not belong to it
     prefix: Path | None = None
@@ -70,15 +71,24 @@ def locate_checkpoint_of(entry: Entry, checkpoint: AnyPath | None = None) -> Loc
     return _locate_path(folder, checkpoint)
 
 
+def _kind_of_file(path: Path) -> Kind | None:
+    """If it is one that holds a whole model."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise ModelError(f"{path} is a pipe or a device. Save the model to a file, and pass that.")
+    if is_onnx_file(path):
+        return "ONNX file"
+    if is_runtime_file(path):
+        return "runtime file"
+    return "FS file" if is_fs_file(path) else None
+
+
 def _locate_path(path: Path, checkpoint: AnyPath | None) -> Location:
     if path.name == GRAPH:
         path = path.parent
-    if is_onnx_file(path) or is_runtime_file(path) or is_fs_file(path):
+    if kind := _kind_of_file(path):
         if checkpoint is not None:
             raise OptionError(f"{path} has its own weights. Leave out the checkpoint.")
-        if is_onnx_file(path):
-            return Location("ONNX file", path)
-        return Location("runtime file" if is_runtime_file(path) else "FS file", path)
+        return Location(kind, path)
     if checkpoint is None and is_saved_model(path):
         owner = registry.owner_of(path)
         folders = [path, *([owner.checkpoint.folder] if owner else []), path.resolve().parent]
@@ -114,6 +124,13 @@ def find_yaml(path: Path) -> Path:
     return _yaml_at(providing.provide(entry, entry.checkpoint) if entry else path)
 
 
+def described_alone(given: AnyPath) -> Path | None:
+    """The model.yaml, with or without a checkpoint; None for an export, which holds its weights."""
+    path = Path(given).expanduser()
+    is_export = path.name == GRAPH or is_saved_model(path) or _kind_of_file(path)
+    return None if is_export else find_yaml(path)
+
+
 def _yaml_at(path: Path) -> Path:
     if path.is_file():
         if path.suffix == ".index" or path.suffix.startswith(".data-"):
@@ -130,6 +147,7 @@ def _yaml_at(path: Path) -> Path:
         return path / "model.yaml"
     patterns = ("*/model.yaml", "seed/*/model.yaml", f"*/{GRAPH}")
     below = [found for pattern in patterns for found in sorted(path.glob(pattern))]
+    below = [found for found in below if found.parent.suffix != ".partial"]  # left by a kill
     hint = f"Did you mean {below[0].parent}?" if below else "Pass the folder that does."
     if registry.find(str(path)):
         hint += " It hides the foundation model of that name: rename it, or use grace_fm."
@@ -146,7 +164,8 @@ def checkpoint_prefix(path: Path) -> Path:
 
 def _find_checkpoint(folder: Path, yaml: Path) -> Path | None:
     indices = [*folder.glob("*.index"), *folder.glob("checkpoints/*.index")]
-    prefixes = [index.with_suffix("") for index in indices]
+    # macOS leaves a ._ file beside each one that it copies.
+    prefixes = [index.with_suffix("") for index in indices if not index.name.startswith("._")]
     # Converted models lie beside their source: model-X.yaml goes with checkpoint…-X.
     endings = [yaml.stem[k:] for k, letter in enumerate(yaml.stem) if letter == "-"]
     suffix = next((s for s in endings if any(p.name.endswith(s) for p in prefixes)), "")

@@ -3,6 +3,8 @@
 import io
 import math
 import os
+import struct
+import tokenize
 import weakref
 import zipfile
 import zlib
@@ -16,6 +18,7 @@ from tensorpotential.errors import MissingFileError, ModelError
 from tensorpotential.limits import MAX_ARRAY_BYTES
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
+_END_RECORD = struct.Struct("<4s6xH10x")  # of a zip file: its signature, and the count of members
 
 
 class _SharedFile(io.RawIOBase):
@@ -36,6 +39,8 @@ class _SharedFile(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
+        if len(buffer) > 2 * MAX_ARRAY_BYTES:
+            raise OSError("a part of it is too large")
         data = os.pread(self._descriptor, len(buffer), self._position)
         buffer[: len(data)] = data
         self._position += len(data)
@@ -50,6 +55,7 @@ class Archive(Mapping[str, np.ndarray]):
         file = _SharedFile(path)
         try:
             self._zip = zipfile.ZipFile(file)
+            _check_directory(self._zip, file)
         except _DAMAGE:
             raise ModelError(
                 f"{path} is cut short, or is no NumPy archive. Copy it again, or build it anew."
@@ -61,7 +67,8 @@ class Archive(Mapping[str, np.ndarray]):
         if member.file_size > MAX_ARRAY_BYTES:
             raise ModelError(f"{self._path}: {name} is larger than {MAX_ARRAY_BYTES >> 30} GiB.")
         try:
-            return _decoded(self._zip.read(member))
+            with self._zip.open(member) as file:
+                return _decoded(file.read(member.file_size))  # however much it would unpack to
         except _DAMAGE as error:
             raise ModelError(
                 f"{self._path}: {name} cannot be read ({str(error)[:100]}). "
@@ -81,14 +88,31 @@ class Archive(Mapping[str, np.ndarray]):
         return dict, (dict(self),)  # a copy must outlive the file
 
 
+def _check_directory(archive: zipfile.ZipFile, file: _SharedFile) -> None:
+    """It has no checksum, and a member that it has lost or renamed would pass for a default."""
+    members = archive.infolist()
+    file.seek(-_END_RECORD.size - len(archive.comment), os.SEEK_END)
+    signature, count = _END_RECORD.unpack(file.read(_END_RECORD.size))
+    if signature == b"PK\5\6" and count not in (len(members), 0xFFFF):
+        raise ValueError("members are missing")
+    for member in members:
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError("it is not packed as NumPy does")
+        archive.open(member).close()  # compares its name with the copy in front of its data
+
+
 def _decoded(content: bytes) -> np.ndarray:
     file, npy = io.BytesIO(content), np.lib.format
     is_old = npy.read_magic(file) == (1, 0)
-    shape, by_column, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(
-        file
-    )
+    read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+    try:
+        shape, by_column, dtype = read_header(file)
+    except (SyntaxError, TypeError, LookupError, tokenize.TokenError):  # NumPy lets these through
+        raise ValueError("its header is damaged") from None
     if dtype.hasobject:
         raise ValueError("it holds Python objects, which are never loaded")
+    if not dtype.itemsize and math.prod(shape) > 1:
+        raise ValueError("its entries are empty")
     if math.prod(shape) * dtype.itemsize != len(content) - file.tell():
         raise ValueError("its size does not fit its shape")
     return np.ndarray(shape, dtype, content, file.tell(), order="F" if by_column else "C")

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorpotential.bounded_read import read_bounded
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import MissingFileError, ModelError
 from tensorpotential.formats.compiled_file import CompiledFile
 from tensorpotential.formats.protobuf import Message, WireError, field
 from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.shortest_distances import Distances
+from tensorpotential.limits import MAX_GRAPH_BYTES
 from tensorpotential.model import Model
 from tensorpotential.precision import PRECISIONS
 
@@ -70,9 +72,11 @@ def is_onnx_file(path: Path) -> bool:
 
 def read_onnx_file(path: Path) -> OnnxFile:
     try:
-        content = path.read_bytes()
+        content = read_bounded(path, MAX_GRAPH_BYTES, "an ONNX file")
     except FileNotFoundError:
         raise MissingFileError(f"{path} does not exist. Check the path.") from None
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
     cure = "Copy it again, or write it with `grace_utils export --format onnx`."
     try:
         message = Message(content)
@@ -94,12 +98,12 @@ def read_onnx_file(path: Path) -> OnnxFile:
     try:
         elements = tuple(SYMBOLS[SYMBOLS.index(x)] for x in json.loads(metadata["elements"]))
         cutoffs = np.array(json.loads(metadata["cutoffs"]), float).reshape((len(elements),) * 2)
-        if not 0 < cutoffs.min() <= cutoffs.max() < np.inf:
+        if not 0 < cutoffs.min() <= cutoffs.max() < np.inf or len(set(elements)) < len(elements):
             raise ValueError
         precision = PRECISIONS[PRECISIONS.index(metadata["precision"])]
-        has_pair_cutoffs = metadata["has_pair_cutoffs"] == "true"
+        has_pair_cutoffs = {"true": True, "false": False}[metadata["has_pair_cutoffs"]]
         record = json.loads(metadata.get(shortest_distances.KEY, "null"))
         seen = shortest_distances.from_entries({shortest_distances.KEY: record})
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, RecursionError, OverflowError):
         raise ModelError(f"{path}: its metadata are damaged. {cure}") from None
     return OnnxFile(path, content, elements, cutoffs, has_pair_cutoffs, precision, seen)

@@ -40,6 +40,8 @@ class Message:
         reader = Reader(data)
         while not reader.at_end():
             field, kind = divmod(reader.varint(), 8)
+            if field == 0:  # as in a run of zeros, which could be very long
+                raise WireError("a field has no number")
             if kind == 0:
                 self._numbers[field] = reader.varint()
             elif kind == 2:

@@ -12,6 +12,7 @@ from tensorpotential.errors import MissingFileError, ModelError, suggest
 from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.catalog import class_path, find_class
 from tensorpotential.instructions.instruction import Instruction, Name, Settings
+from tensorpotential.instructions.lowering import check_count
 from tensorpotential.instructions.manager import InstructionManager
 from tensorpotential.precision import PRECISIONS
 from tensorpotential.yaml_text import Dumper, LocatedMapping, parse_yaml
@@ -71,6 +72,7 @@ def read_model_yaml(path: Path) -> ModelYaml:
     try:
         document = parse_yaml(path)
         entries, dtype = _entries(document), _declared_dtype(document)
+        check_count(len(entries))
         instructions = tuple(_instruction(key, entry).for_dtype(dtype) for key, entry in entries)
         if (distances := shortest_distances.from_entries(_metadata(document))) is not None:
             instructions = shortest_distances.with_record(instructions, distances)

@@ -8,10 +8,11 @@ from pydantic import BeforeValidator
 
 from tensorpotential.errors import ModelError
 from tensorpotential.instructions.instruction import Index
+from tensorpotential.instructions.lowering import Context
 from tensorpotential.program.primitives import Table
 from tensorpotential.symmetry.blocks import Blocks
 from tensorpotential.symmetry.clebsch_gordan import coupling_terms
-from tensorpotential.symmetry.products import Path, ProductRules, product_paths
+from tensorpotential.symmetry.products import Path, ProductRules, pair_count, product_paths
 
 
 def _pairs_only(entries: Any) -> Any:
@@ -26,10 +27,15 @@ def _pairs_only(entries: Any) -> Any:
 DropList = Annotated[tuple[tuple[str, Index], ...], BeforeValidator(_pairs_only)]
 
 
-def nonempty_paths(left: Blocks, right: Blocks, rules: ProductRules) -> tuple[Path, ...]:
+def nonempty_paths(
+    ctx: Context, left: Blocks, right: Blocks, rules: ProductRules
+) -> tuple[Path, ...]:
+    ctx.budget.spend("pairs", pair_count(left, right, rules))
     paths = product_paths(left, right, rules)
     if not paths:
         raise ModelError("its limits leave no component. Check lmax, Lmax and keep_parity.")
+    terms = (coupling_terms(path.left.l, path.right.l, path.out.l, False) for path in paths)
+    ctx.budget.expect("terms", sum(len(values) for _, values in terms))
     return paths
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.chemistry import SYMBOLS, symbol_problem
 from tensorpotential.errors import ModelError, suggest
 from tensorpotential.instructions.instruction import Number
 
@@ -42,6 +42,8 @@ _NAMED_RADII = {
 
 def _joined_keys(value: Any) -> Any:
     if isinstance(value, Mapping):
+        for key in (key for key in value if isinstance(key, bool)):
+            raise ValueError(symbol_problem(key))
         return {"".join(key) if isinstance(key, tuple) else key: r for key, r in value.items()}
     return value
 
@@ -62,7 +64,7 @@ def cutoff_matrix(
         return np.where(np.isnan(means), matrix, means)
     for key in sorted(cutoffs, key=lambda key: "*" not in key):  # explicit pairs win
         pair = _parse_pair(key)
-        for stand_in in elements:
+        for stand_in in elements if "*" in pair else elements[:1]:
             first, second = (stand_in if symbol == "*" else symbol for symbol in pair)
             if first in index and second in index:
                 i, j = index[first], index[second]

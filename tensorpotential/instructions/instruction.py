@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
-from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.chemistry import symbol_problem
 from tensorpotential.errors import ModelError, closest, suggest
 from tensorpotential.instructions.manager import announce
-from tensorpotential.limits import MAX_DEGREE, MAX_WIDTH
+from tensorpotential.limits import MAX_DEGREE, MAX_INSTRUCTIONS, MAX_WIDTH
 
 if TYPE_CHECKING:
     from tensorpotential.instructions.lowering import Context, Value
@@ -33,10 +33,19 @@ def _name_of(reference: Any) -> Any:
     return reference.name if hasattr(reference, "as_instruction") else reference
 
 
-def _check_elements(element_map: dict[str, int]) -> dict[str, int]:
-    for symbol in element_map:
-        if symbol not in SYMBOLS:
-            raise ValueError(f"{symbol!r} is no chemical element")
+def _hint(value: bool | str) -> bool | str:
+    """Our YAML leaves these words as text, for the sake of nobelium."""
+    return {"yes": True, "on": True, "no": False, "off": False}.get(str(value).lower(), value)
+
+
+def _check_symbols(element_map: Any) -> Any:
+    for symbol in element_map if isinstance(element_map, Mapping) else ():
+        if problem := symbol_problem(symbol):
+            raise ValueError(problem)
+    return element_map
+
+
+def _check_indices(element_map: dict[str, int]) -> dict[str, int]:
     if not element_map or sorted(element_map.values()) != list(range(len(element_map))):
         raise ValueError("the indices must be 0, 1, 2, …, each used once")
     return element_map
@@ -58,10 +67,12 @@ EnvelopeOrder = Annotated[
 ]
 Widths = Annotated[tuple[Width, ...], Field(max_length=32)]
 Symmetries = tuple[tuple[Index, Literal[-1, 1]], ...]
-ElementMap = Annotated[dict[str, Index], AfterValidator(_check_elements)]
+ElementMap = Annotated[
+    dict[str, Index], BeforeValidator(_check_symbols), AfterValidator(_check_indices)
+]
 Activation = Literal["tanh", "sigmoid", "silu"]
 Ref = Annotated[str, BeforeValidator(_name_of), AfterValidator(Name)]
-Refs = Annotated[tuple[Ref, ...], Field(min_length=1)]
+Refs = Annotated[tuple[Ref, ...], Field(min_length=1, max_length=MAX_INSTRUCTIONS)]
 
 
 class Settings(pydantic.BaseModel):
@@ -102,7 +113,7 @@ class Instruction(Settings):
         except pydantic.ValidationError as error:
             raise ModelError(f"{where}: {_explain(error, given)}") from None
         hints = {key: given.get(key) for key in _TRAINING_HINTS if key not in cls.model_fields}
-        self._hints = {key: x for key, x in hints.items() if isinstance(x, (bool, str))}
+        self._hints = {key: _hint(x) for key, x in hints.items() if isinstance(x, (bool, str))}
         announce(self)
 
     def __eq__(self, other: object) -> bool:

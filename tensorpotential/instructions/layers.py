@@ -60,8 +60,9 @@ def rms_normalized(x: Node, epsilon: float) -> Node:
     return b.multiply(x, b.power(b.affine(mean_square, 1, epsilon), -0.5))
 
 
-def channel_mean(x: Node) -> Node:
+def channel_mean(ctx: Context, x: Node) -> Node:
     """The mean over the channels, in every channel."""
+    ctx.budget.expect("constants", x.channels**2)
     return b.matmul(x, b.constant(np.full((x.channels,) * 2, 1 / x.channels)))
 
 
@@ -128,7 +129,7 @@ class MLP:
             return b.matmul(x, w, factor)
 
         # An embedding's share of the product is the same for all bonds of an element.
-        selectors = np.split(np.eye(sum(sizes)) * factor, np.cumsum(sizes)[:-1])
+        selectors = np.split(ctx.identity(sum(sizes)) * factor, np.cumsum(sizes)[:-1])
         shares = [by_degree(b.einsum("ab,bc->ac", b.constant(s), w), degrees) for s in selectors]
         terms = [spread_over_degrees(x, shares[0])]
         for (z, end), share in zip(embeddings, shares[1:], strict=True):

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-import numpy as np
-
 from tensorpotential.errors import ModelError
 from tensorpotential.instructions.instruction import (
     Degree,
@@ -102,6 +100,7 @@ class _Reduction(Instruction):
             pairs = [(target[block.symmetry], block) for block in some]
             links = [(out, a, numbers[a.reduction_key], factor * norm[out]) for out, a in pairs]
             terms.append(_block_map(x.node, w, links, row_count(blocks)))
+            ctx.budget.spend_on(terms[-1])
         if offset:
             ones = [[norm[out]] * self.n_out for out in blocks for _ in out.rows]
             terms.append(b.shared(b.constant(ones), terms[0]))
@@ -184,11 +183,11 @@ class CollectInvarBasis(Instruction):
             if not scalars:
                 raise ModelError(f"{name!r} has no scalar block.")
             numbers = _numbered(scalars)
-            spread = np.eye(x.node.channels * len(numbers)).reshape(
-                -1, x.node.channels, len(numbers)
-            )
+            shape = (-1, x.node.channels, len(numbers))
+            spread = b.constant(ctx.identity(x.node.channels * len(numbers)).reshape(shape))
             links = [(out, block, numbers[block.reduction_key], 1.0) for block in scalars]
-            parts.append(_block_map(x.node, b.constant(spread), links, 1))
+            parts.append(_block_map(x.node, spread, links, 1))
+            ctx.budget.spend_on(parts[-1])
         return Value("atomic feature", b.concatenate_channels(*parts), (out,))
 
 
@@ -214,9 +213,11 @@ class FCRight2Left(Instruction):
     def lower(self, ctx: Context) -> Value:
         left, right = ctx.feature(self.left), ctx.feature(self.right)
         n_out, rows = self.n_out or left.node.channels, left.node.rows
+        ctx.budget.spend("pairs", len(left.blocks) * len(right.blocks))
         pairs = [(a, c) for a in left.blocks for c in right.blocks if a.symmetry == c.symmetry]
         if not pairs:
             raise ModelError(f"{self.left!r} and {self.right!r} share no degree and parity.")
+        ctx.budget.expect("terms", row_count(a for a, _ in pairs))
         partners = Counter(a for a, _ in pairs)
         norm = {a: (1 + partners[a]) ** -0.5 if self.norm_out else 1.0 for a in left.blocks}
         flags = self.is_central_atom_type_dependent

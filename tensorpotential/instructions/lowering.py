@@ -1,5 +1,6 @@
 """Takes a list of instructions to program nodes, and learns the model's weights on the way."""
 
+import math
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorpotential.errors import ModelError, suggest
+from tensorpotential.instructions.budget import Budget
 from tensorpotential.instructions.instruction import Instruction
 from tensorpotential.instructions.weights import (
     Initializer,
@@ -17,6 +19,7 @@ from tensorpotential.instructions.weights import (
     equal_to,
     normal,
 )
+from tensorpotential.limits import MAX_INSTRUCTIONS
 from tensorpotential.program import build as b
 from tensorpotential.program.graph import Node, Program
 from tensorpotential.program.inference import ENERGY
@@ -67,6 +70,7 @@ class Context:
     cutoffs: list[float] = field(default_factory=list)
     pair_cutoffs: list[np.ndarray] = field(default_factory=list)
     bond_vectors: Node = field(default_factory=b.bond_vectors)
+    budget: Budget = field(default_factory=Budget)
 
     def get(self, name: str, *kinds: Kind) -> Value:
         if name not in self.values:
@@ -139,10 +143,15 @@ class Context:
         value = stored if stored.shape == default.shape else default
         return value.astype(default.dtype).astype(np.float64)  # rounded as it will be in a file
 
+    def identity(self, size: int) -> np.ndarray:
+        self.budget.expect("constants", size**2)
+        return np.eye(size)
+
     def _declare(self, path: str, spec: WeightSpec) -> Node:
         name = f"{self.name}/{path}"
         if name in self.weights:
             raise ModelError(f"it would have two weights named {path!r}. List each input once.")
+        self.budget.spend("weights", math.prod(spec.shape))
         self.weights[name] = spec
         return b.weight(name, spec.shape)
 
@@ -179,10 +188,28 @@ def _elements(instructions: Sequence[Instruction]) -> tuple[str, ...]:
     return tuple(sorted(element_map, key=element_map.__getitem__))
 
 
+def check_count(instructions: int) -> None:
+    if instructions > MAX_INSTRUCTIONS:
+        raise ModelError(
+            f"it has {instructions:,} instructions. The limit is {MAX_INSTRUCTIONS:,}."
+        )
+
+
+def _lower_one(instruction: Instruction, ctx: Context) -> Value:
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            value = instruction.lower(ctx)
+    except ArithmeticError as error:
+        raise ModelError("one of its numbers is too large or too small. Correct it.") from error
+    ctx.budget.spend_on(value.node)
+    return value
+
+
 def lower(
     instructions: Sequence[Instruction], dtype: str, stored: Mapping[str, np.ndarray] = {}
 ) -> Lowered:
     """`stored` holds the model's weights, if there are any yet; only the fixed ones are read."""
+    check_count(len(instructions))
     ctx = Context(_elements(instructions), dtype, stored)
     trace: dict[str, Value] = {}
     for instruction in instructions:
@@ -190,7 +217,7 @@ def lower(
         try:
             if ctx.name in trace:
                 raise ModelError("an earlier instruction has this name. Rename one of them.")
-            trace[ctx.name] = ctx.values[ctx.name] = instruction.lower(ctx)
+            trace[ctx.name] = ctx.values[ctx.name] = _lower_one(instruction, ctx)
         except ModelError as error:
             where = f"instruction {instruction.name!r} ({type(instruction).__name__})"
             raise ModelError(f"{where}: {error}") from None

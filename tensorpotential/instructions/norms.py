@@ -88,16 +88,17 @@ class EquivariantRMSNorm(Instruction):
         scalars = [block for block in blocks if block.l == 0]
         others = [block for block in blocks if block.l > 0]
         if self.center_l0:
-            x = b.add(x, channel_mean(_only(x, scalars, -1)))
+            x = b.add(x, channel_mean(ctx, _only(x, scalars, -1)))
 
         groups = [scalars, others] if self.split_norm else [list(blocks)]
         terms = []
         if self.normalize_l0_only:
             groups, terms = [scalars], [_only(x, others)]
         weight = ctx.weight("affine_weight", (len(blocks), x.channels), drawn_from(self.init))
+        numbers = {block: k for k, block in enumerate(blocks)}
         for group in filter(None, groups):
             factors = b.multiply(b.shared(weight, x), self._inverse_norm(ctx, x, group))
-            terms.append(_per_block(x, factors, group, [blocks.index(block) for block in group]))
+            terms.append(_per_block(x, factors, group, [numbers[block] for block in group]))
         if self.center_l0 and self.center_l0_bias:
             bias = ctx.weight("l0_bias", (1, x.channels, x.rows), equal_to(0))
             terms.append(_only(b.shared(b.einsum("anm->mn", bias), x), scalars))
@@ -141,6 +142,7 @@ class EquivariantGate(Instruction):
         return replace(value, node=_per_block(x, gates, blocks, range(len(blocks))))
 
     def _over_rows(self, ctx: Context, s: Node, matrix: str, bias: str, rows: int) -> Node:
+        ctx.budget.expect("terms", s.rows * rows)
         weight = scaled(ctx.weight(matrix, (s.rows, rows)), s.rows**-0.5)
         terms = ((k, q, q * rows + k, 1) for q in range(s.rows) for k in range(rows))
         out = b.couple(s, b.shared(b.reshape(weight, -1, 1), s), Table.of(terms, 3), rows)

@@ -111,7 +111,7 @@ class _MessageSum(_NeighborSum):
             max_sum_l=self.max_sum_l,
             dropped=frozenset(self.history_drop_list),
         )
-        paths = nonempty_paths(y.blocks, indicator.blocks, rules)
+        paths = nonempty_paths(ctx, y.blocks, indicator.blocks, rules)
         if indicator.node.channels != radial.channels:
             raise ModelError(
                 f"its indicator has {indicator.node.channels} channels, "

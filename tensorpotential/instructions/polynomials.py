@@ -98,7 +98,7 @@ class FSPolynomials(Instruction):
             values = _sums_of_products(b.window(basis.node, 0, channels), sums)
             shape = (len(ctx.elements), channels, self.n_out)
             weights = [ctx.weight(f"coeff/{k}", shape, per_element=True) for k in numbers]
-            slots = map(b.constant, np.eye(len(numbers)))
+            slots = map(b.constant, ctx.identity(len(numbers)))
             stacked = b.add(*(b.einsum("g,enp->egnp", next(slots), w) for w in weights))
             table = Table.of(((0, row, row, 1) for row in range(len(numbers))), 3)
             terms.append(b.linear(values, stacked, table, 1))

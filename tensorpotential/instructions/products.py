@@ -64,7 +64,7 @@ class _Product(Instruction):
             max_sum_l=self.max_sum_l,
             dropped=frozenset(self.history_drop_list),
         )
-        return left, right, nonempty_paths(left.blocks, right.blocks, rules)
+        return left, right, nonempty_paths(ctx, left.blocks, right.blocks, rules)
 
     def _coupled(
         self, left: Node, right: Node, paths: Sequence[Path], higher_row_left: bool = False

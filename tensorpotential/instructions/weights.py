@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tensorpotential.errors import ModelError
 from tensorpotential.instructions.instruction import Index, Number, Settings, Width
 
 Shape = tuple[int, ...]
@@ -22,6 +23,13 @@ class WeightSpec:
     element_axes: tuple[int, ...] = ()  # each runs over the elements, or over their pairs
     always_double: bool = False
     is_setting: bool = False  # only a stored copy of one of the instruction's settings
+
+    def check_shape(self, name: str, shape: Shape) -> None:
+        if shape != self.shape:
+            raise ModelError(
+                f"the weight {name!r} has the shape {list(shape)}, "
+                f"but its instruction needs {list(self.shape)}."
+            )
 
 
 class LoraConfig(Settings):

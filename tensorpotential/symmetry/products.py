@@ -1,12 +1,13 @@
 """Which blocks a product of two equivariant tensors has. Trained weights depend on every rule."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib import resources
 
 from tensorpotential.errors import ModelError
-from tensorpotential.limits import MAX_BLOCKS
+from tensorpotential.limits import MAX_BLOCKS, MAX_FACTORS
 from tensorpotential.symmetry.blocks import Block, Blocks
 
 
@@ -55,21 +56,31 @@ def _within(value: int, *limits: int | None) -> bool:
     return all(limit is None or value <= limit for limit in limits)
 
 
-def _usable(
-    blocks: Blocks, rules: ProductRules, lmax: int | None, lmax_hist: int | None
-) -> list[Block]:
+def _usable(left: Blocks, right: Blocks, rules: ProductRules) -> list[list[Block]]:
+    sides = [
+        (left, rules.lmax_left, rules.lmax_hist_left),
+        (right, rules.lmax_right, rules.lmax_hist_right),
+    ]
     return [
-        block
-        for block in sorted(blocks, key=lambda block: block.pairing_key)
-        if _within(block.l, rules.lmax, lmax)
-        and _within(block.largest_past_degree, rules.lmax_hist, lmax_hist)
+        [
+            block
+            for block in sorted(blocks, key=lambda block: block.pairing_key)
+            if _within(block.l, rules.lmax, lmax)
+            and _within(block.largest_past_degree, rules.lmax_hist, lmax_hist)
+        ]
+        for blocks, lmax, lmax_hist in sides
     ]
 
 
+def pair_count(left: Blocks, right: Blocks, rules: ProductRules) -> int:
+    """How many pairs of blocks `product_paths` has to consider."""
+    return math.prod(map(len, _usable(left, right, rules)))
+
+
 def _pairs(left: Blocks, right: Blocks, rules: ProductRules) -> Iterator[tuple[Block, Block]]:
-    right_blocks = _usable(right, rules, rules.lmax_right, rules.lmax_hist_right)
+    left_blocks, right_blocks = _usable(left, right, rules)
     met: set[frozenset[str]] = set()
-    for a in _usable(left, rules, rules.lmax_left, rules.lmax_hist_left):
+    for a in left_blocks:
         for b in right_blocks:
             if not _within(a.degree_sum + b.degree_sum, rules.max_sum_l):
                 continue
@@ -86,13 +97,16 @@ def _pairs(left: Blocks, right: Blocks, rules: ProductRules) -> Iterator[tuple[B
 def product_paths(left: Blocks, right: Blocks, rules: ProductRules) -> tuple[Path, ...]:
     """The output blocks in storage order. Twins stay in the order in which they were made."""
     dropped = built_in_drop_list(rules.signed) | rules.dropped
+    natural = ((L, (-1) ** L) for L in range(rules.Lmax + 1))
+    allowed = set(natural if rules.keep_parity is None else rules.keep_parity)
     paths = []
     for a, b in _pairs(left, right, rules):
         history = f"({a.label(rules.signed)},{b.label(rules.signed)})"
+        if history.count(",") >= MAX_FACTORS:  # each squaring doubles the length of a history
+            raise ModelError(f"the product has over {MAX_FACTORS} factors. Lower its order.")
         parity = a.parity * b.parity
         with_itself = rules.symmetric and not rules.signed and a.storage_key == b.storage_key
         for L in range(abs(a.l - b.l), min(a.l + b.l, rules.Lmax) + 1):
-            allowed = [(L, (-1) ** L)] if rules.keep_parity is None else rules.keep_parity
             vanishes = with_itself and L % 2 == 1
             if (L, parity) in allowed and not vanishes and (history, L) not in dropped:
                 paths.append(Path(Block(L, parity, history, a.degree_sum + b.degree_sum), a, b))
