@@ -183,9 +183,9 @@ def export_saved_model(
 ) -> None:
     require_room_for_saved_model(path)
     _log.info("Tracing the model with TensorFlow, and then compiling it once as a check")
-    with _making(path.resolve()) as scratch:
-        from tensorpotential.backends.tf.saved_model import write_saved_model
+    from tensorpotential.backends.tf.saved_model import write_saved_model
 
+    with _making(path.resolve()) as scratch:
         trial = scratch / "export"
         write_saved_model(model, trial, jit_compile, descriptors, clusters)
         stored = read_model(trial / "model.yaml", trial / saved_model.VARIABLES)

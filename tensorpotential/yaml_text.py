@@ -15,6 +15,7 @@ from tensorpotential.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALU
 
 _TAG = "tag:yaml.org,2002:"
 _UNDECODED = "\ufffd"
+_NO_BREAK = "it has no-break spaces, as from a web page. Type plain ones instead."
 _LONGEST_NUMBER = 200  # characters; in any notation that is still a finite float
 _LETTERS_OF_A_VALUE = 64  # a longer text counts as several, or aliases could multiply it freely
 
@@ -42,9 +43,15 @@ def explaining_syntax(text: str) -> Iterator[None]:
 
 def _cause(text: str, error: yaml.MarkedYAMLError) -> str:
     number = error.problem_mark.line + 1 if error.problem_mark else 1
-    lines = text.split("\n", number)[:number]
+    lines = re.split("\r\n|[\r\n\x85\u2028\u2029]", f"{text}\n", maxsplit=number)[
+        :number
+    ]  # as YAML
     if re.match(r" *(- *)?\t", lines[-1]):
         return f"line {number}: a tab cannot indent YAML. Mend the file; indent with spaces."
+    if lines[-1].startswith("```"):
+        return f"line {number}: ``` belongs to Markdown. Remove such lines."
+    for k in (k for k in (number - 1, number) if k and "\xa0" in lines[k - 1]):
+        return f"line {k}: {_NO_BREAK}"
     content = (pair for pair in enumerate(lines, 1) if re.match(r"\s*[^\s#%]", pair[1]))
     first, line = next((pair for pair in content if pair[1].strip() != "---"), (number, ""))
     if first < number and not re.match(r"\s*[-\[{]\s|\s*[\[{]|.*:(\s|$)", line):
@@ -123,7 +130,7 @@ class _Loader(_SafeLoader):
         if _UNDECODED in node.value:
             raise _refusal(node.start_mark, "a letter is not in UTF-8. Save the file as UTF-8.")
         if node.value.startswith("\xa0"):
-            raise _refusal(node.start_mark, "it has no-break spaces. Type plain ones instead.")
+            raise _refusal(node.start_mark, _NO_BREAK)
         if node.tag in (f"{_TAG}int", f"{_TAG}float") and len(node.value) > _LONGEST_NUMBER:
             raise _refusal(node.start_mark, f"a number has over {_LONGEST_NUMBER} digits.")
         try:

@@ -77,6 +77,9 @@ def test_other_changes_are_named(sample):
     [
         ("a: 1\nb: é".encode("latin-1"), "line 2: a letter is not in UTF-8"),
         ("a:\n\xa0\xa0b: 1".encode(), "line 2: it has no-break spaces"),
+        ("a: 1\nb:\xa02\nc: 3".encode(), "line 2: it has no-break spaces"),
+        (b"```yaml\na: 1", "line 1: ``` belongs to Markdown"),
+        (b"a: 1\rb:\r\tc: [", "line 3: a tab"),
         (b"a: 1\n---\nb: 1", "line 2: `---` begins a second document"),
         (b"a: 1\nb: !!int ''", "line 2: '' is no int"),
     ],

@@ -159,6 +159,16 @@ def squares(count, **settings):
             ],
             "too large or too small",
         ),
+        (
+            0,
+            1,
+            lambda: [
+                ins.MLPRadialFunction(
+                    basis="RadialBasis", lmax=0, n_rad_max=1, hidden_layers=[4096] * 32
+                )
+            ],
+            "constant numbers",
+        ),
     ],
 )
 def test_settings_that_are_absurd_only_together(lmax, width, added, message):

@@ -10,7 +10,9 @@ from tensorpotential.program.cost import multiply_adds
 from tensorpotential.program.graph import Node, in_order
 from tensorpotential.program.primitives import Constant, Einsum
 
-Resource = Literal["weights", "constants", "derived weights", "terms", "pairs", "arithmetic"]
+Resource = Literal[
+    "weights", "constants", "derived weights", "terms", "pairs", "arithmetic", "nodes"
+]
 
 _LIMITS: dict[Resource, tuple[int, str]] = {
     "weights": (limits.MAX_WEIGHTS, "weights"),
@@ -19,6 +21,7 @@ _LIMITS: dict[Resource, tuple[int, str]] = {
     "terms": (limits.MAX_TERMS, "terms in its products and linear maps"),
     "pairs": (limits.MAX_BLOCK_PAIRS, "pairs of blocks"),
     "arithmetic": (limits.MAX_MULTIPLY_ADDS, "multiply-adds for each atom"),
+    "nodes": (limits.MAX_NODES, "operations"),
 }
 
 
@@ -45,6 +48,7 @@ class Budget:
         for node in in_order([result], stop=self._counted):
             if node not in self._counted:
                 self._counted.add(node)
+                self.spend("nodes", 1)
                 self.spend("arithmetic", multiply_adds(node))
                 self.spend("terms", len(getattr(node.op, "table", ())))
                 if isinstance(node.op, (Constant, Einsum)):

@@ -100,6 +100,7 @@ class MLP:
         x = b.cast(x, double=False)
         for k, activation in enumerate(self._activations()):
             x = activate(self._dense(ctx, k, x, self.hidden[k], 1, embeddings), activation)
+            ctx.budget.spend_on(x)
             embeddings = ()
         return self._dense(ctx, len(self.hidden), x, width, degrees, embeddings)
 
@@ -129,7 +130,7 @@ class MLP:
             return b.matmul(x, w, factor)
 
         # An embedding's share of the product is the same for all bonds of an element.
-        selectors = np.split(ctx.identity(sum(sizes)) * factor, np.cumsum(sizes)[:-1])
+        selectors = np.split(ctx.identity(sum(sizes), factor), np.cumsum(sizes)[:-1])
         shares = [by_degree(b.einsum("ab,bc->ac", b.constant(s), w), degrees) for s in selectors]
         terms = [spread_over_degrees(x, shares[0])]
         for (z, end), share in zip(embeddings, shares[1:], strict=True):

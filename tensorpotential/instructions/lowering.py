@@ -143,9 +143,9 @@ class Context:
         value = stored if stored.shape == default.shape else default
         return value.astype(default.dtype).astype(np.float64)  # rounded as it will be in a file
 
-    def identity(self, size: int) -> np.ndarray:
+    def identity(self, size: int, factor: float = 1.0) -> np.ndarray:
         self.budget.expect("constants", size**2)
-        return np.eye(size)
+        return np.diag(np.full(size, factor))
 
     def _declare(self, path: str, spec: WeightSpec) -> Node:
         name = f"{self.name}/{path}"
