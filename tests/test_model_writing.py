@@ -100,7 +100,7 @@ def test_tensorflow_on_a_full_disk(here, capfd):
     before = contents(here)
     with full_disk(20_000):
         assert main("-p fit export".split()) == 1
-    assert capfd.readouterr().err.splitlines()[-1].startswith(f"error: {here / 'saved_model'}: ")
+    assert capfd.readouterr().err.splitlines()[-1] == f"error: {here}/saved_model: File too large."
     assert contents(here) == before
 
 

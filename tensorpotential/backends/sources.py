@@ -24,7 +24,6 @@ from tensorpotential.foundation import registry
 from tensorpotential.foundation.cache import cache_folder
 from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
 from tensorpotential.model import Model
-from tensorpotential.progress import working
 
 # Older graphs guard against zero distances in another way, which moves results by up to 1e-7.
 GRAPH_TOLERANCES = {"float64": 1e-6, "float32": 5e-5}
@@ -128,8 +127,7 @@ def _open_saved_model(folder: Path, yaml: Path | None) -> Source:
         agrees = {b"agree": True, b"differ": False}[remembered.read_bytes()]
     except (OSError, KeyError):
         _log.warning("Checking once, with TensorFlow, that %s describes %s", yaml, folder)
-        with working("Comparing them"):
-            agrees = _agree(opaque, model)
+        agrees = _agree(opaque, model)
         with contextlib.suppress(OSError):  # a read-only cache costs only time
             write_atomically({remembered: b"agree" if agrees else b"differ"})
     return model if agrees else replace(opaque, why_opaque=f"{yaml} gives other numbers")
