@@ -134,7 +134,10 @@ def squares(count, **settings):
         (
             12,
             1,
-            lambda: [*squares(1, lmax=12, Lmax=12), ins.FCRight2Left(left="P0", right="P0")],
+            lambda: [
+                *squares(1, lmax=12, Lmax=12, is_left_right_equal=False),
+                ins.FCRight2Left(left="P0", right="P0"),
+            ],
             "pairs of blocks",
         ),
         (
