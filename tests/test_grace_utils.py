@@ -82,8 +82,8 @@ def test_a_converted_checkpoint_does_not_hide_its_source(here):
     assert [len(load_model(path).elements) for path in (".", "model-converted.yaml")] == [3, 1]
 
 
-def test_cast_model_param(here):
-    copy_case("linear", here / "fit")
+def test_cast_model_param(here, monkeypatch):
+    monkeypatch.chdir(copy_case("linear", here / "a [mödel] *" / "fit").parent)
     succeeds("-p", "fit", "cast_model_param", "-curr", "fp64", "-to", "fp32")
     for path in ("fit/casted-converted", "casted_model"):
         assert load_model(path).dtype == "float32"

@@ -2,7 +2,9 @@
 
 import logging
 import math
-from contextlib import nullcontext
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,17 @@ _FEWEST_BONDS = 8192  # or is small anyway
 _log = logging.getLogger(__name__)
 
 
+@contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """TensorFlow takes the path of the variables for a glob pattern."""
+    if not set("*?[\\") & set(str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as parent:
+        (link := Path(parent, "export")).symlink_to(folder.resolve())
+        yield link
+
+
 def load_saved_model(folder: Path) -> Any:
     from google.protobuf.message import DecodeError
 
@@ -36,8 +49,8 @@ def load_saved_model(folder: Path) -> Any:
             raise ModelError(
                 f"{folder} is refused: its graph has the operation {op}, which no potential needs."
             )
-        with working("Loading the SavedModel"):
-            return tf.saved_model.load(str(folder))
+        with working("Loading the SavedModel"), _plainly_named(folder) as plain:
+            return tf.saved_model.load(str(plain))
     except ModelError:
         raise
     except (
