@@ -1,6 +1,7 @@
 """Descriptors: the invariant inputs of a reduction, one vector for each atom."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from tensorpotential.errors import OptionError, suggest
 from tensorpotential.instructions.linear_maps import FunctionReduceN
 from tensorpotential.model import Model
 from tensorpotential.program import build as b
-from tensorpotential.program.graph import Node
+from tensorpotential.program.graph import Node, Program
 from tensorpotential.program.primitives import Table
 
 NAMES = ("1L_basis", "2L_basis")
@@ -19,6 +20,12 @@ AUTO = "AUTO"
 class Descriptor:
     node: Node  # [component, channel], padded to the widest input
     picks: np.ndarray  # where in the flattened node each entry of the vector is
+
+
+def program_with(model: Model, descriptors: Mapping[str, Descriptor]) -> Program:
+    program = model.lowered.program
+    further = {name: descriptor.node for name, descriptor in descriptors.items()}
+    return replace(program, outputs={**program.outputs, **further})
 
 
 def find_descriptor(model: Model, name: str, reduction: str = AUTO) -> Descriptor:

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import (
+    MO_FS,
+    ROOT,
     assert_same_results,
     calculator,
     model,
@@ -82,5 +84,9 @@ def test_auto_finds_a_gpu_without_importing_a_framework(monkeypatch, tmp_path):
     assert choice.choose_backend("auto") == "jax"
     installed.append(Distribution("nvidia_cuda_nvcc_cu12"))
     assert choice.choose_backend("auto") == "tensorflow"
+    imported.clear()
+    sample = ROOT / "tests" / "formats" / "linear.v1.onnx"
+    assert TPCalculator(MO_FS, device="cpu").cutoff == pytest.approx(5.2) and not imported
+    assert TPCalculator(sample, device="cpu").cutoff == 5.2 and not imported
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert choice.choose_backend("auto") == "native"

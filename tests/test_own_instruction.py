@@ -2,6 +2,7 @@
 
 import gc
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -116,6 +117,7 @@ def test_a_process_without_the_class_runs_only_the_exports(folder):
         (lambda x, ctx: matmul(x, ctx.weight("w", (3, 8))), r"matmul got atom\[1, 8\] and weight"),
         (lambda x, ctx: matmul(x, ctx.weight("w", (3, 8, 8), per_element=True)), "2 elements"),
         (lambda x, ctx: matmul(x, ctx.weight("w", (2, 8, 8))), "per_element"),
+        (lambda x, ctx: x, "must return a value"),
         (lambda x, ctx: add(x, dot(x, x)), "terms of one shape"),
         (lambda x, ctx: multiply(x, ctx.weight("w", (1, 8))), "multiply got"),
         (lambda x, ctx: dot(x, ctx.feature("A").node), "two features of one shape"),
@@ -126,7 +128,9 @@ def test_a_mistake_in_lower_is_named(mistake, message, folder):
         input: Ref
 
         def lower(self, ctx):
-            return mistake(ctx.feature(self.input).node, ctx)
+            value = ctx.feature(self.input)
+            node = mistake(value.node, ctx)
+            return node if node is value.node else replace(value, node=node)
 
     instructions = dict(load_model(folder / "mine").instructions)
     instructions["gated"] = Mistaken(name="gated", input="rho")

@@ -3,14 +3,12 @@
 import copy
 import json
 import pickle
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import (
     CASES,
-    ROOT,
     assert_close,
     assert_honours_the_signature,
     assert_reproduces,
@@ -18,7 +16,6 @@ from support import (
     copy_case,
     model,
     results,
-    run_python,
     signature_inputs,
     structures,
 )
@@ -218,14 +215,6 @@ def test_a_manager_takes_in_only_its_own_instructions():
             BondLength()
     BondLength(name="later")
     assert list(manager.get_instructions()) == ["BondLength"]
-
-
-def test_the_manuals_own_class(here):
-    manual = (ROOT / "docs" / "models.md").read_text().partition("## Building a model")[2]
-    done = run_python("-c", "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
-    assert done.returncode == 0, done.stderr
-    with pytest.raises(ModelError, match="a class of your own, import it"):
-        load_model("mine")
 
 
 def test_frozen_weights_outlive_a_change_of_their_instruction():

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -22,7 +21,7 @@ from tensorpotential.backends.native_executor import NativeExecutor
 from tensorpotential.backends.numpy_executor import NumpyExecutor
 from tensorpotential.backends.onnx.executor import OnnxExecutor
 from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.descriptors import AUTO, Descriptor, find_descriptor
+from tensorpotential.descriptors import AUTO, Descriptor, find_descriptor, program_with
 from tensorpotential.errors import InstallationError, ModelError, OptionError
 from tensorpotential.formats import runtime_file
 from tensorpotential.formats.onnx_file import OnnxFile
@@ -201,9 +200,7 @@ class Predictor:
         if isinstance(self.model, RuntimeFile):
             return self.model.schedule().program
         assert isinstance(self.model, Model)
-        program = self.model.lowered.program
-        further = {name: descriptor.node for name, descriptor in self._descriptors.items()}
-        program = replace(program, outputs={**program.outputs, **further})
+        program = program_with(self.model, self._descriptors)
         return for_inference(program, self.model.weights, elements, tables)
 
     def _executor(self, elements: tuple[str, ...]) -> tuple[Executor, str]:

@@ -21,8 +21,9 @@ from tensorpotential.instructions.weights import (
 )
 from tensorpotential.limits import MAX_INSTRUCTIONS
 from tensorpotential.program import build as b
-from tensorpotential.program.graph import Node, Program
+from tensorpotential.program.graph import Node, Program, in_order
 from tensorpotential.program.inference import ENERGY
+from tensorpotential.program.primitives import Linear, Weight
 from tensorpotential.symmetry.blocks import Blocks, has_twins
 
 ENERGY_TARGET = "atomic_energy"
@@ -125,8 +126,13 @@ class Context:
         lora: LoraConfig | None = None,
     ) -> Node:
         """Declare a weight. It starts from N(0, 1) unless told otherwise."""
+        if per_element and tuple(shape[:1]) != (len(self.elements),):
+            raise ModelError(
+                f"the weight {path!r} is per element, so its shape must begin with the "
+                f"{len(self.elements)} elements, and not be {list(shape)}."
+            )
         axes = (0,) if per_element else ()
-        spec = WeightSpec(shape, initializer or normal(), trainable and not lora, axes)
+        spec = WeightSpec(tuple(shape), initializer or normal(), trainable and not lora, axes)
         weight = self._declare(path, spec)
         return b.add(weight, self._lora_update(path, spec, lora)) if lora else weight
 
@@ -195,13 +201,28 @@ def check_count(instructions: int) -> None:
         )
 
 
+def _check_element_axes(result: Node, ctx: Context) -> None:
+    """An undeclared one would keep its order when the model's elements get another."""
+    for node in in_order([result], stop={value.node for value in ctx.values.values()}):
+        if isinstance(node.op, Linear) and (matrices := node.inputs[1]).shape[0] > 1:
+            names = [x.op.name for x in in_order([matrices]) if isinstance(x.op, Weight)]
+            if names and not any(ctx.weights[name].element_axes for name in names):
+                raise ModelError(
+                    f"{names[0]!r} is used as a matrix for each element. Declare it with "
+                    "per_element=True, or give it two axes."
+                )
+
+
 def _lower_one(instruction: Instruction, ctx: Context) -> Value:
     try:
         with np.errstate(all="raise", under="ignore"):
             value = instruction.lower(ctx)
     except ArithmeticError as error:
         raise ModelError("one of its numbers is too large or too small. Correct it.") from error
+    if not isinstance(value, Value):
+        raise ModelError("lower() must return a value, such as replace(ctx.feature(…), node=…).")
     ctx.budget.spend_on(value.node)
+    _check_element_axes(value.node, ctx)
     return value
 
 

@@ -1,7 +1,6 @@
 """A model as the TensorFlow function of a SavedModel: flat bonds of any number, with padding."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import tensorflow as tf
 
 from tensorpotential.backends.stages import frozen_weights
 from tensorpotential.backends.tf.arrays import TensorFlowArrays
-from tensorpotential.descriptors import Descriptor
+from tensorpotential.descriptors import Descriptor, program_with
 from tensorpotential.model import Model
 from tensorpotential.neighbors.structure import VIRIAL_AXES
 from tensorpotential.program.graph import Program
@@ -41,9 +40,7 @@ def _slots(centers: Any, atoms: Any) -> tuple[Any, Any]:
 
 class FlatGraph:
     def __init__(self, model: Model, descriptors: Mapping[str, Descriptor] = {}) -> None:
-        whole = model.lowered.program
-        further = {name: descriptor.node for name, descriptor in descriptors.items()}
-        whole = replace(whole, outputs={**whole.outputs, **further})
+        whole = program_with(model, descriptors)
         self._adopt(for_inference(whole, model.weights), model.dtype, descriptors)
 
     def _adopt(
