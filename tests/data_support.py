@@ -1,4 +1,4 @@
-"""Small data sets with EMT's labels."""
+"""Small data sets with EMT's labels, and the smallest text files."""
 
 import dataclasses
 from functools import cache
@@ -12,6 +12,42 @@ from tensorpotential.data.frame import Frame
 
 LABELS = ("energy", "forces", "stress", "corrected_energy")
 DETAILS = ("energy_weight", "force_weight", "virial_weight", "config_type", "groups")
+
+# One structure, in each text format that we parse.
+TEXT = """2
+Lattice="2 0 0 0 4 0 0 0 5" Properties=species:S:1:pos:R:3:forces:R:3 energy=-1.5 stress="1 2 3 4 5 6"
+Cu 0.0000 0.0000 0.0000 0.2500 0.5000 -0.7500
+Al 1.0000 1.5000 2.0000 -0.2500 -0.5000 0.7500
+"""  # noqa: E501
+CFG = """BEGIN_CFG
+ Size
+    2
+ Supercell
+    2 0 0
+    0 4 0
+    0 0 5
+ AtomData:  id type cartes_x cartes_y cartes_z fx fy fz
+    1 1 0 0 0 0.25 0.5 -0.75
+    2 0 1 1.5 2 -0.25 -0.5 0.75
+ Energy
+    -1.5
+ PlusStress:  xx yy zz xy xz yz
+    -40 -80 -120 -240 -200 -160
+ Feature   EFS_by VASP
+END_CFG
+"""
+DUMP = """ITEM: TIMESTEP
+0
+ITEM: NUMBER OF ATOMS
+2
+ITEM: BOX BOUNDS pp pp pp
+0 2
+0 4
+0 5
+ITEM: ATOMS id type element x y z fx fy fz
+2 1 Al 1 1.5 2 -0.25 -0.5 0.75
+1 2 Cu 0 0 0 0.25 0.5 -0.75
+"""
 
 
 @cache

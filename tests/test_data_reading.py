@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
-from data_support import LABELS, assert_same_frames, emt_frames
+from data_support import CFG, LABELS, TEXT, assert_same_frames, emt_frames
 from support import borrowed
 
 from tensorpotential.data.frame import ReadOptions
@@ -21,30 +21,8 @@ from tensorpotential.data.reading import read_frames
 from tensorpotential.data.tables import to_atoms
 from tensorpotential.errors import DataError
 
-TEXT = """2
-Lattice="2 0 0 0 4 0 0 0 5" Properties=species:S:1:pos:R:3:forces:R:3 energy=-1.5 stress="1 2 3 4 5 6"
-Cu 0.0000 0.0000 0.0000 0.2500 0.5000 -0.7500
-Al 1.0000 1.5000 2.0000 -0.2500 -0.5000 0.7500
-"""  # noqa: E501
 STRESS = 'stress="1 2 3 4 5 6"'
 VIRIAL = 'virial="-40 -240 -200 -240 -80 -160 -200 -160 -120"'
-CFG = """BEGIN_CFG
- Size
-    2
- Supercell
-    2 0 0
-    0 4 0
-    0 0 5
- AtomData:  id type cartes_x cartes_y cartes_z fx fy fz
-    1 1 0 0 0 0.25 0.5 -0.75
-    2 0 1 1.5 2 -0.25 -0.5 0.75
- Energy
-    -1.5
- PlusStress:  xx yy zz xy xz yz
-    -40 -80 -120 -240 -200 -160
- Feature   EFS_by VASP
-END_CFG
-"""
 
 
 def read(content, name="data.xyz", **options):

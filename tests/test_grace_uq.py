@@ -25,8 +25,10 @@ from tensorpotential.cli import grace_uq
 from tensorpotential.uq import cluster_model
 from tensorpotential.uq.centers import elbow, k_means, settled
 from tensorpotential.uq.cluster_model import Recipe, build_cluster_model
-from tensorpotential.uq.maxvol import _inverse_of_active_set, swap_in
-from tensorpotential.uq.selection import PoolAtoms, Selector, with_floors
+from tensorpotential.uq.floors import with_floors
+from tensorpotential.uq.maxvol import Search, _inverse_of_active_set, swap_in
+from tensorpotential.uq.pool_atoms import PoolAtoms
+from tensorpotential.uq.strategies import Selector
 from tensorpotential.uq.training_atoms import Sample, TrainingAtoms
 
 CASE = "2layer_latest"
@@ -170,7 +172,7 @@ def test_maxvol_equals_its_plain_twin():
 def test_an_atom_outside_the_span_of_the_data_has_a_large_grade():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(20_000, 4)) @ rng.normal(size=(4, 6))  # several batches
-    inverse = _inverse_of_active_set("H", TrainingAtoms(rows, np.ones(len(rows))), 1.01, 300, 20)
+    inverse = _inverse_of_active_set("H", TrainingAtoms(rows, np.ones(len(rows))), Search())
     assert 1 - 1e-6 < np.abs(rows @ inverse).max() <= 1.01
     assert np.abs((rows[0] + 0.01 * rng.normal(size=6)) @ inverse).max() > 100
 

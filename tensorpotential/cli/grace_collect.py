@@ -2,10 +2,10 @@
 
 import argparse
 import logging
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tensorpotential.cli.label_flags import parse
 from tensorpotential.cli.running import run
 from tensorpotential.data.collecting import collect
 
@@ -36,11 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         default="last",
         help="the steps of each run: first, last (the default), all, first_and_last, or a:b:c",
     )
-    words = list(sys.argv[1:] if argv is None else argv)
-    if "--selection" in words[:-1]:  # argparse would take -3: for a flag
-        at = words.index("--selection")
-        words[at : at + 2] = ["=".join(words[at : at + 2])]
-    arguments = parser.parse_args(words)
+    arguments = parse(parser, argv)
 
     def act() -> None:
         output = arguments.output_dataset_filename

@@ -2,19 +2,13 @@
 
 import argparse
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tensorpotential.cli.label_flags import parse, read_options
+from tensorpotential.cli.label_flags import add_type_map, parse, read_options
 from tensorpotential.cli.running import run
-from tensorpotential.errors import DataError, StructureError
-
-if TYPE_CHECKING:
-    from tensorpotential.calculator import TPCalculator
-    from tensorpotential.data.prediction_files import StructureFile
-
-_PROPERTIES = ("energy", "forces", "stress")
 
 _log = logging.getLogger(__name__)
 
@@ -33,8 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", type=Path, default="predicted_dataset.pkl.gz", metavar="FILE", help=text)
     text = "stop at a structure that fails, which otherwise gets empty values and a warning"
     add("-e", "--raise-errors", action="store_true", help=text)
-    text = "the elements of the types 0, 1, … of an MTP .cfg file"
-    add("--type-map", metavar="El,El", help=text)
+    add_type_map(add)
     return parser
 
 
@@ -44,67 +37,33 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from tensorpotential.data.prediction_files import StructureFile
-    from tensorpotential.data.reading import check_is_file
-
-    path, output = arguments.dataset.expanduser(), arguments.output.expanduser()
-    _check_output(output, path)
-    check_is_file(path)  # before a download
-    calc = _calculator(arguments.model_path, output)
-    source = StructureFile(path, read_options(vars(arguments)))
-    predicted = _predictions(source, calc, arguments.raise_errors)
-    source.write(predicted, output)
-    total, failed = len(source.records), predicted["energy_predicted"].count(None)
-    if failed:
-        _log.warning("The prediction failed for %d of %d structures", failed, total)
-    _log.info("Wrote %s, with predictions for %d structures", output, total - failed)
-
-
-def _check_output(output: Path, dataset: Path) -> None:
-    """Before the work, and not after it."""
-    from tensorpotential.atomic_write import scratch_beside
-    from tensorpotential.data.files import check_output
-    from tensorpotential.data.prediction_files import output_format
-
-    check_output(output, [dataset], "--output")
-    output_format(output)
-    with scratch_beside(output):
-        pass
-
-
-def _calculator(model: str, output: Path) -> "TPCalculator":
     from tensorpotential.calculator import TPCalculator
-    from tensorpotential.data.files import check_output
+    from tensorpotential.calculator.bulk import Request, computations
+    from tensorpotential.data.files import check_is_file
+    from tensorpotential.data.prediction_files import (
+        PREDICTED,
+        check_prediction_output,
+        write_predictions,
+    )
+    from tensorpotential.data.structure_file import StructureFile
     from tensorpotential.formats.locate import locate
 
-    calc = TPCalculator(model)
+    def row(compute: Callable[[], Any]) -> dict[str, Any]:
+        return {PREDICTED[name]: value for name, value in compute()[0].items()}
+
+    path, output = arguments.dataset.expanduser(), arguments.output.expanduser()
+    check_is_file(path)
+    check_prediction_output(output, [path])  # before a download
+    calc = TPCalculator(arguments.model_path)
     if output.exists():
-        check_output(output, locate(model).files, "--output")
-    return calc
-
-
-def _predictions(source: "StructureFile", calc: "TPCalculator", stop: bool) -> dict[str, list[Any]]:
-    from tensorpotential.calculator.bulk import Request, computations
-    from tensorpotential.progress import TimeLeft, progress
-
-    def report(problem: DataError) -> None:
-        if stop:
-            raise problem
-        _log.warning("%s", problem)
-
-    for problem in source.problems.values():
-        report(problem)
-    indices, structures = zip(*source.atoms().items(), strict=True)
-    predicted = {f"{name}_predicted": [None] * len(source.records) for name in _PROPERTIES}
-    done, total, time_left = 0, sum(map(len, structures)), TimeLeft()
-    _log.info("Predicting %d structures, with %d atoms in all", len(structures), total)
-    with progress("Predicting") as show:
-        for k, compute in computations(structures, calc, Request(_PROPERTIES)):
-            try:
-                for name, value in compute()[0].items():
-                    predicted[f"{name}_predicted"][indices[k]] = value
-            except StructureError as error:
-                report(DataError(f"{source.records[indices[k]].place}: {error}"))
-            done += len(structures[k])
-            show(done / total, time_left(done / total), "")
-    return predicted
+        check_prediction_output(output, locate(arguments.model_path).files)
+    source = StructureFile(path, read_options(vars(arguments)))
+    indices, structures = zip(*source.atoms.items(), strict=True)
+    each = computations(structures, calc, Request(tuple(PREDICTED)))
+    found = source.results(
+        ((indices[k], partial(row, x)) for k, x in each), "Predicting", arguments.raise_errors
+    )
+    empty = dict.fromkeys(PREDICTED.values())
+    rows = {index: found.get(index, empty) for index in range(len(source.records))}
+    write_predictions(source, rows, output, outdated=empty)
+    _log.info("Wrote %s, with predictions for %d structures", output, len(found))

@@ -1,12 +1,8 @@
-"""The arguments of grace_preprocess, and its display of progress."""
+"""The arguments of grace_preprocess."""
 
 import argparse
-import contextlib
-import logging
 import math
-import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +10,6 @@ from tensorpotential.cli import label_flags
 from tensorpotential.cli.running import run
 from tensorpotential.errors import ModelError, OptionError
 
-_log = logging.getLogger(__name__)
-_SECONDS_BETWEEN_LINES = 30
 # The later stages take these from the first, unless they are given again.
 _DEFAULTS: dict[str, Any] = {
     "batch_size": 8,
@@ -68,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = label_flags.parse(_parser(), argv)
+    arguments = label_flags.parse(_parser(), argv, ("-e", "--elements"))
     return run(lambda: _preprocess(arguments))
 
 
@@ -106,7 +100,7 @@ def _preprocess(arguments: argparse.Namespace) -> None:
         takes_all=arguments.stage_2 or arguments.stage_4,
         rerun=arguments.rerun and not is_later,
     )
-    preprocessing.preprocess(job, flags, _progress())
+    preprocessing.preprocess(job, flags)
 
 
 def _pair_cutoffs(text: str | None) -> dict[str, float] | str | None:
@@ -131,27 +125,3 @@ def _pair_cutoffs(text: str | None) -> dict[str, float] | str | None:
             "'{MoNb: 5}'."
         ) from None
     return cutoffs
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Any]:
-    start = last = time.monotonic()
-    status = None
-
-    def report(file: str, done: int) -> None:
-        nonlocal last, status
-        now = time.monotonic()
-        text = f"{done:,} structures, {done / (now - start):,.0f} a second; now in {file}"
-        if sys.stderr.isatty():
-            from rich.console import Console
-            from rich.text import Text
-
-            # Not sooner, since it has a thread, and the workers are forked.
-            status = status or stack.enter_context(Console(stderr=True).status(""))
-            status.update(Text(text))
-        elif now - last > _SECONDS_BETWEEN_LINES:
-            _log.info("%s.", text)
-            last = now
-
-    with contextlib.ExitStack() as stack:
-        yield report

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from tensorpotential.cli.label_flags import add_type_map, parse
 from tensorpotential.cli.running import run
 from tensorpotential.errors import OptionError
 from tensorpotential.limits import MAX_CLUSTERS, MAX_THREADS, MAX_WIDTH
@@ -157,6 +158,7 @@ def _parser() -> argparse.ArgumentParser:
         text = "list each cluster" if name == "info" else _NO_EFFECT
         add("-v", "--verbose", action="store_true", help=text)
         if name != "info":
+            add_type_map(add)
             add("--threads-per-worker", type=_threads, metavar="N", help="default: all cores")
             for flag in ("--n-workers", "--gpus"):
                 add(flag, metavar="X", help=f"{_NO_EFFECT}: one process runs on all cores")
@@ -167,7 +169,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    arguments = None if words[:1] == ["hal"] else _parser().parse_args(words)
+    arguments = None if words[:1] == ["hal"] else parse(_parser(), words)
 
     def act() -> None:
         if arguments is None:

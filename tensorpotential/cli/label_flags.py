@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorpotential.data.frame import STRESS_UNITS, ReadOptions
@@ -19,18 +19,23 @@ def add_label_flags(parser: argparse.ArgumentParser) -> None:
         flag, label = "--" + key.replace("_", "-"), key.partition("_")[0]
         group.add_argument(flag, metavar="KEY", help=f"the key or column of the {label}")
     group.add_argument("--stress-units", choices=list(STRESS_UNITS), help="default: eV/A3")
-    group.add_argument(
-        "--type-map", metavar="El,El", help="the elements of the types 0, 1, … of an MTP .cfg file"
-    )
+    add_type_map(group.add_argument)
 
 
-def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
-    """argparse would take `-kbar` for a flag, and the second of two symbols for a file."""
+def add_type_map(add: Callable[..., Any]) -> None:
+    add("--type-map", metavar="El,El", help="the elements of the types 0, 1, … of an MTP .cfg file")
+
+
+def parse(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None, of_symbols: Sequence[str] = ()
+) -> argparse.Namespace:
+    """argparse would take `-kbar` or `-3:` for a flag, and the second of two symbols for a file.
+    `of_symbols` are the flags that take such a list, besides --type-map."""
     words: list[str] = []
     for word in sys.argv[1:] if argv is None else argv:
-        if words[-1:] == ["--stress-units"]:
+        if words and words[-1] in ("--stress-units", "--selection"):
             words[-1] += f"={word}"
-        elif words[-2:-1] in (["--type-map"], ["--elements"], ["-e"]) and _is_symbol(word):
+        elif len(words) > 1 and words[-2] in ("--type-map", *of_symbols) and _is_symbol(word):
             words[-1] += f",{word}"
         else:
             words.append(word)

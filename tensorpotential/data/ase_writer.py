@@ -1,7 +1,9 @@
 """Structures with their values, as a trajectory or a database of ASE."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+import errno
+import sqlite3
+from collections.abc import Iterable
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,8 @@ from ase.io.jsonio import encode
 from ase.io.trajectory import TrajectoryWriter
 from ase.stress import full_3x3_to_voigt_6_stress
 
-from tensorpotential.atomic_write import scratch_beside
+from tensorpotential.data.extxyz_writer import Content
+from tensorpotential.data.outputs import replacing
 from tensorpotential.data.tables import bare_atoms
 from tensorpotential.neighbors.structure import Structure
 
@@ -33,21 +36,19 @@ _COLUMNS = {
 
 
 def write_with_ase(
-    structures: Iterable[tuple[Structure, Mapping[str, Any]]],
+    structures: Iterable[Content],
     path: Path,
     format: str,
     searchable: str,
 ) -> None:
     """`format` is traj, db or json. A database can select by the value named `searchable`."""
-    entries = (_entry(structure, dict(values)) for structure, values in structures)
-    with scratch_beside(path) as folder:
-        file = folder.absolute() / "file"
+    entries = (_entry(structure, {**values, **arrays}) for structure, values, arrays in structures)
+    with replacing(path) as file:
         if format == "traj":
             _write_trajectory(entries, file)
         else:
             rows = ((atoms, _picked(data, searchable), data) for atoms, data in entries)
             (_write_sqlite if format == "db" else _write_json)(rows, file)
-        file.replace(path)
 
 
 def _picked(values: dict[str, Any], key: str) -> dict[str, Any]:
@@ -107,9 +108,12 @@ def _write_trajectory(entries: Iterable[Entry], file: Path) -> None:
 
 
 def _write_sqlite(rows: Iterable[tuple[Atoms, Any, Any]], file: Path) -> None:
-    with ase.db.connect(str(file), "db", use_lock_file=False, serial=True) as database:
-        for atoms, keys, data in rows:
-            database.write(atoms, keys, data)
+    try:
+        with ase.db.connect(str(file), "db", use_lock_file=False, serial=True) as database:
+            for atoms, keys, data in rows:
+                database.write(atoms, keys, data)
+    except sqlite3.OperationalError as error:  # as on a full disk
+        raise OSError(errno.EIO, str(error)) from None
 
 
 def _write_json(rows: Iterable[tuple[Atoms, Any, Any]], file: Path) -> None:

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.data.ase_files import read_with_ase
-from tensorpotential.data.files import check_output
 from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.framing import Notes, conclude, make_frame
+from tensorpotential.data.outputs import check_output
 from tensorpotential.data.record import ATOMIC_NUMBERS
 from tensorpotential.data.tables import to_dataframe, write_dataframe
 from tensorpotential.errors import DataError, OptionError
+from tensorpotential.progress import tracked, working
 
 _log = logging.getLogger(__name__)
 _FORMATS = {"OUTCAR": "vasp-out", "vasprun.xml": "vasp-xml"}
@@ -29,10 +30,13 @@ def collect(folder: Path, output: Path, free_atoms: Sequence[str], selection: st
     _select(selection, 0)
     if not folder.is_dir():
         raise DataError(f"{folder}: no such folder. Name the top of the runs with --working-dir.")
-    runs = list(_find_runs(folder.absolute()))
+    with working("Looking for runs"):
+        runs = list(_find_runs(folder.absolute()))
     check_output(output, (path for paths in runs for path in paths), "--output-dataset-filename")
     notes: Notes = Counter()
-    frames = [frame for paths in runs for frame in _read_run(paths, selection, notes)]
+    frames: list[Frame] = []
+    for paths in tracked(runs, len(runs), "Reading the runs"):
+        frames += _read_run(paths, selection, notes)
     if not frames:
         raise DataError(
             f"{folder}: no structure was found in any OUTCAR or vasprun.xml below it. "

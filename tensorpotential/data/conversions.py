@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from tensorpotential.data.extxyz_writer import format_structure
-from tensorpotential.data.files import check_output, writing
+from tensorpotential.data.extxyz_writer import Content, write_structures
 from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.label_keys import meaning
+from tensorpotential.data.outputs import check_output
 from tensorpotential.data.plausibility import warn_about_labels
 from tensorpotential.data.reading import read_frames
 from tensorpotential.data.tables import from_columns, to_columns, write_dataframe
@@ -64,16 +64,14 @@ def _renamed(path: Path, old: str, new: str) -> Path:
 
 def write_extxyz(frames: Iterable[Frame], path: Path) -> None:
     """With all digits, and each label twice: for ASE, and as REF_* for other fitting codes."""
-    with writing(path) as file:
-        for frame in frames:
-            file.write(_format_frame(frame).encode(errors="replace"))
+    write_structures(map(_content, frames), path)
 
 
-def _format_frame(frame: Frame) -> str:
+def _content(frame: Frame) -> Content:
     arrays = {} if frame.forces is None else {"REF_forces": frame.forces, "forces": frame.forces}
     arrays |= {key: x for key, x in frame.arrays.items() if meaning(key) is None}
     # A label that was passed over would come back as a rival.
     values = {key: x for key, x in frame.info.items() if meaning(key) is None}
     values |= {"config_type": frame.config_type, "REF_energy": frame.energy, "energy": frame.energy}
     values |= {"REF_stress": frame.stress, "stress": frame.stress}
-    return format_structure(frame.structure, values, arrays)
+    return frame.structure, values, arrays

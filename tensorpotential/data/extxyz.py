@@ -1,6 +1,7 @@
 """Reading extended XYZ files: first cut into blocks, which is cheap, and then parsed."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,15 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorpotential.data.extxyz_header import Column, parse_header, parse_properties, to_truth
-from tensorpotential.data.files import UnfinishedLine, read_lines, to_float
+from tensorpotential.data.files import UnfinishedLine, is_blank, read_lines, to_float
 from tensorpotential.data.record import (
     ATOMIC_NUMBERS,
     Record,
     check_atom_count,
+    check_text_size,
     checked_structure,
 )
 from tensorpotential.errors import DataError
+from tensorpotential.limits import MAX_FRAME_CHARACTERS
 
+ENDINGS = (".xyz", ".extxyz", ".exyz")
 _PLAIN = "species:S:1:pos:R:3"
 _SPECIES = ("species", "symbols", "element", "elements", "z", "numbers")
 _POSITIONS = ("pos", "positions", "position")
@@ -32,41 +36,69 @@ class Block(NamedTuple):
     rows: str
 
 
-def is_blank(line: str) -> bool:
-    return line.lstrip("\ufeff \t")[:1] in ("", "#", "\x1a")
+def is_header(line: str) -> bool:
+    return re.search(r"(?i)\b(properties|lattice)\s*=", line) is not None
 
 
 def split_blocks(path: Path) -> Iterator[Block]:
-    lines, at, number = read_lines(path), 0, 0
+    lines, at, number, end = read_lines(path), 0, 0, 0
     for line in lines:
         at += 1
         if is_blank(line):
+            check_text_size(at - end, 0, path, end + 1)
             continue
-        word = line.partition("#")[0].strip().lstrip("\ufeff")  # `cat` leaves marks in the middle
-        if not word.isdecimal() or len(word) > 18:
-            cure = "Add it, or correct that of the structure before." if number else "Add it."
+        count = _atom_count(line, number, f"{path}, line {at}")
+        header, rows = next(lines, ""), _rows(lines, count, path, at)
+        if is_blank(header):  # as where each line ends in CR CR LF
+            first = next((k for k, row in enumerate(rows) if row.strip()), 0)
+            if rows and is_header(rows[first]):
+                at += first + 1
+                header, rows = rows[first], rows[first + 1 :] + _rows(lines, 1, path, at)
+        end = at + 1 + len(rows)
+        if (found := _count_filled(rows)) < count:
             raise DataError(
-                f"{path}, line {at}: expected the number of atoms of structure {number}, "
-                f"but found {line.strip()[:40]!r}. {cure}"
-            )
-        count, place = int(word), f"{path}, line {at} (structure {number})"
-        check_atom_count(count, place)
-        header, rows, missing = next(lines, ""), [], count
-        while missing and (more := list(itertools.islice(lines, missing))):
-            rows += more
-            missing -= sum(map(bool, map(str.strip, more)))
-        if missing:
-            raise DataError(
-                f"{place}: the file ends at line {at + 1 + len(rows)}, after {count - missing} of "
-                f"{count} atoms. Remove this structure, or copy the file again."
+                f"{path}, line {at} (structure {number}): the file ends at line {end}, after "
+                f"{found} of {count} atoms. Remove this structure, or copy the file again."
             )
         if isinstance(rows[-1], UnfinishedLine) and _is_cut(rows):
             raise DataError(
-                f"{path}, line {at + 1 + len(rows)}: the file ends in the middle of a number. "
+                f"{path}, line {end}: the file ends in the middle of a number. "
                 "Copy it again, or end the line if it is whole."
             )
         yield Block(number, at + 1, header, count, "\n".join(rows))
-        at, number = at + 1 + len(rows), number + 1
+        at, number = end, number + 1
+
+
+def _atom_count(line: str, number: int, place: str) -> int:
+    word = line.partition("#")[0].strip().lstrip("\ufeff").strip()
+    if "\0" in word:
+        raise DataError(
+            f"{place}: it holds zero bytes, as after a crash, or in UTF-16 without a byte-order "
+            "mark. Copy the file again, or save it as UTF-8."
+        )
+    if not word.isdecimal() or len(word) > 18:
+        other = "correct that of the structure before" if number else "put # before a title"
+        raise DataError(
+            f"{place}: expected the number of atoms of structure {number}, "
+            f"but found {line.strip()[:40]!r}. Add it, or {other}."
+        )
+    check_atom_count(int(word), f"{place} (structure {number})")
+    return int(word)
+
+
+def _rows(lines: Iterator[str], count: int, path: Path, start: int) -> list[str]:
+    """So many that are not empty, with those among them that are; fewer if the file ends."""
+    rows: list[str] = []
+    size = 0
+    while count and (more := list(itertools.islice(lines, min(count, 64)))):
+        rows += more
+        count, size = count - _count_filled(more), size + sum(map(len, more))
+        check_text_size(len(rows), size, path, start)
+    return rows
+
+
+def _count_filled(rows: list[str]) -> int:
+    return sum(map(bool, map(str.strip, rows)))
 
 
 def _is_cut(rows: list[str]) -> bool:
@@ -97,7 +129,7 @@ def parse_block(block: Block, source: str) -> Record:
         except KeyError as error:
             if numbers is None and properties:
                 raise DataError(
-                    f"{place}: {error} is not a chemical symbol. Name the elements."
+                    f"{place}: {error.args[0][:40]!r} is not a chemical symbol. Name the elements."
                 ) from None
             species = numbers if numbers is not None else _as_numbers(species, place)
     structure = checked_structure(species, positions, cell, pbc, place)
@@ -107,9 +139,8 @@ def parse_block(block: Block, source: str) -> Record:
 def _as_numbers(species: np.ndarray, place: str) -> list[int]:
     """Plain XYZ files may give atomic numbers."""
     for word in species.tolist():
-        if not word.isdecimal():
-            if word.capitalize() not in ATOMIC_NUMBERS:
-                raise DataError(f"{place}: {word!r} is not a chemical symbol. Name the elements.")
+        if not (word.isdecimal() and len(word) < 4) and word.capitalize() not in ATOMIC_NUMBERS:
+            raise DataError(f"{place}: {word[:40]!r} is not a chemical symbol. Name the elements.")
     return [ATOMIC_NUMBERS.get(word.capitalize()) or int(word) for word in species.tolist()]
 
 
@@ -154,7 +185,7 @@ def _parse_rows(
     for name, kind, start, count in columns:
         part = words[start : start + count]
         try:
-            array = np.array(part) if kind == "S" else _convert(part, kind)
+            array = _convert(part, kind)
         except (ValueError, KeyError, OverflowError):
             raise _bad_word(rows, Column(name, kind, start, count), block, source) from None
         arrays[name] = array[0] if count == 1 else np.ascontiguousarray(array.T)
@@ -166,6 +197,11 @@ def _convert(columns: list[tuple[str, ...]], kind: str) -> np.ndarray:
         words = itertools.chain.from_iterable(columns)
         return np.fromiter(map(convert, words), dtype).reshape(len(columns), -1)
 
+    if kind == "S":
+        longest = max(map(len, itertools.chain.from_iterable(columns)))
+        if longest * len(columns) * len(columns[0]) > MAX_FRAME_CHARACTERS:
+            raise OverflowError  # NumPy gives each word the room of the longest
+        return np.array(columns)
     if kind == "L":
         return each(to_truth, bool)
     try:
@@ -185,4 +221,4 @@ def _bad_word(rows: list[list[str]], column: Column, block: Block, source: str) 
                     f"{column.name} is not {'T or F' if column.kind == 'L' else 'a number'}. "
                     "Correct it, or remove this structure."
                 )
-    return DataError(f"{source}, line {block.line}: the column {column.name} cannot be read.")
+    return DataError(f"{source}, line {block.line}: the column {column.name} has too long a word.")

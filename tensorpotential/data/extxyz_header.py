@@ -17,6 +17,7 @@ _PAIR = re.compile(
 _SEPARATORS = str.maketrans("[]{},", "     ")
 _TRUTH = {"t": True, "true": True, "f": False, "false": False}
 _TEXTS = ("config_type", "name", "properties")  # config_type=300 and name=NaN are no numbers
+_ONCE = ("lattice", "properties", "pbc")
 
 
 class Column(NamedTuple):
@@ -31,10 +32,11 @@ def parse_header(line: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     if "=" not in line:
         return values
+    is_extended, texts = "properties" in line.lower(), dict[str, str]()
     for match in _PAIR.finditer(line):
         key, text = _unquote(match[1]), match[2]
         if text is None:
-            if _is_number(key) and values and "properties" in line.lower():
+            if is_extended and values and _is_number(key):
                 raise ValueError(
                     f"the number {key} after {list(values)[-1]} has no key. "
                     "Put quotes around a value of several numbers"
@@ -43,10 +45,14 @@ def parse_header(line: str) -> dict[str, Any]:
         if text[:1] == '"' and (len(text) == 1 or text[-1] != '"'):
             raise ValueError(f"the value of {key} lacks its closing quote")
         text = _unquote(text)
-        value = text.strip() if key.lower() in _TEXTS else _parse_value(text)
-        if key in values and repr(values[key]) != repr(value):
-            key = f"second_{key}"  # so that two energies are compared, and not one of them lost
-        values[key] = value
+        name = key.lower()
+        value = text.strip() if name in _TEXTS else _parse_value(text)
+        if name in _ONCE:
+            if name in values and not np.array_equal(values[name], value):
+                raise ValueError(f"{key} comes twice, with other values. Remove one of the two")
+            values[name] = value
+        else:  # of two energies, none is lost, so that they can be compared
+            values[key if texts.setdefault(key, text) == text else f"second_{key}"] = value
     return values
 
 
@@ -82,17 +88,17 @@ def _parse_value(text: str) -> Any:
 def parse_properties(text: str) -> tuple[Column, ...]:
     """Raises ValueError."""
     words = [word.strip() for word in text.rstrip(":").split(":")]
-    columns: list[Column] = []
+    columns: dict[str, Column] = {}
     start = 0
     for at in range(0, len(words), 3):
         name, kind, width = [*words[at : at + 3], "", ""][:3]
         if kind.upper() not in ("S", "R", "I", "L") or not width.isdecimal() or not int(width):
-            raise ValueError(f"Properties={text} is not a list like species:S:1:pos:R:3")
-        if any(name == column.name for column in columns):
+            raise ValueError(f"Properties={text[:200]} is not a list like species:S:1:pos:R:3")
+        if name in columns:
             raise ValueError(f"Properties names {name} twice. Rename one of the two")
-        columns.append(Column(name, kind.upper(), start, int(width)))
+        columns[name] = Column(name, kind.upper(), start, int(width))
         start += int(width)
-    return tuple(columns)
+    return tuple(columns.values())
 
 
 def to_truth(word: str) -> bool:

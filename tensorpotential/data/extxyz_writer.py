@@ -1,24 +1,36 @@
-"""A structure as the text of an extended XYZ file, with all digits."""
+"""Writing extended XYZ files, with all digits."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.data.outputs import writing
 from tensorpotential.neighbors.structure import Structure
+
+# A structure, with its values and those of its atoms.
+Content = tuple[Structure, Mapping[str, Any], Mapping[str, np.ndarray]]
 
 _MATRIX = [0, 5, 4, 5, 1, 3, 4, 3, 2]
 _KINDS = {"f": "R", "i": "I", "u": "I", "b": "L"}
+_BREAKS = re.compile(r"\r\n|[\n\r\0\v\f\x1c-\x1e\x85\u2028\u2029]")
 _RESERVED = ("lattice", "properties", "pbc", "species", "pos")
 
 
-def format_structure(
+def write_structures(contents: Iterable[Content], path: Path) -> None:
+    """What the format cannot hold is left out."""
+    with writing(path) as file:
+        for content in contents:
+            file.write(_format(*content).encode(errors="replace"))
+
+
+def _format(
     structure: Structure, values: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
 ) -> str:
-    """What the format cannot hold is left out."""
     count = len(structure.numbers)
     columns, properties = [[f"{SYMBOLS[z]:2}" for z in structure.numbers]], "species:S:1"
     usable = {key: x for key, x in arrays.items() if _is_free(key) and _is_table(x, count)}
@@ -46,7 +58,7 @@ def _is_free(key: str) -> bool:
 def _is_table(x: Any, count: int) -> bool:
     if not (isinstance(x, np.ndarray) and x.ndim in (1, 2) and len(x) == count and x.size):
         return False
-    is_words = x.dtype.kind == "U" and all(re.fullmatch(r"[^\s#]+", word) for word in x.flat)
+    is_words = x.dtype.kind == "U" and all(re.fullmatch(r"[^\s#\0]+", word) for word in x.flat)
     return is_words or x.dtype.kind in _KINDS
 
 
@@ -66,4 +78,4 @@ def _text(value: Any) -> str | None:
             return None
     if re.fullmatch(r"[\w.:/+-]+", value):
         return value
-    return '"' + re.sub(r'(["\\])', r"\\\1", " ".join(value.splitlines())) + '"'
+    return '"' + re.sub(r'(["\\])', r"\\\1", " ".join(_BREAKS.split(value))) + '"'

@@ -1,4 +1,4 @@
-"""Opening data files, whatever their compression and line ends, and writing large ones."""
+"""Opening data files, whatever their compression, encoding and line ends."""
 
 import bz2
 import codecs
@@ -7,22 +7,44 @@ import gzip
 import io
 import itertools
 import lzma
-import os
+import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tensorpotential.atomic_write import scratch_beside
-from tensorpotential.errors import DataError
-from tensorpotential.limits import MAX_LINE_LENGTH
+from tensorpotential.errors import DataError, closest
+from tensorpotential.limits import ALWAYS_UNPACKED_BYTES, MAX_COMPRESSION, MAX_LINE_LENGTH
+from tensorpotential.progress import Show, progress
 
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _ENDINGS = (".gz", ".gzip", ".bz2", ".xz")
+_AS_WINDOWS = "tensorpotential.cp1252"
+
+
+def _as_windows(error: Any) -> tuple[str, int]:
+    """Bytes that are no UTF-8. One replacement for all would merge names that differ in them."""
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_AS_WINDOWS, _as_windows)
+
+
+def check_is_file(path: Path) -> None:
+    if path.is_dir():
+        raise DataError(f"{path} is a folder. Name a file; grace_collect gathers VASP runs in one.")
+    if not path.exists():
+        beside = (x.name for x in path.parent.iterdir()) if path.parent.is_dir() else ()
+        match = closest(path.name, beside)
+        hint = f"Did you mean {path.with_name(match)}?" if match else "Check the name."
+        raise DataError(f"{path}: no such file. {hint}")
+    if not path.is_file():
+        raise DataError(f"{path} is not a regular file. Save the data in one.")
 
 
 def _opener(path: Path) -> Callable[..., Any] | None:
@@ -40,26 +62,60 @@ def plain_name(path: Path) -> str:
     return path.stem if path.suffix.lower() in _ENDINGS else path.name
 
 
+class _Unpacking(io.RawIOBase):
+    """Shows progress, and ends at damage or at more content than a data file has."""
+
+    def __init__(self, path: Path, packed: IO[bytes], most_bytes: float, show: Show) -> None:
+        opener = _opener(path)
+        self._path, self._packed, self._most_bytes, self._show = path, packed, most_bytes, show
+        self._content: Any = opener(packed) if opener else packed
+        self._size, self._count = path.stat().st_size or 1, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._count
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count = self._content.readinto(memoryview(buffer)[: 1 << 22])
+            # bz2 and lzma take a later part that they cannot read for the end of the file.
+            if not count and self._packed.read(1 << 12).strip(b"\0"):
+                raise EOFError("a later part cannot be read")
+        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise OSError(error.errno, error.strerror, str(self._path)) from None
+            raise DataError(
+                f"{self._path}: the compressed file is cut short or damaged ({error}). "
+                "Copy it again."
+            ) from None
+        self._count += count
+        if self._count > self._most_bytes:
+            raise DataError(f"{self._path} holds over {self._most_bytes / 2**30:g} GiB. Split it.")
+        if self._count > max(ALWAYS_UNPACKED_BYTES, MAX_COMPRESSION * self._size):
+            raise DataError(
+                f"{self._path} unpacks to over {MAX_COMPRESSION} times its size, unlike data. "
+                "If it is the right file, unpack it first."
+            )
+        self._show(self._packed.tell() / self._size, "")
+        return count
+
+
 @contextlib.contextmanager
-def open_bytes(path: Path) -> Iterator[Any]:
+def open_bytes(path: Path, most_bytes: float = math.inf) -> Iterator[io.BufferedReader]:
     """Decompressed. The content tells how, since names often lie."""
-    opener = _opener(path)
-    try:
-        with (opener or open)(path, "rb") as file:
-            yield file
-    except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
-        if opener is None or getattr(error, "errno", None):
-            raise
-        raise DataError(
-            f"{path}: the compressed file is cut short or damaged ({error}). Copy it again."
-        ) from None
+    with path.open("rb") as packed, progress(f"Reading {path}") as show:
+        yield io.BufferedReader(_Unpacking(path, packed, most_bytes, show), 1 << 16)
 
 
 @contextlib.contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    with open_bytes(path) as file:
-        is_wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        yield io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", "replace")
+def open_text(path: Path, most_bytes: float = math.inf) -> Iterator[IO[str]]:
+    with open_bytes(path, most_bytes) as file:
+        if file.peek(2).startswith(UTF16_MARKS):
+            yield io.TextIOWrapper(file, "utf-16", "replace")
+        else:
+            yield io.TextIOWrapper(file, "utf-8-sig", _AS_WINDOWS)
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -88,39 +144,14 @@ def _batches_of_lines(path: Path) -> Iterator[list[str]]:
             yield [UnfinishedLine(rest)]
 
 
+def is_blank(line: str) -> bool:
+    """Or a comment. `cat` leaves byte-order marks in the middle, and DOS one for the end."""
+    return line.lstrip("\ufeff").lstrip()[:1] in ("", "#", "\x1a")
+
+
 def to_float(word: str) -> float:
     """Also as Fortran writes it."""
     try:
         return float(word)
     except ValueError:
         return float(word.lower().replace("d", "e").replace("−", "-"))
-
-
-@contextlib.contextmanager
-def writing(path: Path, ending: str | None = None) -> Iterator[Any]:
-    """A binary file, compressed as `ending` or its name says, that gets the name once complete."""
-    with scratch_beside(path) as folder:
-        with (folder / "file").open("wb") as raw:
-            with _compressing(raw, ending or path.suffix.lower()) as file:
-                yield file
-            raw.flush()
-            os.fsync(raw.fileno())
-        try:
-            (folder / "file").replace(path)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(path)) from None
-
-
-def _compressing(file: IO[bytes], ending: str) -> Any:
-    if ending in (".gz", ".gzip"):
-        return gzip.GzipFile("", "wb", 1, file, mtime=0)  # floats gain little from more effort
-    if ending == ".bz2":
-        return bz2.BZ2File(file, "wb")
-    return lzma.LZMAFile(file, "wb") if ending == ".xz" else contextlib.nullcontext(file)
-
-
-def check_output(output: Path, inputs: Iterable[Path], flag: str) -> None:
-    if output.is_dir():
-        raise DataError(f"{output} is a folder. Name a file with {flag}.")
-    if output.exists() and any(x.exists() and output.samefile(x) for x in inputs):
-        raise DataError(f"{output} is an input, and would be lost. Name another file with {flag}.")

@@ -1,5 +1,6 @@
 """One structure of a data set, and how its labels are to be found."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,8 @@ class ReadOptions:
     stress_units: str = "eV/A3"  # of stresses alone: a virial is in eV
     type_map: tuple[str, ...] | None = None  # the elements of the types 0, 1, … of an MTP file
     by_flags: bool = False  # whether the user sets these by flags, and not in input.yaml
+    # Those of the types 1, 2, … of a LAMMPS dump. None for a command that cannot be told them.
+    dump_elements: tuple[str, ...] | None = None
 
     def setting(self, name: str) -> str:
         """What the user calls one of the above."""
@@ -36,9 +39,10 @@ class ReadOptions:
 
     def how_to_set(self, values: Mapping[str, str]) -> str:
         if self.by_flags:
-            return "give " + " ".join(f"{self.setting(key)} {x}" for key, x in values.items())
+            words = (word for key, x in values.items() for word in (self.setting(key), x))
+            return f"give {shlex.join(words)}"
         keys = " and ".join(map(self.setting, values))
-        flags = " ".join(f"--set data.{key}={x}" for key, x in values.items())
+        flags = " ".join("--set " + shlex.quote(f"data.{key}={x}") for key, x in values.items())
         return f"set {keys} in input.yaml (with `gracemaker --data`: `{flags}`)"
 
 

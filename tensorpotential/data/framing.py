@@ -9,7 +9,7 @@ import numpy as np
 from tensorpotential.data.frame import STRESS_UNITS, Frame, ReadOptions
 from tensorpotential.data.label_keys import meaning
 from tensorpotential.data.labels import KINDS, find_labels
-from tensorpotential.data.record import ATOMIC_NUMBERS, Record
+from tensorpotential.data.record import Record, atomic_numbers, to_reals
 from tensorpotential.errors import DataError, suggest
 
 GROUP = "group__"
@@ -25,9 +25,7 @@ def check_options(options: ReadOptions) -> None:
             f"{options.setting('stress_units')} cannot be {options.stress_units!r}. "
             f"Choose from: {', '.join(STRESS_UNITS)}."
         )
-    for symbol in options.type_map or ():
-        if symbol not in ATOMIC_NUMBERS:
-            raise DataError(f"{options.setting('type_map')}: {symbol!r} is not a chemical symbol.")
+    atomic_numbers(options.type_map or (), options.setting("type_map"))
 
 
 def make_frame(record: Record, source: str, options: ReadOptions, notes: Notes) -> Frame:
@@ -60,11 +58,18 @@ def make_frame(record: Record, source: str, options: ReadOptions, notes: Notes) 
         virial_weight=_number(extra, "virial_weight", record),
         name=name,
         config_type=config_type,
-        groups=tuple(key[len(GROUP) :] for key, x in groups.items() if np.any(x)),
+        groups=tuple(key[len(GROUP) :] for key, x in groups.items() if _is_true(x, key, record)),
         extra=extra,
         info=info,
         arrays={key: x for key, x in record.arrays.items() if key not in spent},
     )
+
+
+def _is_true(value: Any, key: str, record: Record) -> bool:
+    try:
+        return value is not None and bool(to_reals(value).any())
+    except (TypeError, ValueError, OverflowError):  # the text "False" would count as true
+        raise DataError(f"{record.place}: {key} must be True or False. Correct it.") from None
 
 
 def _text(name: str, extra: dict[str, Any], info: dict[str, Any]) -> str | None:
@@ -84,7 +89,7 @@ def _array(extra: dict[str, Any], key: str, record: Record, size: int) -> np.nda
     if (value := extra.pop(key, None)) is None:
         return None
     try:
-        array = np.array(value, float).ravel()
+        array = to_reals(value).ravel()
     except (TypeError, ValueError, OverflowError):
         array = np.array([np.nan])
     if array.size > 1 and (array == array[0]).all() and key == "virial_weight":

@@ -7,8 +7,9 @@ import numpy as np
 
 from tensorpotential.data.frame import STRESS_UNITS, ReadOptions, volume_of
 from tensorpotential.data.label_keys import meaning
-from tensorpotential.data.record import Record
+from tensorpotential.data.record import Record, to_reals
 from tensorpotential.errors import DataError
+from tensorpotential.limits import MAX_LABEL
 
 KINDS = ("energy", "forces", "stress", "virial")
 # Two values that differ by more are never the same one rounded. In eV and Å.
@@ -114,7 +115,7 @@ def _numbers(value: Any, key: str, kind: str, record: Record, is_strict: bool) -
     elif kind == "forces":
         shapes, expected = [(count, 3), (3 * count,)], f"3 numbers for each of {count} atoms"
     try:
-        array = None if isinstance(value, bool) else np.array(value, float)
+        array = None if isinstance(value, bool) else to_reals(value)
     except (TypeError, ValueError, OverflowError):
         array = None
     if array is not None and array.size == 0:
@@ -125,11 +126,12 @@ def _numbers(value: Any, key: str, kind: str, record: Record, is_strict: bool) -
         found = repr(value)[:40] if array is None else f"{array.size} in the shape {array.shape}"
         raise DataError(f"{record.place}: {key} must be {expected}, but is {found}. Correct it.")
     is_tensor = kind in ("stress", "virial")
-    if not np.isfinite(array).all():
+    if not np.abs(array).max() < MAX_LABEL:
         if is_tensor and np.isnan(array).all():
             return None
         raise DataError(
-            f"{record.place}: {key} holds NaN or infinity. Correct or remove this structure."
+            f"{record.place}: {key} holds NaN, or a number beyond {MAX_LABEL:g}. "
+            "Correct or remove this structure."
         )
     if not is_tensor:
         return array.reshape(shapes[0])

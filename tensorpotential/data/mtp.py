@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tensorpotential.data.files import read_lines, to_float
+from tensorpotential.data.files import is_blank, read_lines, to_float
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.record import (
-    ATOMIC_NUMBERS,
     Guard,
     Record,
+    atomic_numbers,
     check_atom_count,
+    check_text_size,
     checked_structure,
 )
 from tensorpotential.errors import DataError
@@ -41,26 +41,48 @@ class _Section:
 
 
 def read_mtp(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]:
-    sections: dict[str, _Section] = {}
-    features: dict[str, Any] = {}
-    section, start, index = None, 0, 0
+    for index, (start, lines) in enumerate(_blocks(path)):
+        yield guard(partial(_record, lines, index, path, start, options))
+
+
+def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number of each line BEGIN_CFG, and the lines from there to END_CFG."""
+    lines: list[str] = []
+    start = end = size = index = 0
     for at, line in enumerate(read_lines(path), 1):
-        words = line.partition("#")[0].replace(":", ": ", 1).split()
-        word = words[0].lstrip("\ufeff").lower().rstrip(":") if words else ""
-        if not words or (not start and index == 0 and word != "begin_cfg" and word[:1].isalpha()):
-            continue
-        place = f"{path}, line {at} (structure {index})"
-        if (word == "begin_cfg") == bool(start):
-            missing = "END_CFG" if start else "BEGIN_CFG"
-            raise DataError(f"{place}: {missing} is missing before this line. Add it.")
-        if word == "begin_cfg":
-            sections, features, section, start = {}, {}, None, at
-        elif word == "end_cfg":
-            yield guard(
-                partial(_record, sections, features, index, f"{path}, line {start}", options)
+        size += len(line)
+        check_text_size(at - end, size, path, end + 1)
+        word = line.partition("#")[0].strip().lstrip("\ufeff").lstrip()[:9].upper()
+        if start and word.startswith("END_CFG"):
+            yield start, lines
+            lines, start, end, size, index = [], 0, at, 0, index + 1
+        elif start and word != "BEGIN_CFG":
+            lines.append(line)
+        elif not start and word == "BEGIN_CFG":
+            start = at
+        elif start or (not is_blank(line) and (index or word.startswith("END_CFG"))):  # or a title
+            raise DataError(
+                f"{path}, line {at} (structure {index}): {'END' if start else 'BEGIN'}_CFG is "
+                "missing before this line. Add it."
             )
-            start, index = 0, index + 1
-        elif word == "feature":
+    if start:
+        raise DataError(
+            f"{path}, line {start} (structure {index}): the file ends before END_CFG. "
+            "Remove this structure, or copy the file again."
+        )
+
+
+def _parse(
+    lines: list[str], index: int, path: Path, start: int
+) -> tuple[dict[str, _Section], dict[str, str]]:
+    """The sections, and the features."""
+    sections: dict[str, _Section] = {}
+    features, section = {}, None
+    for at, line in enumerate(lines, start + 1):
+        if not (words := line.partition("#")[0].replace(":", ": ", 1).split()):
+            continue
+        word, place = words[0].lower().rstrip(":"), f"{path}, line {at} (structure {index})"
+        if word == "feature":
             _, key, value = [*line.split(None, 2), "", ""][:3]
             features[key] = value.strip()
         elif word[:1].isalpha() and word not in ("nan", "inf"):
@@ -73,11 +95,7 @@ def read_mtp(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]
             raise DataError(f"{place}: expected a section such as Size.")
         else:
             section.rows.append(_numbers(words, place))
-    if start:
-        raise DataError(
-            f"{path}, line {start} (structure {index}): the file ends before END_CFG. "
-            "Remove this structure, or copy the file again."
-        )
+    return sections, features
 
 
 def _numbers(words: list[str], place: str) -> list[float]:
@@ -88,34 +106,36 @@ def _numbers(words: list[str], place: str) -> list[float]:
         raise DataError(f"{place}: expected numbers, but found {found!r}. Correct it.") from None
 
 
-def _record(
-    sections: dict[str, _Section],
-    features: dict[str, Any],
-    index: int,
-    start: str,
-    options: ReadOptions,
-) -> Record:
-    place = f"{start} (structure {index})"
+def _record(lines: list[str], index: int, path: Path, start: int, options: ReadOptions) -> Record:
+    sections, features = _parse(lines, index, path, start)
+    place = f"{path}, line {start} (structure {index})"
     if "size" not in sections or "atomdata" not in sections:
         raise DataError(f"{place}: it needs the sections Size and AtomData.")
-    count = int(np.nan_to_num(sections["size"].table(1, 1).item()))
+    if not (size := sections["size"].table(1, 1).item()).is_integer():
+        raise DataError(f"{place}: Size must be the number of atoms, but is {size:g}. Correct it.")
+    count = int(size)
     check_atom_count(count, place)
     cell, periodic = np.zeros((3, 3)), 0
     if "supercell" in sections:  # fewer vectors mean fewer periodic axes
         periodic = min(len(sections["supercell"].rows), 3)
         cell[:periodic] = sections["supercell"].table(periodic, 3).reshape(-1, 3)
     atoms = sections["atomdata"]
+    if len(set(atoms.names)) < len(atoms.names):
+        raise DataError(f"{atoms.place}: AtomData names a column twice. Correct it.")
     columns = dict(zip(atoms.names, atoms.table(count, len(atoms.names)).T, strict=True))
 
     def vectors(prefix: str) -> np.ndarray | None:
         found = [columns[prefix + axis] for axis in "xyz" if prefix + axis in columns]
-        return np.stack(found, axis=1) if len(found) == 3 else None
+        if 0 < len(found) < 3:
+            raise DataError(f"{atoms.place}: AtomData has only some of {prefix}x, y and z.")
+        return np.stack(found, axis=1) if found else None
 
     positions = vectors("cartes_")
     if positions is None:
         if (direct := vectors("direct_")) is None or periodic < 3:
             raise DataError(f"{atoms.place}: AtomData needs cartes_x, cartes_y and cartes_z.")
-        positions = direct @ cell
+        with np.errstate(all="ignore"):  # the check below tells of it
+            positions = direct @ cell
     numbers = _elements(columns.get("type", np.zeros(count)), place, options)
     structure = checked_structure(numbers, positions, cell, np.arange(3) < periodic, place)
     record = Record(structure, index, place)
@@ -136,9 +156,9 @@ def _elements(types: np.ndarray, place: str, options: ReadOptions) -> np.ndarray
     symbols = options.type_map or ()
     unknown = types[~np.isin(types, np.arange(len(symbols)))]
     if unknown.size:
-        example = "Mo Nb" if options.by_flags else "[Mo,Nb]"
+        example = "Mo,Nb" if options.by_flags else "[Mo,Nb]"
         raise DataError(
             f"{place}: the file does not say which element type {unknown[0]:g} is. To name the "
             f"elements of the types 0, 1, … in order, {options.how_to_set({'type_map': example})}."
         )
-    return np.array([ATOMIC_NUMBERS[symbol] for symbol in symbols])[types.astype(int)]
+    return np.array(atomic_numbers(symbols, options.setting("type_map")))[types.astype(int)]

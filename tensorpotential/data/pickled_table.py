@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,12 +14,17 @@ import numpy as np
 from tensorpotential.data.record import Guard, Record, checked_structure
 from tensorpotential.data.unpickling import Stub, load_pickle
 from tensorpotential.errors import DataError, suggest
+from tensorpotential.limits import MAX_CELL_VALUES
+from tensorpotential.progress import tracked
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _log = logging.getLogger(__name__)
-_MALFORMED = (AttributeError, TypeError, ValueError, LookupError, RecursionError, StopIteration)
+_MALFORMED = (
+    *(AttributeError, TypeError, ValueError, LookupError, ArithmeticError),
+    *(RecursionError, StopIteration),
+)
 _MASKED = ("BooleanArray", "IntegerArray", "FloatingArray")
 
 
@@ -47,7 +53,9 @@ class PickledTable:
             ) from None
 
     def records(self, guard: Guard) -> Iterator[Record]:
-        return (guard(partial(self._row, index)) for index in range(len(self._atoms)))
+        count = len(self._atoms)
+        for index in tracked(range(count), count, f"Reading the rows of {self._path}"):
+            yield guard(partial(self._row, index))
 
     def _row(self, index: int) -> Record:
         atoms, place = self._atoms[index], f"{self._path}, structure {index}"
@@ -121,8 +129,8 @@ def _columns_and_index(table: Stub) -> tuple[dict[str, Any], Stub]:
     else:  # before pandas 1.3
         layout = manager.state[3]["0.14.1"]
         axes, parts = layout["axes"], [(x["values"], x["mgr_locs"]) for x in layout["blocks"]]
-    names = [str(name) for name in _values(axes[0])]
-    if twice := [name for name in names if names.count(name) > 1]:
+    names = [str(_plain(name)) for name in _values(axes[0])]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"it has two columns {twice[0]!r}")
     columns = {}
     for block, where in parts:
@@ -148,7 +156,7 @@ def _values(array: Any) -> np.ndarray:
     if array.kind == "_restore_array":
         return _arrow_strings(*array.arguments[0])
     if array.kind == "chunked_array":
-        return np.concatenate([_values(chunk) for chunk in array.arguments[0]])
+        return np.concatenate([_arrow_strings(*x.arguments[0]) for x in array.arguments[0]])
     state = array.state
     if array.kind in _MASKED:
         return np.where(np.asarray(state["_mask"]), None, np.asarray(state["_data"], object))  # type: ignore[call-overload]
@@ -167,6 +175,8 @@ def _arrow_strings(kind: Stub, count: int, _: int, start: int, buffers: Any, *__
     width = {"string": "<i4", "large_string": "<i8"}[kind.arguments[0]]
     valid, offsets, text = (x and bytes(memoryview(x.arguments[0])) for x in buffers)
     ends = np.frombuffer(offsets, width)[start : start + count + 1].tolist()
+    if ends != sorted(ends):
+        raise ValueError("a column of text is malformed")
     strings = np.array([(text or b"")[a:b].decode() for a, b in itertools.pairwise(ends)], object)
     if valid:
         bits = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")
@@ -201,21 +211,31 @@ def _cell(value: Any) -> Any:
     return None if isinstance(value, float) and value != value else value
 
 
-def _plain(value: Any, budget: Iterator[int] | None = None) -> Any:
-    """With None for each stub. The budget ends a structure that holds itself many times over."""
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return np.asarray(value)
+def _plain(value: Any) -> Any:
+    """With None for each stub."""
+    room = MAX_CELL_VALUES  # ends a list that holds another many times over
+
+    def plain(x: Any, is_item: bool = False) -> Any:
+        nonlocal room
+        if isinstance(x, str | int | float | complex | bytes):
+            return x
+        if isinstance(x, np.ndarray) and not x.dtype.hasobject:
+            room -= x.size // 16 * is_item  # as a label, the list would be copied into one array
+            return np.asarray(x)
+        if not isinstance(x, dict | list | tuple | set | frozenset | np.ndarray):
+            return None
+        room -= max(x.size if isinstance(x, np.ndarray) else len(x), 8)
+        if room < 0:
+            raise ValueError("a cell holds too many values")
+        if isinstance(x, dict):
+            return {plain(key): plain(item) for key, item in x.items() if not callable(key)}
+        if isinstance(x, np.ndarray):
+            return plain(x.tolist())
+        return type(x)([plain(item, True) for item in x])
+
     if isinstance(value, np.generic):
         return str(value) if value.dtype.kind in "Mm" else value.item()
-    if isinstance(value, str | int | float | complex | bytes):
-        return value
-    budget = budget or iter(range(2_000_000))
-    if next(budget, None) is None:
+    result = plain(value)
+    if room < 0:
         raise ValueError("a cell holds too many values")
-    if isinstance(value, dict):
-        return {key: _plain(x, budget) for key, x in value.items() if not callable(key)}
-    if isinstance(value, np.ndarray):
-        return _plain(value.tolist(), budget)
-    if isinstance(value, list | tuple | set | frozenset):
-        return type(value)(_plain(x, budget) for x in value)
-    return None
+    return result

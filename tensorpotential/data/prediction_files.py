@@ -1,114 +1,34 @@
-"""The input of grace_predict, and its output: what the input holds, and the predictions."""
+"""The output of grace_predict and grace_uq: what the input holds, and the predictions."""
 
 import contextlib
 import logging
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from tensorpotential.data.extxyz_writer import format_structure
-from tensorpotential.data.files import plain_name, writing
-from tensorpotential.data.frame import ReadOptions
-from tensorpotential.data.framing import check_options
-from tensorpotential.data.pickled_table import PickledTable
-from tensorpotential.data.reading import format_of, read_records
-from tensorpotential.data.record import Record
-from tensorpotential.data.tables import bare_atoms, from_columns, write_dataframe
+from tensorpotential.data import extxyz
+from tensorpotential.data.extxyz_writer import Content, write_structures
+from tensorpotential.data.files import plain_name
+from tensorpotential.data.outputs import check_output
+from tensorpotential.data.record import Record, to_reals
+from tensorpotential.data.structure_file import StructureFile
+from tensorpotential.data.tables import from_columns, from_rows, write_dataframe
 from tensorpotential.errors import DataError
-from tensorpotential.neighbors.structure import Structure
 
 if TYPE_CHECKING:
+    import pandas as pd
     from ase import Atoms
 
-Predicted = Mapping[str, Sequence[Any]]  # by key and structure; None where there is none
+Row = Mapping[str, Any]  # what is predicted for one structure; None where there is none
 
-_NO_ATOMS = Structure(np.zeros(0, int), np.zeros((0, 3)), np.zeros((3, 3)), np.zeros(3, bool))
-_OF_EACH_ATOM = ("energies", "charges", "magmoms")  # among the results of ASE's calculators
-_FORMATS = dict.fromkeys((".xyz", ".extxyz", ".exyz"), "extxyz")
+PREDICTED = {name: f"{name}_predicted" for name in ("energy", "forces", "stress")}
+_OF_EACH_ATOM = ("energies", "charges", "magmoms", "gamma", "sigma")  # ASE's results, and grades
+_FORMATS = dict.fromkeys(extxyz.ENDINGS, "extxyz")
 _FORMATS |= dict.fromkeys((".pkl", ".pckl", ".pickle"), "pickle")
 _FORMATS |= {".traj": "traj", ".db": "db", ".json": "json"}
 
 _log = logging.getLogger(__name__)
-
-
-class StructureFile:
-    """Labels are not looked for, so they cannot be in doubt. A structure that cannot be read has a
-    record without atoms, and its error in `problems`."""
-
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        check_options(options)
-        self.records: list[Record] = []
-        self.problems: dict[int, DataError] = {}
-        self._table = PickledTable(path) if format_of(path) == "pickle" else None
-        table, guard = self._table, self._guard
-        for record in table.records(guard) if table else read_records(path, options, guard):
-            for key in record.factors.keys() & record.values.keys():  # the output names no units
-                record.values[key] = np.multiply(record.values[key], record.factors[key])
-            self.records.append(record)
-        if not self.records:
-            raise DataError(f"{path} holds no structures.")
-        if len(self.problems) == len(self.records):
-            raise self.problems[0]
-
-    def _guard(self, make: Callable[[], Record]) -> Record:
-        try:
-            return make()
-        except DataError as error:
-            self.problems[len(self.records)] = error
-            return Record(_NO_ATOMS, len(self.records), "")
-
-    def _readable(self) -> Iterator[Record]:
-        return (x for x in self.records if x.index not in self.problems)
-
-    def atoms(self) -> dict[int, "Atoms"]:
-        """The readable ones. Those of a DataFrame keep FixAtoms, as they do in the reference."""
-        from ase.constraints import FixAtoms
-
-        found = {x.index: bare_atoms(x.structure) for x in self._readable()}
-        ignored = Counter[str]()
-        for index, atoms in found.items():
-            for kind, held in self._table.constraints(index) if self._table else ():
-                if kind == "FixAtoms" and np.isin(held, range(-len(atoms), len(atoms))).all():
-                    atoms.constraints.append(FixAtoms(indices=np.asarray(held, int)))
-                else:
-                    ignored[kind] += 1
-        for kind, count in ignored.items():
-            _log.warning("The predictions ignore the constraint %s of %d structures", kind, count)
-        return found
-
-    def write(self, predicted: Predicted, path: Path) -> None:
-        format = output_format(path)
-        if format == "pickle":
-            return self._write_table(predicted, path)
-        if self.problems:
-            _log.warning("%s lacks the %d structures that cannot be read", path, len(self.problems))
-        contents = ((x, *_contents(x, predicted)) for x in self._readable())
-        if format == "extxyz":
-            with writing(path) as file:
-                for record, values, arrays in contents:
-                    text = format_structure(record.structure, values, arrays)
-                    file.write(text.encode(errors="replace"))
-        else:
-            from tensorpotential.data.ase_writer import write_with_ase
-
-            structures = ((x.structure, values | arrays) for x, values, arrays in contents)
-            write_with_ase(structures, path, format, searchable="energy_predicted")
-
-    def _write_table(self, predicted: Predicted, path: Path) -> None:
-        if self._table:
-            table = self._table.without_atoms()
-        else:
-            rows = [record.values | record.arrays for record in self.records]
-            keys = dict.fromkeys(key for row in rows for key in row)
-            table = from_columns({key: [row.get(key) for row in rows] for key in keys})
-        for key, column in from_columns(predicted).items():
-            table[key] = column.to_numpy()
-        # Scripts expect gzip under any name, also under out.pkl.
-        write_dataframe(table, path, ".gz" if plain_name(path) == path.name else None)
 
 
 def output_format(path: Path) -> str:
@@ -128,18 +48,76 @@ def output_format(path: Path) -> str:
     return format or "pickle"
 
 
-def _contents(record: Record, predicted: Predicted) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The values of the structure and of its atoms. No earlier prediction survives."""
-    own = {key: cells[record.index] for key, cells in predicted.items()}
+def check_prediction_output(output: Path, inputs: Iterable[Path]) -> None:
+    check_output(output, inputs, "--output")
+    output_format(output)
+
+
+def write_predictions(
+    source: StructureFile,
+    rows: Mapping[int, Row],
+    path: Path,
+    outdated: Collection[str],
+    with_atoms: bool = False,
+) -> None:
+    """These structures in this order, with their rows and without the keys that are `outdated`.
+    `with_atoms` gives a DataFrame the column ase_atoms."""
+    if (format := output_format(path)) == "pickle":
+        table = _table(source, rows, outdated, with_atoms)
+        # Scripts expect gzip under any name, also under out.pkl.
+        return write_dataframe(table, path, ".gz" if plain_name(path) == path.name else None)
+    if lacking := len(rows.keys() & source.problems):
+        _log.warning("%s lacks the %d structures that cannot be read", path, lacking)
+    contents = (
+        _content(source.records[index], row, outdated)
+        for index, row in rows.items()
+        if index not in source.problems
+    )
+    if format == "extxyz":
+        write_structures(contents, path)
+    else:
+        from tensorpotential.data.ase_writer import write_with_ase
+
+        write_with_ase(contents, path, format, searchable=PREDICTED["energy"])
+
+
+def _table(
+    source: StructureFile, rows: Mapping[int, Row], outdated: Collection[str], with_atoms: bool
+) -> "pd.DataFrame":
+    if source.table:
+        table = source.table.without_atoms()
+    else:
+        table = from_rows([record.values | record.arrays for record in source.records])
+    if list(rows) != list(range(len(table))):
+        table = table.iloc[list(rows)]
+    table = table.drop(columns=["ase_atoms", *outdated], errors="ignore")
+    if with_atoms:
+        column = from_columns({"_": [_atoms(source, index) for index in rows]})["_"]
+        table.insert(0, "ase_atoms", column.to_numpy())
+    for key, column in from_rows(list(rows.values())).items():
+        table[key] = column.to_numpy()
+    return table
+
+
+def _atoms(source: StructureFile, index: int) -> "Atoms | None":
+    atoms = source.atoms.get(index)
+    if atoms is not None and source.table:  # other files' values have become columns
+        atoms.info.update(source.records[index].values)
+        atoms.arrays.update(source.records[index].arrays)
+    return atoms
+
+
+def _content(record: Record, row: Row, outdated: Collection[str]) -> Content:
     info = record.columns.get("info")
-    values = (info if isinstance(info, dict) else {}) | record.values
-    values |= {key: x for key, x in record.columns.items() if x is not None and x is not info}
-    values = {str(key): x for key, x in (values | own).items() if x is not None}
-    arrays = {key: x for key, x in record.arrays.items() if key not in own}
+    given = (info if isinstance(info, dict) else {}) | record.values
+    given |= {key: x for key, x in record.columns.items() if x is not None and x is not info}
+    values = {str(key): x for key, x in given.items() if key not in outdated} | dict(row)
+    values = {key: x for key, x in values.items() if x is not None}
+    arrays = {key: x for key, x in record.arrays.items() if key not in outdated}
     count = len(record.structure.numbers)
     for key in [key for key in values if "force" in key.lower() or key in _OF_EACH_ATOM]:
-        with contextlib.suppress(TypeError, ValueError):
-            shape = (count,) if key in _OF_EACH_ATOM else (count, 3)
-            arrays[key] = np.array(values[key], float).reshape(shape)
-            del values[key]
-    return values, arrays
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            if (array := to_reals(values[key])).ndim:
+                arrays[key] = array.reshape((count,) if key in _OF_EACH_ATOM else (count, 3))
+                del values[key]
+    return record.structure, values, arrays

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,16 @@ from typing import Any
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.data import shard_format as layout
 from tensorpotential.data.conversions import uses_corrected_energy
+from tensorpotential.data.files import check_is_file
 from tensorpotential.data.framing import Notes, check_named_keys, check_options, conclude
 from tensorpotential.data.plausibility import warn_about_labels
-from tensorpotential.data.reading import check_is_file
-from tensorpotential.data.record import ATOMIC_NUMBERS
+from tensorpotential.data.record import atomic_numbers
 from tensorpotential.data.shard_ledger import Ledger, read_sealed
 from tensorpotential.data.shard_making import Recipe, make_shard, split_chunks
 from tensorpotential.data.shards import is_reference_made, open_shards
 from tensorpotential.data.workers import Workers, worker_count
 from tensorpotential.errors import DataError, OptionError
+from tensorpotential.progress import progress, tracked, working
 
 _log = logging.getLogger(__name__)
 _PARALLEL_BYTES = 1 << 19  # less is done before the workers have started
@@ -29,9 +30,6 @@ _NOT_IN_DATABASES = ("Po", "At", "Rn", "Fr", "Ra")
 _LEFT_OUT = {"ALL": (), "Alexandria": _NOT_IN_DATABASES, "MP": _NOT_IN_DATABASES}  # of H to Pu
 _LISTED = ("file", "source", "first_frame", "records", "bytes", "crc32")
 _COUNTED = {"structures": "records", "atoms": "atoms", "neighbours": "bonds"}
-
-# Gives a function that takes the current file, and the number of structures done in this run.
-Progress = contextlib.AbstractContextManager[Callable[[str, int], None]]
 
 
 @dataclass(frozen=True)
@@ -63,16 +61,12 @@ def remembered_flags(output: Path) -> dict[str, Any]:
 def named_elements(words: Sequence[str]) -> Sequence[str]:
     if len(words) == 1 and words[0] in _LEFT_OUT:
         return sorted(set(SYMBOLS[1:95]).difference(_LEFT_OUT[words[0]]))
-    for word in words:
-        if word not in ATOMIC_NUMBERS or words.count(word) > 1:
-            raise OptionError(
-                f"--elements: {word!r} is no chemical symbol, or comes twice. "
-                f"Give symbols such as Mo,Nb, or one of {', '.join(_LEFT_OUT)}."
-            )
+    if len(set(atomic_numbers(words, "--elements"))) < len(words):
+        raise OptionError("--elements names an element twice. Give each once, as in Mo,Nb.")
     return sorted(words)
 
 
-def preprocess(job: Job, flags: dict[str, Any], progress: Progress) -> None:
+def preprocess(job: Job, flags: dict[str, Any]) -> None:
     """Does this task's share. Whichever task finds all shards there completes the folder."""
     check_options(job.recipe.options)
     for path in job.inputs:
@@ -85,14 +79,15 @@ def preprocess(job: Job, flags: dict[str, Any], progress: Progress) -> None:
     done = 0
     with (
         contextlib.closing(Workers(worker_count() if is_large else 1)) as workers,
-        progress as report,
+        progress("Making shards") as show,
     ):
         for (source, part), (content, facts) in workers.map(make_shard, _missing(job, ledger)):
             _check_elements(job, source, facts)
             ledger.add_shard(source, part, content, facts)
             done += facts["records"]
-            report(str(job.inputs[source]), done)
-    shards = ledger.all_shards()
+            show(None, f"{done:,} structures")
+    with working("Checking the shards"):
+        shards = ledger.all_shards()
     if shards is None:
         _log.info("Task %d has done its share. The last to end completes the folder.", job.task)
         return
@@ -118,7 +113,7 @@ def _missing(job: Job, ledger: Ledger) -> Iterator[tuple[tuple[int, int], tuple[
     def is_needed(source: int, part: int) -> bool:
         return job.owns(source, part) and (job.rerun or not ledger.shard(source, part))
 
-    for source, path in enumerate(job.inputs):
+    for source, path in enumerate(tracked(job.inputs, len(job.inputs), "Files")):
         if not any(job.owns(source, part) for part in range(job.task_count)):
             continue
         count = ledger.part_count(source)

@@ -1,5 +1,6 @@
 """Reading a data file of any kind."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +9,8 @@ from pathlib import Path
 
 from tensorpotential.data import extxyz
 from tensorpotential.data.ase_files import read_with_ase
-from tensorpotential.data.files import open_bytes, open_text, plain_name
+from tensorpotential.data.dumps import read_dump
+from tensorpotential.data.files import check_is_file, is_blank, open_bytes, open_text, plain_name
 from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.framing import (
     Notes,
@@ -20,7 +22,9 @@ from tensorpotential.data.framing import (
 from tensorpotential.data.mtp import read_mtp
 from tensorpotential.data.pickled_table import PickledTable
 from tensorpotential.data.record import Guard, Record, unguarded
-from tensorpotential.errors import DataError, closest
+from tensorpotential.errors import DataError
+
+_TELLING_LINES = 30  # there may be a title before the first structure
 
 
 def read_frames(path: Path, options: ReadOptions) -> list[Frame]:
@@ -44,27 +48,15 @@ def read_records(path: Path, options: ReadOptions, guard: Guard = unguarded) -> 
         return (guard(partial(extxyz.parse_block, x, str(path))) for x in extxyz.split_blocks(path))
     if format == "mtp":
         return read_mtp(path, options, guard)
-    return (
-        PickledTable(path).records(guard)
-        if format == "pickle"
-        else read_with_ase(path, guard=guard)
-    )
-
-
-def check_is_file(path: Path) -> None:
-    if path.is_dir():
-        raise DataError(f"{path} is a folder. Name a file; grace_collect gathers VASP runs in one.")
-    if not path.exists():
-        beside = (x.name for x in path.parent.iterdir()) if path.parent.is_dir() else ()
-        match = closest(path.name, beside)
-        hint = f"Did you mean {path.with_name(match)}?" if match else "Check the name."
-        raise DataError(f"{path}: no such file. {hint}")
-    if not path.is_file():
-        raise DataError(f"{path} is not a regular file. Save the data in one.")
+    if format == "dump":
+        return read_dump(path, options, guard)
+    if format == "pickle":
+        return PickledTable(path).records(guard)
+    return read_with_ase(path, guard=guard)
 
 
 def format_of(path: Path) -> str:
-    """extxyz, mtp, pickle or ase: by the content, and only then by the name."""
+    """extxyz, mtp, dump, pickle or ase: by the content, and only then by the name."""
     check_is_file(path)
     with open_bytes(path) as file:
         start = file.read(64)
@@ -75,11 +67,15 @@ def format_of(path: Path) -> str:
     if start.startswith(b"PK\x03\x04"):
         raise DataError(f"{path} is a zip archive. Unpack it.")
     with open_text(path) as file:
-        lines = [line for line in file.read(1 << 16).split("\n") if not extxyz.is_blank(line)]
-    if not lines:
+        text = file.read(1 << 16)
+    lines = [line.strip() for line in text.split("\n") if not is_blank(line)][:_TELLING_LINES]
+    if not lines and len(text) < 1 << 16:
         raise DataError(f"{path} holds no structures.")
-    if any(line.strip().upper() == "BEGIN_CFG" for line in lines[:10]):
+    if any(line.upper().startswith("BEGIN_CFG") for line in lines):
         return "mtp"
-    is_named = plain_name(path).lower().endswith((".xyz", ".extxyz", ".exyz"))
-    has_header = any(re.search(r"(?i)\b(properties|lattice)\s*=", line) for line in lines[1:2])
-    return "extxyz" if is_named or (has_header and lines[0].strip().isdecimal()) else "ase"
+    if any(line.split() == ["ITEM:", "TIMESTEP"] for line in lines):
+        return "dump"
+    has_header = any(
+        count.isdecimal() and extxyz.is_header(line) for count, line in itertools.pairwise(lines)
+    )
+    return "extxyz" if has_header or plain_name(path).lower().endswith(extxyz.ENDINGS) else "ase"

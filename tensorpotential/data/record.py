@@ -1,14 +1,22 @@
 """A structure as a file holds it, before its labels have been told from its other values."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import DataError
-from tensorpotential.limits import MAX_COORDINATE, MAX_FRAME_ATOMS
+from tensorpotential.limits import (
+    MAX_COORDINATE,
+    MAX_FRAME_ATOMS,
+    MAX_FRAME_CHARACTERS,
+    MAX_FRAME_LINES,
+)
 from tensorpotential.neighbors.structure import Structure
 
 ATOMIC_NUMBERS = {symbol: number for number, symbol in enumerate(SYMBOLS) if number}
@@ -24,9 +32,15 @@ class Record:
     columns: dict[str, Any] = field(default_factory=dict)  # a table's; None in an empty cell
     factors: Mapping[str, float] = field(default_factory=dict)  # to eV and Å, if the file says
 
+    def value(self, key: str) -> Any:
+        """None if there is none."""
+        return self.columns.get(key, self.arrays.get(key, self.values.get(key)))
+
     def add(self, values: Mapping[str, Any], origin: str) -> None:
         """A key that is taken gets `origin` in front, so that the two can be compared."""
         for key, value in values.items():
+            if isinstance(value, float) and repr(self.values.get(key)) == repr(value):
+                continue  # as a database has it twice, to be found by it
             taken = key in self.values or key in self.arrays
             self.values[f"{origin}_{key}" if taken else key] = value
 
@@ -39,16 +53,58 @@ def unguarded(make: Callable[[], Record]) -> Record:
     return make()
 
 
+def atomic_numbers(symbols: Sequence[str], setting: str) -> list[int]:
+    """Of symbols that the user has typed. There, NO may be two elements, so letter case counts."""
+    for symbol in symbols:
+        if symbol not in ATOMIC_NUMBERS:
+            meant = symbol.capitalize()
+            cure = f"Did you mean {meant}?" if meant in ATOMIC_NUMBERS else "Write it like Mo."
+            raise DataError(f"{setting}: {symbol!r} is not a chemical symbol. {cure}")
+    return [ATOMIC_NUMBERS[symbol] for symbol in symbols]
+
+
+@contextlib.contextmanager
+def left_to_ase(place: str, format: str, cure: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they are about ASE's own interface
+            yield
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # ASE's parsers raise anything at a malformed file
+        why = f"{type(error).__name__}: {str(error)[:200]}"
+        raise DataError(f"{place}: ASE cannot read it as {format} ({why}). {cure}") from None
+
+
+def record_of_atoms(atoms: Any, index: int, place: str) -> Record:
+    structure = checked_structure(atoms.numbers, atoms.positions, atoms.cell[:], atoms.pbc, place)
+    arrays = {key: x for key, x in atoms.arrays.items() if key not in ("numbers", "positions")}
+    record = Record(structure, index, place, arrays=arrays)
+    # Not get_forces(), which gives zero for atoms that a constraint holds.
+    record.add(getattr(atoms.calc, "results", {}), "calc")
+    record.add({str(key): x for key, x in atoms.info.items()}, "info")
+    return record
+
+
+def to_reals(value: Any) -> np.ndarray:
+    """Raises TypeError, ValueError or OverflowError. NumPy alone would drop an imaginary part."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "cMm":
+        raise TypeError(value.dtype)
+    with np.errstate(all="ignore"):
+        return np.array(value, float)
+
+
 def checked_structure(numbers: Any, positions: Any, cell: Any, pbc: Any, place: str) -> Structure:
     try:
-        numbers = np.array(numbers, np.int64).reshape(-1)
-        positions = np.array(positions, float).reshape(len(numbers), 3)
-        cell, pbc = np.array(cell, float).reshape(3, 3), np.array(pbc, bool).reshape(3)
+        numbers = to_reals(numbers).reshape(-1)
+        positions = to_reals(positions).reshape(len(numbers), 3)
+        cell, pbc = to_reals(cell).reshape(3, 3), np.array(pbc, bool).reshape(3)
     except (TypeError, ValueError, OverflowError):
         raise DataError(f"{place}: the atoms, the positions or the cell are malformed.") from None
     check_atom_count(len(numbers), place)
-    if numbers.min() < 1 or numbers.max() >= len(SYMBOLS):
-        atom = int(np.argmax((numbers < 1) | (numbers >= len(SYMBOLS))))
+    is_element = (numbers >= 1) & (numbers < len(SYMBOLS)) & (numbers == numbers.round())
+    if not is_element.all():
+        atom = int(is_element.argmin())
         raise DataError(f"{place}: atom {atom} is no element. Give it a chemical symbol.")
     for what, x in (("positions", positions), ("cell vectors", cell)):
         if not np.abs(x).max() < MAX_COORDINATE:
@@ -61,7 +117,7 @@ def checked_structure(numbers: Any, positions: Any, cell: Any, pbc: Any, place: 
             f"{place}: it is periodic along an axis that has no cell vector. "
             "Give the cell, or set pbc to false."
         )
-    return Structure(numbers, positions, cell, pbc)
+    return Structure(numbers.astype(np.int64), positions, cell, pbc)
 
 
 def check_atom_count(count: int, place: str) -> None:
@@ -69,4 +125,13 @@ def check_atom_count(count: int, place: str) -> None:
         raise DataError(
             f"{place}: it has {count:,} atoms, but a structure must have 1 to "
             f"{MAX_FRAME_ATOMS:,}. Correct or remove it."
+        )
+
+
+def check_text_size(lines: int, characters: int, path: Path, first_line: int) -> None:
+    """Of what has been read since the structure before."""
+    if lines > MAX_FRAME_LINES or characters > MAX_FRAME_CHARACTERS:
+        raise DataError(
+            f"{path}, line {first_line}: no structure ends within {MAX_FRAME_LINES:,} lines and "
+            f"{MAX_FRAME_CHARACTERS >> 20} MiB from here. Is this a data file?"
         )

@@ -89,7 +89,8 @@ def decode_record(record: bytes, source: str) -> Frame:
         fields["forces"] = fields["forces"].reshape(count, 3)
     if text_size:
         texts = json.loads(record[end + count :].decode())
-        if not isinstance(texts, list) or not all(isinstance(x, str | None) for x in texts):
+        is_text = isinstance(texts, list) and all(isinstance(x, str | None) for x in texts)
+        if not is_text or None in texts[2:]:
             raise ValueError("its text is malformed")
         fields["name"], fields["config_type"], *groups = texts
         fields["groups"] = tuple(groups)

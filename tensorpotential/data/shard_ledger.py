@@ -15,8 +15,10 @@ from typing import Any
 
 from tensorpotential import __version__
 from tensorpotential.data import shard_format as layout
+from tensorpotential.data.outputs import blaming
 from tensorpotential.data.shard_making import Recipe
 from tensorpotential.data.shards import file_checksum
+from tensorpotential.progress import working
 
 
 class Ledger:
@@ -36,24 +38,23 @@ class Ledger:
 
     def write(self, path: Path, content: bytes) -> None:
         """Atomically, and without leaving anything in the result if we are killed."""
-        if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+        if _holds(path, content):
             return
         temporary = self.work / f"{self._prefix}{os.getpid()}"
         try:
-            with temporary.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(path)) from None
+            with blaming(path):
+                with temporary.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
 
     def content_hash(self, source: int) -> str:
         if source not in self._hashes:
             digest = hashlib.sha256()
-            with self.inputs[source].open("rb") as file:
+            with self.inputs[source].open("rb") as file, working(f"Checking {self.inputs[source]}"):
                 while block := file.read(1 << 20):
                     digest.update(block)
             self._hashes[source] = digest.hexdigest()
@@ -76,8 +77,10 @@ class Ledger:
 
     def add_shard(self, source: int, part: int, content: bytes, facts: dict[str, Any]) -> None:
         name = _name(source, part)
-        self.withdraw()
-        self.write(self.result / f"{name}.bin", content)
+        path = self.result / f"{name}.bin"
+        if not _holds(path, content):
+            self.withdraw()
+            self.write(path, content)
         self._note(name, source, {"shard": {"file": f"{name}.bin", "source": source, **facts}})
         self._intact.add((name, facts["crc32"]))
 
@@ -119,6 +122,10 @@ class Ledger:
                     return None
                 shards.append(facts)
         return shards
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
 def _name(source: int, part: int) -> str:

@@ -17,7 +17,9 @@ from tensorpotential.data import shard_format as layout
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import DataError
 from tensorpotential.limits import MAX_MANIFEST_BYTES, MAX_RECORD_BYTES
+from tensorpotential.progress import tracked
 
+_NEEDED = ("batch_size", "total_num_of_batches")  # of the statistics, by a fit
 _OPEN_FILES = 64  # further shards are opened for each record
 _VERIFIED_BYTES = 2 << 30  # beyond these, a damaged record is found when it is read
 
@@ -75,23 +77,27 @@ class ShardSet(Sequence[Frame]):
         self.stats = _read_json(folder / layout.STATS)
         if layout.sealed(self.stats)["crc32"] != manifest.get("stats_crc32"):
             raise _damaged(folder / layout.STATS, "it does not belong to these shards")
+        if not all(type(self.stats.get(key)) is int and self.stats[key] > 0 for key in _NEEDED):
+            raise _damaged(folder / layout.STATS, f"{' and '.join(_NEEDED)} must be counts")
         try:
-            total = 0
-            for shard in manifest["shards"]:
+            total, shards = 0, manifest["shards"]
+            if len({Path(shard["file"]).name for shard in shards}) < len(shards):
+                raise _damaged(folder / layout.MANIFEST, "it lists a shard twice")
+            for shard in tracked(shards, len(shards), f"Checking {folder}"):
                 total += shard["bytes"]
                 self._paths.append(folder / Path(shard["file"]).name)
                 source = manifest["sources"][shard["source"]]["file"]
-                self._origins.append((str(source), int(shard["first_frame"])))
+                self._origins.append((str(source), operator.index(shard["first_frame"])))
                 self._add(self._paths[-1], shard, verify=total <= _VERIFIED_BYTES)
-        except (LookupError, TypeError) as error:
+        except (LookupError, TypeError, OverflowError) as error:
             raise _damaged(folder / layout.MANIFEST, repr(error)) from None
         self.shard_sizes = [len(offsets) - 1 for offsets in self._offsets]
         self._starts = [0, *itertools.accumulate(self.shard_sizes)]
 
     def _add(self, path: Path, shard: dict[str, Any], verify: bool) -> None:
-        if not path.is_file():
+        if not os.path.isfile(path):  # which takes any name
             raise _damaged(path, "it is missing")
-        size, count = path.stat().st_size, shard["records"]
+        size, count = path.stat().st_size, operator.index(shard["records"])
         if size != shard["bytes"] or not 0 < count * layout.SMALLEST_RECORD < size:
             raise _damaged(path, f"it has {size:,} bytes, and should have {shard['bytes']:,}")
         with path.open("rb") as file:

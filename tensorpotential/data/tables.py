@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorpotential.data.files import writing
 from tensorpotential.data.frame import Frame
 from tensorpotential.data.framing import GROUP
+from tensorpotential.data.outputs import writing
 from tensorpotential.neighbors.structure import Structure
 
 if TYPE_CHECKING:
@@ -72,12 +72,19 @@ def from_columns(columns: Mapping[str, Sequence[Any]]) -> "pd.DataFrame":
     return table
 
 
+def from_rows(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+    keys = dict.fromkeys(key for row in rows for key in row)
+    table = from_columns({key: [row.get(key) for row in rows] for key in keys})
+    return table.reindex(range(len(rows)))
+
+
 def _array(cells: Sequence[Any]) -> np.ndarray:
     types = set(map(type, cells))
-    if types == {bool} or types == {int}:
+    if types == {bool} or (types == {int} and max(map(abs, cells)) < 2**63):
         return np.array(cells)
     if types - {type(None)} and types <= {float, np.float64, int, type(None)}:
-        return np.array(cells, float)
+        if all(abs(x) <= 2**53 for x in cells if type(x) is int):  # a float would round an id
+            return np.array(cells, float)
     return np.fromiter(cells, object, len(cells))
 
 

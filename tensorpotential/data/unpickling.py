@@ -6,15 +6,18 @@ arrays are made by functions of ours that check their arguments. Any other name 
 """
 
 import collections
-import io
 import math
+import operator
 import pickle
 import re
+import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tensorpotential.data.bounded_unpickler import BoundedUnpickler, check_keys
 from tensorpotential.data.files import open_bytes
 from tensorpotential.errors import DataError
 from tensorpotential.limits import MAX_UNPACKED_BYTES
@@ -46,6 +49,7 @@ _STUBS = {
     "builtins": "object getattr",
 }
 _NUMPY_CORES = ("numpy.core", "numpy._core")
+_LONGEST_EMPTY = 100_000
 
 
 class Stub:
@@ -65,7 +69,8 @@ class Stub:
         """Nothing that we read is a subclass of dict."""
 
     def extend(self, items: Any) -> None:
-        self.state = [*(self.state or ()), *items]
+        self.state = self.state or []
+        self.state.extend(items)
 
     def __call__(self, *arguments: Any) -> "Stub":
         """pandas 1.3 makes its blocks through functools.partial."""
@@ -84,7 +89,9 @@ class _Dtype:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if self.dtype.kind in "Mm":
-            self.dtype = np.dtype(f"{self.dtype.kind}8[{state[8][1][0].decode()}]")
+            if not (unit := state[8][1][0]).isalpha():
+                raise pickle.UnpicklingError("an array of times has no unit")
+            self.dtype = np.dtype(f"{self.dtype.kind}8[{unit.decode()}]")
         if state[1] in ("<", ">"):
             self.dtype = self.dtype.newbyteorder(state[1])
 
@@ -95,12 +102,30 @@ class _Array(np.ndarray):
         dtype = _dtype(kind)
         if isinstance(content, str):  # from Python 2
             content = content.encode("latin-1")
-        size = math.prod(shape) * (1 if dtype.hasobject else dtype.itemsize)
+        size = _count(shape) * (1 if dtype.hasobject else dtype.itemsize)
         if self.size or type(content) is not (list if dtype.hasobject else bytes):
             raise pickle.UnpicklingError("an array is malformed")
         if len(content) != size or not dtype.itemsize:
             raise pickle.UnpicklingError("an array has the wrong size")
         super().__setstate__((1, shape, dtype, bool(is_fortran), content))  # type: ignore[arg-type]
+        _check_text(self)
+
+
+def _count(shape: Any) -> int:
+    """An empty array holds no bytes to vouch for its other axes."""
+    if len(shape) > 32 or not all(type(x) is int and 0 <= x < 1 << 48 for x in shape):
+        raise pickle.UnpicklingError("an array has no shape")
+    if 0 in shape and math.prod(filter(None, shape)) > _LONGEST_EMPTY:
+        raise pickle.UnpicklingError("an empty array is too long")
+    return math.prod(shape)
+
+
+def _check_text(array: np.ndarray) -> None:
+    """NumPy would make broken strings of other numbers."""
+    if array.dtype.kind == "U":
+        codes = np.frombuffer(array.tobytes(), array.dtype.str[0] + "u4")
+        if codes.max(initial=0) > sys.maxunicode:
+            raise pickle.UnpicklingError("an array of text is malformed")
 
 
 def _dtype(kind: Any) -> np.dtype:
@@ -113,6 +138,9 @@ def _from_buffer(buffer: Any, kind: Any, shape: Any, order: Any, axes: Any = Non
     if not isinstance(buffer, bytes | bytearray | memoryview):
         raise pickle.UnpicklingError("an array is malformed")
     array = np.frombuffer(buffer, _dtype(kind))
+    if array.size != _count(shape):
+        raise pickle.UnpicklingError("an array has the wrong size")
+    _check_text(array)
     shaped = array.reshape(shape).transpose(axes) if axes else array.reshape(shape, order=order)
     return shaped.view(_Array)
 
@@ -135,18 +163,36 @@ def _bytes(content: Any = b"") -> bytes:
     return b"" + content  # bytes(10**12) would allocate
 
 
+def _slice(*bounds: Any) -> slice:
+    return slice(*(x if x is None else operator.index(x) for x in bounds))
+
+
+def _set(items: Any = ()) -> set[Any]:
+    check_keys(items)
+    return set(items)
+
+
+def _dict(items: Any = ()) -> dict[Any, Any]:
+    check_keys(items if isinstance(items, dict) else (pair[0] for pair in items))
+    return dict(items)
+
+
 _FUNCTIONS: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): None,  # only ever an argument of _reconstruct
     **{(f"{x}.multiarray", "_reconstruct"): lambda *_: _Array(0, "b") for x in _NUMPY_CORES},
     **{(f"{x}.multiarray", "scalar"): _scalar for x in _NUMPY_CORES},
     **{(f"{x}.numeric", "_frombuffer"): _from_buffer for x in _NUMPY_CORES},
-    **{("builtins", x.__name__): x for x in (slice, set, frozenset, complex, list, dict, tuple)},
+    **{("builtins", x.__name__): x for x in (complex, list, tuple)},
+    ("builtins", "slice"): _slice,
+    ("builtins", "set"): _set,
+    ("builtins", "frozenset"): lambda *items: frozenset(_set(*items)),
+    ("builtins", "dict"): _dict,
     **{("builtins", x): None for x in ("int", "float", "str")},  # as a defaultdict's factory
     ("builtins", "bytes"): _bytes,
     ("builtins", "bytearray"): _bytes,
-    ("collections", "OrderedDict"): dict,
-    ("collections", "Counter"): dict,
+    ("collections", "OrderedDict"): _dict,
+    ("collections", "Counter"): _dict,
     ("collections", "defaultdict"): lambda *_: collections.defaultdict(),
     ("copyreg", "_reconstructor"): _new_object,
     ("_codecs", "encode"): lambda text, _: str.encode(text, "latin-1"),
@@ -157,7 +203,7 @@ class _Refused(Exception):
     pass
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(BoundedUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         """Always a new object, since a pickle can set the attributes of whatever it gets."""
         module = {"__builtin__": "builtins", "copy_reg": "copyreg"}.get(module, module)
@@ -166,32 +212,16 @@ class _Unpickler(pickle.Unpickler):
             return lambda *arguments: function(*arguments)
         if name in _STUBS.get(module.partition(".")[0], "").split():
             return type(name, (Stub,), {"kind": name})
-        raise _Refused(f"{module}.{name}")
-
-
-class _Bounded(io.RawIOBase):
-    def __init__(self, file: Any, path: Path) -> None:
-        self._file, self._path, self._count = file, path, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(memoryview(buffer)[: 1 << 24])
-        self._count += count
-        if self._count > MAX_UNPACKED_BYTES:
-            raise DataError(
-                f"{self._path} unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB. Split it."
-            )
-        return count
+        raise _Refused(f"{module}.{name}"[:200])
 
 
 def load_pickle(path: Path) -> Any:
-    with open_bytes(path) as file:
+    with open_bytes(path, MAX_UNPACKED_BYTES) as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about what damaged bytes spell
         try:
-            stream = io.BufferedReader(_Bounded(file, path), 1 << 16)
-            content = _Unpickler(stream, encoding="latin-1").load()
-            stream.read(1)  # so that the checksum of a compressed file is verified
+            content = _Unpickler(file).load()
+            while file.read(1 << 20):  # the checksum of a compressed file comes at its end
+                pass
             return content
         except _Refused as error:
             raise DataError(
@@ -199,10 +229,16 @@ def load_pickle(path: Path) -> Any:
                 "may hold, and loading it could run code. If you trust the file, load it with "
                 "pandas, drop that column or calculator, and save it again."
             ) from None
-        except DataError:
+        except (DataError, OSError):
             raise
         except Exception as error:  # damaged bytes can raise nearly anything
             raise DataError(
-                f"{path}: the pickle is cut short or damaged ({str(error) or 'out of memory'}). "
+                f"{path}: the pickle is cut short or damaged ({_reason(error)}). "
                 "Copy or save it again."
             ) from None
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, pickle.UnpicklingError):
+        return str(error)[:200]
+    return "or too large for the memory" if isinstance(error, MemoryError) else type(error).__name__

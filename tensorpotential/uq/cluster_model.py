@@ -14,6 +14,7 @@ from tensorpotential.formats.cluster_file import DIGEST, VERSION
 from tensorpotential.instructions.grades import UNUSED_CENTER, Clusters, ProjectedBasis, Projection
 from tensorpotential.instructions.invariants import basis_digest, invariant_basis
 from tensorpotential.model import Model
+from tensorpotential.progress import working
 from tensorpotential.uq.centers import elbow, k_means, sample_of, settled
 from tensorpotential.uq.training_atoms import Sample, TrainingAtoms, collect
 
@@ -57,7 +58,8 @@ def build_cluster_model(
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         predictor = HeadPredictor(model, head, threads=threads)
         found = collect(predictor, samples, dict.fromkeys(model.elements, head.size), Path(folder))
-        arrays, inertias = _clusters(found, model.elements, recipe)
+        with working("Finding clusters"):
+            arrays, inertias = _clusters(found, model.elements, recipe)
     if absent := [element for element in model.elements if element not in found]:
         _log.warning("The data have no %s, whose grades will be very large", ", ".join(absent))
     percentile = recipe.threshold_percentile

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import scipy.linalg
 from tensorpotential.backends.graders import HeadPredictor
 from tensorpotential.formats.active_set import basis_functions
 from tensorpotential.model import Model
+from tensorpotential.progress import working
 from tensorpotential.uq.training_atoms import Sample, TrainingAtoms, collect
 
 # The set starts from unit vectors of this length, in units of each function's largest value. Where
@@ -19,6 +21,13 @@ from tensorpotential.uq.training_atoms import Sample, TrainingAtoms, collect
 _SEED_LENGTH = 1e-7
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Search:
+    tolerance: float = 1.01  # the largest grade that a training atom may keep
+    most_swaps: int = 300  # for each batch of atoms, beyond one for each function
+    most_passes: int = 20
 
 
 def swap_in(coordinates: np.ndarray, tolerance: float, most_swaps: int) -> np.ndarray:
@@ -39,19 +48,18 @@ def swap_in(coordinates: np.ndarray, tolerance: float, most_swaps: int) -> np.nd
     return taken
 
 
-def _inverse_of_active_set(
-    element: str, atoms: TrainingAtoms, tolerance: float, most_swaps: int, most_passes: int
-) -> np.ndarray:
+def _inverse_of_active_set(element: str, atoms: TrainingAtoms, search: Search) -> np.ndarray:
+    tolerance = search.tolerance
     scales = np.max([np.abs(part).max(axis=0) for _, part in atoms.parts()], axis=0)
     scales[scales == 0] = 1
     active = _SEED_LENGTH * np.eye(len(scales))
     inverse = np.linalg.inv(active) / scales[:, None]
-    for _ in range(most_passes):
+    for _ in range(search.most_passes):
         has_changed = False
         for _, part in atoms.parts():
             coordinates = part @ inverse
             outside = np.flatnonzero(np.abs(coordinates).max(axis=1) > tolerance)
-            taken = swap_in(coordinates[outside], tolerance, most_swaps + len(scales))
+            taken = swap_in(coordinates[outside], tolerance, search.most_swaps + len(scales))
             if (swapped := taken >= 0).any():
                 active[swapped] = part[outside[taken[swapped]]] / scales
                 inverse, has_changed = np.linalg.inv(active) / scales[:, None], True
@@ -71,13 +79,12 @@ def _inverse_of_active_set(
 def build_active_set(
     model: Model,
     samples: Sequence[Sample],
-    tolerance: float = 1.01,
-    most_swaps: int = 300,
-    most_passes: int = 20,
+    search: Search | None = None,
     scratch: Path | None = None,
     threads: int | None = None,
 ) -> dict[str, np.ndarray]:
     """The members of an .asi file."""
+    search = search or Search()
     functions, inverses = basis_functions(model), {}
     sizes = {element: len(places) for element, places in functions.places.items()}
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -85,8 +92,8 @@ def build_active_set(
         found = collect(predictor, samples, sizes, Path(folder))
         for element, size in sizes.items():
             if element in found:
-                limits = tolerance, most_swaps, most_passes
-                inverses[element] = _inverse_of_active_set(element, found[element], *limits)
+                with working(f"The active set of {element}"):
+                    inverses[element] = _inverse_of_active_set(element, found[element], search)
             else:
                 _log.warning("The data have no %s, whose grades will be very large", element)
                 inverses[element] = np.eye(size) / _SEED_LENGTH

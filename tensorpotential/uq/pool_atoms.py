@@ -1,19 +1,35 @@
 """The grades and features that a selection needs: computed, or as `grace_uq predict` left them."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tensorpotential.backends.graders import ModelGrader
-from tensorpotential.calculator import TPCalculator
+from tensorpotential.backends.graders import Grader, ModelGrader
+from tensorpotential.data.record import Record, to_reals
+from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.errors import DataError, OptionError
-from tensorpotential.neighbors.structure import Structure
-from tensorpotential.uq.pool import Pool
-from tensorpotential.uq.selection import PoolAtoms
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PoolAtoms:
+    """Some atoms of a pool, sorted by structure."""
+
+    frames: np.ndarray  # the index of each one's structure
+    numbers: np.ndarray
+    gamma: np.ndarray
+    features: np.ndarray  # [atom, feature]; no columns if no strategy needs any
+
+    @classmethod
+    def joined(cls, parts: Sequence["PoolAtoms"]) -> "PoolAtoms":
+        return cls(*map(np.concatenate, zip(*(vars(x).values() for x in parts), strict=True)))
+
+    def select(self, rows: np.ndarray) -> "PoolAtoms":
+        return PoolAtoms(*(x[rows] for x in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -27,33 +43,31 @@ class Needs:
         return atoms.select(gamma >= self.lowest)
 
 
-def computed_atoms(calc: TPCalculator, index: int, atoms: Any, needs: Needs) -> PoolAtoms:
+def computed_atoms(grader: Grader, record: Record, needs: Needs) -> PoolAtoms:
     """With an active set, the features are the coordinates in its basis."""
-    grader = calc._grader
-    assert grader
-    structure = Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+    index, structure = record.index, record.structure
     if isinstance(grader, ModelGrader) and not grader.has_clusters:
         coordinates = grader.coordinates(structure)
-        return needs.of(index, atoms.numbers, np.abs(coordinates).max(axis=1), coordinates)
+        return needs.of(index, structure.numbers, np.abs(coordinates).max(axis=1), coordinates)
     if needs.features and not grader.has_clusters:
         raise OptionError("a runtime file has no features of an active set. Pass the FS model.")
     table = grader.grades(structure)
-    return needs.of(index, atoms.numbers, table[:, 0], table[:, 3:])
+    return needs.of(index, structure.numbers, table[:, 0], table[:, 3:])
 
 
 def stored_atoms(
-    pool: Pool, needs: Needs, digest: str | None, without_grades: bool
+    pool: StructureFile, needs: Needs, digest: str | None, without_grades: bool
 ) -> dict[int, PoolAtoms]:
     """`digest` is the SHA-256 of the cluster model that they must come from."""
     found = {}
-    for record in (x for x in pool.records if x.index not in pool.problems):
+    for record in pool.readable:
         index, numbers = record.index, record.structure.numbers
         if without_grades:
             found[index] = needs.of(index, numbers, np.zeros(len(numbers)), None)
-        elif any(pool.value(index, key) is not None for key in ("gamma", "cand_gamma")):
+        elif any(record.value(key) is not None for key in ("gamma", "cand_gamma")):
             try:
-                found[index] = _stored(pool, index, needs, digest)
-            except (ValueError, TypeError, IndexError) as error:
+                found[index] = _stored(record, needs, digest)
+            except (ValueError, TypeError, IndexError, OverflowError) as error:
                 problem = error if isinstance(error, DataError) else "its grades are malformed."
                 raise DataError(f"{record.place}: {problem}") from None
     if not found:
@@ -65,15 +79,9 @@ def stored_atoms(
     return found
 
 
-def _stored(pool: Pool, index: int, needs: Needs, digest: str | None) -> PoolAtoms:
-    def value(key: str) -> Any:
-        return pool.value(index, key)
-
-    numbers, gamma, features = (
-        pool.records[index].structure.numbers,
-        value("gamma"),
-        value("features"),
-    )
+def _stored(record: Record, needs: Needs, digest: str | None) -> PoolAtoms:
+    value = record.value
+    numbers, gamma, features = record.structure.numbers, value("gamma"), value("features")
     if digest and value("cand_artifact_sha256") not in (None, "", digest):
         raise DataError("it was graded with another --artifact. Name that, or predict it anew.")
     if gamma is None or (needs.features and features is None):
@@ -84,8 +92,8 @@ def _stored(pool: Pool, index: int, needs: Needs, digest: str | None) -> PoolAto
             )
         numbers = numbers[np.asarray(value("cand_atom_index"), int)]
         gamma, features = value("cand_gamma"), value("cand_features")
-    gamma = np.asarray(gamma, float).reshape(len(numbers))
+    gamma = to_reals(gamma).reshape(len(numbers))
     if needs.features:
-        features = np.asarray(features, float)
+        features = to_reals(features)
         features = features.reshape(len(numbers), features.shape[1])
-    return needs.of(index, numbers, gamma, features)
+    return needs.of(record.index, numbers, gamma, features)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -12,13 +12,15 @@ import numpy as np
 from tensorpotential.backends.graders import HeadPredictor
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.framing import check_options
+from tensorpotential.data.outputs import blaming
 from tensorpotential.data.reading import read_records
 from tensorpotential.data.shards import is_shard_folder, open_shards
 from tensorpotential.data.tables import bare_atoms
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.instructions.grades import FEATURES
 from tensorpotential.neighbors.structure import Structure
-from tensorpotential.progress import TimeLeft, progress
+from tensorpotential.progress import tracked
 
 _ROWS_AT_ONCE = 8192
 
@@ -34,17 +36,20 @@ class Sample:
 
 def read_samples(
     path: Path,
-    weight: float = 1.0,
-    keep: Callable[[Any], object] | None = None,
-    share: float = 1.0,
-    seed: int = 0,
+    options: ReadOptions,
+    weight: float,
+    keep: Callable[[Any], object] | None,
+    share: float,
+    seed: int,
 ) -> Iterator[Sample]:
     """A random `share` of the structures of a file or of shards whose Atoms `keep` accepts."""
-    source: Any = (
-        open_shards(path)
-        if is_shard_folder(path)
-        else read_records(path, ReadOptions(by_flags=True))
-    )
+    check_options(options)
+    source: Iterable[Any]
+    if is_shard_folder(path):
+        shards = open_shards(path)
+        source = tracked(shards, len(shards), f"Reading {path}")
+    else:
+        source = read_records(path, options)
     rng = np.random.default_rng(seed)
     for item in source:
         if keep:
@@ -76,18 +81,16 @@ def collect(
     if not samples:
         raise DataError("no training structure is left. Check the data, and what filters them.")
     files: dict[str, IO[bytes]] = {}
-    atoms, time_left = sum(len(x.structure.numbers) for x in samples), TimeLeft()
+    atoms = sum(len(x.structure.numbers) for x in samples)
     _log.info("Computing the features of %d structures, with %d atoms", len(samples), atoms)
-    with contextlib.ExitStack() as stack:
-        show = stack.enter_context(progress("Features"))
-        for done, sample in enumerate(samples, 1):
-            features, numbers = features_of(predictor, sample), sample.structure.numbers
+    with blaming(folder), contextlib.ExitStack() as stack:
+        for sample in tracked(samples, len(samples), "Features"):
+            features, numbers = _features(predictor, sample), sample.structure.numbers
             for number in np.unique(numbers):
                 if (element := SYMBOLS[number]) not in files:
                     files[element] = stack.enter_context((folder / element).open("wb"))
                 own = features[numbers == number, : sizes[element]]
                 files[element].write(np.insert(own, 0, sample.weight, axis=1).tobytes())
-            show(done / len(samples), time_left(done / len(samples)), "")
     tables = {
         element: np.memmap(folder / element, np.float64, "r").reshape(-1, 1 + size)
         for element, size in sizes.items()
@@ -96,7 +99,7 @@ def collect(
     return {element: TrainingAtoms(x[:, 1:], np.array(x[:, 0])) for element, x in tables.items()}
 
 
-def features_of(predictor: HeadPredictor, sample: Sample) -> np.ndarray:
+def _features(predictor: HeadPredictor, sample: Sample) -> np.ndarray:
     try:
         features = predictor.values(sample.structure, FEATURES)
     except StructureError as error:

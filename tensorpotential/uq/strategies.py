@@ -1,7 +1,7 @@
-"""Chooses the structures that are most worth labelling."""
+"""Ranks the structures of a pool by how much they are worth labelling."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -10,34 +10,17 @@ import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.instructions.grades import Clusters
+from tensorpotential.progress import working
 from tensorpotential.uq.maxvol import swap_in
+from tensorpotential.uq.pool_atoms import PoolAtoms
 
 Picks = dict[int, dict[str, Any]]  # the structures in the order of choice, each with why
 Ranking = Iterator[tuple[int, dict[str, Any]]]
-
-STRATEGIES = ("calm-greedy", "fps-extrap", "fps-all", "random-extrap", "random-all", "maxvol")
 
 _ALPHAS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 _FPS_ALL_POOL = 50_000
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class PoolAtoms:
-    """Some atoms of a pool, sorted by structure."""
-
-    frames: np.ndarray  # the index of each one's structure
-    numbers: np.ndarray
-    gamma: np.ndarray
-    features: np.ndarray  # [atom, feature]; no columns if no strategy needs any
-
-    @classmethod
-    def joined(cls, parts: Sequence["PoolAtoms"]) -> "PoolAtoms":
-        return cls(*map(np.concatenate, zip(*(vars(x).values() for x in parts), strict=True)))
-
-    def select(self, rows: np.ndarray) -> "PoolAtoms":
-        return PoolAtoms(*(x[rows] for x in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -56,8 +39,9 @@ class Selector:
     def pick(self, parts: Sequence[tuple[str, int | None]]) -> Picks:
         picks: Picks = {}
         for name, count in parts:
-            ranking = getattr(self, "_" + name.replace("-", "_"))(list(picks))
-            new = {frame: {"strategy": name, **why} for frame, why in islice(ranking, count)}
+            with working(f"Picking by {name}"):
+                ranking = islice(STRATEGIES[name](self, list(picks)), count)
+                new = {frame: {"strategy": name, **why} for frame, why in ranking}
             short = f" of the {count} asked for" if count and len(new) < count else ""
             _log.info("%s picks %d structures%s", name, len(new), short)
             picks |= new
@@ -104,9 +88,8 @@ class Selector:
         """The structure of the atom that is farthest from all atoms of the picked ones."""
         if most and len(atoms.frames) > most:
             atoms = atoms.select(np.sort(self.rng.choice(len(atoms.frames), most, replace=False)))
-        points = atoms.features - atoms.features.sum(axis=0, dtype=float) / max(
-            len(atoms.frames), 1
-        )
+        mean = atoms.features.sum(axis=0, dtype=float) / max(len(atoms.frames), 1)
+        points = atoms.features - mean
         lengths = (points**2).sum(axis=1)
         squares = np.full(len(points), np.inf) if np.isin(atoms.frames, picked).any() else None
 
@@ -128,10 +111,8 @@ class Selector:
     def _groups(self, atoms: PoolAtoms) -> Iterator["_Group"]:
         assert self.clusters_of
         for number in np.unique(atoms.numbers):
-            clusters, rows = (
-                self.clusters_of(SYMBOLS[number]),
-                np.flatnonzero(atoms.numbers == number),
-            )
+            clusters = self.clusters_of(SYMBOLS[number])
+            rows = np.flatnonzero(atoms.numbers == number)
             nearest = clusters.nearest(atoms.features[rows])
             for k in np.unique(nearest):
                 own = rows[nearest == k]
@@ -186,6 +167,16 @@ class Selector:
                 yield int(frames[k]), {"active_atoms": int(counts[k])}
 
 
+STRATEGIES: dict[str, Callable[[Selector, list[int]], Ranking]] = {
+    "calm-greedy": Selector._calm_greedy,
+    "fps-extrap": Selector._fps_extrap,
+    "fps-all": Selector._fps_all,
+    "random-extrap": Selector._random_extrap,
+    "random-all": Selector._random_all,
+    "maxvol": Selector._maxvol,
+}
+
+
 @dataclass
 class _Group:
     """The candidate atoms of one cluster."""
@@ -204,34 +195,3 @@ class _Group:
         added = alpha * self.offsets[which].T @ self.offsets[which] / which.sum()
         inverse = self.inverse_covariance
         return np.linalg.solve(np.eye(len(added)) + inverse @ added, inverse)
-
-
-def with_floors(
-    picks: Picks, numbers: Mapping[int, np.ndarray], floor: int, may_grow: bool = False
-) -> Picks:
-    """Trades the last picks for structures that bring each element up to `floor` atoms, or to what
-    so many structures can hold. `numbers` are the atomic numbers of those that may be taken."""
-    frames = list(numbers)
-    counts = np.array([np.bincount(x, minlength=len(SYMBOLS)) for x in numbers.values()])
-    if not picks:
-        return picks
-    largest = np.sort(counts, axis=0)[::-1][: None if may_grow else len(picks)]
-    floors = np.minimum(floor, largest.sum(axis=0))
-    picks, is_free = dict(picks), ~np.isin(frames, list(picks))
-
-    def lack(held: np.ndarray) -> np.ndarray:
-        return (floors - held).clip(0).sum(axis=-1)
-
-    for leaving in [None] * len(frames) if may_grow else list(picks)[::-1]:
-        held = counts[~is_free].sum(axis=0)
-        rest = held if leaving is None else held - counts[frames.index(leaving)]
-        best = np.argmin(np.where(is_free, lack(rest + counts), np.inf))
-        if not is_free[best] or lack(rest + counts[best]) >= lack(held):
-            break
-        if leaving is not None:
-            del picks[leaving]
-            is_free[frames.index(leaving)] = True
-        picks[frames[best]], is_free[best] = {"strategy": "floors"}, False
-    if short := [SYMBOLS[z] for z in np.flatnonzero(counts[~is_free].sum(axis=0) < floors)]:
-        _log.warning("The selection has fewer than %d atoms of %s", floor, ", ".join(short))
-    return picks

@@ -1,0 +1,58 @@
+"""What `grace_uq predict` does: add energies, forces and grades to a pool."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from tensorpotential.data.prediction_files import PREDICTED, Row, output_format
+from tensorpotential.data.structure_file import StructureFile
+from tensorpotential.errors import OptionError
+from tensorpotential.uq.pool import PoolJob, digest_of, grade_each, grader_of
+
+_log = logging.getLogger(__name__)
+
+
+def predict(
+    job: PoolJob, all_features: bool, features_from: float | None, with_atoms: bool, stop: bool
+) -> None:
+    """`features_from` is the grade from which an atom's features are kept."""
+    job.check_files()
+    calc = job.calculator()
+    if all_features or features_from is not None:
+        if not grader_of(calc).has_clusters:
+            raise OptionError("an active set has no features to save. Use `select --dataset`.")
+        if output_format(job.output) != "pickle":
+            _log.warning("%s cannot hold the features. A .pkl.gz can.", job.output)
+    pool = StructureFile(job.pool, job.options)
+    digest = digest_of(job.artifact) if job.artifact else ""
+
+    def row(index: int) -> Row:
+        forces, found = calc.get_forces(atoms := pool.atoms[index]), calc.results
+        for constraint in atoms.constraints:
+            constraint.adjust_forces(atoms, forces)
+        values = {key: found.get(name) for name, key in PREDICTED.items()}
+        values |= {PREDICTED["forces"]: forces, "gamma": found["gamma"]}
+        if "atomic_sigma" in found:
+            values["sigma"] = found["atomic_sigma"]
+        if all_features:
+            values["features"] = found["features"]
+        if features_from is not None:
+            values |= _candidates(found, features_from) | {"cand_artifact_sha256": digest}
+        return values
+
+    rows = grade_each(pool, row, stop)
+    job.save(pool, {index: rows.get(index, {}) for index in range(len(pool.records))}, with_atoms)
+    largest = np.array([values["gamma"].max() for values in rows.values()])
+    message = "Wrote %s. The largest grade of a structure is %.3g in the median, and at most %.3g"
+    _log.info(message, job.output, np.median(largest), largest.max())
+
+
+def _candidates(results: Row, lowest: float) -> dict[str, Any]:
+    atoms = np.flatnonzero(results["gamma"] >= lowest)
+    return {
+        "cand_atom_index": atoms.astype(np.int32),
+        "cand_features": results["features"][atoms].astype(np.float32),
+        "cand_gamma": results["gamma"][atoms].astype(np.float32),
+        "cand_feature_gamma_min": lowest,
+    }
