@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from ase.build import bulk
@@ -79,6 +80,26 @@ def varied_frames():
         dataclasses.replace(frame, corrected_energy=frame.energy - 1, **change)
         for frame, change in zip(frames, changes, strict=False)
     ]
+
+
+def write_vasprun(folder, symbols, energies, side=4):
+    def table(name, rows):
+        lines = "".join(f"<v>{' '.join(map(str, row))}</v>" for row in rows)
+        return f'<varray name="{name}">{lines}</varray>\n'
+
+    places = [[0.4 * at, 0, 0] for at in range(len(symbols))]
+    structure = f"<crystal>{table('basis', side * np.eye(3))}</crystal>{table('positions', places)}"
+    atoms = "".join(f"<rc><c>{symbol}</c><c>1</c></rc>" for symbol in symbols)
+    text = '<modeling>\n<kpoints><varray name="kpointlist"><v>0 0 0</v></varray>'
+    text += '<varray name="weights"><v>1</v></varray></kpoints>'
+    text += f'<atominfo><array name="atoms"><set>{atoms}</set></array></atominfo>'
+    text += f'<structure name="initialpos">{structure}</structure>\n'
+    for x in energies:
+        energy = f'<energy><i name="e_fr_energy">{x}</i><i name="e_0_energy">{x + 0.1}</i></energy>'
+        text += f"<calculation><scstep>{energy}</scstep><structure>{structure}</structure>"
+        text += f"{table('forces', places)}{table('stress', np.eye(3))}{energy}</calculation>\n"
+    Path(folder).mkdir(parents=True)
+    Path(folder, "vasprun.xml").write_text(text + "</modeling>\n")
 
 
 def assert_same_frames(found, expected, fields=LABELS + DETAILS, tolerance=0):

@@ -1,10 +1,12 @@
 """Text files and ASE's formats, as people save them."""
 
 import bz2
+import contextlib
 import gzip
 import logging
 import lzma
 import re
+import sqlite3
 from pathlib import Path
 
 import ase.db
@@ -13,7 +15,7 @@ import numpy as np
 import pytest
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
-from data_support import CFG, LABELS, TEXT, assert_same_frames, emt_frames
+from data_support import CFG, DUMP, LABELS, TEXT, assert_same_frames, emt_frames
 from support import borrowed
 
 from tensorpotential.data.frame import ReadOptions
@@ -44,6 +46,9 @@ def assert_is_the_sample(frame):
     [
         ("\n", "\r\n"),
         ("\n", "\r"),
+        ("\n", "\r\r\n"),
+        ("2\nL", "2\n# a comment\nL"),
+        (" ", "\xa0"),
         (" ", "\t"),
         ("2\nL", "\ufeff# a comment\n\n 2 \nL"),
         ("\nAl", "\n\nAl"),
@@ -100,6 +105,9 @@ def test_compression_is_found_by_content(here, compress):
         ("energy=", "REF_energy=-1.51 energy=", r"REF_energy \(-1.51\), energy.*data.energy_key"),
         ("energy=", "energy=-7 energy=", "differ"),
         (STRESS, f"{STRESS} {VIRIAL.replace('-', '')}", "data.stress_key.*data.virial_key"),
+        ("energy=", 'lattice="3 0 0 0 3 0 0 0 3" energy=', "lattice comes twice"),
+        ("-1.5", "1e200", "beyond 1e"),
+        ("2\nL", "\0\0\0L", "line 5: it holds zero bytes"),
         ("energy", "x" * (2 << 20), "line 6: it is longer"),
     ],
     ids=lambda x: x[:20],
@@ -107,6 +115,56 @@ def test_compression_is_found_by_content(here, compress):
 def test_bad_extxyz_is_refused_with_its_place(here, old, new, message):
     with pytest.raises(DataError, match=f"data.xyz.*{message}"):
         read(TEXT + TEXT.replace(old, new))
+
+
+SAVED = {
+    "with a mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "Latin-1": lambda text: text.encode("latin-1"),
+    "lone CR and tabs": lambda text: text.replace("\n", "\r").replace(" ", "\t").encode(),
+    "gaps": lambda text: f"\n# a title\n{text}\n".replace("\n", " \n\n").encode(),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_each_text_format_however_it_is_saved(here, way):
+    options = dict(type_map=("Al", "Cu"))
+    named = TEXT.replace("energy", "name=é energy"), CFG.replace("EFS_by VASP", "name é")
+    for text, name in zip(named, ("A.EXTXYZ", "A.CFG"), strict=True):
+        for frame in read(SAVED[way](text * 2), name, **options):
+            assert_is_the_sample(frame)
+            assert frame.name == "é"
+    found = read(SAVED[way](DUMP * 2), "a.txt")
+    assert_same_frames(found, read(TEXT * 2), ["forces"])
+    if way != "gaps":
+        (frame,) = read(SAVED[way]("é\n1\n2 0 0\n0 4 0\n0 0 5\nNo\n1\nDirect\n0 0 0\n"), "POSCAR")
+        assert frame.volume == 40 and frame.structure.numbers.tolist() == [102]
+
+
+def test_a_title_is_passed_over_or_named(here):
+    assert_is_the_sample(read("2024 run\n" + CFG, "a.cfg", type_map=("Al", "Cu"))[0])
+    with pytest.raises(DataError, match=r"line 1: .*'My run'.*put # before a title"):
+        read("My run\n" + TEXT, "a.txt")
+
+
+def test_elements_that_look_like_truth_values(here):
+    (frame,) = read("4\nProperties=species:S:1:pos:R:3\nN 0 0 0\nY 2 0 0\nNo 4 0 0\nF 6 0 0\n")
+    assert frame.structure.numbers.tolist() == [7, 39, 102, 9]
+    (frame,) = read(CFG, "a.cfg", type_map=("No", "N"))
+    assert frame.structure.numbers.tolist() == [7, 102]
+    with pytest.raises(DataError, match="Did you mean No"):
+        read(CFG, "a.cfg", type_map=("NO", "N"))
+
+
+def test_a_dump_has_no_energy_and_every_frame_is_counted(here):
+    (frame,) = read(DUMP, "a.dump")
+    assert frame.energy is None and frame.forces[0, 0] == 0.25
+    frames = read("ITEM: UNITS\nreal\n" + DUMP * 2, "a.dump")
+    assert frames[1].forces[0, 0] == pytest.approx(0.25 / 23.0605, rel=1e-5)
+    with pytest.raises(
+        DataError, match=r"structure 0: .* has 2 atoms, but its NUMBER OF ATOMS is 1"
+    ):
+        read(DUMP.replace("\n2\n", "\n1\n") + DUMP, "a.dump")
 
 
 def test_duplicates_agree_to_the_digits_printed(here):
@@ -156,11 +214,23 @@ def test_what_ase_writes(here, name):
     assert_same_frames(read_frames(Path(name), ReadOptions()), emt_frames(), LABELS, 1e-8)
 
 
-def test_labels_in_the_data_of_a_database(here):
+@pytest.mark.parametrize("name", ["a.db", "a.json"])
+def test_labels_in_the_keys_and_data_of_a_database(here, name):
     x = emt_frames()[0]
-    database = ase.db.connect("a.db")
-    database.write(to_atoms(x), data={"energy": np.array([x.energy]), "forces": x.forces})
-    assert_same_frames(read_frames(Path("a.db"), ReadOptions()), [x], LABELS[:2])
+    ase.db.connect(name).write(to_atoms(x), dft_energy=x.energy, data={"forces": x.forces})
+    ase.db.connect(name).write(
+        to_atoms(x), data={"energy": np.array([x.energy]), "forces": x.forces}
+    )
+    assert_same_frames(read_frames(Path(name), ReadOptions()), [x, x], LABELS[:2])
+
+
+def test_a_database_of_another_program_is_left_alone(here):
+    with contextlib.closing(sqlite3.connect("a.db")) as connection:
+        connection.execute("CREATE TABLE notes (text)")
+    content = Path("a.db").read_bytes()
+    with pytest.raises(DataError, match="not one of ASE"):
+        read_frames(Path("a.db"), ReadOptions())
+    assert Path("a.db").read_bytes() == content
 
 
 @pytest.mark.parametrize(

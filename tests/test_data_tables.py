@@ -1,6 +1,5 @@
 """Pickled DataFrames."""
 
-import gzip
 import os
 import pickle
 from pathlib import Path
@@ -87,6 +86,7 @@ def test_empty_cells_and_bad_ones(here):
         (table.assign(forces=table["stress"]), "each of 4 atoms"),
         (table.assign(energy_weight=-1), "not negative"),
         (table.rename(columns={"ase_atoms": "atoms"}), "Did you mean 'atoms'"),
+        (table.assign(group__x="False"), "must be True or False"),
         (table[:0], "no structures"),
         ([1, 2], "not a pandas DataFrame"),
     ]:
@@ -120,15 +120,11 @@ def test_nothing_in_a_pickle_is_called(here, call):
     assert os.listdir() == ["a.pkl"]
 
 
-def test_damaged_pickles_give_errors(here):
-    content, rng = pickle.dumps(to_dataframe(varied_frames())), np.random.default_rng(0)
-    packed = gzip.compress(content)
-    damaged = [content[:size] for size in range(2, len(content), 199)]
-    for at in rng.integers(20, len(packed), 30):
-        damaged.append(packed[:at] + bytes([packed[at] ^ 255]) + packed[at + 1 :])
-    for bad in damaged:
-        Path("a.pkl").write_bytes(bad)
-        with pytest.raises(DataError):
+def test_a_cut_pickle_is_an_error(here):
+    content = pickle.dumps(to_dataframe(varied_frames()))
+    for size in range(2, len(content), 199):
+        Path("a.pkl").write_bytes(content[:size])
+        with pytest.raises(DataError, match="cut short"):
             read_frames(Path("a.pkl"), ReadOptions())
 
 

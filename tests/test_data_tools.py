@@ -8,7 +8,7 @@ import ase.io
 import numpy as np
 import pandas as pd
 import pytest
-from data_support import LABELS, assert_same_frames, emt_frames, varied_frames
+from data_support import LABELS, assert_same_frames, emt_frames, varied_frames, write_vasprun
 from support import borrowed
 
 from tensorpotential.cli import df2extxyz, extxyz2df, grace_collect
@@ -32,6 +32,23 @@ def test_there_and_back_with_the_defaults(here):
     assert (atoms.get_stress() == frames[0].stress).all()
     assert (atoms.arrays["REF_forces"] == frames[0].forces).all()
     assert atoms.info["note"] == 'a "b"' and found[0].arrays["charge"][3] == 3
+
+
+@pytest.mark.parametrize("text", ["No", "T", "1e3", "007", "nan", "=1+1", 'a "b" \\', "'a'", "# é"])
+def test_text_stays_text(here, text):
+    frame = replace(emt_frames()[0], config_type=text, info={"name": f"{text}\n2\nenergy=1"})
+    write_extxyz([frame], here / "a.xyz")
+    assert extxyz2df.main(["a.xyz"]) == df2extxyz.main(["a.pkl.gz"]) == 0
+    assert pd.read_pickle("a.pkl.gz")["config_type"][0] == text
+    (found,) = read_frames(Path("a.xyz"), ReadOptions())
+    assert (found.config_type, found.name) == (text, f"{text} 2 energy=1")
+    assert found.energy == frame.energy
+
+
+def test_a_key_is_quoted_in_a_printed_flag(here, capsys):
+    Path("a.xyz").write_text('1\nenergy=-9 "x; $(y) energy"=1\nH 0 0 0\n')
+    assert extxyz2df.main(["a.xyz"]) == 0
+    assert "give --energy-key 'x; $(y) energy'." in capsys.readouterr().err
 
 
 def test_the_choice_of_the_energy(here, capsys):
@@ -70,26 +87,8 @@ def test_no_input_is_replaced(here):
     assert extxyz2df.main(["link", "--output-dataset-filename", "a.xyz"]) == 1
     assert df2extxyz.main(["a.xyz", "-o", "./a.xyz"]) == 1
     assert Path("a.xyz").read_bytes() == content
-
-
-def write_vasprun(folder, symbols, energies, side=4):
-    def table(name, rows):
-        lines = "".join(f"<v>{' '.join(map(str, row))}</v>" for row in rows)
-        return f'<varray name="{name}">{lines}</varray>\n'
-
-    places = [[0.4 * at, 0, 0] for at in range(len(symbols))]
-    structure = f"<crystal>{table('basis', side * np.eye(3))}</crystal>{table('positions', places)}"
-    atoms = "".join(f"<rc><c>{symbol}</c><c>1</c></rc>" for symbol in symbols)
-    text = '<modeling>\n<kpoints><varray name="kpointlist"><v>0 0 0</v></varray>'
-    text += '<varray name="weights"><v>1</v></varray></kpoints>'
-    text += f'<atominfo><array name="atoms"><set>{atoms}</set></array></atominfo>'
-    text += f'<structure name="initialpos">{structure}</structure>\n'
-    for x in energies:
-        energy = f'<energy><i name="e_fr_energy">{x}</i><i name="e_0_energy">{x + 0.1}</i></energy>'
-        text += f"<calculation><scstep>{energy}</scstep><structure>{structure}</structure>"
-        text += f"{table('forces', places)}{table('stress', np.eye(3))}{energy}</calculation>\n"
-    Path(folder).mkdir(parents=True)
-    Path(folder, "vasprun.xml").write_text(text + "</modeling>\n")
+    os.mkfifo("pipe")
+    assert df2extxyz.main(["a.xyz", "-o", "pipe"]) == 1 and Path("pipe").is_fifo()
 
 
 def test_collecting(here, capsys):

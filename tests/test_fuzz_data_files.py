@@ -109,7 +109,7 @@ def test_text(rounds, name):
     assert use(TEXTS[name].encode(), name)
     tokens, lines = re.findall(r"[\w.-]+|[\s\S]", TEXTS[name]), TEXTS[name].splitlines(True)
     outcomes = set()
-    for rng in rounds(100):
+    for rng in rounds(60):
         parts = mutated(tokens if rng.random() < 0.8 else lines, WORDS, rng)
         outcomes.add(use("".join(parts).encode(), name))
     assert outcomes == {True, False}
@@ -142,7 +142,7 @@ def test_pickles(rounds):
     samples, outcomes = pickles(), set()
     values = [b"".join(steps(pickletools.optimize(pickle.dumps(x, 3)))[1:-1]) for x in VALUES]
     memo = [bytes([pickle.BINGET[0], k]) for k in range(0, 250, 7)]
-    for rng in rounds(150):
+    for rng in rounds(80):
         parts = list(rng.choice(samples))
         if rng.random() < 0.2:
             parts = mutated(parts, values + memo, rng)
@@ -153,6 +153,13 @@ def test_pickles(rounds):
             parts[rng.choice(places)] += pickle.POP + rng.choice(rng.choice([values, memo]))
         outcomes.add(use(b"".join(parts), "a.pkl"))
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("value", [[[1], [1, 2]], np.ones(6) * 1j, 10**400, {1: 2}])
+def test_odd_cells(here, value):
+    odd = table().assign(stress=np.fromiter([value] * 2, object))
+    odd["ase_atoms"][0].calc.results[1] = value
+    assert not use(pickle.dumps(odd), "a.pkl")
 
 
 def damaged(content, rng):

@@ -130,6 +130,14 @@ def test_values_that_a_format_cannot_hold_are_left_out(cells, target):
     assert ase.io.read(f"out.{target}").symbols.formula == cells[0].symbols.formula
 
 
+@pytest.mark.parametrize("name", ["out.db", "out.json"])
+def test_no_earlier_prediction_survives_in_a_database(cells, name):
+    ase.io.write("in.xyz", cells[0])
+    assert main([*FLAGS, "-d", "in.xyz", "-o", name]) == main([*FLAGS, "-e", "-d", name]) == 0
+    columns = pd.read_pickle("predicted_dataset.pkl.gz").columns
+    assert [x for x in columns if "predicted" in x] == [f"{key}_predicted" for key in KEYS]
+
+
 def test_a_fit_is_warned_of_predictions_among_its_labels(cells, caplog):
     del cells[0].calc.results["stress"]
     ase.io.write("in.xyz", cells[0])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ase.build import bulk
+from data_support import CFG
 from grade_support import (
     GRADES,
     LACKS_TANTALUM,
@@ -251,11 +252,17 @@ def dump_frame(distance):
 def test_a_dump_of_types_and_a_structure_that_fails(here, capsys):
     (here / "md.dump").write_text(dump_frame(2) + dump_frame(0))
     predict = ["predict", *MODEL, "--dataset", "md.dump", "--output", "out.xyz"]
-    run(*predict, "--dump-elements", "O", "Al")
+    run(*predict, "--dump-elements", "O,Al")
     assert "md.dump, structure 1: atoms 0 and 1 coincide" in capsys.readouterr().err
     good, bad = ase.io.read("out.xyz", ":")
     assert list(good.symbols) == ["O", "Al"] and "gamma" not in bad.arrays
     assert_close(good.arrays["gamma"], gamma(graded(model(CASE), artifact(CASE)), [good])[0], 1e-9)
+
+
+def test_an_mtp_file_is_a_pool_too(here):
+    (here / "a.cfg").write_text(CFG)
+    run("predict", *MODEL, "--dataset", "a.cfg", "--type-map", "Al", "O", "--output", "out.xyz")
+    assert list(ase.io.read("out.xyz").symbols) == ["O", "Al"]
 
 
 def test_a_saved_model_has_the_grades_in_its_graph_and_runs_them_natively(here):
@@ -279,7 +286,7 @@ SELECT = ["select", "--predicted", "p.pkl.gz"]
     "words, message",
     [
         (["hal", "--tau", 1], "no `grace_uq hal`. Run hot MD"),
-        (["select", "--hal-dirs", "w0"], "--dataset w0/hal_collected.extxyz"),
+        (["select", "--hal-dirs", "w 0"], "--dataset 'w 0/hal_collected.extxyz'"),
         (["build", "--step", 1], "has no workers"),
         (BUILD, "no training_set.pkl.gz here"),
         (

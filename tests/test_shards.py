@@ -105,6 +105,14 @@ def test_it_resumes_after_any_write(data, monkeypatch):
         assert not list(Path(f"{count}").rglob(".*"))
 
 
+def test_elements_in_flags_are_no_truth_values(here):
+    Path("a.xyz").write_text("3\nenergy=-1\nN 0 0 0\nY 3 0 0\nNo 0 0 3\n")
+    assert main(["a.xyz", "-e", "N", "Y", "No", "-cd", "{No: 4, NY: 2e0, NNo:2.5, Y: 3}"]) == 0
+    stats = open_shards("tf_dataset").stats
+    assert stats["element_map"] == {"N": 0, "No": 1, "Y": 2} and stats["total_num_of_neighs"] == 3
+    assert stats["cutoff_dict"] == {"No": 4, "NY": 2, "NNo": 2.5, "Y": 3}
+
+
 def test_changes_are_noticed(data):
     assert main(["a.xyz.gz"]) == 0
     write_extxyz(data[5:10], Path("a.xyz.gz"))

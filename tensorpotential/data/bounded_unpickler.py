@@ -4,11 +4,13 @@ The one in C is not: ten bytes make it clear gigabytes for its memo, and a deep 
 overflows its stack. The one in Python lets us look at each step.
 """
 
+import io
 import pickle
 from collections.abc import Callable, Iterable
 from typing import IO, Any, ClassVar
 
 _COPIES_OF_A_BYTE = 8  # an array of protocol 2 takes two
+_BLOCK = 1 << 20
 _LONGEST_KEY = 1000  # values in a tuple
 
 
@@ -54,6 +56,21 @@ def _load_bytearray(unpickler: Any) -> None:
     unpickler.append(bytearray(unpickler.read(size)))
 
 
+class _Sceptic:
+    """A file that sets no room aside for bytes that are only announced."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._read, self.readline = file.read, file.readline
+
+    def read(self, size: int) -> bytes:
+        if size <= _BLOCK:
+            return self._read(size)
+        found = io.BytesIO()
+        while block := self._read(min(size - found.tell(), _BLOCK)):
+            found.write(block)
+        return found.getvalue()
+
+
 class BoundedUnpickler(pickle._Unpickler):
     dispatch: ClassVar = pickle._Unpickler.dispatch | dict(
         [
@@ -73,7 +90,7 @@ class BoundedUnpickler(pickle._Unpickler):
     )
 
     def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, encoding="latin-1")
+        super().__init__(_Sceptic(file), encoding="latin-1")
         self._file, self._copied, self._allowed = file, 0, 1 << 20
 
     def charge(self, arguments: Any) -> None:
@@ -88,4 +105,5 @@ class BoundedUnpickler(pickle._Unpickler):
 
 
 def _size(value: Any) -> int:
-    return len(value) if hasattr(type(value), "__len__") and getattr(value, "ndim", 1) else 0
+    is_sized = hasattr(type(value), "__len__") and getattr(value, "shape", None) != ()
+    return len(value) if is_sized else 0

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.data.outputs import writing
+from tensorpotential.data.record import to_reals
 from tensorpotential.neighbors.structure import Structure
 
 # A structure, with its values and those of its atoms.
@@ -43,12 +44,19 @@ def _format(
     entries |= {key: x for key, x in values.items() if _is_free(key)}
     for key in ("stress", "virial"):  # ASE reads these only as nine numbers
         if isinstance(entries.get(key), (np.ndarray, list, tuple)):
-            numbers = np.ravel(np.array(entries[key], object))
-            entries[key] = np.array((numbers[_MATRIX] if len(numbers) == 6 else numbers).tolist())
+            entries[key] = _as_matrix(entries[key])
     entries["pbc"] = structure.pbc
     header = " ".join(f"{key}={text}" for key, x in entries.items() if (text := _text(x)))
     rows = map(" ".join, zip(*columns, strict=True))
     return "\n".join([str(count), header, *rows, ""])
+
+
+def _as_matrix(tensor: Any) -> np.ndarray | None:
+    try:
+        numbers = to_reals(tensor).ravel()
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return numbers[_MATRIX] if len(numbers) == 6 else numbers
 
 
 def _is_free(key: str) -> bool:

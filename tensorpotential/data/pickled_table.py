@@ -195,7 +195,7 @@ def _record(state: dict[str, Any], index: int, place: str) -> Record:
         cell = cell.state["array"]
     structure = checked_structure(arrays.pop("numbers"), arrays.pop("positions"), cell, pbc, place)
     record = Record(structure, index, place, arrays=arrays)
-    record.add({str(key): x for key, x in _plain(state.get("info", {})).items()}, "info")
+    record.add(_plain(state.get("info", {})), "info")
     calculator = state.get("_calc", state.get("calc"))
     if isinstance(calculator, Stub) and isinstance(calculator.state, dict):
         computed_for = calculator.state.get("atoms")  # a calculator may be shared, or out of date

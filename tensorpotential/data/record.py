@@ -36,9 +36,9 @@ class Record:
         """None if there is none."""
         return self.columns.get(key, self.arrays.get(key, self.values.get(key)))
 
-    def add(self, values: Mapping[str, Any], origin: str) -> None:
+    def add(self, values: Mapping[Any, Any], origin: str) -> None:
         """A key that is taken gets `origin` in front, so that the two can be compared."""
-        for key, value in values.items():
+        for key, value in zip(map(str, values), values.values(), strict=True):
             if isinstance(value, float) and repr(self.values.get(key)) == repr(value):
                 continue  # as a database has it twice, to be found by it
             taken = key in self.values or key in self.arrays
@@ -82,7 +82,7 @@ def record_of_atoms(atoms: Any, index: int, place: str) -> Record:
     record = Record(structure, index, place, arrays=arrays)
     # Not get_forces(), which gives zero for atoms that a constraint holds.
     record.add(getattr(atoms.calc, "results", {}), "calc")
-    record.add({str(key): x for key, x in atoms.info.items()}, "info")
+    record.add(atoms.info, "info")
     return record
 
 

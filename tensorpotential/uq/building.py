@@ -10,6 +10,7 @@ from tensorpotential import conversions
 from tensorpotential.atomic_write import scratch_beside, write_atomically
 from tensorpotential.backends.sources import open_location, with_architecture
 from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.outputs import blaming
 from tensorpotential.errors import DataError, OptionError
 from tensorpotential.formats.active_set import basis_functions
 from tensorpotential.formats.cluster_file import ClusterFile
@@ -86,9 +87,7 @@ def make_cluster_file(
 ) -> None:
     model = with_architecture(open_location(location))
     if export:
-        conversions.spare_inputs(
-            [export], [*location.files, path, *filter(Path.exists, data.paths)]
-        )
+        conversions.spare_inputs([export], [*location.files, path])
         if export.suffix != SUFFIX:
             conversions.require_room_for_saved_model(export)
     if path.exists() and not restart:
@@ -110,7 +109,8 @@ def _write_clusters(
 ) -> None:
     with scratch_beside(path) as scratch:
         samples = data.samples(recipe.seed)
-        arrays, inertias = build_cluster_model(model, samples, recipe, scratch, threads)
+        with blaming(path):
+            arrays, inertias = build_cluster_model(model, samples, recipe, scratch, threads)
     files = {path: encode_archive(arrays)}
     if len(set(recipe.n_clusters)) > 1:
         files[path.with_name(f"{path.stem}_elbow.txt")] = reports.elbow_text(inertias)
@@ -128,6 +128,8 @@ def make_active_set(
     path = _ending_in(".asi", path or beside.with_suffix(".asi"))
     conversions.spare_inputs([path], [*location.files, *filter(Path.exists, data.paths)])
     with scratch_beside(path) as scratch:
-        inverses = build_active_set(model, data.samples(), search, scratch, threads)
+        samples = data.samples()
+        with blaming(path):
+            inverses = build_active_set(model, samples, search, scratch, threads)
     write_atomically({path: encode_archive(inverses)})
     _log.info("Wrote %s", path)

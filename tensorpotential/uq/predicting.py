@@ -28,9 +28,9 @@ def predict(
     digest = digest_of(job.artifact) if job.artifact else ""
 
     def row(index: int) -> Row:
-        forces, found = calc.get_forces(atoms := pool.atoms[index]), calc.results
-        for constraint in atoms.constraints:
-            constraint.adjust_forces(atoms, forces)
+        atoms = pool.atoms[index].copy()
+        atoms.calc = calc
+        forces, found = atoms.get_forces(), calc.results
         values = {key: found.get(name) for name, key in PREDICTED.items()}
         values |= {PREDICTED["forces"]: forces, "gamma": found["gamma"]}
         if "atomic_sigma" in found:

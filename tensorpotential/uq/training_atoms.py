@@ -13,7 +13,6 @@ from tensorpotential.backends.graders import HeadPredictor
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.framing import check_options
-from tensorpotential.data.outputs import blaming
 from tensorpotential.data.reading import read_records
 from tensorpotential.data.shards import is_shard_folder, open_shards
 from tensorpotential.data.tables import bare_atoms
@@ -83,7 +82,7 @@ def collect(
     files: dict[str, IO[bytes]] = {}
     atoms = sum(len(x.structure.numbers) for x in samples)
     _log.info("Computing the features of %d structures, with %d atoms", len(samples), atoms)
-    with blaming(folder), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         for sample in tracked(samples, len(samples), "Features"):
             features, numbers = _features(predictor, sample), sample.structure.numbers
             for number in np.unique(numbers):
