@@ -9,7 +9,10 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import IO, Any, ClassVar
 
+import numpy as np
+
 _COPIES_OF_A_BYTE = 8  # an array of protocol 2 takes two
+_SIZED = (tuple, bytes, str, list, dict, set, frozenset, bytearray, memoryview)
 _BLOCK = 1 << 20
 _LONGEST_KEY = 1000  # values in a tuple
 
@@ -36,7 +39,7 @@ def _preceded(opcode: bytes, check: Callable[[Any], None]) -> tuple[int, Callabl
 
 
 def _check_target(target: Any) -> None:
-    if hasattr(target, "__array__"):  # one step would fill it all
+    if isinstance(target, np.ndarray):  # one step would fill it all
         raise pickle.UnpicklingError("it writes into an array")
 
 
@@ -105,5 +108,6 @@ class BoundedUnpickler(pickle._Unpickler):
 
 
 def _size(value: Any) -> int:
-    is_sized = hasattr(type(value), "__len__") and getattr(value, "shape", None) != ()
-    return len(value) if is_sized else 0
+    if isinstance(value, _SIZED):
+        return len(value)
+    return value.size if isinstance(value, np.ndarray) else 0
