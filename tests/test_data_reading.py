@@ -194,6 +194,10 @@ def test_units_and_periodicity(here):
     assert frame.energy is None and not frame.structure.pbc.any()
 
 
+def test_plain_xyz_needs_no_ending(here):
+    assert read("1\nan atom\nH 0 0 0\n", "atom")[0].atom_count == 1
+
+
 def test_mtp(here):
     older = CFG.replace("PlusStress", "Stress").replace("Supercell", "SuperCell")
     for frame in read(CFG + "\n" + older, "train.cfg", type_map=("Al", "Cu")):

@@ -23,8 +23,8 @@ from tensorpotential.errors import DataError
 from tensorpotential.limits import MAX_UNPACKED_BYTES
 from tensorpotential.progress import progress
 
-# These reach a server, unpickle, or start another program.
-_REFUSED = ("postgresql", "mysql", "bundletrajectory", "gpw", "py")
+# These reach a server, unpickle, or start another program. Real dumps never come here.
+_REFUSED = ("postgresql", "mysql", "bundletrajectory", "gpw", "py", "lammps-dump-text")
 _KNOWN = "extxyz, MTP .cfg, a pickled DataFrame, or a format that ASE reads"
 
 
@@ -96,9 +96,7 @@ def _format(file: Path, path: Path) -> str:
         format = filetype(str(file))
     except UnknownFileTypeError:
         format = ""
-    # We read dumps and extxyz ourselves, so what comes here only looks like one.
-    is_ours = format in ("lammps-dump-text", "extxyz", "xyz")
-    if is_ours or format in _REFUSED or format not in ioformats or not ioformats[format].can_read:
+    if format in _REFUSED or format not in ioformats or not ioformats[format].can_read:
         raise DataError(f"{path}: the format is unknown. Give {_KNOWN}.")
     return format
 
