@@ -69,7 +69,7 @@ class StructureFile:
         for index, atoms in found.items():
             for kind, held in self.table.constraints(index) if self.table else ():
                 if kind == "FixAtoms" and _are_indices(held, len(atoms)):
-                    atoms.constraints.append(FixAtoms(indices=np.asarray(held, int)))
+                    atoms.constraints.append(FixAtoms(np.unique(np.asarray(held, int))))
                 else:
                     ignored[kind] += 1
         for kind, count in ignored.items():
