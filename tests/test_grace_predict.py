@@ -87,6 +87,7 @@ def test_a_table_keeps_all_but_its_atoms(cells, index, capsys):
 
 def test_fixed_atoms_and_gzip_under_any_name_are_as_in_the_reference(cells, capsys):
     cells[0].constraints = [FixAtoms([0]), FixCom()]
+    cells[0].constraints[0].index = np.array([0, 0])  # which ASE would refuse to make
     table_of(cells[:1]).to_pickle("dataset.pkl.gz")
     assert main([*FLAGS, "-o", "out.pkl"]) == 0
     (forces,) = pd.read_pickle("out.pkl", compression="gzip").forces_predicted
@@ -128,6 +129,14 @@ def test_values_that_a_format_cannot_hold_are_left_out(cells, target):
     ase.io.write("in.cif", cells[0])  # ASE adds a Spacegroup on reading
     assert main([*FLAGS, "-d", "in.cif", "-o", f"out.{target}"]) == 0
     assert ase.io.read(f"out.{target}").symbols.formula == cells[0].symbols.formula
+
+
+@pytest.mark.parametrize("name", ["out.db", "out.json"])
+def test_no_earlier_prediction_survives_in_a_database(cells, name):
+    ase.io.write("in.xyz", cells[0])
+    assert main([*FLAGS, "-d", "in.xyz", "-o", name]) == main([*FLAGS, "-e", "-d", name]) == 0
+    columns = pd.read_pickle("predicted_dataset.pkl.gz").columns
+    assert [x for x in columns if "predicted" in x] == [f"{key}_predicted" for key in KEYS]
 
 
 def test_a_fit_is_warned_of_predictions_among_its_labels(cells, caplog):
