@@ -48,6 +48,11 @@ class MissingExtraError(InstallationError, ImportError):
     """An optional package is not installed."""
 
 
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(x if x.isprintable() or x in "\n\t" else ascii(x)[1:-1] for x in text)
+
+
 def closest(word: object, known: Iterable[str]) -> str | None:
     """The known word that `word` is probably a misspelling of."""
     by_lower_case = {name.lower(): name for name in known}

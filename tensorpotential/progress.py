@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from tensorpotential.errors import printable
+
 T = TypeVar("T")
 Show = Callable[[float | None, str], None]  # the share that is done, if it is known; a remark
 
@@ -103,7 +105,7 @@ def progress(title: str, bar: bool = True) -> Iterator[Show]:
         due = now + (_SECONDS_BETWEEN_FRAMES if bar else _SECONDS_BETWEEN_LINES)
         remark = remark or f"{duration(now - start)} so far"
         if bar:
-            _terminal.draw(work, title, share, remark)
+            _terminal.draw(work, printable(title), share, printable(remark))
         else:
             _log.info("%s: %s%s", title, "" if share is None else f"{share:.0%}, ", remark)
 

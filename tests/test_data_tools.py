@@ -51,6 +51,13 @@ def test_a_key_is_quoted_in_a_printed_flag(here, capsys):
     assert "give --energy-key 'x; $(y) energy'." in capsys.readouterr().err
 
 
+def test_a_name_cannot_steer_the_terminal(here, capsys):
+    Path("\x1b[2J.xyz").write_text("1\nenergy=1\nH 0 0 0\n")
+    assert extxyz2df.main(["\x1b[2J.xyz"]) == 0 and extxyz2df.main(["\x1b[2J"]) == 1
+    said = capsys.readouterr().err
+    assert "\x1b" not in said and "error: \\x1b[2J:" in said
+
+
 def test_the_choice_of_the_energy(here, capsys):
     table = to_dataframe(varied_frames()).assign(mine=5.0)
     write_dataframe(table, here / "a.pckl.gzip")

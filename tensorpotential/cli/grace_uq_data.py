@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorpotential.cli.label_flags import read_options
-from tensorpotential.errors import OptionError
+from tensorpotential.errors import OptionError, printable
 from tensorpotential.formats.active_set import ActiveSet
 from tensorpotential.formats.grade_files import read_grade_file
 from tensorpotential.formats.locate import locate
@@ -80,6 +80,6 @@ def activeset(arguments: Namespace) -> None:
 def info(arguments: Namespace) -> None:
     file = read_grade_file(arguments.artifact_path)
     if isinstance(file, ActiveSet):
-        print(reports.describe_active_set(file))
+        print(printable(reports.describe_active_set(file)))
     else:
-        print(reports.describe_clusters(file, arguments.verbose))
+        print(printable(reports.describe_clusters(file, arguments.verbose)))

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from tensorpotential.errors import TensorPotentialError
+from tensorpotential.errors import TensorPotentialError, printable
 
 _log = logging.getLogger("tensorpotential")
 
@@ -19,6 +19,9 @@ class _ToStderr(logging.StreamHandler):
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr
         super().emit(record)
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 class Stopped(Exception):
@@ -42,6 +45,7 @@ def run(action: Callable[[], None]) -> int:
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)
     _log.propagate = False
+    last_resort, logging.lastResort = logging.lastResort, logging.NullHandler()  # of libraries
     on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     try:
         with warnings.catch_warnings():
@@ -67,8 +71,9 @@ def run(action: Callable[[], None]) -> int:
         _log.removeHandler(handler)
         _log.setLevel(level)
         _log.propagate = True
+        logging.lastResort = last_resort
 
 
 def _fail(message: str, code: int = 1) -> int:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {printable(message)}", file=sys.stderr)
     return code
