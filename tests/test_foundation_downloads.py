@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -12,11 +13,16 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
+from disk_support import files_limited_to, read_only
 from foundation_support import checkpoint_files, serving
 from support import ROOT, contents
 
+from tensorpotential import progress
+from tensorpotential.calculator import grace_fm
 from tensorpotential.calculator.foundation_models import get_or_download_checkpoint
+from tensorpotential.cli import grace_models
 from tensorpotential.errors import ModelError
+from tensorpotential.foundation import archives
 from tensorpotential.foundation.cache import ORIGIN, cache_folder
 
 NAME = "GRACE-2L-OMAT-large-base"
@@ -46,11 +52,13 @@ def job():
     return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
 
 
-def test_a_download_shows_its_licence_and_progress_and_happens_once(host, capsys):
+def test_a_download_shows_its_licence_and_progress_and_happens_once(host, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_SECONDS_TO_A_LINE", 0)
     host.offer(NAME, FILES)
     assert get_or_download_checkpoint("GRACE-2L-OMAT-L-base") == str(folder())
     shown = capsys.readouterr()
-    assert "Model license: Academic Software License" in shown.err and " MB " in shown.err
+    assert "Model license: Academic Software License" in shown.err
+    assert re.search(r"Downloading: \d+%, \d of 1 MB", shown.err)
     assert not shown.out
     assert_whole_and_tidy()
     origin = json.loads((folder() / ORIGIN).read_text())
@@ -117,6 +125,7 @@ def test_parts_of_two_versions_are_not_joined(host, later):
         ({"any-name/link": (tarfile.SYMTYPE, "../../.."), "any-name/link/out": b"x"}, "link"),
         ({"any-name/link": (tarfile.LNKTYPE, "any-name/model.yaml")}, "link"),
         ({"any-name/pipe": (tarfile.FIFOTYPE, "")}, "device"),
+        ({"any-name/model.yaml/x": b""}, "a file and a folder of the same name"),
         ({"second/model.yaml": b""}, "one folder with a model.yaml, and has 2"),
         ({"any-name/checkpoint.index": None}, r"holds no \*.index"),
     ],
@@ -147,6 +156,38 @@ def test_a_cache_that_cannot_be_written_is_named(here, monkeypatch):
     (here / "file").touch()
     monkeypatch.setenv("GRACE_CACHE", str(here / "file"))
     with pytest.raises(ModelError, match=r"cannot be written to .*file.* Set GRACE_CACHE"):
+        get_or_download_checkpoint(NAME)
+
+
+@pytest.mark.parametrize("room", [0, 1 << 19, 3 << 20], ids=["none", "archive", "unpacking"])
+def test_a_full_disk_leaves_no_folder_and_costs_nothing_that_has_arrived(host, room, capsys):
+    size = len(host.offer(NAME, {**FILES, "any-name/._zeros": b"", "zeros": bytes(4 << 20)}))
+    with files_limited_to(room), pytest.raises(ModelError, match=f"written to {folder()}.*room"):
+        get_or_download_checkpoint(NAME)
+    assert not folder().exists()
+    get_or_download_checkpoint(NAME)
+    assert_whole_and_tidy()
+    assert starts(host)[-1] == min(room, size)
+
+
+def test_a_read_only_cache_serves_what_it_has_and_keeps_it(host, capsys):
+    host.offer(NAME, FILES)
+    get_or_download_checkpoint(NAME)
+    before = contents(cache_folder())
+    with read_only(cache_folder()):
+        assert grace_fm(NAME).models[0].elements
+        for arguments in (["list"], ["info", NAME], ["checkpoint", NAME], ["update", NAME]):
+            assert grace_models.main(arguments) == 0
+        for arguments in (["update", "--force", NAME], ["download", NAME]):
+            assert grace_models.main(arguments) == 1
+            assert f"cannot be written to {cache_folder()}" in capsys.readouterr().err
+    assert contents(cache_folder()) == before
+
+
+def test_an_archive_may_not_unpack_without_end(host, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 1 << 20)
+    host.offer(NAME, FILES)
+    with pytest.raises(ModelError, match="unpacks to more than"):
         get_or_download_checkpoint(NAME)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 import shutil
 
 import numpy as np
@@ -277,6 +278,9 @@ class TestRegistry:
             ("- mine", "must map names"),
             ("mine: /a/folder", "must be a mapping"),
             ("mine: {path: 3}", "path must be text"),
+            ('mine: {path: "a\\0"}', "control character"),
+            ('"mine\\e[2J": {}', "control character"),
+            ("mine: {uq: maybe}", "uq must be true or false"),
             ("../up: {url: x}", "cannot name a folder"),
             ("mine: {path: /absent}", "holds no saved_model.pb. Correct the path"),
             ("mine: {checkpoint_url: 'file:///absent'}", "no http or https address"),
@@ -320,6 +324,16 @@ class TestCommand:
         assert grace_models.main(["info", "mine"]) == 0
         output.seek(0)
         assert "[b]6 \\xc5" in output.read()
+
+    def test_the_registry_as_people_type_it_stays_text(self, command):
+        register(
+            "\ufeff# ours\r\n\r\nit's $(mine):\r\n  uq: Yes\r\n  parallel: no\r\n  path: None\r\n"
+            '  checkpoint_url: http://127.0.0.1:9/a\r\n  description: "a\\e[2J\\n b"\r\n'
+        )
+        assert re.search(r"it's \$\(mine\) +\? +Y +N +- +\. ", command("list"))
+        shown = command("info", "it's $(mine)")
+        assert "DESCRIPTION: a\\x1b[2J b\n" in shown
+        assert shlex.split(shown.split("`")[1]) == ["grace_models", "checkpoint", "it's $(mine)"]
 
     @pytest.mark.parametrize("verb", ["info", "download", "checkpoint", "update"])
     def test_an_unknown_name_fails(self, command, verb):

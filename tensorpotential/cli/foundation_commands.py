@@ -9,9 +9,10 @@ from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.formats.checkpoint import read_model
 from tensorpotential.formats.locate import locate_checkpoint_of
 from tensorpotential.formats.saved_model import read_metadata
-from tensorpotential.foundation import filling, providing, published, registry
-from tensorpotential.foundation.cache import KOKKOS, UQ_ARTIFACTS, Download, cache_folder
+from tensorpotential.foundation import providing, published, registry
+from tensorpotential.foundation.cache import KOKKOS, UQ_ARTIFACTS, Download, cache_folder, command
 from tensorpotential.foundation.registry import Entry
+from tensorpotential.progress import working
 
 _YES_NO = {True: "Y", False: "N", None: "?"}
 
@@ -93,7 +94,8 @@ def _info(arguments: Namespace) -> None:
     if checkpoint.is_there:
         location = locate_checkpoint_of(entry)
         assert location.prefix
-        found = read_model(location.path, location.prefix)
+        with working("Verifying the checkpoint"):
+            found = read_model(location.path, location.prefix)
         count = sum(math.prod(spec.shape) for spec in found.lowered.weights.values())
         print("\nIn the cached checkpoint")
         _print_fields(
@@ -104,7 +106,7 @@ def _info(arguments: Namespace) -> None:
             }
         )
     elif checkpoint.url:
-        print(f"\n`grace_models checkpoint {entry.name}` fetches what it needs to run natively.")
+        print(f"\n`{command('checkpoint', entry.name)}` fetches what it needs to run natively.")
     if model.is_there:
         export = read_metadata(model.folder)
         print("\nIn the cached SavedModel")
@@ -165,7 +167,7 @@ def _update(arguments: Namespace) -> None:
         # A folder that has lost files counts too.
         cached = [x for x in (entry.checkpoint, entry.saved_model) if x.folder.is_dir()]
         if not cached and not arguments.all:
-            print(f"{entry.name} is not cached. `grace_models download {entry.name}` fetches it.")
+            print(f"{entry.name} is not cached. `{command('download', entry.name)}` fetches it.")
         for download in cached:
             if not download.can_be_replaced:
                 print(f"{download.folder} is a link or your own, and is left alone.")
@@ -174,10 +176,7 @@ def _update(arguments: Namespace) -> None:
             elif arguments.dry_run:
                 print(f"{download.folder} would be fetched from {download.url}.")
             else:
-                had_kokkos = (download.folder / KOKKOS).is_file()
-                filling.fill(entry, download, again=True)
-                if had_kokkos and entry.kokkos_url:
-                    providing.provide_kokkos(entry)
+                providing.renew(entry, download)
                 print(f"{download.folder} has been updated.")
 
     if not arguments.names and not arguments.all:

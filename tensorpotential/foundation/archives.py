@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from tensorpotential.errors import ModelError
+from tensorpotential.limits import MAX_UNPACKED_BYTES
 
 
 class DamagedArchive(Exception):
@@ -29,19 +30,22 @@ def unpack(archive: BinaryIO, target: Path) -> None:
     """Owners and modes are not taken over, so the umask decides who can read a shared cache."""
     try:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+            room = MAX_UNPACKED_BYTES
             for member in tar:
+                if (room := room - member.size) < 0:
+                    raise ModelError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB.")
                 path = target.joinpath(*_parts(member))
                 content = tar.extractfile(member)
-                if content is None or path.name.startswith("._"):  # macOS adds such files
-                    (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
-                    continue
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("wb") as file:
-                    shutil.copyfileobj(content, file, 1 << 20)
-                    file.flush()
-                    os.fsync(file.fileno())
+                (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
+                if content is not None and not path.name.startswith("._"):  # macOS adds such files
+                    with path.open("wb") as file:
+                        shutil.copyfileobj(content, file, 1 << 20)
+                        file.flush()
+                        os.fsync(file.fileno())
             while stream.read(1 << 20):  # gzip's checksum is at the very end
                 pass
+    except (FileExistsError, IsADirectoryError, NotADirectoryError):
+        raise ModelError("it has a file and a folder of the same name.") from None
     except (gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError) as error:
         raise DamagedArchive(f"it is no sound .tar.gz file: {error}") from None
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shlex
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cache
@@ -34,6 +35,11 @@ def cache_folder() -> Path:
 @cache
 def warn_once(message: str) -> None:
     _log.warning("%s", message)
+
+
+def command(verb: str, name: str) -> str:
+    """As it can be pasted into a shell."""
+    return shlex.join(["grace_models", verb, *["--"] * name.startswith("-"), name])
 
 
 def missing_files(folder: Path, payload: Payload) -> list[str]:
@@ -81,7 +87,7 @@ class Download:
             warn_once(
                 f"{self.folder} is not known to come from today's address of {self.name}, so it "
                 "may hold older weights, or float64 ones where the name now means float32. It is "
-                f"used as it is. `grace_models update {self.name}` fetches today's, and "
+                f"used as it is. `{command('update', self.name)}` fetches today's, and "
                 "GRACE_NO_UPDATE_CHECK=1 silences this."
             )
 

@@ -3,6 +3,7 @@ that want it, one fetches it."""
 
 import contextlib
 import hashlib
+import logging
 import shutil
 import sys
 import time
@@ -12,6 +13,7 @@ from typing import BinaryIO
 
 import filelock
 
+from tensorpotential import progress
 from tensorpotential.atomic_write import replace_folder, scratch_beside, write_atomically
 from tensorpotential.errors import ModelError
 from tensorpotential.foundation import archives, transfer
@@ -38,6 +40,25 @@ def _say(text: str) -> None:
 
 
 @contextlib.contextmanager
+def _showing_progress() -> Iterator[None]:
+    """Also to a script that has asked for no log, since it may not expect a download."""
+    logger = logging.getLogger(progress.__name__)
+    if logger.isEnabledFor(logging.INFO):
+        yield
+        return
+    handler, level, propagates = logging.StreamHandler(), logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagates
+
+
+@contextlib.contextmanager
 def _workshop(folder: Path) -> Iterator[Path]:
     """A place on the file system of `folder`, under a lock that ends with the process."""
     place = folder.parent / ".downloads" / folder.name
@@ -47,7 +68,8 @@ def _workshop(folder: Path) -> Iterator[Path]:
         lock.acquire(blocking=False)
     except filelock.Timeout:
         _say(f"Waiting for another job, which is downloading {folder}")
-        lock.acquire()
+        with progress.working("Waiting"):
+            lock.acquire()
     except NotImplementedError:  # a file system without locks, where each job does the work
         pass
     try:
@@ -72,7 +94,7 @@ def _fetch(
     """`use` gets the file, and a path for scratch work."""
     url = transfer.mirrored(url)
     try:
-        with _workshop(folder) as place:
+        with _showing_progress(), _workshop(folder) as place:
             if not is_done():
                 _say(f"Downloading {title} from {url}\nModel license: {entry.terms}")
                 partial = place / hashlib.sha256(url.encode()).hexdigest()[:16]
@@ -111,7 +133,7 @@ def fill(entry: Entry, download: Download, again: bool = False, patient: bool = 
     def install(archive: BinaryIO, beside: Path) -> None:
         with scratch_beside(beside) as scratch:
             new = _unpacked_folder(archive, scratch, download)
-            (new / ORIGIN).write_text(download.describe_origin(entry.kokkos_url))
+            write_atomically({new / ORIGIN: download.describe_origin(entry.kokkos_url).encode()})
             try:
                 if not is_done():
                     replace_folder(new, download.folder, _OF_THE_WEIGHTS[download.payload])

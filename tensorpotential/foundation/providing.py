@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from tensorpotential.errors import MissingFileError, ModelError
-from tensorpotential.foundation.cache import KOKKOS, Download, missing_files
+from tensorpotential.foundation.cache import KOKKOS, Download, command, missing_files
 from tensorpotential.foundation.registry import Entry, registry_file
 
 _failed: set[Download] = set()  # so that a job without a network waits only once
@@ -31,7 +31,7 @@ def provide(entry: Entry, download: Download, patient: bool = True) -> Path:
         )
     raise MissingFileError(
         f"{download.title} is not in {download.folder}, and no address of it is known. "
-        f"`grace_models info {entry.name}` shows what there is."
+        f"`{command('info', entry.name)}` shows what there is."
     )
 
 
@@ -77,6 +77,16 @@ def provide_best(entry: Entry) -> Download:
     provide(entry, best)
     _log.info("%s is %s. Model license: %s", entry.name, best.folder, entry.terms)
     return best
+
+
+def renew(entry: Entry, download: Download) -> None:
+    """Fetches a cached folder again, with the Kokkos file if it had one."""
+    from tensorpotential.foundation.filling import fill
+
+    had_kokkos = (download.folder / KOKKOS).is_file()
+    fill(entry, download, again=True)
+    if had_kokkos and entry.kokkos_url:
+        provide_kokkos(entry)
 
 
 def provide_kokkos(entry: Entry) -> Path:

@@ -1,6 +1,8 @@
 """What a name stands for: a published model, or one of the user's models_registry.yaml."""
 
 import os
+import re
+import reprlib
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,9 @@ from tensorpotential.foundation import published
 from tensorpotential.foundation.cache import CHECKPOINTS, Download, cache_folder, warn_once
 from tensorpotential.yaml_text import parse_yaml
 
-_FLAGS = ("uq", "parallel")
+_FLAGS, _PROSE = ("uq", "parallel"), ("description", "license", "precision")
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -56,16 +60,33 @@ def _is_folder_name(name: str) -> bool:
     return bool(name) and name[0] != "." and name != CHECKPOINTS and not set(name) & set("/\\\0")
 
 
+def _setting(key: str, value: Any) -> str | bool | None:
+    """What a terminal would obey is refused in a place or an address, and spelt out in prose."""
+    if value is None or value == "None":
+        return None
+    if key in _FLAGS:
+        if (flag := _WORDS.get(str(value).lower())) is None:
+            raise ModelError(f"{key} must be true or false, not {reprlib.repr(value)}.")
+        return flag
+    if not isinstance(value, str):
+        raise ModelError(f"{key} must be text, not {reprlib.repr(value)}. Put it in quotes.")
+    if key in _PROSE:
+        return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], " ".join(value.split()))
+    if _CONTROL.search(value):
+        raise ModelError(f"{key} {value!r} has a control character. Remove it.")
+    return value
+
+
 def _checked(where: str, entry: Any) -> dict[str, Any]:
     if not isinstance(entry, dict):
         raise ModelError(f"{where} must be a mapping, such as {{path: /models/saved_model}}.")
-    for key, value in entry.items():
+    for key in entry:
         if key not in _KEYS:
             warn_once(f"{where}: the key {key!r} has no effect. {suggest(key, _KEYS)}")
-        elif value is not None and not isinstance(value, bool if key in _FLAGS else str):
-            wanted = "true or false" if key in _FLAGS else "text"
-            raise ModelError(f"{where}: {key} must be {wanted}, not {value!r}.")
-    return entry
+    try:
+        return {key: _setting(key, x) if key in _KEYS else x for key, x in entry.items()}
+    except ModelError as error:
+        raise ModelError(f"{where}: {error}") from None
 
 
 def _registered() -> dict[str, dict[str, Any]]:
@@ -81,11 +102,13 @@ def _registered() -> dict[str, dict[str, Any]]:
     if not isinstance(document, dict):
         raise ModelError(f"{path} must map names to entries, as in `mine: {{path: /a/folder}}`.")
     entries = {}
-    for name, entry in ((str(name), entry) for name, entry in document.items()):
+    for name, entry in zip(map(str, document), document.values(), strict=True):
         if name in published.METADATA:
             warn_once(f"{path}: the entry {name!r} has no effect, as that is a published name")
             continue
-        entries[name] = _checked(f"{path}, entry {name!r}", entry)
+        if _CONTROL.search(name):
+            raise ModelError(f"{path}: the name {name!r} has a control character. Remove it.")
+        entries[name] = entry = _checked(f"{path}, entry {name!r}", entry)
         for place, address in [("path", "url"), ("checkpoint_path", "checkpoint_url")]:
             if entry.get(address) and not entry.get(place) and not _is_folder_name(name):
                 raise ModelError(f"{path}: {name!r} cannot name a folder of the cache. Rename it.")

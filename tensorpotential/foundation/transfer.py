@@ -1,4 +1,4 @@
-"""One file over HTTP, with a progress bar. It goes on where an earlier attempt ended."""
+"""One file over HTTP. It goes on where an earlier attempt ended."""
 
 import logging
 import os
@@ -9,12 +9,11 @@ from typing import BinaryIO
 
 import requests
 import urllib3
-from rich import progress
-from rich.console import Console
 
 from tensorpotential.errors import ModelError
 from tensorpotential.foundation.archives import DamagedArchive
 from tensorpotential.foundation.published import HOST
+from tensorpotential.progress import progress, working
 
 PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds, between attempts that get no further
 _TIMEOUTS = (10.0, 60.0)  # to connect, and for the next bytes
@@ -46,19 +45,13 @@ def _first_cause(error: BaseException) -> str:
 def _receive(response: requests.Response, file: BinaryIO, start: int) -> None:
     length = response.headers.get("Content-Length", "")
     total = start + int(length) if length.isdecimal() else None
-    with progress.Progress(
-        *(progress.BarColumn(), progress.DownloadColumn()),
-        *(progress.TransferSpeedColumn(), progress.TimeRemainingColumn()),
-        console=Console(stderr=True),
-        redirect_stdout=False,
-        redirect_stderr=False,
-    ) as bar:
-        task = bar.add_task("", total=total, completed=start)
-        # Not appended: where locks do not reach across machines, two jobs then write the same.
-        file.seek(start)
+    # Not appended: where locks do not reach across machines, two jobs then write the same.
+    file.seek(start)
+    with progress("Downloading") as show:
         for chunk in response.raw.stream(1 << 16, decode_content=False):
             file.write(chunk)
-            bar.advance(task, len(chunk))
+            done = f"{file.tell() / 1e6:.0f}" + (f" of {total / 1e6:.0f} MB" if total else " MB")
+            show(file.tell() / total if total else None, done)
     if total is not None and file.tell() < total:
         raise _Setback("the connection ended early")
     file.truncate()
@@ -82,6 +75,10 @@ def _attempt(url: str, file: BinaryIO) -> None:
         if isinstance(error, ValueError):
             raise ModelError("that is no http or https address.") from None
         raise _Setback(_first_cause(error)) from None
+    except OSError as error:
+        if error.errno:
+            raise
+        raise ModelError(f"{error}.") from None  # requests has not found its certificates
 
 
 def download(url: str, partial: Path, use: Callable[[BinaryIO], None], patient: bool) -> None:
@@ -106,7 +103,8 @@ def download(url: str, partial: Path, use: Callable[[BinaryIO], None], patient: 
                 continue
             file.seek(0)
             try:
-                use(file)
+                with working("Checking and unpacking"):
+                    use(file)
             except DamagedArchive as error:
                 partial.unlink(missing_ok=True)
                 if was_damaged:
