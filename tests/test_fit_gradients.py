@@ -56,12 +56,25 @@ def gradient_of(potential, vector, samples, shape, jit_compile=False):
     return np.array(gradients(vector.joined(potential.weights), packs, LOSS.deltas, "CPU:0")[1])
 
 
+@pytest.fixture
+def untraced(case):
+    """Tracing takes four times as long as running the same operations once. The small cases have
+    it, as has every fit."""
+    from tensorpotential.backends.tf import tensorflow
+
+    is_small = case in ("fs", "nine elements")
+    tensorflow.config.run_functions_eagerly(not is_small)
+    yield
+    tensorflow.config.run_functions_eagerly(False)
+
+
 def weighted_samples(potential, frames):
     samples = list(map(Sampler.of(potential), frames))
     labels = LOSS.weighted([sample.labels for sample in samples])
     return [sample._replace(labels=x) for sample, x in zip(samples, labels, strict=True)]
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize(
     ("case", "patterns", "is_dense"),
     [
