@@ -18,3 +18,6 @@ MAX_RECORD_BYTES = 128 << 20  # of one structure in a shard
 MAX_MANIFEST_BYTES = 256 << 20  # a million shards
 MAX_ARRAY_BYTES = 1 << 30  # of one member of an .asi or .npz file
 MAX_CLUSTERS = 256  # for each element of a cluster model
+MAX_COUNT = 10**12  # of epochs, updates or structures, in input.yaml
+MAX_BFGS_WEIGHTS = 20_000  # it keeps several square matrices of this size, and multiplies them
+MAX_LBFGS_HISTORY = 5_000  # maxcor; it keeps eleven square matrices of this size

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from pathlib import Path
 
 import ase.io
@@ -15,6 +16,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from tensorpotential import load_model
 from tensorpotential.cli.gracemaker import main
 from tensorpotential.training import results
+from tensorpotential.training.folder import BEST
 
 SEED = Path("seed/1")
 INPUT = {
@@ -90,3 +92,40 @@ def metrics(name, folder=SEED):
 def weights(folder=SEED, suffix=""):
     model = load_model(folder / "model.yaml", folder / "checkpoints" / f"checkpoint{suffix}")
     return np.concatenate([x.ravel() for x in model.weights.values()])
+
+
+class Killed(BaseException):
+    pass
+
+
+def on_call(monkeypatch, owner, name, numbers, action):
+    """Does `action` before the calls with these numbers."""
+    original, calls = getattr(owner, name), []
+
+    def counted(*arguments):
+        calls.append(arguments)
+        if len(calls) in numbers:
+            action()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+def kill():
+    raise Killed
+
+
+def outcome():
+    rows = [
+        {k: x for k, x in row.items() if "time" not in k}
+        for row in metrics("train") + metrics("test")
+    ]
+    return weights().tolist(), weights(suffix=BEST).tolist(), rows
+
+
+def uninterrupted(*arguments):
+    gracemaker(*arguments)
+    result = outcome()
+    shutil.rmtree(SEED)
+    return result

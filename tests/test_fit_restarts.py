@@ -7,7 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fit_support import SEED, gracemaker, labelled_cells, metrics, quick, set_up_fit, weights  # noqa: F401
+from fit_support import (
+    SEED,
+    Killed,
+    gracemaker,
+    kill,
+    labelled_cells,
+    metrics,
+    on_call,
+    outcome,
+    quick,  # noqa: F401
+    set_up_fit,
+    uninterrupted,
+    weights,
+)
 from support import ROOT, contents
 
 from tensorpotential import load_model
@@ -28,43 +41,6 @@ EVENTFUL = {
     "checkpoint_freq": 2,
     "checkpoint_freq_steps": 7,
 }
-
-
-class Killed(BaseException):
-    pass
-
-
-def on_call(monkeypatch, owner, name, numbers, action):
-    """Does `action` before the calls with these numbers."""
-    original, calls = getattr(owner, name), []
-
-    def counted(*arguments):
-        calls.append(arguments)
-        if len(calls) in numbers:
-            action()
-        return original(*arguments)
-
-    monkeypatch.setattr(owner, name, counted)
-    return calls
-
-
-def kill():
-    raise Killed
-
-
-def outcome():
-    rows = [
-        {k: x for k, x in row.items() if "time" not in k}
-        for row in metrics("train") + metrics("test")
-    ]
-    return weights().tolist(), weights(suffix=BEST).tolist(), rows
-
-
-def uninterrupted(*arguments):
-    gracemaker(*arguments)
-    result = outcome()
-    shutil.rmtree(SEED)
-    return result
 
 
 @pytest.mark.parametrize("fit", [EVENTFUL, {}], ids=["plateau and switch", "cosine"])

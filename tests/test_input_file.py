@@ -56,6 +56,14 @@ def test_yes_no_and_exponents_mean_the_same_among_a_presets_arguments():
     assert (settings.fit.maxiter, settings.data.filename) == (1000, ("1e3",))
 
 
+def test_none_is_no_value_and_a_whole_number_may_have_an_exponent():
+    typed = ["potential.preset=FS", "potential.kwargs={max_order: 2e0, Lmax: [None, 0]}"]
+    typed += ["data={filename: a, test_filename: None}", "fit.opt_params={weight_decay: None}"]
+    settings = read_input(WIZARD, typed)
+    assert settings.potential.kwargs == {"max_order": 2, "Lmax": [None, 0]}
+    assert settings.data.test_filename is None and settings.fit.adam.weight_decay == 0
+
+
 def test_set_reaches_any_key():
     changes = ["fit.maxiter=3", "fit.loss.virial.weight=1e-2", "data.filename=[a b.xyz, c]"]
     settings = read_input(WIZARD, [*changes, "fit.loss.stress=null", "potential.kwargs.lmax=2"])
@@ -97,6 +105,11 @@ def test_set_reaches_any_key():
         ("jit_compile: True", "learning_rate_reduction: {patience: 1}", "not both"),
         ("reference_energy: 0", "reference_energy: {cu: 1}", "Did you mean Cu?"),
         ("test_size: 0.1", "test_size: 2.5", "a fraction below 1, or a whole number"),
+        ("batch_size: 12", "batch_size: 1e30", "line 40: fit.batch_size: it cannot be 1e+30"),
+        ("weight: 40", "weight: -1", "line 20: fit.loss.forces.weight: it cannot be -1"),
+        ("cual_md", "~nobody-here", "give the full path"),
+        ("{lmax: 4,", "{lmax: 400,", "12"),
+        ("{lmax: 4,", "{dense_nbr: flase, lmax: 4,", "dense_nbr cannot be 'flase'"),
         ("seed: 1", "seed: 1\nseed: 2", "line 3: 'seed' is given twice"),
         ("  test_size", "\ttest_size", "indent with spaces"),
     ],

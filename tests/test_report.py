@@ -283,7 +283,7 @@ def test_pairs_left_unchecked_are_owned_up_to(monkeypatch):
 
 
 def test_histograms_of_the_labels_that_there_are(here):
-    write_histograms(here, {"train": SETS[0].frames, ODD: SETS[1].frames, "none": []})
+    write_histograms(here, {"train": SETS[0].frames, "test": SETS[1].frames, "validation": []})
     assert sorted(os.listdir()) == ["energy_corrected_per_atom.png", "forces.png", "stress.png"]
     assert all(path.read_bytes().startswith(b"\x89PNG") for path in here.iterdir())
     write_histograms(here, {"train": [Frame(SETS[0].frames[0].structure, "a", 0, energy=-34e3)]})

@@ -170,7 +170,7 @@ def test_the_recommended_variables_exist(name, case):
 
 
 def test_file_names_stay_text(wizard, here):
-    names = ["1e3", "no", "null", "~x", "12:30", "a #1.xyz", "b: c", "données é.xyz", "数据", "[a]"]
+    names = ["1e3", "no", "null", "x~", "12:30", "a #1.xyz", "b: c", "données é.xyz", "数据", "[a]"]
     for name in [
         *names,
         "*.xyz",
@@ -183,6 +183,12 @@ def test_file_names_stay_text(wizard, here):
         assert wizard("", name, "y", name)["data"]["test_filename"] == name
         (here / "other.yaml").write_bytes(template.render(template.Answers(name)).encode())
         assert list(read_input(here / "other.yaml").data.filename) == [name]
+
+
+def test_answers_as_editors_and_terminals_give_them(wizard, here):
+    (here / "my data.xyz").touch()
+    data = wizard("\ufefffrom\r", "my\\ data.xyz\r", "y", "caf\udce9", "~nobody-here")["data"]
+    assert (data["filename"], data["test_filename"]) == ("my data.xyz", f"{here}/~nobody-here")
 
 
 def test_a_bad_answer_is_asked_again(wizard, capsys):

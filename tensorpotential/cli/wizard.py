@@ -3,16 +3,20 @@
 import contextlib
 import math
 import os
+import re
+import shlex
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from tensorpotential.atomic_write import write_atomically
+from tensorpotential.atomic_write import scratch_beside, write_atomically
 from tensorpotential.errors import InputError
 from tensorpotential.foundation import registry
+from tensorpotential.limits import MAX_COUNT
 from tensorpotential.training import template
+from tensorpotential.training.input_file import DEFAULT_PATH
 from tensorpotential.training.template import Answers, Switch, Weights
 
 T = TypeVar("T")
@@ -27,9 +31,12 @@ def run_wizard(path: Path) -> None:
     if os.path.lexists(path) and not _confirm(f"{path} exists. Overwrite it?"):
         _say(f"{path} is left as it was.")
         return
+    with scratch_beside(path):  # a folder that cannot be written costs no answers
+        pass
     _say("Enter takes the answer in brackets. For a choice, its first letters will do.")
     write_atomically({path: template.render(_interview()).encode()})
-    _say(f"\nWrote {path}. Look it over, and start the fit with gracemaker.")
+    command = "gracemaker" if path == DEFAULT_PATH else shlex.join(["gracemaker", str(path)])
+    _say(f"\nWrote {path}. Look it over, and start the fit with `{command}`.")
 
 
 def _interview() -> Answers:
@@ -95,10 +102,8 @@ def _from_scratch() -> template.Start:
 
 def _continue() -> template.Start:
     model_file = _file("The model.yaml to start from")
-    folder = Path(model_file).parent
-    names = ["checkpoints/checkpoint.best_test_loss", "checkpoints/checkpoint", "checkpoint"]
-    found = next((x for x in names if os.path.exists(folder / f"{x}.index")), names[0])
-    return template.Continue(model_file, _file("Its checkpoint", str(folder / found), ".index"))
+    checkpoint = _file("Its checkpoint", template.default_checkpoint(model_file), ".index")
+    return template.Continue(model_file, checkpoint)
 
 
 def _weights(default: Weights) -> Weights:
@@ -154,7 +159,7 @@ def _number(question: str, default: float, below: float = math.inf) -> float:
 def _count(question: str, default: int) -> int:
     def parse(text: str) -> int:
         with contextlib.suppress(ValueError):
-            if (value := float(text)).is_integer() and 0 < value < 1e12:
+            if (value := float(text)).is_integer() and 0 < value < MAX_COUNT:
                 return int(value)
         raise ValueError(f"Give a whole number above 0, such as {default}.")
 
@@ -163,12 +168,15 @@ def _count(question: str, default: int) -> int:
 
 def _file(question: str, default: str | None = None, suffix: str = "") -> str:
     def parse(text: str) -> str:
-        if "\0" in text:
-            raise ValueError("That is no file name.")
-        # Terminals quote a file that is dragged into them.
+        if re.search(r"[\0\ud800-\udfff]", text):
+            raise ValueError("That is no file name in UTF-8. Rename the file.")
+        # Terminals quote or escape a file that is dragged into them.
         if len(text) > 2 and text[0] == text[-1] and text[0] in "'\"" and not os.path.exists(text):
             text = text[1:-1]
-        return os.path.expanduser(text)
+        elif not os.path.exists(text) and os.path.exists(plain := re.sub(r"\\(.)", r"\1", text)):
+            text = plain
+        text = os.path.expanduser(text)
+        return os.path.abspath(text) if text.startswith("~") or text == "None" else text
 
     name = _ask(question, default, parse)
     if not (os.path.exists(name) or os.path.exists(name + suffix)):
@@ -196,7 +204,7 @@ def _ask(question: str, default: str | None, parse: Callable[[str], T]) -> T:
 def _read(prompt: str) -> str | None:
     """None at the end of the input."""
     try:
-        text = input(_printable(prompt)).strip() if sys.stdin is not None else None
+        text = input(_printable(prompt)).lstrip("\ufeff").strip() if sys.stdin is not None else None
     except EOFError:
         text = None
     if text is None or not sys.stdin.isatty():
@@ -210,4 +218,5 @@ def _say(text: str) -> None:
 
 def _printable(text: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
+    text = "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)
     return text.encode(encoding, "replace").decode(encoding)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pydantic
@@ -15,6 +16,8 @@ from tensorpotential.model import Model
 
 VERSION = 1
 Slots = Mapping[str, Mapping[str, np.ndarray]]  # by what they hold, and by the weight's name
+Counter = Annotated[int, pydantic.Field(ge=0, lt=1 << 31)]  # TensorFlow's int32
+Measure = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
 
 # With an average, the reference's slot for it holds the weights that are being optimised.
 _SLOTS_OF_REFERENCE = {
@@ -30,20 +33,20 @@ class Progress(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(extra="forbid", ser_json_inf_nan="constants")
 
-    epoch: pydantic.NonNegativeInt = 0  # those that are complete
-    first_epoch: pydantic.NonNegativeInt = 0  # from which a fit with SciPy counts its length
-    step: pydantic.NonNegativeInt = 0
-    steps_in_epoch: pydantic.NonNegativeInt = 0
+    epoch: Counter = 0  # those that are complete
+    first_epoch: Counter = 0  # from which a fit with SciPy counts its length
+    step: Counter = 0
+    steps_in_epoch: Counter = 0
     epoch_sums: list[float] = []  # of the errors in those steps
-    iterations: pydantic.NonNegativeInt = 0  # of the optimizer, which is reset apart
-    learning_rate: float | None = None
-    rate_factor: float = 1.0  # what a switch has done to a fixed schedule
+    iterations: Counter = 0  # of the optimizer, which is reset apart
+    learning_rate: Measure | None = None
+    rate_factor: Measure = 1.0  # what a switch has done to a fixed schedule
     plateau_loss: float | None = None
     plateau_epochs: int = 0  # without improvement; negative during a cooldown
     stalled: bool = False  # at the smallest rate, which ends the fit or brings its switch
     switched: bool | None = None  # unknown of the reference's checkpoints
-    seconds: float = 0.0  # of the time budget that are spent
-    time_share: float = 0.0  # of the schedule, by the clock
+    seconds: Measure = 0.0  # of the time budget that are spent
+    time_share: Measure = 0.0  # of the schedule, by the clock
     began_with_reset: bool = False
     finished: bool = False
 
@@ -71,6 +74,19 @@ def write_fit_state(state: FitState, prefix: Path) -> None:
 def read_fit_state(model: Model, prefix: Path) -> FitState:
     """`model` is the one that was restored from this checkpoint."""
     graph = ObjectGraph(TensorBundle(prefix))
+    try:
+        state = _state(model, graph, prefix)
+        arrays = (x for slot in state.slots.values() for x in slot.values())
+        if all(x.dtype.kind == "f" for x in arrays):
+            return state
+    except ModelError:
+        raise
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise damaged(graph.bundle.index_path, "the state of its fit is unreadable")
+
+
+def _state(model: Model, graph: ObjectGraph, prefix: Path) -> FitState:
     version = graph.value(graph.find(0, "fit/version"))
     if version is None:
         return _state_of_reference(model, graph, Progress.model_validate(read_counters(prefix)))
@@ -79,11 +95,8 @@ def read_fit_state(model: Model, prefix: Path) -> FitState:
             f"{prefix} holds a fit of version {version}, and this release knows version {VERSION}. "
             "Upgrade tensorpotential."
         )
-    try:
-        text = np.asarray(graph.value(graph.find(0, "fit/progress"))).item()
-        progress = Progress.model_validate_json(text)
-    except ValueError:
-        raise damaged(graph.bundle.index_path, "the state of its fit is unreadable") from None
+    text = np.asarray(graph.value(graph.find(0, "fit/progress"))).item()
+    progress = Progress.model_validate_json(text)
     slots = {}
     for slot, node in graph.children(graph.find(0, "fit/optimizer")).items():
         paths = graph.variables_below(graph.children(node))
@@ -96,7 +109,12 @@ def _state_of_reference(model: Model, graph: ObjectGraph, progress: Progress) ->
     rate = graph.value(graph.find(0, "optimizer/_learning_rate"))
     if iterations is None or rate is None or not iterations.item():
         return FitState(model, progress)
-    progress.iterations, progress.learning_rate = int(iterations.item()), float(rate.item())
+    progress = Progress(
+        epoch=progress.epoch,
+        step=progress.step,
+        iterations=iterations.item(),
+        learning_rate=rate.item(),
+    )
     name_of = {graph.find(0, f"model/instructions/{name}"): name for name in model.weights}
     trained = graph.children(graph.find(0, "model/_variables_to_train"))
     slots = dict(_SLOTS_OF_REFERENCE)

@@ -1,7 +1,9 @@
 """The instructions of a new model, from input.yaml and from what the data say."""
 
 import importlib
+import inspect
 import os
+import reprlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -43,8 +45,10 @@ def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ..
             raise OptionError(f"{key} is set by the key {place}. Remove it from kwargs.")
     arguments |= potential.kwargs
     if potential.preset:
+        preset = get_preset(potential.preset)
+        _check_flags(preset, potential.kwargs)
         try:
-            return in_sequence(get_preset(potential.preset)(**arguments))
+            return in_sequence(preset(**arguments))
         except (TypeError, IndexError) as error:
             raise OptionError(
                 f"an argument of {potential.preset} has the wrong form: {error}."
@@ -52,6 +56,13 @@ def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ..
     if not potential.custom:
         raise InputError(NO_MODEL)
     return in_sequence(_custom(potential.custom)(**arguments))
+
+
+def _check_flags(preset: Preset, arguments: Mapping[str, Any]) -> None:
+    """To a preset, any word would be true."""
+    for key, parameter in inspect.signature(preset).parameters.items():
+        if isinstance(parameter.default, bool) and arguments.get(key) not in (None, True, False):
+            raise OptionError(f"{key} cannot be {reprlib.repr(arguments[key])}. Use true or false.")
 
 
 def _custom(name: str) -> Preset:

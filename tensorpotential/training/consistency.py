@@ -4,7 +4,6 @@ import logging
 
 from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.instructions.cutoffs import cutoff_matrix
-from tensorpotential.instructions.instruction import in_sequence
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.potentials import get_preset
 from tensorpotential.training.architecture import DataFacts, new_instructions
@@ -71,7 +70,7 @@ def _check_potential(settings: Input) -> None:
             if settings.cutoff_dict and name in ("FS", "LINEAR"):
                 raise Conflict("cutoff_dict", f"{name} has one cutoff for all pairs. Remove it.")
             key = "potential.kwargs"
-            lower(in_sequence(new_instructions(settings, DataFacts(elements))), "float64")
+            lower(new_instructions(settings, DataFacts(elements)), "float64")
     except (ModelError, OptionError) as error:
         raise Conflict(key, str(error)) from None
 
@@ -111,11 +110,9 @@ def _check_fit(fit: Fit) -> None:
     kind, params = fit.schedule
     if fit.optimizer != "Adam":
         options = fit.scipy
-        if (
-            not 0
-            < (1e-4 if options.c1 is None else options.c1)
-            < (0.9 if options.c2 is None else options.c2)
-        ):
+        c1 = 1e-4 if options.c1 is None else options.c1
+        c2 = 0.9 if options.c2 is None else options.c2
+        if not 0 < c1 < c2:
             raise Conflict("fit.opt_params", "c1 must lie above 0 and below c2, by default 0.9.")
         # The reference's wizard writes maxcor and maxls for both.
         for key in options.model_fields_set - SCIPY_OPTIONS[fit.optimizer] - {"maxcor", "maxls"}:

@@ -10,7 +10,7 @@ from tensorpotential.backends.predictor import Predictor
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import StructureError
 from tensorpotential.model import Model
-from tensorpotential.progress import tracked
+from tensorpotential.progress import tracked, working
 from tensorpotential.training.comparison import Comparison, Predicted
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.loss import Loss, labels_of
@@ -22,7 +22,9 @@ _ATOMS_FOR_TABLES = 30_000  # from here on, spline tables save more time than th
 
 class Evaluator:
     def __init__(self, model: Model, atoms: int) -> None:
-        self._predictor = Predictor(model, "native", exact=atoms < _ATOMS_FOR_TABLES, quiet=True)
+        with working("Preparing the model for evaluation"):
+            exact = atoms < _ATOMS_FOR_TABLES
+            self._predictor = Predictor(model, "native", exact=exact, quiet=True)
 
     def outputs(self, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Those of a structure on which the model overflows are NaN."""

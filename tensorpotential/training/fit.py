@@ -1,10 +1,12 @@
 """A whole fit, from its settings to its report."""
 
 import contextlib
+import errno
 import logging
 import math
 import operator
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,10 +22,12 @@ from tensorpotential.formats.fs_writer import encode_fs_file
 from tensorpotential.instructions.codec import encode_model_yaml, read_model_yaml
 from tensorpotential.instructions.shortest_distances import recorded
 from tensorpotential.model import Model
+from tensorpotential.progress import working
 from tensorpotential.training import results
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.folder import Folder
 from tensorpotential.training.interruption import Interrupted
+from tensorpotential.training.libraries import tensorflow_started
 from tensorpotential.training.log_file import LogFile
 from tensorpotential.training.preparation import Prepared, prepare
 from tensorpotential.training.sets import data_paths, judge_of
@@ -53,15 +57,17 @@ class Fitting:
         """`train` is the training files, if they have been read already."""
         restart, writes = self.request.restart, cluster_position()[0] == 0
         checkpoint = None if restart is None else restart_checkpoint(self._folder, restart)
-        with self._folder.claimed() if writes else contextlib.nullcontext():
+        log_path = self._folder.log(self.log_name)
+        with _advising_on_writes(), self._folder.claimed() if writes else contextlib.nullcontext():
             if writes:
-                self.log.send_to(self._folder.path / self.log_name)
+                self.log.send_to(log_path)
             origin = find_origin(self.settings, self.request, checkpoint)
             prepared = prepare(self.settings, origin, train)
             if self.with_fs_file:
                 encode_fs_file(prepared.state.model)  # refuses any other model, before the fit
             require_room_for_saved_model(self._folder.path / "final_model")
-            self._fit(origin, prepared)
+            with tensorflow_started():
+                self._fit(origin, prepared)
 
     def _fit(self, origin: Origin, prepared: Prepared) -> None:
         from tensorpotential.training.adam_fit import AdamFit
@@ -69,7 +75,8 @@ class Fitting:
         from tensorpotential.training.session import open_session
 
         fit = self.settings.fit
-        session, state = open_session(self.settings, self.request, origin, prepared, self.began)
+        with working("Planning the fit"):
+            session, state = open_session(self.settings, self.request, origin, prepared, self.began)
         records, loss = session.records, session.loss(state.progress)
         _require_same_start(session, state)
         if origin.is_restart:
@@ -96,7 +103,8 @@ class Fitting:
             records.note_final(rows, final.progress.epoch)
             shortest = prepared.neighborhoods.shortest
             results.export(final, self._folder, self.with_fs_file, fit.jit_compile)
-            results.report(self.settings, prepared.sets, final, shortest, session.budget.spent)
+            with working("Writing the report"):
+                results.report(self.settings, prepared.sets, final, shortest, session.budget.spent)
         records.save(replace(last, progress=last.progress.model_copy(update={"finished": True})))
         records.devices.sum_over_workers(np.zeros(1))  # a worker that left early would be missed
 
@@ -116,10 +124,24 @@ class Fitting:
             folder.retire_best_checkpoint()
         last_kept = (at.epoch if at.epoch or at.step else -1) if resumes else math.inf
         for name in prepared.sets:
-            folder.rewind_metrics(name, last_kept)
-        if self.settings.data.save_dataset:
-            results.save_sets(prepared.sets, folder, inputs)
-        results.plot_sets(prepared.sets, folder)
+            folder.metrics(name).rewind(last_kept)
+        with working("Saving and plotting the data"):
+            if self.settings.data.save_dataset:
+                results.save_sets(prepared.sets, folder, inputs)
+            results.plot_sets(prepared.sets, folder)
+
+
+@contextlib.contextmanager
+def _advising_on_writes() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise FitError(
+            f"{error.filename or 'a file'} cannot be written: {error.strerror}. The checkpoints "
+            "are whole: make room, and go on with -rl."
+        ) from None
 
 
 def _has_older_record(yaml: Path, model: Model) -> bool:

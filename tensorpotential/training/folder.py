@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import itertools
-import json
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
@@ -11,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensorpotential.atomic_write import write_atomically
-from tensorpotential.errors import FitError
-from tensorpotential.training.metrics import Row
+from tensorpotential.errors import FitError, OptionError
+from tensorpotential.training.metrics_file import MetricsFile
 
 BEST = ".best_test_loss"
 _RESULTS = """checkpoints model.yaml final_model saved_model FS_model.yaml saved_model.yaml
@@ -32,6 +31,20 @@ class Folder:
     @property
     def model_yaml(self) -> Path:
         return self.path / "model.yaml"
+
+    @property
+    def final_metrics(self) -> Path:
+        return self.path / "final_metrics.yaml"
+
+    def metrics(self, name: str) -> MetricsFile:
+        return MetricsFile(self.path / f"{name}_metrics.yaml")
+
+    def log(self, name: str) -> Path:
+        path = self.path / name
+        is_taken = path.suffix in (".yaml", ".index") and path.exists()
+        if is_taken or any(map(path.match, _RESULTS.split())):
+            raise OptionError(f"-l {name} would write into a file of the fit. Try fit.log.")
+        return path
 
     def checkpoint(self, suffix: str = "") -> Path:
         return self.path / "checkpoints" / f"checkpoint{suffix}"
@@ -90,51 +103,15 @@ class Folder:
         results = [path for path in found if not any(map(path.samefile, inputs))]
         if not results:
             return
-        goes_on = first_epoch and any(x.get("epoch") == first_epoch for x in self.metrics("train"))
+        epochs = [row.get("epoch") for row in self.metrics("train").rows()]
         names = (self.path / "earlier" / str(k) for k in itertools.count(1))
         target = next(path for path in names if not path.exists())
-        target.mkdir(parents=True)
+        going_on = []
+        if first_epoch and first_epoch in epochs:
+            going_on = [x for x in results if x.match("*_metrics.yaml") and x != self.final_metrics]
+        write_atomically({target / path.name: path.read_bytes() for path in going_on})
+        target.mkdir(parents=True, exist_ok=True)
         for path in results:
-            if goes_on and path.name.endswith("_metrics.yaml") and path != self._metrics("final"):
-                shutil.copy(path, target)
-            else:
+            if path not in going_on:
                 path.rename(target / path.name)
         _log.warning("Moved the earlier fit to %s. To go on with a fit, pass -rl", target)
-
-    def _metrics(self, name: str) -> Path:
-        return self.path / f"{name}_metrics.yaml"
-
-    def append_metrics(self, name: str, row: Row) -> None:
-        with self._metrics(name).open("a") as file:
-            file.write(_line(row))
-
-    def write_final_metrics(self, rows: Row) -> None:
-        write_atomically({self._metrics("final"): f"{_flow(rows)}\n".encode()})
-
-    def metrics(self, name: str) -> list[Row]:
-        rows = []
-        with contextlib.suppress(FileNotFoundError):
-            for line in self._metrics(name).read_text(errors="replace").splitlines():
-                with contextlib.suppress(ValueError):  # cut short by a kill
-                    rows.append(json.loads(line.removeprefix("- ")))
-        return [row for row in rows if isinstance(row, dict)]
-
-    def rewind_metrics(self, name: str, epoch: float) -> None:
-        """Drops the last rows if they are of later epochs, which are about to be done again."""
-        if self._metrics(name).exists():
-            rows = self.metrics(name)
-            while rows and rows[-1].get("epoch", 0) > epoch:
-                rows.pop()
-            write_atomically({self._metrics(name): "".join(map(_line, rows)).encode()})
-
-
-def _line(row: Row) -> str:
-    return f"- {_flow(row)}\n"
-
-
-def _flow(value: object) -> str:
-    """JSON that is the same to YAML 1.1, which takes 1e-05 for text."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)}: {_flow(x)}" for k, x in value.items()) + "}"
-    text = json.dumps(value)
-    return text.replace("e", ".0e") if isinstance(value, float) and "." not in text else text

@@ -11,7 +11,7 @@ import yaml
 
 from tensorpotential.errors import InputError, ModelError, closest
 from tensorpotential.training.consistency import Conflict, check_consistency
-from tensorpotential.training.settings import Input, KeyProblem, flag_from_text
+from tensorpotential.training.settings import Input, KeyProblem, Seed, flag_from_text
 from tensorpotential.yaml_text import compose_yaml, parse_yaml, parse_yaml_text
 
 Keys = tuple[Any, ...]
@@ -54,10 +54,12 @@ def read_seed(path: Path, overrides: Sequence[str]) -> int:
     """An export needs no more of the input, and not even the file."""
     document = {} if path == DEFAULT_PATH and not path.exists() else _document(path)
     apply_overrides(document, overrides)
-    seed = document.get("seed", 1)
-    if type(seed) is not int:
-        raise InputError(f"{path}: seed cannot be {reprlib.repr(seed)}. Give a whole number.")
-    return seed
+    seed = _as_meant(document.get("seed"))
+    try:
+        return pydantic.TypeAdapter(Seed).validate_python(1 if seed is None else seed)
+    except pydantic.ValidationError:
+        problem = f"seed cannot be {reprlib.repr(seed)}. Give the N of the folder seed/N."
+        raise InputError(f"{path}: {problem}") from None
 
 
 def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[Keys]:
@@ -78,7 +80,7 @@ def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[
             section[last] = parse_yaml_text(text.encode(errors="replace"))
         except ModelError as error:
             raise InputError(f"--set {override}: {error}") from None
-        if section[last] is None:
+        if _as_meant(section[last]) is None:
             del section[last]
         if keys == ("fit", "maxiter") and ("fit", "target_total_updates") not in changed:
             section.pop("target_total_updates", None)  # it would override the override
@@ -90,7 +92,7 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
     def refuse(keys: Keys, problem: str) -> InputError:
         return InputError(f"{place(keys)}: {'.'.join(map(str, keys))}: {problem}")
 
-    document = _with_numbers(document)
+    document = _as_meant(document)
     potential = document.get("potential")
     if isinstance(potential, dict) and isinstance(potential.get("kwargs"), dict):
         potential["kwargs"] = {key: flag_from_text(x) for key, x in potential["kwargs"].items()}
@@ -112,13 +114,18 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
     return settings
 
 
-def _with_numbers(value: Any) -> Any:
-    """To YAML 1.1, 1e-3 is text. The names of files and keys stay so."""
+def _as_meant(value: Any, is_name: bool = False) -> Any:
+    """To YAML 1.1, None and 1e-3 are text. A file or a label may well be named 1e3."""
     if isinstance(value, dict):
-        return {k: x if str(k).endswith(_TEXT_KEYS) else _with_numbers(x) for k, x in value.items()}
+        return {k: _as_meant(x, str(k).endswith(_TEXT_KEYS)) for k, x in value.items()}
     if isinstance(value, list):
-        return list(map(_with_numbers, value))
-    return float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
+        return [_as_meant(x, is_name) for x in value]
+    if value == "None":
+        return None
+    if isinstance(value, str) and not is_name and _NUMBER.fullmatch(value):
+        number = float(value)
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return value
 
 
 def _walk(document: Any, location: Keys) -> tuple[Keys, Any]:
@@ -154,7 +161,7 @@ def _explain(error: pydantic.ValidationError, document: Any, within: Keys) -> tu
 
 
 def _line(path: Path, keys: Keys) -> int | None:
-    node, line = compose_yaml(path), None
+    node, line = compose_yaml(path) if path.is_file() else None, None  # a pipe is read only once
     for key in keys:
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         found = next((pair for pair in pairs if pair[0].value == str(key)), None)

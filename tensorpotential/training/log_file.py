@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tensorpotential.errors import TensorPotentialError
+from tensorpotential.training.writing import append_whole
+
+_log = logging.getLogger(__name__)
 
 
 class LogFile(logging.Handler):
@@ -14,16 +17,27 @@ class LogFile(logging.Handler):
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname).1s - %(message)s"))
         self._waiting: list[str] = []
         self._path: Path | None = None
+        self._is_behind = False
 
     def emit(self, record: logging.LogRecord) -> None:
+        """A fit outlives a disk that is full for a while: the lines wait."""
         self._waiting.append(f"{self.format(record)}\n")
+        was_behind, self._is_behind = self._is_behind, False
+        try:
+            self._write()
+        except OSError as error:
+            self._is_behind = True
+            if not was_behind:
+                _log.warning("%s cannot be written for now: %s", self._path, error.strerror)
+
+    def _write(self) -> None:
         if self._path:
-            with self._path.open("a", encoding="utf-8", errors="replace") as file:
-                file.writelines(self._waiting)
+            append_whole(self._path, "".join(self._waiting).encode(errors="backslashreplace"))
             self._waiting.clear()
 
     def send_to(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        append_whole(path, b"")  # a name that cannot be used fails at once
         self._path = path
 
     @contextlib.contextmanager

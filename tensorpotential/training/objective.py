@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tensorpotential.backends.tf.devices import Devices
 from tensorpotential.backends.tf.gradients import Gradients
 from tensorpotential.model import Model
 from tensorpotential.program.arrays import Array
+from tensorpotential.progress import working
 from tensorpotential.training.loss import Loss
 from tensorpotential.training.metrics import Tally
 from tensorpotential.training.samples import Samples
@@ -54,6 +56,7 @@ class Objective:
         )
         self._l2_factors = vector.l2_factors if loss.settings.l2_reg else 0
         self._callers, self._preparer = ThreadPoolExecutor(local), ThreadPoolExecutor(1)
+        self._met: set[tuple[int, int]] = set()
 
     def plan(self, typical: Batches, extreme: Iterable[int], goes: int, seconds: float) -> None:
         """Chooses the shapes to compile, for so many goes like the typical ones, or so long."""
@@ -101,13 +104,19 @@ class Objective:
         if waiting:
             yield waiting.result()
 
+    def _compiling(self, works: Sequence[Work]) -> AbstractContextManager[None]:
+        """Shows the wait for a shape that has not been met."""
+        shapes = {(len(pack.species), len(pack.used)) for work in works for pack in work.packs}
+        is_known, self._met = shapes <= self._met, shapes | self._met
+        return nullcontext() if is_known else working("Compiling")
+
     def gradient(self, weights: Array, works: Sequence[Work], loss: Loss, tally: Tally) -> Array:
         """Summed over all replicas. `tally` gets the share of this worker."""
 
         def run(work: Work, device: str) -> tuple[Sequence[Sequence[np.ndarray]], Array]:
             return self._gradients(weights, work.packs, loss.deltas, device)
 
-        with without_tf32():
+        with without_tf32(), self._compiling(works):
             results = list(self._callers.map(run, works, self._devices.local))
         gradients = []
         for work, (outputs, gradient) in zip(works, results, strict=True):

@@ -1,6 +1,5 @@
 """Histograms of the labels of a fit's data."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -47,8 +46,7 @@ def _histogram(label: str, values: Mapping[str, np.ndarray]) -> bytes:
     low, high = min(x.min() for x in values.values()), max(x.max() for x in values.values())
     margin = max(0.01 * (high - low), 1e-3, 1e-9 * abs(low))  # all values may be equal
     limits = (low - margin, high + margin)
-    with canvas.plot(label, "Count", width=5.5, height=3.6) as axes, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with canvas.plot(label, "Count", width=5.5, height=3.6) as axes:
         steps = [
             axes.stairs(*np.histogram(values[name], _BINS, limits), color=colour, linewidth=1.3)
             for name, colour in canvas.colours_of(values).items()
@@ -57,8 +55,5 @@ def _histogram(label: str, values: Mapping[str, np.ndarray]) -> bytes:
         axes.set_yscale("log")
         axes.set_ylim(0.5, max(10, 2 * axes.dataLim.ymax))
         axes.minorticks_off()
-        # Names are set afterwards: a legend skips those that begin with an underscore.
-        legend = axes.legend(steps, ["set"] * len(steps), loc="upper right")
-        for text, name in zip(legend.get_texts(), values, strict=True):
-            text.set(text=name, parse_math=False)
+        axes.legend(steps, list(values), loc="upper right")
         return canvas.png(axes)

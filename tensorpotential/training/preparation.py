@@ -13,16 +13,17 @@ from tensorpotential.instructions.shortest_distances import (
     recorded,
     with_record,
 )
+from tensorpotential.limits import MAX_BFGS_WEIGHTS
 from tensorpotential.model import Model
-from tensorpotential.training import start
+from tensorpotential.progress import working
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.samples import Neighborhoods, Sampler, survey_bonds
 from tensorpotential.training.sets import Sets, load_sets
 from tensorpotential.training.settings import Fit, Input
+from tensorpotential.training.start import Origin
+from tensorpotential.training.starting_model import elements_of_fit, sampler_of_fit, starting_state
 from tensorpotential.training.weight_vector import WeightVector
 from tensorpotential.training.weighting import weighted
-
-MAX_BFGS_WEIGHTS = 20_000  # it keeps several square matrices of this size, and multiplies them
 
 _log = logging.getLogger(__name__)
 
@@ -37,22 +38,26 @@ class Prepared:
     vector: WeightVector
 
 
-def prepare(settings: Input, origin: start.Origin, train: Dataset | None = None) -> Prepared:
+def prepare(settings: Input, origin: Origin, train: Dataset | None = None) -> Prepared:
     """`train` is the training files, if they have been read already."""
     fit = settings.fit
     if origin.state:
         WeightVector(origin.state.model, fit.trainable_variable_names)  # fails before any work
-    sets = weighted(load_sets(settings, train), fit)
+    sets = load_sets(settings, train)
+    with working("Weighting the structures"):
+        sets = weighted(sets, fit)
     _check_labels(sets, fit)
-    elements = start.elements_of_fit(settings, origin, sets)
+    elements = elements_of_fit(settings, origin, sets)
     _log.info("Elements mapping: %s", {symbol: k for k, symbol in enumerate(elements)})
 
-    sampler, surveys = start.sampler_of_fit(settings, origin, elements), {}
+    with working("Building the model"):
+        sampler, surveys = sampler_of_fit(settings, origin, elements), {}
     for name in sets:
         sets[name], surveys[name] = _surveyed(name, sets[name], sampler, fit.dense_max_neigh_cap)
     bonds = int(surveys["train"].bonds.sum())
-    state = start.starting_state(settings, origin, elements, sets["train"], bonds)
-    state = replace(state, model=_remembering(state.model, surveys["train"].shortest))
+    with working("Setting the first weights"):
+        state = starting_state(settings, origin, elements, sets["train"], bonds)
+        state = replace(state, model=_remembering(state.model, surveys["train"].shortest))
     vector = WeightVector(state.model, fit.trainable_variable_names)
     for pattern in vector.unmatched:
         _log.warning("fit.trainable_variable_names: no variable's name contains %r", pattern)

@@ -15,11 +15,14 @@ from tensorpotential.backends.cluster import cluster_position
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import InputError
 from tensorpotential.potentials import get_preset_settings
+from tensorpotential.progress import working
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.input_file import apply_overrides, validated
 from tensorpotential.training.samples import Sampler, survey_bonds
 from tensorpotential.training.sets import data_paths, read_dataset
 from tensorpotential.training.settings import Fit
+from tensorpotential.training.writing import backup_path
+from tensorpotential.yaml_text import Dumper
 
 HEADER = (
     "# Chosen by `gracemaker --data`. Change it as you like, and run `gracemaker` to fit again.\n"
@@ -53,7 +56,7 @@ def write_recipe(
     data |= {"test_filename": _names(test_files)} if test_files else {}
     _require_room(path)
 
-    early = [x for x in overrides if x.startswith(("data", "fit.minutes", "fit.maxiter"))]
+    early = [x for x in overrides if x.lstrip().startswith(("data", "fit.minutes", "fit.maxiter"))]
     draft: dict[str, Any] = {"data": dict(data), "potential": {}, "fit": {}}
     apply_overrides(draft, early)
     given = validated(draft, lambda keys: "--set")
@@ -66,7 +69,8 @@ def write_recipe(
     elif given.data.test_filename:
         raise InputError("--test-data needs five training structures, so that one can validate.")
     cores = _GPU_CORES if on_gpu else cores
-    cutoff = _cutoff(train)
+    with working("Choosing the cutoff"):
+        cutoff = _cutoff(train)
     potential = _potential(train, cutoff, minutes * 60 * cores, on_gpu)
     channels = np.sum(potential["kwargs"]["n_rad_max"]).item()
     epoch_seconds = channels * _seconds_per_channel(train) / cores
@@ -79,14 +83,19 @@ def write_recipe(
     }
     apply_overrides(document, overrides)
     validated(document, lambda keys: "--set")
-    text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=100)
-    if path.exists() and path.read_text(errors="replace") != HEADER + text:
-        names = (path.with_name(f"{path.name}.{k}.bak") for k in range(1, 10**6))
-        kept = path.rename(next(name for name in names if not name.exists()))
-        _log.warning("Kept the former %s as %s", path, kept)
-    write_atomically({path: (HEADER + text).encode()})
-    _log.info("Wrote %s", path)
+    _write(path, document)
     return train
+
+
+def _write(path: Path, document: dict[str, Any]) -> None:
+    text = yaml.dump(document, Dumper=Dumper, sort_keys=False, default_flow_style=None, width=100)
+    content, copy = (HEADER + text).encode(), {}
+    if path.exists() and (former := path.read_bytes()) != content:
+        copy[backup_path(path)] = former
+    write_atomically({**copy, path: content})
+    for kept in copy:
+        _log.warning("Kept the former %s as %s", path, kept)
+    _log.info("Wrote %s", path)
 
 
 def _names(files: Sequence[str]) -> str | list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensorpotential.atomic_write import write_atomically
 from tensorpotential.backends.sources import reading
 from tensorpotential.backends.tf.devices import Devices
 from tensorpotential.errors import FitError, ModelError
@@ -20,6 +21,7 @@ from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.folder import BEST, Folder
 from tensorpotential.training.loss import Loss
 from tensorpotential.training.metrics import Row, Tally, log_line
+from tensorpotential.training.metrics_file import json_and_yaml
 from tensorpotential.training.sets import Sets, judge_of
 from tensorpotential.training.settings import Fit
 
@@ -54,10 +56,8 @@ class Records:
         size = self.fit.test_batch_size * self.devices.replicas
         loss = self.loss_divided_by(loss, size)
         for name, dataset in sets.items():
-            start, batches = (
-                time.perf_counter(),
-                consecutive(len(dataset), self.fit.test_batch_size),
-            )
+            start = time.perf_counter()
+            batches = consecutive(len(dataset), self.fit.test_batch_size)
             if name == "train":
                 batches = self.batching.batches()
             own = batches[self.devices.worker :: self.devices.workers]
@@ -72,11 +72,12 @@ class Records:
     def note(self, title: str, rows: Mapping[str, Row], counters: Row, remark: str = "") -> None:
         _log.info("%s %s%s", title, log_line(rows), remark)
         for name, row in rows.items() if self.writes else ():
-            self.folder.append_metrics(name, row | counters)
+            self.folder.metrics(name).append(row | counters)
 
     def note_final(self, rows: Mapping[str, Row], epoch: int) -> None:
         _log.info("FINAL      %s", log_line(rows))
-        self.folder.write_final_metrics({"epoch": epoch, **rows})
+        text = json_and_yaml({"epoch": epoch, **rows})
+        write_atomically({self.folder.final_metrics: f"{text}\n".encode()})
 
     def judged_loss(self, rows: Mapping[str, Row]) -> float | None:
         judge = judge_of(self.sets)

@@ -20,6 +20,7 @@ from tensorpotential.training.plots import write_histograms
 from tensorpotential.training.report import write_report
 from tensorpotential.training.sets import Sets, judge_of
 from tensorpotential.training.settings import Input
+from tensorpotential.training.writing import naming
 
 SHOWN_STRUCTURES, SHOWN_ATOMS = 20_000, 300_000  # of each set, in plots and the report
 _TIMED_STRUCTURES = 16
@@ -60,7 +61,8 @@ def save_sets(sets: Sets, folder: Folder, inputs: Iterable[Path]) -> None:
         table = to_dataframe(list(frames))
         table["NUMBER_OF_ATOMS"] = dataset.census["atoms"]
         table["energy_corrected_per_atom"] = dataset.energies / dataset.census["atoms"]
-        write_dataframe(table, path)
+        with naming(path):
+            write_dataframe(table, path)
 
 
 def plot_sets(sets: Sets, folder: Folder) -> None:
@@ -92,7 +94,7 @@ def report(
         "Time": duration(seconds),
         "tensorpotential": __version__,
     }
-    curves = {name: folder.metrics(name) for name in sets}
+    curves = {name: folder.metrics(name).rows() for name in sets}
     path = folder.path / "report.html"
     epoch = state.progress.epoch
     for warning in write_report(path, model, comparisons, curves, facts, shortest, epoch):
@@ -104,3 +106,6 @@ def export(state: FitState, folder: Folder, with_fs_file: bool, jit_compile: boo
     if with_fs_file:
         conversions.export_fs_file(state.model, folder.path / "FS_model.yaml")
     conversions.export_saved_model(state.model, folder.path / "final_model", None, jit_compile)
+    others = ["saved_model", "saved_model.yaml", *["FS_model.yaml"] * (not with_fs_file)]
+    for path in filter(Path.exists, map(folder.path.joinpath, others)):
+        _log.warning("%s is left from before this run. -s and -sf write it anew", path)

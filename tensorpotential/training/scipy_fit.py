@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tensorpotential.formats.fit_checkpoint import FitState
-from tensorpotential.progress import Show, TimeLeft, duration, progress
+from tensorpotential.progress import Show, TimeLeft, duration, progress, tracked
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.metrics import Row, Tally
 from tensorpotential.training.session import Session
@@ -59,7 +59,8 @@ class ScipyFit:
         tally, gradient = Tally.empty(self._records.groups), np.zeros(len(x))
         with np.errstate(over="ignore"):
             weights = x.astype(self._state.model.dtype)
-        for works in session.objective.prepared(self._goes, self._loss):
+        portions = session.objective.prepared(self._goes, self._loss)
+        for works in tracked(portions, len(self._goes), "Summing the gradient"):
             gradient += np.asarray(session.objective.gradient(weights, works, self._loss, tally))
             if signal := session.agree(self._progress)[0]:
                 raise Interrupted(signal)

@@ -1,6 +1,7 @@
 """The keys of input.yaml. A key's default is None where it matters whether it was given."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
@@ -9,6 +10,7 @@ from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import suggest
 from tensorpotential.instructions.cutoffs import PairCutoffs
 from tensorpotential.instructions.instruction import Index, Number, Positive, Settings
+from tensorpotential.limits import MAX_COUNT, MAX_LBFGS_HISTORY
 
 
 def _listed(value: Any) -> Any:
@@ -17,8 +19,20 @@ def _listed(value: Any) -> Any:
 
 def flag_from_text(value: Any) -> Any:
     """Our YAML reader leaves these words alone, since No is also nobelium."""
-    words = {"yes": True, "on": True, "no": False, "off": False}
+    words = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
     return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _file_name(name: str) -> str:
+    if "\0" in name:
+        raise ValueError("that is no file's name")
+    try:
+        Path(name).expanduser()
+    except RuntimeError:
+        raise ValueError(
+            "there is no such user. If ~ is no home folder, give the full path"
+        ) from None
+    return name
 
 
 def _symbol(symbol: str) -> str:
@@ -43,10 +57,16 @@ def _distinct(symbols: tuple[str, ...]) -> tuple[str, ...]:
 
 
 NonNegative = Annotated[Number, Field(ge=0)]
-Count = Annotated[Index, Field(ge=1)]
+Amount = Annotated[NonNegative, Field(le=MAX_COUNT)]  # a count or a fraction
+PositiveAmount = Annotated[Positive, Field(le=MAX_COUNT)]
+Whole = Annotated[Index, Field(le=MAX_COUNT)]
+Count = Annotated[Whole, Field(ge=1)]
+Seed = Annotated[Index, Field(lt=1 << 32)]
 Momentum = Annotated[Number, Field(ge=0, lt=1)]
 Flag = Annotated[StrictBool, BeforeValidator(flag_from_text)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
+FileName = Annotated[str, AfterValidator(_file_name)]
+FileNames = Annotated[tuple[FileName, ...], BeforeValidator(_listed), Field(min_length=1)]
 Symbol = Annotated[str, AfterValidator(_symbol)]
 Elements = Annotated[
     tuple[Symbol, ...], BeforeValidator(_by_index), Field(min_length=1), AfterValidator(_distinct)
@@ -107,11 +127,11 @@ class Streaming(Section):
 
 
 class Data(Section):
-    filename: Texts | None = None
-    test_filename: Texts | None = None
-    test_size: NonNegative | None = None
-    validation_size: Positive | None = None
-    train_size: Positive | None = None
+    filename: FileNames | None = None
+    test_filename: FileNames | None = None
+    test_size: Amount | None = None
+    validation_size: PositiveAmount | None = None
+    train_size: PositiveAmount | None = None
     reference_energy: Literal[0, "auto"] | dict[Symbol | Literal["shift"], Number] | None = None
     stress_units: Literal["eV/A3", "GPa", "kbar", "-kbar"] = "eV/A3"
     energy_key: str | None = None
@@ -123,9 +143,9 @@ class Data(Section):
     pipeline: Literal["in_memory", "streaming"] = "in_memory"
     streaming: Streaming = Streaming()
     distributed: bool = False
-    path: Texts | None = None
-    test_path: Texts | None = None
-    test_shards: Index = 0
+    path: FileNames | None = None
+    test_path: FileNames | None = None
+    test_shards: Whole = 0
 
     without_effect = "max_workers distribute_values prefetch_autotune"
     unsupported = {"extra_components": _TENSORS}
@@ -135,8 +155,8 @@ class Potential(Section):
     preset: str | None = None
     kwargs: dict[str, Any] = {}
     custom: str | None = None
-    filename: str | None = None
-    checkpoint_name: str | None = None
+    filename: FileName | None = None
+    checkpoint_name: FileName | None = None
     finetune_foundation_model: str | None = None
     reduce_elements: bool = False
     elements: Elements | None = None
@@ -236,10 +256,10 @@ class Weighting(Section):
     DF: Positive = 1.0
     wlow: Annotated[Number, Field(ge=0, le=1)] | None = None
     nfit: Count | None = None
-    n_lower: Index | None = None
-    n_upper: Index | None = None
+    n_lower: Whole | None = None
+    n_upper: Whole | None = None
     reftype: Literal["all", "bulk", "cluster"] = "all"
-    seed: Index = 42
+    seed: Seed = 42
 
 
 class AdamParams(Section):
@@ -268,8 +288,8 @@ SCIPY_OPTIONS = {
 class ScipyParams(Section):
     gtol: NonNegative | None = None
     ftol: NonNegative | None = None
-    maxcor: Count | None = None
-    maxls: Count | None = None
+    maxcor: Annotated[Count, Field(le=MAX_LBFGS_HISTORY)] | None = None
+    maxls: Annotated[Count, Field(lt=1 << 31)] | None = None
     maxfun: Count | None = None
     xrtol: NonNegative | None = None
     c1: Momentum | None = None
@@ -281,11 +301,11 @@ class ScipyParams(Section):
 
 class SchedulerParams(Section):
     minimum_learning_rate: NonNegative = 1e-4
-    warmup_epochs: NonNegative = 0.0
+    warmup_epochs: Amount = 0.0
     cold_learning_rate: NonNegative = 1e-7
     patience: Index = 10
     reduction_factor: Annotated[Number, Field(gt=0, le=1)] = 0.8
-    cooldown: Index = 0
+    cooldown: Whole = 0
     monitor: Literal["test_loss", "train_loss"] = "test_loss"
     stop_at_min: bool = False
     resume_lr: bool = True
@@ -315,9 +335,9 @@ class Fit(Section):
     scheduler_params: SchedulerParams = SchedulerParams()
     learning_rate_reduction: SchedulerParams | None = None
     stop_at_min: bool = False
-    maxiter: Index | Literal["auto"] = "auto"
+    maxiter: Whole | Literal["auto"] = "auto"
     target_total_updates: Count | None = None
-    minutes: Positive | None = None
+    minutes: PositiveAmount | None = None
     batch_size: Count = 8
     test_batch_size: Count = 1
     train_shuffle: bool = True
@@ -366,7 +386,7 @@ class Fit(Section):
 
 
 class Input(Section):
-    seed: Annotated[Index, Field(lt=1 << 32)] = 1
+    seed: Seed = 1
     cutoff: Positive | Literal["n/a"] = "n/a"
     cutoff_dict: PairCutoffs | str | None = None
     data: Data

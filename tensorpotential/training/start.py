@@ -1,15 +1,12 @@
 """Where a fit starts: a new model, a given one, or its own checkpoint."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from tensorpotential.backends.sources import load_model, reading
-from tensorpotential.errors import DataError, InputError, MissingFileError, ModelError
-from tensorpotential.formats.checkpoint import read_model, restore
+from tensorpotential.errors import InputError, MissingFileError, ModelError
+from tensorpotential.formats.checkpoint import read_model
 from tensorpotential.formats.fit_checkpoint import FitState, read_fit_state
 from tensorpotential.formats.locate import (
     checkpoint_prefix,
@@ -19,19 +16,14 @@ from tensorpotential.formats.locate import (
     named_model,
 )
 from tensorpotential.foundation import registry
-from tensorpotential.instructions.codec import ModelYaml, read_model_yaml
-from tensorpotential.instructions.lowering import lower
+from tensorpotential.instructions.codec import read_model_yaml
 from tensorpotential.model import Model
-from tensorpotential.training.architecture import NO_MODEL, DataFacts, new_instructions
-from tensorpotential.training.dataset import Dataset
-from tensorpotential.training.energy_zero import with_aligned_energies
+from tensorpotential.progress import working
+from tensorpotential.training.architecture import NO_MODEL
 from tensorpotential.training.folder import BEST, Folder
-from tensorpotential.training.samples import Sampler
-from tensorpotential.training.sets import Sets
 from tensorpotential.training.settings import Input
 
 LATEST = "latest"
-_SMALLEST_SCALE = 0.1
 
 _log = logging.getLogger(__name__)
 
@@ -115,7 +107,7 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
 
 
 def _load(yaml: Path, checkpoint: Path) -> FitState:
-    with reading(yaml):
+    with reading(yaml), working("Loading the model"):
         location = locate(find_yaml(yaml.expanduser()), checkpoint)
         assert location.yaml and location.prefix
         _log.info("Loading %s with the checkpoint %s", location.yaml, location.prefix)
@@ -133,99 +125,3 @@ def _foundation_model(name: str, checkpoint: Path | None) -> FitState:
     if checkpoint:
         return _load(location.path, checkpoint)
     return FitState(load_model(location.path, location.prefix))
-
-
-def elements_of_fit(settings: Input, origin: Origin, sets: Sets) -> tuple[str, ...]:
-    present = sorted({symbol for dataset in sets.values() for symbol in dataset.census.elements})
-    potential, source = settings.potential, "potential.elements"
-    elements = potential.elements or tuple(present)
-    if origin.state:
-        known = origin.state.model.elements
-        if potential.reduce_elements and not origin.is_restart:
-            if not potential.elements:
-                elements, source = tuple(e for e in present if e in known), "the model"
-        elif potential.elements and set(elements) != set(known):
-            raise InputError(
-                f"potential.elements lists {', '.join(elements)}, and the model has "
-                f"{', '.join(known)}. Remove the key, or set potential.reduce_elements."
-            )
-        else:
-            elements, source = known, "the model"
-    for dataset in sets.values():
-        _require_elements(dataset, elements, source)
-    if unseen := set(present) - set(sets["train"].census.elements):
-        _log.warning("No training structure has %s, but others do", ", ".join(sorted(unseen)))
-    return elements
-
-
-def _require_elements(dataset: Dataset, elements: Sequence[str], source: str) -> None:
-    for column, symbol in enumerate(dataset.census.elements):
-        if symbol not in elements:
-            having = np.flatnonzero(dataset.census.counts[:, column])
-            raise DataError(
-                f"{dataset.as_read(having[0]).place} has {symbol}, which {source} lacks. Give a "
-                f"model with {symbol}, or remove the {len(having)} structures that contain it."
-            )
-
-
-def sampler_of_fit(settings: Input, origin: Origin, elements: Sequence[str]) -> Sampler:
-    if origin.state:
-        return Sampler.of(_reduced(origin.state.model, elements))
-    instructions = new_instructions(settings, DataFacts(elements))
-    return Sampler(elements, lower(instructions, "float64").program.cutoffs)
-
-
-def _reduced(model: Model, elements: Sequence[str]) -> Model:
-    return model if model.elements == tuple(elements) else model.reduce_elements(elements)
-
-
-def starting_state(
-    settings: Input, origin: Origin, elements: Sequence[str], train: Dataset, bonds: int
-) -> FitState:
-    potential, state = settings.potential, origin.state
-    if state is None:
-        instructions = new_instructions(settings, _facts(settings, elements, train, bonds))
-        if origin.checkpoint is None:
-            dtype = potential.param_dtype or "float32"
-            return FitState(Model(instructions, dtype=dtype, seed=settings.seed))
-        _log.warning(
-            "The model is built anew for %s. Its scale, shifts and avg_n_neigh are those of the "
-            "checkpoint's fit only if the data are; potential.filename avoids that",
-            origin.checkpoint,
-        )
-        model = restore(ModelYaml(instructions, False), origin.checkpoint)
-        return read_fit_state(model, origin.checkpoint)
-
-    model = _reduced(state.model, elements)
-    if potential.param_dtype not in (None, model.dtype):
-        _log.warning("The model stays in %s. `grace_utils cast_model_param` casts it", model.dtype)
-    if settings.cutoff_dict and not origin.is_restart:
-        _log.warning("cutoff_dict has no effect on a loaded model, which has its own cutoffs")
-    if settings.cutoff not in ("n/a", round(model.cutoff, 5)) and not settings.cutoff_dict:
-        _log.warning("The cutoff is the model's, %g Å, and not %s Å", model.cutoff, settings.cutoff)
-    slots = state.slots if model is state.model else {}
-    if potential.shift and not origin.is_restart:
-        model = with_aligned_energies(model, train)
-    return replace(state, model=model, slots=slots)
-
-
-def _facts(settings: Input, elements: Sequence[str], train: Dataset, bonds: int) -> DataFacts:
-    potential, census = settings.potential, train.census
-    scale = float(potential.scale or 1)
-    if potential.scale is True:
-        atoms = census["atoms"][~np.isnan(census["force_squares"])].sum()
-        rms = np.sqrt(np.nansum(census["force_squares"]) / (3 * atoms)) if atoms else 1.0
-        scale = max(float(rms), _SMALLEST_SCALE)
-        _log.info("Data (auto) scale: %s", scale)
-    neighbors = potential.avg_n_neigh or bonds / train.atom_count
-    _log.info(
-        "Average number of neighbors (%s): %s",
-        "given" if potential.avg_n_neigh else "computed",
-        neighbors,
-    )
-    shifts = None
-    if potential.shift:
-        fitted = train.energy_per_element()
-        _log.info("Energy per atom of each element, which the model adds: %s", fitted)
-        shifts = {index: fitted.get(symbol, 0.0) for index, symbol in enumerate(elements)}
-    return DataFacts(elements, neighbors, scale, shifts)

@@ -1,13 +1,16 @@
 """A commented input.yaml, from the answers to the wizard's questions."""
 
 import itertools
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from tensorpotential.foundation.published import CATALOG
+from tensorpotential.limits import MAX_COUNT
 from tensorpotential.potentials import get_preset_settings
 
 OPTIMIZERS = ("Adam", "L-BFGS-B", "BFGS")
@@ -114,6 +117,12 @@ def default_optimizer(start: Start) -> str:
     return "L-BFGS-B" if isinstance(start, FineTune) and "-FS-" in start.name else "Adam"
 
 
+def default_checkpoint(model_file: str) -> str:
+    names = ["checkpoints/checkpoint.best_test_loss", "checkpoints/checkpoint", "checkpoint"]
+    prefixes = [str(Path(model_file).parent / name) for name in names]
+    return next((x for x in prefixes if os.path.exists(f"{x}.index")), prefixes[0])
+
+
 def default_length(start: Start, optimizer: str) -> int:
     if isinstance(start, FromScratch):
         return 50_000 if optimizer == "Adam" else 500
@@ -196,7 +205,7 @@ def _fit(answers: Answers) -> list[str]:
     return [
         *lines,
         _line("batch_size", answers.batch_size, "structures"),
-        _line("test_batch_size", 4 * answers.batch_size),
+        _line("test_batch_size", min(4 * answers.batch_size, MAX_COUNT)),
         _line("train_shuffle", True),
         _line("checkpoint_freq", 2, "epochs"),
         _line("progressbar", True),

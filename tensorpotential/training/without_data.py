@@ -9,6 +9,7 @@ from tensorpotential.errors import InputError, MissingFileError
 from tensorpotential.model import Model
 from tensorpotential.training.architecture import NO_MODEL, DataFacts, new_instructions
 from tensorpotential.training.folder import Folder
+from tensorpotential.training.libraries import tensorflow_started
 from tensorpotential.training.settings import Input
 from tensorpotential.training.start import Request, find_origin, restart_checkpoint
 from tensorpotential.training.weight_vector import WeightVector
@@ -28,7 +29,8 @@ def export_checkpoint(seed: int, request: Request, with_fs_file: bool, jit_compi
     model = load_model(request.potential or folder.model_yaml, checkpoint)
     for name in ("saved_model.yaml", "FS_model.yaml") if with_fs_file else ():
         conversions.export_fs_file(model, folder.path / name)
-    conversions.export_saved_model(model, folder.path / "saved_model", None, jit_compile)
+    with tensorflow_started():
+        conversions.export_saved_model(model, folder.path / "saved_model", None, jit_compile)
 
 
 def require_model(settings: Input, request: Request) -> None:

@@ -1,16 +1,20 @@
-"""One plot as a PNG, the same whatever the user's matplotlib settings are."""
+"""One plot as a PNG, the same whatever the user's matplotlib settings are.
+
+No text of the user's goes into a plot, where it would be read as mathtext.
+"""
 
 import contextlib
 import io
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from tensorpotential.training.libraries import hushed
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 _COLOURS = {"train": "#0072b2", "validation": "#009e73", "test": "#d55e00"}
-_SPARE_COLOURS = ("#cc79a7", "#e69f00", "#56b4e9")
 GREY = "#59636e"
 
 _STYLE = {
@@ -27,17 +31,15 @@ _STYLE = {
 
 
 def colours_of(names: Iterable[str]) -> dict[str, str]:
-    return {
-        name: _COLOURS.get(name, _SPARE_COLOURS[k % len(_SPARE_COLOURS)])
-        for k, name in enumerate(names)
-    }
+    return {name: _COLOURS[name] for name in names}
 
 
 @contextlib.contextmanager
 def plot(x_label: str, y_label: str, width: float = 3.8, height: float = 2.9) -> Iterator["Axes"]:
     """Sizes are in inches. Call `png` inside the block, where the style holds."""
-    from matplotlib import style
-    from matplotlib.figure import Figure
+    with hushed("matplotlib"):  # it warns of its font cache, and of a read-only home folder
+        from matplotlib import style
+        from matplotlib.figure import Figure
 
     with style.context(["default", _STYLE]):
         # Fixed margins: a layout engine would draw everything twice.

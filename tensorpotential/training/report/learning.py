@@ -1,9 +1,7 @@
 """Learning curves, from the rows of the metrics files."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,10 +15,14 @@ if TYPE_CHECKING:
 Rows = Sequence[Mapping[str, Any]]
 
 
+def _is_drawable(value: Any) -> bool:
+    return isinstance(value, int | float) and (not value or 1e-100 < abs(value) < 1e100)
+
+
 def column(rows: Rows, *keys: str) -> np.ndarray:
-    """The first of `keys` that each row has. NaN where that is no finite number."""
+    """The first of `keys` that each row has. NaN where that is no number that an axis can show."""
     values = (next((row[key] for key in keys if key in row), None) for row in rows)
-    return np.array([x if isinstance(x, Real) and math.isfinite(x) else np.nan for x in values])
+    return np.array([x if _is_drawable(x) else np.nan for x in values], float)
 
 
 def superseded(epochs: np.ndarray) -> np.ndarray:
