@@ -19,5 +19,6 @@ MAX_MANIFEST_BYTES = 256 << 20  # a million shards
 MAX_ARRAY_BYTES = 1 << 30  # of one member of an .asi or .npz file
 MAX_CLUSTERS = 256  # for each element of a cluster model
 MAX_COUNT = 10**12  # of epochs, updates or structures, in input.yaml
+MAX_FIT_CUTOFF = 100  # Å; within it a solid has far more than MAX_NEIGHBORS
 MAX_BFGS_WEIGHTS = 20_000  # it keeps several square matrices of this size, and multiplies them
 MAX_LBFGS_HISTORY = 5_000  # maxcor; it keeps eleven square matrices of this size

@@ -58,6 +58,7 @@ def test_two_replicas_fit_like_one_device(kind, dtype, optimizer, here):
         tasks = ({"cluster": cluster, "task": {"type": "worker", "index": k}} for k in range(2))
         configs = [{"TF_CONFIG": json.dumps(task)} for task in tasks]
     environment = {k: x for k, x in os.environ.items() if not k.lower().endswith("_proxy")}
+    environment.pop("TF_CPP_MIN_LOG_LEVEL", None)
     environment["PYTHONPATH"] = os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
     command = [sys.executable, "-c", SCRIPT, *["-m"] * (kind == "mirrored")]
     options = dict(cwd="two", stderr=subprocess.PIPE, text=True)
@@ -69,6 +70,7 @@ def test_two_replicas_fit_like_one_device(kind, dtype, optimizer, here):
             process.kill()
     assert [process.returncode for process in processes] == [0] * len(processes), logs
     assert "Fitting on 2 CPU device(s)" in logs[0]
+    assert all(" I - " in line or " W - " in line for log in logs for line in log.splitlines())
     assert not any("Iteration" in log for log in logs[1:])
 
     tolerance = 1e-10 if dtype == "float64" else 2e-4

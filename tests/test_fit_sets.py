@@ -10,7 +10,9 @@ from fit_support import gracemaker, labelled_cells, set_up_fit
 
 from tensorpotential.cli import grace_preprocess
 from tensorpotential.training.input_file import read_input
+from tensorpotential.training.preparation import prepare
 from tensorpotential.training.sets import load_sets
+from tensorpotential.training.start import Origin
 from tensorpotential.training.weighting import weighted
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -81,6 +83,12 @@ def test_energy_weighting(rules, kept, here):
     expected = (heights + 1) ** -2
     assert [frame.energy_weight for frame in frames] == pytest.approx(expected / expected.sum())
     assert sum(frame.force_weight.sum() for frame in frames) == pytest.approx(1)
+
+
+def test_a_cutoff_in_nanometres_is_noticed(here, caplog):
+    set_up_fit(here, cutoff=0.42)
+    prepare(read_input(here / "input.yaml"), Origin(None))
+    assert "No two training atoms are within the cutoff" in caplog.text
 
 
 def test_force_weights_per_structure(here):

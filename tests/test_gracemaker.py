@@ -236,6 +236,7 @@ class TestQuickly:
         [
             ("potential.elements=[Cu]", "has Al, which potential.elements lacks"),
             ("data.filename=absent.xyz", "absent.xyz"),
+            ("potential={custom: os.getcwd}", "os.getcwd cannot be called"),
             ("data.test_size=16", "leaves none of the 16 structures"),
             (
                 "fit.trainable_variable_names=[rho]",

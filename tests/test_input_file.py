@@ -82,6 +82,7 @@ def test_set_reaches_any_key():
             "batchsize: 12",
             "line 40: fit.batchsize: unknown key. Did you mean 'batch_size'?",
         ),
+        ("cutoff: 6.0", "cutoff: 600", "line 3: cutoff: it cannot be 600"),
         ("cutoff: 6.0", "cutof: 6.0", "Did you mean 'cutoff'?"),
         ("cutoff: 6.0", "cutoff: n/a", "line 3: cutoff: a new model needs one"),
         (

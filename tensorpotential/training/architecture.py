@@ -51,11 +51,12 @@ def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ..
             return in_sequence(preset(**arguments))
         except (TypeError, IndexError) as error:
             raise OptionError(
-                f"an argument of {potential.preset} has the wrong form: {error}."
+                f"an argument of {potential.preset} has the wrong form: {error}. "
+                "Is a number in quotes, or a list too short?"
             ) from None
     if not potential.custom:
         raise InputError(NO_MODEL)
-    return in_sequence(_custom(potential.custom)(**arguments))
+    return in_sequence(_custom(potential.custom, arguments)(**arguments))
 
 
 def _check_flags(preset: Preset, arguments: Mapping[str, Any]) -> None:
@@ -65,16 +66,23 @@ def _check_flags(preset: Preset, arguments: Mapping[str, Any]) -> None:
             raise OptionError(f"{key} cannot be {reprlib.repr(arguments[key])}. Use true or false.")
 
 
-def _custom(name: str) -> Preset:
+def _custom(name: str, arguments: Mapping[str, Any]) -> Preset:
     module, _, function = name.rpartition(".")
     sys.path.insert(0, folder := os.getcwd())
     try:
         preset: Preset = getattr(importlib.import_module(module), function)
-        return preset
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise InputError(
             f"potential.custom: {name} cannot be imported ({error}). Give it as module.function, "
             "with the module in the working folder."
         ) from None
     finally:
         sys.path.remove(folder)
+    try:
+        inspect.signature(preset).bind(**arguments)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"potential.custom: {name} cannot be called ({error}). It gets the keywords "
+            f"{', '.join(arguments)}."
+        ) from None
+    return preset

@@ -54,6 +54,8 @@ def prepare(settings: Input, origin: Origin, train: Dataset | None = None) -> Pr
         sampler, surveys = sampler_of_fit(settings, origin, elements), {}
     for name in sets:
         sets[name], surveys[name] = _surveyed(name, sets[name], sampler, fit.dense_max_neigh_cap)
+    if not surveys["train"].shortest:
+        _log.warning("No two training atoms are within the cutoff. Are it and the positions in Å?")
     bonds = int(surveys["train"].bonds.sum())
     with working("Setting the first weights"):
         state = starting_state(settings, origin, elements, sets["train"], bonds)

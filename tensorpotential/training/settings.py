@@ -10,7 +10,7 @@ from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import suggest
 from tensorpotential.instructions.cutoffs import PairCutoffs
 from tensorpotential.instructions.instruction import Index, Number, Positive, Settings
-from tensorpotential.limits import MAX_COUNT, MAX_LBFGS_HISTORY
+from tensorpotential.limits import MAX_COUNT, MAX_FIT_CUTOFF, MAX_LBFGS_HISTORY
 
 
 def _listed(value: Any) -> Any:
@@ -387,7 +387,7 @@ class Fit(Section):
 
 class Input(Section):
     seed: Seed = 1
-    cutoff: Positive | Literal["n/a"] = "n/a"
+    cutoff: Annotated[Positive, Field(le=MAX_FIT_CUTOFF)] | Literal["n/a"] = "n/a"
     cutoff_dict: PairCutoffs | str | None = None
     data: Data
     potential: Potential
