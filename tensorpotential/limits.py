@@ -38,3 +38,7 @@ MAX_COMPRESSION = 500  # times its size that a data file unpacks to, beyond the 
 ALWAYS_UNPACKED_BYTES = 64 << 20
 MAX_LABEL = 1e100  # in a data set; sums of squares must not overflow
 MAX_CELL_VALUES = 16_000_000  # in the lists and dicts of one cell of a DataFrame
+MAX_COUNT = 10**12  # of epochs, updates or structures, in input.yaml
+MAX_FIT_CUTOFF = 100  # Å; within it a solid has far more than MAX_NEIGHBORS
+MAX_BFGS_WEIGHTS = 20_000  # it keeps several square matrices of this size, and multiplies them
+MAX_LBFGS_HISTORY = 5_000  # maxcor; it keeps eleven square matrices of this size

@@ -1,7 +1,9 @@
 """The instructions of a new model, from input.yaml and from what the data say."""
 
 import importlib
+import inspect
 import os
+import reprlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -43,27 +45,44 @@ def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ..
             raise OptionError(f"{key} is set by the key {place}. Remove it from kwargs.")
     arguments |= potential.kwargs
     if potential.preset:
+        preset = get_preset(potential.preset)
+        _check_flags(preset, potential.kwargs)
         try:
-            return in_sequence(get_preset(potential.preset)(**arguments))
+            return in_sequence(preset(**arguments))
         except (TypeError, IndexError) as error:
             raise OptionError(
-                f"an argument of {potential.preset} has the wrong form: {error}."
+                f"an argument of {potential.preset} has the wrong form: {error}. "
+                "Is a number in quotes, or a list too short?"
             ) from None
     if not potential.custom:
         raise InputError(NO_MODEL)
-    return in_sequence(_custom(potential.custom)(**arguments))
+    return in_sequence(_custom(potential.custom, arguments)(**arguments))
 
 
-def _custom(name: str) -> Preset:
+def _check_flags(preset: Preset, arguments: Mapping[str, Any]) -> None:
+    """To a preset, any word would be true."""
+    for key, parameter in inspect.signature(preset).parameters.items():
+        if isinstance(parameter.default, bool) and arguments.get(key) not in (None, True, False):
+            raise OptionError(f"{key} cannot be {reprlib.repr(arguments[key])}. Use true or false.")
+
+
+def _custom(name: str, arguments: Mapping[str, Any]) -> Preset:
     module, _, function = name.rpartition(".")
     sys.path.insert(0, folder := os.getcwd())
     try:
         preset: Preset = getattr(importlib.import_module(module), function)
-        return preset
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise InputError(
             f"potential.custom: {name} cannot be imported ({error}). Give it as module.function, "
             "with the module in the working folder."
         ) from None
     finally:
         sys.path.remove(folder)
+    try:
+        inspect.signature(preset).bind(**arguments)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"potential.custom: {name} cannot be called ({error}). It gets the keywords "
+            f"{', '.join(arguments)}."
+        ) from None
+    return preset
