@@ -14,7 +14,8 @@ def _temporary_beside(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path) -> Iterator[None]:
+    """A full disk names no file, and the name of a temporary one means nothing to the user."""
     try:
         yield
     except OSError as error:
@@ -26,14 +27,14 @@ def write_atomically(files: Mapping[Path, bytes]) -> None:
     temporaries: dict[Path, Path] = {}
     try:
         for path, content in files.items():
-            with _blaming(path):
+            with blaming(path):
                 temporaries[path] = _temporary_beside(path)
                 with temporaries[path].open("xb") as file:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
         for path, temporary in temporaries.items():
-            with _blaming(path):
+            with blaming(path):
                 temporary.replace(path)
     finally:
         for temporary in temporaries.values():
@@ -43,7 +44,7 @@ def write_atomically(files: Mapping[Path, bytes]) -> None:
 @contextlib.contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
     """An empty folder on the file system of `path`, for as long as the block lasts."""
-    with _blaming(path):
+    with blaming(path):
         folder = _temporary_beside(path)
         folder.mkdir()
     try:
@@ -55,7 +56,7 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 def replace_folder(new: Path, path: Path, outdated: Collection[str] = ()) -> None:
     """Give `new` the name `path`. Of a folder that has it now, all is kept but what is `outdated`
     or has a namesake in `new`."""
-    with _blaming(path):
+    with blaming(path):
         if not path.exists():
             new.rename(path)
             return

@@ -121,7 +121,7 @@ def edit_instructions(folder, edit):
 
 
 def structure_of(atoms):
-    return Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+    return Structure.of(atoms)
 
 
 def signature_inputs(model, atoms, extra_atoms=0, extra_bonds=0, far=52.0):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tensorpotential.atomic_write import scratch_beside
+from tensorpotential.atomic_write import blaming, scratch_beside
 from tensorpotential.errors import DataError
 from tensorpotential.progress import working
 
@@ -24,15 +24,6 @@ def check_output(output: Path, inputs: Iterable[Path], flag: str) -> None:
         raise DataError(f"{output} is an input, and would be lost. Name another file with {flag}.")
     with scratch_beside(output):
         pass
-
-
-@contextlib.contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """A full disk names no file, and the name of a temporary one means nothing to the user."""
-    try:
-        yield
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
 
 
 @contextlib.contextmanager

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorpotential import __version__
+from tensorpotential.atomic_write import blaming
 from tensorpotential.data import shard_format as layout
-from tensorpotential.data.outputs import blaming
 from tensorpotential.data.shard_making import Recipe
 from tensorpotential.data.shards import file_checksum
 from tensorpotential.progress import working

@@ -10,13 +10,13 @@ from tensorpotential.backends.predictor import Predictor
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import StructureError
 from tensorpotential.model import Model
+from tensorpotential.neighbors.structure import VIRIAL_TO_VOIGT
 from tensorpotential.progress import tracked, working
 from tensorpotential.training.comparison import Comparison, Predicted
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.loss import Loss, labels_of
 from tensorpotential.training.metrics import Tally
 
-_VOIGT = [0, 1, 2, 5, 4, 3]  # from the order of a virial
 _ATOMS_FOR_TABLES = 30_000  # from here on, spline tables save more time than they take to make
 
 
@@ -40,7 +40,7 @@ class Evaluator:
         return (
             np.array([result.energy]),
             result.gradient.forces,
-            -result.gradient.virial[None, _VOIGT],
+            -result.gradient.virial[None, VIRIAL_TO_VOIGT],
         )
 
     def tally(

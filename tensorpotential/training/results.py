@@ -20,7 +20,6 @@ from tensorpotential.training.plots import write_histograms
 from tensorpotential.training.report import write_report
 from tensorpotential.training.sets import Sets, judge_of
 from tensorpotential.training.settings import Input
-from tensorpotential.training.writing import naming
 
 SHOWN_STRUCTURES, SHOWN_ATOMS = 20_000, 300_000  # of each set, in plots and the report
 _TIMED_STRUCTURES = 16
@@ -61,8 +60,7 @@ def save_sets(sets: Sets, folder: Folder, inputs: Iterable[Path]) -> None:
         table = to_dataframe(list(frames))
         table["NUMBER_OF_ATOMS"] = dataset.census["atoms"]
         table["energy_corrected_per_atom"] = dataset.energies / dataset.census["atoms"]
-        with naming(path):
-            write_dataframe(table, path)
+        write_dataframe(table, path)
 
 
 def plot_sets(sets: Sets, folder: Folder) -> None:

@@ -3,22 +3,14 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-
-@contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """The error of a failed write names no file."""
-    try:
-        yield
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+from tensorpotential.atomic_write import blaming
 
 
 def append_whole(path: Path, content: bytes) -> None:
     """On a full disk the file stays as it was, and does not end within a line."""
-    with naming(path), path.open("ab", buffering=0) as file:
+    with blaming(path), path.open("ab", buffering=0) as file:
         end = os.fstat(file.fileno()).st_size
         try:
             while content:

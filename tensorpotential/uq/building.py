@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tensorpotential import conversions
-from tensorpotential.atomic_write import scratch_beside, write_atomically
+from tensorpotential.atomic_write import blaming, scratch_beside, write_atomically
 from tensorpotential.backends.sources import open_location, with_architecture
 from tensorpotential.data.frame import ReadOptions
-from tensorpotential.data.outputs import blaming
 from tensorpotential.errors import DataError, OptionError
 from tensorpotential.formats.active_set import basis_functions
 from tensorpotential.formats.cluster_file import ClusterFile

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 
 from tensorpotential.errors import InstallationError
@@ -20,7 +21,8 @@ def _quiet_start() -> Iterator[None]:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
     stderr = os.dup(2)
     try:
-        with tempfile.TemporaryFile() as sink, paused():
+        with tempfile.TemporaryFile() as sink, paused(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             os.dup2(sink.fileno(), 2)
             yield
     finally:

@@ -1,5 +1,6 @@
 """Writes a SavedModel."""
 
+import errno
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,5 +45,6 @@ def write_saved_model(
         with working("Tracing the model"):
             tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:
-        raise OSError(None, error.message) from None
+        is_full = isinstance(error, tf.errors.ResourceExhaustedError)
+        raise OSError(errno.ENOSPC if is_full else errno.EIO, error.message) from None
     describe(model, folder, encode_archive(clusters.arrays) if clusters else None)
