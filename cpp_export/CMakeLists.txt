@@ -24,6 +24,7 @@ add_library(grace_core OBJECT
   runtime/json.cpp
   runtime/kernels/dispatch.cpp
   runtime/lattice.cpp
+  runtime/model.cpp
   runtime/neighbor_list.cpp
   runtime/plan.cpp
   runtime/program.cpp
@@ -33,6 +34,7 @@ add_library(grace_core OBJECT
   runtime/tensor_file.cpp
   runtime/thread_pool.cpp
   runtime/usage.cpp
+  runtime/work.cpp
   runtime/worker.cpp
   runtime/workspace.cpp)
 target_include_directories(grace_core PRIVATE include)

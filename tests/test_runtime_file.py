@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -89,6 +90,55 @@ def test_any_damage_is_noticed_by_both_readers(path):
                 TPCalculator(path, backend="numpy")
             with pytest.raises(ModelError, match="the runtime file is damaged"):
                 NativeExecutor(content, "float64")
+
+
+def places(value):
+    """Every (container, key) of a JSON document."""
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], (dict, list)):
+            yield from places(value[key])
+
+
+def test_a_wrong_program_with_a_valid_checksum_is_refused_by_name_or_runs(tmp_path):
+    save_runtime_file(model("linear"), path := tmp_path / "linear.grace", exact=True)
+    arrays, rng = safetensors.numpy.load_file(path), np.random.default_rng(0)
+    description = json.loads(arrays["program"].tobytes())
+    short = [description, description["elements"], description["outputs"]]
+    chosen = [
+        (container, key)
+        for container, key in places(description)
+        if any(container is x for x in short) or rng.random() < 0.02
+    ]
+    odd = [None, True, -1, 1.5, 10**30, "", "Xx", "Al", "0", "program", [], {}, [[]], ["Al"] * 3]
+    atoms, refused = structures("linear")["bulk"], 0
+    for container, key in chosen:
+        sound = container[key]
+        for k in rng.choice(len(odd), 5, replace=False):
+            container[key] = odd[k]
+            path.write_bytes(runtime_file.pack(description, arrays, "1"))
+            try:
+                TPCalculator(path, backend="native", threads=1).get_forces(atoms)
+            except ModelError as error:
+                assert str(error).startswith(f"{path}: the runtime file is damaged")
+                refused += 1
+            except StructureError as error:  # another element, or an overflow
+                assert "atom" in str(error)
+        container[key] = sound
+    assert refused > 3 * len(chosen)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"units metal\n" * 9, safetensors.numpy.save({"weights": np.ones(3)}), b"\xff" * 99],
+    ids=["empty", "text", "safetensors", "binary"],
+)
+def test_a_foreign_file(tmp_path, content):
+    (path := tmp_path / "mon modèle.grace").write_bytes(content)
+    with pytest.raises(ModelError, match=r"mon modèle\.grace: .*another kind of file"):
+        TPCalculator(path)
+    with pytest.raises(ModelError, match="another kind of file"):
+        NativeExecutor(content, "float64")
 
 
 def test_a_newer_version_asks_for_an_update(path, monkeypatch):

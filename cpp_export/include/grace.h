@@ -68,7 +68,7 @@ typedef struct grace_domain {
 } grace_domain;
 
 /* Each array is the caller's, and may be NULL. If only energies are wanted, the backward pass is
- * skipped and the virial is zero. Ghosts get their share, which the engine adds to their centres.
+ * skipped and the virial is zero. Ghosts get their share, for the engine to add to their centres.
  */
 typedef struct grace_results {
   double* energies;     /* [atom] */
@@ -132,6 +132,7 @@ GRACE_API grace_status grace_model_load_elements(const char* path, int precision
                                                  grace_model** model);
 GRACE_API void grace_model_free(grace_model* model);
 
+/* For a model that is NULL, these give 0 or NULL. */
 GRACE_API int grace_model_element_count(const grace_model* model);
 GRACE_API const char* grace_model_element(const grace_model* model, int index); /* or NULL */
 GRACE_API double grace_model_cutoff(const grace_model* model);                  /* the largest */
@@ -143,8 +144,7 @@ GRACE_API int grace_model_precision(const grace_model* model);
 GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);
 /* How many numbers each atom has in the further output of this name; 0 if the file has none. A file
  * with extrapolation grades has "grades": gamma, and for a cluster model also sigma and the
- * cluster.
- */
+ * cluster. */
 GRACE_API size_t grace_model_output_size(const grace_model* model, const char* name);
 GRACE_API const char* grace_model_instruction_set(const grace_model* model);
 

@@ -11,9 +11,6 @@ namespace grace {
 // Memory on cache-line boundaries. It keeps its capacity, so that a steady run allocates nothing.
 class AlignedBytes {
  public:
-  AlignedBytes() = default;
-  explicit AlignedBytes(size_t size) { grow(size); }
-
   std::byte* data() const { return data_.get(); }
 
   template <class T>

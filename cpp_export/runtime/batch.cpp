@@ -123,9 +123,8 @@ void compute_alone(Workspace& workspace, const Request& request, int64_t k) {
 }
 
 int64_t most_group_atoms(const Plan& plan) {
-  size_t atom_bytes = 1;
-  for (const StoredArray& array : plan.stored) atom_bytes += array.atom_bytes;
-  return std::clamp<int64_t>(kMostGroupBytes / atom_bytes, kFewestGroupAtoms, kMostGroupAtoms);
+  return std::clamp<int64_t>(kMostGroupBytes / (plan.stored_bytes() + 1), kFewestGroupAtoms,
+                             kMostGroupAtoms);
 }
 
 }  // namespace
@@ -164,10 +163,9 @@ class Batches::Lane {
     const auto first = static_cast<int32_t>(species_.size());
     double shortest = std::numeric_limits<double>::infinity();
     for (int32_t atom = 0; atom < system.atom_count; ++atom) {
-      const double* cutoffs = &model.cutoffs[system.species[atom] * model.elements.size()];
       system.for_each_candidate(atom, [&](int32_t neighbor, const Vec3& vector) {
-        const double square = dot(vector, vector), cutoff = cutoffs[system.species[neighbor]];
-        if (!(square < cutoff * cutoff)) return;
+        const double square = dot(vector, vector);
+        if (!model.is_bond(system.species[atom], system.species[neighbor], square)) return;
         shortest = std::min(shortest, square);
         list_.bonds.push_back({vector, first + neighbor});
       });

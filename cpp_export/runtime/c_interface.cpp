@@ -1,9 +1,8 @@
-#include <fstream>
+#include <algorithm>
 #include <string>
 
 #include "batch.h"
 #include "error.h"
-#include "fuse.h"
 #include "grace.h"
 #include "input_limits.h"
 #include "workspace.h"
@@ -44,30 +43,6 @@ void require(bool condition, const char* message) {
   if (!condition) throw Error(GRACE_BAD_ARGUMENT, message);
 }
 
-grace_model* load(std::string_view bytes, int precision,
-                  const std::vector<std::string>& elements = {}) {
-  require(precision == GRACE_PRECISION_OF_FILE || precision == GRACE_FLOAT32 ||
-              precision == GRACE_FLOAT64,
-          "the precision must be 32, 64, or 0 for that of the file.");
-  grace::Program program{grace::TensorFile(bytes)};
-  if (!elements.empty()) program.select_elements(elements);
-  const bool use_double = precision ? precision == GRACE_FLOAT64 : program.prefers_double;
-  fuse(program, use_double);
-  return new grace_model{
-      std::make_shared<grace::Model>(program, grace::choose_instruction_set(), use_double)};
-}
-
-std::string read_file(const char* path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string bytes;
-  for (char piece[1 << 16]; file.read(piece, sizeof piece) || file.gcount();) {
-    bytes.append(piece, file.gcount());
-    if (bytes.size() > 8 && bytes[8] != '{') return bytes;  // no need to read on
-  }
-  if (!file.eof()) throw Error(GRACE_BAD_MODEL, "the file cannot be read. Check its path.");
-  return bytes;
-}
-
 }  // namespace
 
 int grace_abi_version() { return GRACE_ABI_VERSION; }
@@ -82,13 +57,14 @@ grace_status grace_model_load_elements(const char* path, int precision, const ch
                                        int element_count, grace_model** model) {
   return guarded([&] {
     require(path && model, "grace_model_load needs a path and a place for the model.");
+    require(element_count >= 0, "the number of elements is negative.");
     std::vector<std::string> symbols;
     for (int k = 0; k < element_count; ++k) {
       require(elements && elements[k], "an element is NULL.");
       symbols.emplace_back(elements[k]);
     }
     try {
-      *model = load(read_file(path), precision, symbols);
+      *model = new grace_model{grace::load_model(grace::read_file(path), precision, symbols)};
     } catch (const Error& error) {
       throw Error(error.status, std::string(path) + ": " + error.what());
     }
@@ -99,14 +75,14 @@ grace_status grace_model_load_bytes(const void* bytes, size_t size, int precisio
                                     grace_model** model) {
   return guarded([&] {
     require(bytes && model, "grace_model_load_bytes needs bytes and a place for the model.");
-    *model = load({static_cast<const char*>(bytes), size}, precision);
+    *model = new grace_model{grace::load_model({static_cast<const char*>(bytes), size}, precision)};
   });
 }
 
 void grace_model_free(grace_model* model) { delete model; }
 
 int grace_model_element_count(const grace_model* model) {
-  return static_cast<int>(model->shared->elements.size());
+  return model ? static_cast<int>(model->shared->elements.size()) : 0;
 }
 
 const char* grace_model_element(const grace_model* model, int index) {
@@ -114,7 +90,9 @@ const char* grace_model_element(const grace_model* model, int index) {
   return exists ? model->shared->elements[index].c_str() : nullptr;
 }
 
-double grace_model_cutoff(const grace_model* model) { return model->shared->largest_cutoff; }
+double grace_model_cutoff(const grace_model* model) {
+  return model ? model->shared->largest_cutoff : 0;
+}
 
 double grace_model_pair_cutoff(const grace_model* model, int first, int second) {
   if (!grace_model_element(model, first) || !grace_model_element(model, second)) return 0;
@@ -124,19 +102,20 @@ double grace_model_pair_cutoff(const grace_model* model, int first, int second) 
 }
 
 int grace_model_precision(const grace_model* model) {
-  return model->shared->weights.is_double(grace::Node{}) ? GRACE_FLOAT64 : GRACE_FLOAT32;
+  if (!model) return 0;
+  return model->shared->weights.use_double ? GRACE_FLOAT64 : GRACE_FLOAT32;
 }
 
 size_t grace_model_exchanged_bytes(const grace_model* model) {
-  return model->shared->exchanged_bytes();
+  return model ? model->shared->gradient_plan.exchanged_bytes() : 0;
 }
 
 size_t grace_model_output_size(const grace_model* model, const char* name) {
-  return name ? model->shared->output_size(name) : 0;
+  return model && name ? model->shared->output_size(name) : 0;
 }
 
 const char* grace_model_instruction_set(const grace_model* model) {
-  return model->shared->weights.isa.name;
+  return model ? model->shared->weights.isa.name : nullptr;
 }
 
 grace_status grace_workspace_create(const grace_model* model, int threads,
@@ -151,7 +130,9 @@ grace_status grace_workspace_create(const grace_model* model, int threads,
 
 void grace_workspace_free(grace_workspace* workspace) { delete workspace; }
 
-int grace_workspace_threads(const grace_workspace* workspace) { return workspace->threads(); }
+int grace_workspace_threads(const grace_workspace* workspace) {
+  return workspace ? workspace->threads() : 0;
+}
 
 grace_status grace_compute_weighted(grace_workspace* workspace, const grace_structure* structure,
                                     const double* weights, grace_results* results) {

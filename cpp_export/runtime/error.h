@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "grace.h"
 
@@ -19,6 +20,20 @@ class Error : public std::runtime_error {
 [[noreturn]] inline void damaged_file(const std::string& problem) {
   throw Error(GRACE_BAD_MODEL, "the runtime file is damaged (" + problem +
                                    "). Copy it again, or write it anew from its model.");
+}
+
+[[noreturn]] inline void beyond_limit(size_t limit, const std::string& unit) {
+  throw Error(GRACE_BAD_MODEL, "the model needs more than " + std::to_string(limit) + " " + unit +
+                                   ", which is the runtime's limit. Use a smaller model; if it is "
+                                   "of ordinary size, write its file anew.");
+}
+
+// Text from a file, fit for a message.
+inline std::string excerpt(std::string_view text) {
+  std::string shown(text.substr(0, 40));
+  for (char& c : shown)
+    if (c < ' ' || c > '~') c = '?';
+  return "'" + shown + "'";
 }
 
 inline void check_file(bool condition, const char* problem) {

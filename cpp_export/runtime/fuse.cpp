@@ -18,7 +18,7 @@ void bypass_casts_on_bonds(Program& program) {
 
 // A sum of products of one value with harmonics of one direction: so the gradient passes through
 // the harmonics. Their recurrence is then run once, and none of them is stored.
-void contract_harmonics(const std::vector<Node>& nodes, Node& sum) {
+void contract_harmonics(const std::vector<Node>& nodes, Node& sum, LoadBudget& budget) {
   const Node& first = nodes[sum.inputs[0]];
   const auto fits = [&](int number) {
     const Node& product = nodes[number];
@@ -30,6 +30,7 @@ void contract_harmonics(const std::vector<Node>& nodes, Node& sum) {
   if (!std::all_of(sum.inputs.begin(), sum.inputs.end(), fits)) return;
   for (const int number : sum.inputs) {
     const Node& harmonics = nodes[nodes[number].inputs[1]];
+    budget.spend(nodes[number].terms.size() * (sizeof(Term) + sizeof harmonics.derivative));
     sum.lmax = std::max(sum.lmax, harmonics.lmax);
     for (const Term& term : nodes[number].terms) {
       sum.terms.push_back(term);
@@ -42,11 +43,11 @@ void contract_harmonics(const std::vector<Node>& nodes, Node& sum) {
 
 }  // namespace
 
-void fuse(Program& program, bool use_double) {
+void fuse(Program& program, bool use_double, LoadBudget& budget) {
   if (use_double) bypass_casts_on_bonds(program);
   for (Node& node : program.nodes)
     if (node.op == Op::Add && &node != &program.nodes[program.bond_gradient])
-      contract_harmonics(program.nodes, node);
+      contract_harmonics(program.nodes, node, budget);
 }
 
 }  // namespace grace

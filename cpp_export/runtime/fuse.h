@@ -2,10 +2,11 @@
 // is no longer read is simply not run.
 #pragma once
 
+#include "load_budget.h"
 #include "program.h"
 
 namespace grace {
 
-void fuse(Program& program, bool use_double);
+void fuse(Program& program, bool use_double, LoadBudget& budget);
 
 }  // namespace grace

@@ -1,8 +1,10 @@
 #include "json.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "error.h"
+#include "input_limits.h"
 
 namespace grace {
 
@@ -13,7 +15,7 @@ class JsonParser {
   Json document() {
     Json result = value(0);
     skip_space();
-    check_file(rest_.empty(), "text follows its header");
+    check_file(rest_.empty(), "text follows its JSON");
     return result;
   }
 
@@ -31,10 +33,10 @@ class JsonParser {
     return true;
   }
 
-  void expect(std::string_view token) { check_file(accept(token), "its header is no JSON"); }
+  void expect(std::string_view token) { check_file(accept(token), "its JSON is malformed"); }
 
   char next() {
-    check_file(!rest_.empty(), "its header ends early");
+    check_file(!rest_.empty(), "its JSON ends early");
     const char c = rest_.front();
     rest_.remove_prefix(1);
     return c;
@@ -45,7 +47,7 @@ class JsonParser {
     for (char c = next(); c != '"'; c = next()) {
       if (c == '\\') {
         c = next();
-        check_file(c == '"' || c == '\\' || c == '/', "its header has an unknown escape");
+        check_file(c == '"' || c == '\\' || c == '/', "its JSON has an unknown escape");
       }
       text += c;
     }
@@ -66,7 +68,8 @@ class JsonParser {
   }
 
   Json value(int depth) {
-    check_file(depth < kMaxDepth, "its header is nested too deeply");
+    check_file(depth < kMaxDepth, "its JSON is nested too deeply");
+    if (++values_ > kMaxJsonValues) beyond_limit(kMaxJsonValues, "values in its JSON");
     Json result;
     if (accept("{")) {
       result.type_ = Json::Type::Object;
@@ -82,13 +85,14 @@ class JsonParser {
     } else if (!accept("false")) {
       result.type_ = Json::Type::Integer;
       const auto read = std::from_chars(rest_.data(), rest_.data() + rest_.size(), result.number_);
-      check_file(read.ec == std::errc(), "its header is no JSON");
+      check_file(read.ec == std::errc(), "its JSON is malformed");
       rest_.remove_prefix(read.ptr - rest_.data());
     }
     return result;
   }
 
   std::string_view rest_;
+  size_t values_ = 0;
 };
 
 Json Json::parse(std::string_view text) { return JsonParser(text).document(); }
@@ -122,7 +126,7 @@ const std::vector<std::string>& Json::keys() const {
 const Json& Json::operator[](std::string_view key) const {
   for (size_t k = 0; k < keys().size(); ++k)
     if (keys_[k] == key) return items_[k];
-  damaged_file("the entry '" + std::string(key) + "' is missing");
+  damaged_file("the entry " + excerpt(key) + " is missing");
 }
 
 }  // namespace grace

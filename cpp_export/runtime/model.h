@@ -1,6 +1,7 @@
 #pragma once
 
-#include <algorithm>
+#include <memory>
+#include <string_view>
 
 #include "plan.h"
 #include "weight_store.h"
@@ -9,31 +10,16 @@ namespace grace {
 
 // A loaded runtime file. The program itself is dropped once the plans are made.
 struct Model {
-  Model(const Program& program, const InstructionSet& isa, bool use_double)
-      : elements(program.elements),
-        cutoffs(program.cutoffs),
-        largest_cutoff(*std::max_element(cutoffs.begin(), cutoffs.end())),
-        weights(isa, use_double),
-        energy_plan(make_plan(program, weights, program.energy, false)),
-        gradient_plan(make_plan(program, weights, program.energy, true)) {
-    for (const auto& [name, node] : program.further_outputs)
-      output_plans.emplace(name, make_plan(program, weights, node, false));
+  Model(const Program& program, bool use_double, const LoadBudget& budget);
+
+  // Whether a neighbour at this squared distance is within the cutoff of these two species.
+  bool is_bond(int32_t center, int32_t neighbor, double square) const {
+    const double cutoff = cutoffs[center * elements.size() + neighbor];
+    return square < cutoff * cutoff;
   }
 
-  size_t exchanged_bytes() const {
-    size_t bytes = 0;
-    for (const Stage& stage : gradient_plan.stages)
-      for (const auto* arrays : {&stage.scattered, &stage.gathered})
-        for (const int array : *arrays) bytes += gradient_plan.stored[array].atom_bytes;
-    return bytes;
-  }
-
-  size_t output_size(std::string_view name) const {
-    const auto found = output_plans.find(name);
-    if (found == output_plans.end()) return 0;
-    const StoredArray& array = found->second.stored[found->second.output];
-    return size_t(array.rows) * array.channels;
-  }
+  // Or 0.
+  size_t output_size(std::string_view name) const;
 
   std::vector<std::string> elements;
   std::vector<double> cutoffs;  // [centre][neighbour]
@@ -42,5 +28,9 @@ struct Model {
   Plan energy_plan, gradient_plan;
   std::map<std::string, Plan, std::less<>> output_plans;
 };
+
+// With all of the file's elements, unless some are given.
+std::shared_ptr<const Model> load_model(std::string_view bytes, int precision,
+                                        const std::vector<std::string>& elements = {});
 
 }  // namespace grace

@@ -43,7 +43,8 @@ void NeighborList::update(const grace_structure& structure, const Lattice& latti
   if (still_valid(structure, lattice, cutoff)) return;
 
   built_lattice_.reset();
-  check_density(lattice, structure.atom_count, cutoff);
+  check_density(lattice, structure.atom_count,
+                std::max(cutoff, kSkin));  // the skin needs images too
   find_candidates(make_images(structure, lattice, cutoff + kSkin + kSlack), cutoff, pool);
   built_positions_.resize(structure.atom_count);
   for (int64_t atom = 0; atom < structure.atom_count; ++atom)

@@ -1,16 +1,26 @@
 #include "plan.h"
 
+#include <algorithm>
 #include <map>
 
 #include "arena.h"
 #include "error.h"
+#include "input_limits.h"
 #include "steps.h"
 #include "usage.h"
 
 namespace grace {
 namespace {
 
-constexpr size_t kMaxScratchBytes = size_t{1} << 31;
+// Roughly what a step takes in memory: for itself, and for each row or term.
+constexpr size_t kBytesPerStep = 1024, kBytesPerEntry = 32;
+
+size_t step_bytes(const Program& program, const Node& node) {
+  size_t entries = node.rows + node.terms.size();
+  for (const int input : node.inputs) entries += program.nodes[input].rows;
+  const size_t steps = node.op == Op::Add ? node.inputs.size() : 1;
+  return kBytesPerStep * steps + kBytesPerEntry * entries;
+}
 
 class Planner {
  public:
@@ -28,10 +38,13 @@ class Planner {
         std::vector<int> members;
         for (const int member : phase)
           if (usage_[member].readers) members.push_back(member);
+        for (const int member : members)
+          weights_.budget.spend(step_bytes(program_, nodes_[member]));
         if (!members.empty()) needed.push_back(members);
       }
       if (!needed.empty()) plan_stage(needed);
     }
+    if (plan_.stored_bytes() > kMaxAtomMiB << 20) beyond_limit(kMaxAtomMiB, "MiB for each atom");
     plan_.output = stored_.at(output_);
     plan_.scratch_bytes = {arenas_[0].peak(), arenas_[1].peak()};
     return std::move(plan_);
@@ -260,7 +273,9 @@ class Planner {
   Accumulator& allocate(int key, const Node& like) {
     Buffer buffer = layout(like);
     buffer.offset = arenas_[static_cast<int>(like.domain)].take(buffer.size());
-    check_file(buffer.offset + buffer.size() < kMaxScratchBytes, "its values are too large");
+    if (arenas_[0].peak() + arenas_[1].peak() > kMaxScratchMiB << 20)
+      beyond_limit(kMaxScratchMiB, "MiB of scratch memory for each thread");
+    if (live_.size() == kMaxLiveValues) beyond_limit(kMaxLiveValues, "values at a time");
     return live_[key] = {buffer, std::vector<bool>(buffer.rows)};
   }
 
@@ -329,6 +344,20 @@ class Planner {
 };
 
 }  // namespace
+
+size_t Plan::stored_bytes() const {
+  size_t bytes = 0;
+  for (const StoredArray& array : stored) bytes += array.atom_bytes;
+  return bytes;
+}
+
+size_t Plan::exchanged_bytes() const {
+  size_t bytes = 0;
+  for (const Stage& stage : stages)
+    for (const auto* arrays : {&stage.scattered, &stage.gathered})
+      for (const int array : *arrays) bytes += stored[array].atom_bytes;
+  return bytes;
+}
 
 Plan make_plan(const Program& program, WeightStore& weights, int output, bool with_gradient) {
   return Planner(program, weights, output, with_gradient).plan();

@@ -68,6 +68,10 @@ struct Stage {
 };
 
 struct Plan {
+  // Both are for one atom, over all stages.
+  size_t stored_bytes() const;
+  size_t exchanged_bytes() const;
+
   std::vector<Stage> stages;
   std::vector<StoredArray> stored;
   int output;  // one of the stored arrays

@@ -9,7 +9,7 @@
 namespace grace {
 namespace {
 
-constexpr int kMaxElements = 256;
+constexpr size_t kMaxElements = 256, kMaxSymbolLength = 16;
 constexpr int kMaxAxis = 1 << 20;
 constexpr int kMaxValueSize = 1 << 22;
 constexpr std::initializer_list<const char*> kOpNames = {
@@ -25,7 +25,7 @@ Enum named(const Json& name, std::initializer_list<const char*> names) {
     if (name.text() == candidate) return static_cast<Enum>(number);
     ++number;
   }
-  damaged_file("'" + name.text() + "' is unknown");
+  damaged_file(excerpt(name.text()) + " is unknown");
 }
 
 int small_integer(const Json& json, int highest) {
@@ -134,6 +134,76 @@ std::vector<double> slices(const std::vector<double>& values, size_t count,
   return selected;
 }
 
+const std::vector<Json>& at_most(size_t limit, const Json& list, const char* unit) {
+  if (list.items().size() > limit) beyond_limit(limit, unit);
+  return list.items();
+}
+
+bool is_symbol(const std::string& text) {
+  const auto is_printable = [](char c) { return c > ' ' && c <= '~'; };
+  return !text.empty() && text.size() <= kMaxSymbolLength &&
+         std::all_of(text.begin(), text.end(), is_printable);
+}
+
+void read_elements(const TensorFile& file, const Json& json, Program& program) {
+  std::vector<std::string>& elements = program.elements;
+  for (const Json& symbol : at_most(kMaxElements, json["elements"], "elements")) {
+    check_file(is_symbol(symbol.text()) &&
+                   std::find(elements.begin(), elements.end(), symbol.text()) == elements.end(),
+               "an element is unknown or repeated");
+    elements.push_back(symbol.text());
+  }
+  check_file(!elements.empty(), "it has no elements");
+  program.cutoffs = file.reals(json["cutoffs"].text()).values;
+  check_file(program.cutoffs.size() == elements.size() * elements.size(),
+             "its cutoffs are misshapen");
+  for (const double cutoff : program.cutoffs)
+    check_file(cutoff > 0 && cutoff < kMaxCoordinate, "a cutoff is out of range");
+}
+
+void read_nodes(const TensorFile& file, const Json& json, Program& program) {
+  double work = 0;
+  for (const Json& entry : at_most(kMaxNodes, json, "nodes")) {
+    Node node = read_node(file, entry, static_cast<int>(program.nodes.size()));
+    check_node(program, node);
+    work += multiply_adds(program, node);
+    if (work > kMaxMultiplyAdds) beyond_limit(kMaxMultiplyAdds, "multiply-adds for an atom");
+    program.nodes.push_back(std::move(node));
+  }
+}
+
+int node_number(const Json& json, const Program& program) {
+  return small_integer(json, static_cast<int>(program.nodes.size()) - 1);
+}
+
+void read_stages(const Json& json, Program& program) {
+  for (const Json& stage : at_most(kMaxStages, json, "stages")) {
+    auto& phases = program.stages.emplace_back();
+    for (const Json& phase : stage.items()) {
+      auto& members = phases.emplace_back();
+      for (const Json& member : phase.items()) members.push_back(node_number(member, program));
+    }
+  }
+}
+
+void read_outputs(const Json& json, Program& program) {
+  constexpr int kAnyShape = 0;
+  const auto output = [&](const std::string& name, Domain domain, int rows) {
+    const int number = node_number(json[name], program);
+    const Node& node = program.nodes[number];
+    check_file(node.domain == domain && node.always_double && !node.scatters() &&
+                   (rows == kAnyShape || (node.rows == rows && node.channels == 1)),
+               "an output has the wrong shape");
+    return number;
+  };
+  at_most(kMaxOutputs, json, "outputs");
+  program.energy = output("energy", Domain::Atom, 1);
+  program.bond_gradient = output("bond_gradient", Domain::Bond, 3);
+  for (const std::string& name : json.keys())
+    if (name != "energy" && name != "bond_gradient")
+      program.further_outputs[name] = output(name, Domain::Atom, kAnyShape);
+}
+
 }  // namespace
 
 const char* name_of(Op op) {
@@ -142,44 +212,11 @@ const char* name_of(Op op) {
 
 Program::Program(const TensorFile& file) {
   const Json json = file.program();
-  for (const Json& symbol : json["elements"].items()) elements.push_back(symbol.text());
-  check_file(!elements.empty() && elements.size() <= kMaxElements, "it has no list of elements");
-  cutoffs = file.reals(json["cutoffs"].text()).values;
-  check_file(cutoffs.size() == elements.size() * elements.size(), "its cutoffs are misshapen");
-  for (const double cutoff : cutoffs)
-    check_file(cutoff > 0 && cutoff < kMaxCoordinate, "a cutoff is out of range");
   prefers_double = named<bool>(json["precision"], {"float32", "float64"});
-
-  for (const Json& entry : json["nodes"].items()) {
-    Node node = read_node(file, entry, static_cast<int>(nodes.size()));
-    check_node(*this, node);
-    nodes.push_back(std::move(node));
-  }
-  const int last = static_cast<int>(nodes.size()) - 1;
-  for (const Json& stage : json["stages"].items()) {
-    auto& phases = stages.emplace_back();
-    for (const Json& phase : stage.items()) {
-      auto& members = phases.emplace_back();
-      for (const Json& member : phase.items()) members.push_back(small_integer(member, last));
-    }
-  }
-
-  const auto output = [&](const char* name, Domain domain, int rows) {
-    const int number = small_integer(json["outputs"][name], last);
-    const Node& node = nodes[number];
-    check_file(node.domain == domain && node.rows == rows && node.channels == 1 &&
-                   node.always_double && !node.scatters(),
-               "an output has the wrong shape");
-    return number;
-  };
-  energy = output("energy", Domain::Atom, 1);
-  bond_gradient = output("bond_gradient", Domain::Bond, 3);
-  for (const std::string& name : json["outputs"].keys()) {
-    if (name == "energy" || name == "bond_gradient") continue;
-    const Node& node = nodes[further_outputs[name] = small_integer(json["outputs"][name], last)];
-    check_file(node.domain == Domain::Atom && node.always_double && !node.scatters(),
-               "an output has the wrong shape");
-  }
+  read_elements(file, json, *this);
+  read_nodes(file, json["nodes"], *this);
+  read_stages(json["stages"], *this);
+  read_outputs(json["outputs"], *this);
 }
 
 void Program::select_elements(const std::vector<std::string>& symbols) {

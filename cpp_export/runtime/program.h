@@ -90,4 +90,7 @@ struct Program {
 // Throws unless the node fits its inputs.
 void check_node(const Program& program, const Node& node);
 
+// A rough measure of the time that a checked node takes for an atom with 100 neighbours.
+double multiply_adds(const Program& program, const Node& node);
+
 }  // namespace grace

@@ -54,7 +54,9 @@ class OperandFinder {
       : buffers_(buffers),
         constant_(buffers.features.constant ? weights.rows<T>(*buffers.features.constant)
                                             : nullptr),
-        feature_size(size_t(buffers.features.rows) * buffers.radial.width) {}
+        feature_size_(size_t(buffers.features.rows) * buffers.radial.width) {}
+
+  size_t feature_size() const { return feature_size_; }
 
   AggregateForm form(const std::vector<Strip>& strips) const {
     return {span(strips), buffers_.radial.width, buffers_.center.stride, buffers_.angular.stride};
@@ -65,7 +67,7 @@ class OperandFinder {
         constant_ ? constant_ : reinterpret_cast<const T*>(frame.stored[buffers_.features.stored]);
     const int32_t* keys = constant_ ? frame.neighbor_species : frame.neighbors;
     for (int bond = 0; bond < frame.items; ++bond)
-      features[bond] = array + keys[bond] * feature_size;
+      features[bond] = array + keys[bond] * feature_size_;
     return {buffers_.center.in<T>(frame) + frame.center * buffers_.center.width,
             buffers_.radial.in<T>(frame), buffers_.angular.in<T>(frame), features, frame.items};
   }
@@ -73,9 +75,7 @@ class OperandFinder {
  private:
   AggregateBuffers buffers_;
   const T* constant_;
-
- public:
-  const size_t feature_size;
+  size_t feature_size_;
 };
 
 }  // namespace
@@ -171,7 +171,7 @@ Step aggregate_adjoints_step(WeightStore& weights, const Node& node,
       T* d_features[kChunkBonds];
       for (int bond = 0; scattered >= 0 && bond < frame.items; ++bond)
         d_features[bond] = reinterpret_cast<T*>(frame.partial_sums[scattered]) +
-                           frame.neighbor_slots[bond] * finder.feature_size;
+                           frame.neighbor_slots[bond] * finder.feature_size();
       kernel(
           finder.form(strips), finder.find(frame, features),
           {d_radial.in<T>(frame), d_angular.in<T>(frame), scattered >= 0 ? d_features : nullptr});

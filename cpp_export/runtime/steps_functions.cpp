@@ -56,19 +56,19 @@ Step harmonics_step(WeightStore& weights, const Node& node, const Buffer& u, con
 
 Step harmonic_sum_step(WeightStore& weights, const Node& node, const Buffer& x, const Buffer& u,
                        const Buffer& out) {
+  std::vector<std::vector<HarmonicTerm>> by_row(out.rows);
+  for (size_t k = 0; k < node.terms.size(); ++k) {
+    const auto& [index, factor] = node.terms[k];
+    const int l = static_cast<int>(std::sqrt(index[2]));
+    HarmonicRow harmonic = harmonic_row(l, index[2] - l * (l + 1), node.term_derivatives[k]);
+    harmonic.factor *= factor;
+    if (harmonic.factor != 0) by_row[index[0]].push_back({harmonic, index[1] * x.stride});
+  }
   std::vector<SparseRow> rows;
   std::vector<HarmonicTerm> terms;
   for (int row = 0; row < out.rows; ++row) {
-    const size_t before = terms.size();
-    for (size_t k = 0; k < node.terms.size(); ++k) {
-      const auto& [index, factor] = node.terms[k];
-      if (index[0] != row) continue;
-      const int l = static_cast<int>(std::sqrt(index[2]));
-      HarmonicRow harmonic = harmonic_row(l, index[2] - l * (l + 1), node.term_derivatives[k]);
-      harmonic.factor *= factor;
-      if (harmonic.factor != 0) terms.push_back({harmonic, index[1] * x.stride});
-    }
-    rows.push_back({row * out.stride, static_cast<int32_t>(terms.size() - before), true});
+    rows.push_back({row * out.stride, static_cast<int32_t>(by_row[row].size()), true});
+    terms.insert(terms.end(), by_row[row].begin(), by_row[row].end());
   }
   return [=, lmax = node.lmax, kernel = weights.isa.harmonic_sum](const Frame& frame) {
     kernel({rows.data(), rows.data() + rows.size()}, terms.data(), lmax, x.in<double>(frame),

@@ -1,8 +1,11 @@
 #include "tensor_file.h"
 
 #include <array>
+#include <cerrno>
 #include <cmath>
 #include <cstring>
+#include <fstream>
+#include <system_error>
 
 #include "error.h"
 
@@ -12,7 +15,9 @@ namespace grace {
 namespace {
 
 constexpr std::string_view kFormatVersion = "1", kVersionWithGrades = "2";
+constexpr size_t kMaxAxes = 8, kMaxEntryKeys = 16;  // both are searched for each use of an array
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
+constexpr const char* kForeign = "it ends early, or is another kind of file";
 
 template <class T>
 T unaligned(const char* bytes) {
@@ -33,6 +38,8 @@ constexpr auto kCrcTables = [] {
   return tables;
 }();
 
+bool begins_as_one(std::string_view bytes) { return bytes.size() > 8 && bytes[8] == '{'; }
+
 }  // namespace
 
 uint32_t crc32(std::string_view bytes, uint32_t previous) {
@@ -46,14 +53,29 @@ uint32_t crc32(std::string_view bytes, uint32_t previous) {
   return ~crc;
 }
 
-TensorFile::TensorFile(std::string_view bytes) {
-  check_file(bytes.size() > 8 && bytes[8] == '{', "it does not begin as one");
+std::string read_file(const char* path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes;
+  for (char piece[1 << 16]; file.read(piece, sizeof piece) || file.gcount();) {
+    bytes.append(piece, file.gcount());
+    if (!begins_as_one(bytes)) return bytes;
+  }
+  if (!file.eof()) {
+    const std::string reason = std::generic_category().message(errno);
+    throw Error(GRACE_BAD_MODEL, "the file cannot be read (" + reason + "). Check its path.");
+  }
+  return bytes;
+}
+
+TensorFile::TensorFile(std::string_view bytes, LoadBudget& budget) : budget_(budget) {
+  check_file(begins_as_one(bytes), kForeign);
   const auto header_size = unaligned<uint64_t>(bytes.data());
-  check_file(header_size <= std::min<uint64_t>(bytes.size() - 8, kMaxHeaderBytes), "it ends early");
+  check_file(header_size <= std::min<uint64_t>(bytes.size() - 8, kMaxHeaderBytes), kForeign);
   header_ = Json::parse(bytes.substr(8, header_size));
   data_ = bytes.substr(8 + header_size);
   for (size_t k = 0; k < header_.keys().size(); ++k) positions_[header_.keys()[k]] = k;
 
+  check_file(positions_.count("checksum"), kForeign);
   const std::string_view checksum = bytes_of("checksum");
   check_file(checksum.size() == 4, "it has no checksum");
   const size_t at = checksum.data() - bytes.data();
@@ -61,6 +83,8 @@ TensorFile::TensorFile(std::string_view bytes) {
   check_file(actual == unaligned<uint32_t>(checksum.data()), "its checksum fails");
 
   const std::string& version = entry("__metadata__")["grace_format"].text();
+  check_file(version.size() < 9 && version.find_first_not_of("0123456789") == version.npos,
+             "its version is no number");
   if (version != kFormatVersion && version != kVersionWithGrades)
     throw Error(GRACE_BAD_MODEL, "the runtime file has format version " + version +
                                      ", which is newer than this runtime. Update tensorpotential.");
@@ -74,8 +98,10 @@ Json TensorFile::program() const {
 
 const Json& TensorFile::entry(const std::string& name) const {
   const auto found = positions_.find(name);
-  if (found == positions_.end()) damaged_file("the entry '" + name + "' is missing");
-  return header_.items()[found->second];
+  if (found == positions_.end()) damaged_file("the entry " + excerpt(name) + " is missing");
+  const Json& entry = header_.items()[found->second];
+  check_file(entry.keys().size() <= kMaxEntryKeys, "its header has unknown keys");
+  return entry;
 }
 
 std::string_view TensorFile::bytes_of(const std::string& name) const {
@@ -93,9 +119,12 @@ Tensor<T> TensorFile::read(const std::string& name, const char* dtype) const {
   const std::string_view bytes = bytes_of(name);
   Tensor<T> tensor;
   double size = sizeof(T);  // exact as far as it can equal a file's size, and cannot wrap around
-  for (const Json& axis : entry(name)["shape"].items())
+  const std::vector<Json>& axes = entry(name)["shape"].items();
+  check_file(axes.size() <= kMaxAxes, "an array has too many axes");
+  for (const Json& axis : axes)
     size *= static_cast<double>(tensor.shape.emplace_back(axis.integer(0, INT32_MAX)));
   check_file(size == static_cast<double>(bytes.size()), "an array has the wrong size");
+  budget_.spend(bytes.size());
   tensor.values.resize(bytes.size() / sizeof(T));
   if (!bytes.empty()) std::memcpy(tensor.values.data(), bytes.data(), bytes.size());
   for (const T value : tensor.values) check_file(std::isfinite(value), "a number is not finite");

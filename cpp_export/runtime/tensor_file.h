@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "json.h"
+#include "load_budget.h"
 
 namespace grace {
 
@@ -19,10 +20,13 @@ struct Tensor {
 
 uint32_t crc32(std::string_view bytes, uint32_t previous = 0);
 
-// Refers to the bytes that it is given.
+// Of something that is no runtime file, only the first bytes are read.
+std::string read_file(const char* path);
+
+// Refers to the bytes and the budget that it is given.
 class TensorFile {
  public:
-  explicit TensorFile(std::string_view bytes);
+  TensorFile(std::string_view bytes, LoadBudget& budget);
 
   Json program() const;
   Tensor<double> reals(const std::string& name) const { return read<double>(name, "F64"); }
@@ -35,6 +39,7 @@ class TensorFile {
   template <class T>
   Tensor<T> read(const std::string& name, const char* dtype) const;
 
+  LoadBudget& budget_;
   Json header_;
   std::map<std::string, size_t> positions_;
   std::string_view data_;

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "aligned_bytes.h"
+#include "load_budget.h"
 #include "program.h"
 
 namespace grace {
@@ -12,11 +13,14 @@ namespace grace {
 // Steps point into the store, so it must outlive their plan.
 class WeightStore {
  public:
-  WeightStore(const InstructionSet& isa, bool use_double) : isa(isa), use_double_(use_double) {}
+  WeightStore(const InstructionSet& isa, bool use_double, const LoadBudget& budget)
+      : isa(isa), use_double(use_double), budget(budget) {}
 
   const InstructionSet& isa;
+  const bool use_double;
+  LoadBudget budget;  // for the weights, and for the steps that read them
 
-  bool is_double(const Node& node) const { return use_double_ || node.always_double; }
+  bool is_double(const Node& node) const { return use_double || node.always_double; }
 
   template <class T>
   const Kernels<T>& kernels() const {
@@ -91,18 +95,23 @@ class WeightStore {
   }
 
  private:
-  using Key =
-      std::tuple<const Node*, size_t, int, double>;  // constant, number size, layout, factor
-  static constexpr int kRows = -1, kSpline = -2;     // layouts from 0 on are matrices
+  // The constant, the size of its numbers, its layout, and a factor.
+  using Key = std::tuple<const Node*, size_t, int, double>;
+  static constexpr int kRows = -1, kSpline = -2;  // layouts from 0 on are matrices
+  static constexpr size_t kBytesPerArray = 256;   // its entry in the map, and its alignment
 
   template <class T, class Fill>
   const T* packed(const Key& key, size_t count, Fill fill) {
-    const auto [entry, is_new] = arrays_.try_emplace(key, count * sizeof(T));
-    if (is_new) fill(entry->second.template as<T>());
-    return entry->second.template as<T>();
+    const auto [entry, is_new] = arrays_.try_emplace(key);
+    AlignedBytes& array = entry->second;
+    if (is_new) {
+      budget.spend(count * sizeof(T) + kBytesPerArray);
+      array.grow(count * sizeof(T));
+      fill(array.as<T>());
+    }
+    return array.as<T>();
   }
 
-  bool use_double_;
   std::map<Key, AlignedBytes> arrays_;
 };
 

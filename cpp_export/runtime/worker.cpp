@@ -82,8 +82,7 @@ void Worker::gather_bonds(const Job& job, const int32_t* atoms, int count) {
   for (int k = 0; k < count; ++k) {
     const int32_t center = atoms[k];
     claim_slot(center);
-    // Every candidate is written and the next one overwrites it if need be: no branch to
-    // mispredict.
+    // A candidate that is no bond is overwritten by the next: no branch to mispredict.
     job.system.for_each_candidate(center, [&](int32_t neighbor, const Vec3& vector) {
       const double square = dot(vector, vector);
       const bool is_bond = job.is_bond(center, neighbor, square);

@@ -27,14 +27,11 @@ struct Job {
   const Plan& plan;
   const System& system;
   std::byte* const* stored;
-  int sums_per_atom;  // 0, or up to which of the offsets below they are wanted
+  int sums_per_atom;  // 0, or up to which of the ends above they are wanted
   BondRecord* record;
 
   bool is_bond(int32_t center, int32_t neighbor, double square) const {
-    const int32_t* species = system.species;
-    const double cutoff =
-        model.cutoffs[species[center] * model.elements.size() + species[neighbor]];
-    return square < cutoff * cutoff;
+    return model.is_bond(system.species[center], system.species[neighbor], square);
   }
 };
 

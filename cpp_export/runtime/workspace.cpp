@@ -66,9 +66,9 @@ void Workspace::compute(const grace_structure& structure, grace_results& results
 }
 
 template <class Evaluate>
-void Workspace::with_all_ranks(const grace_domain& domain, Evaluate evaluate) {
+void Workspace::with_all_ranks(const grace_domain& domain, const Plan& plan, Evaluate evaluate) {
   const System system{domain.atom_count, domain.positions, domain.species, nullptr, &domain};
-  if (model_->exchanged_bytes() && !(domain.copy_to_ghosts && domain.add_from_ghosts))
+  if (plan.exchanged_bytes() && !(domain.copy_to_ghosts && domain.add_from_ghosts))
     throw Error(GRACE_BAD_ARGUMENT, "a model of several layers needs both callbacks.");
   try {
     prepare(system);
@@ -83,7 +83,8 @@ void Workspace::with_all_ranks(const grace_domain& domain, Evaluate evaluate) {
 }
 
 void Workspace::compute(const grace_domain& domain, grace_results& results) {
-  with_all_ranks(domain, [&](const System& system) { evaluate(system, results); });
+  with_all_ranks(domain, model_->gradient_plan,
+                 [&](const System& system) { evaluate(system, results); });
 }
 
 // Small structures fit into the cache as they are, so their atoms are ordered by element alone.
@@ -105,13 +106,8 @@ void Workspace::compute_output(const grace_structure& structure, const std::stri
 void Workspace::compute_output(const grace_domain& domain, const std::string& name, double* values,
                                size_t size) {
   const Plan& plan = output_plan(name, size);
-  const auto exchanges = [](const Stage& stage) {
-    return !stage.gathered.empty() || !stage.scattered.empty();
-  };
-  if (std::any_of(plan.stages.begin(), plan.stages.end(), exchanges) &&
-      !(domain.copy_to_ghosts && domain.add_from_ghosts))
-    throw Error(GRACE_BAD_ARGUMENT, "the output " + name + " needs both callbacks.");
-  with_all_ranks(domain, [&](const System& system) { evaluate_output(system, plan, values); });
+  with_all_ranks(domain, plan,
+                 [&](const System& system) { evaluate_output(system, plan, values); });
 }
 
 const Plan& Workspace::output_plan(const std::string& name, size_t size) const {
@@ -166,8 +162,7 @@ void Workspace::prepare(const System& system) {
   }
 }
 
-// The order comes from the positions alone, and not from a neighbour list, whose age must not
-// matter.
+// The order comes from the positions alone: the age of a neighbour list must not matter.
 void Workspace::add_center(int32_t atom, const Vec3& position) {
   const double edge = std::max(model_->largest_cutoff, 1.0);
   sort_keys_.push_back(morton_key((1 / edge) * position) << 32 | atom);

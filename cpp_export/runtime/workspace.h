@@ -48,7 +48,7 @@ class Workspace {
 
   // Calls evaluate(system) even if the structure is bad, for the sake of the other ranks.
   template <class Evaluate>
-  void with_all_ranks(const grace_domain& domain, Evaluate evaluate);
+  void with_all_ranks(const grace_domain& domain, const Plan& plan, Evaluate evaluate);
 
   template <class T>
   void add_partial_sums(const Job& job, int array);

@@ -3,8 +3,10 @@
 import json
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from operator import index
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,18 @@ import numpy as np
 import safetensors.numpy
 
 from tensorpotential.atomic_write import write_atomically
+from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import MissingFileError, ModelError, OptionError
 from tensorpotential.formats.compiled_file import CompiledFile
 from tensorpotential.formats.grade_files import GradeFile, read_grade_file
 from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.grades import GRADES
 from tensorpotential.instructions.shortest_distances import Distances
+from tensorpotential.limits import MAX_COORDINATE
 from tensorpotential.model import Model, checked_selection
 from tensorpotential.precision import PRECISIONS, precision_name
 from tensorpotential.program.graph import Program
-from tensorpotential.program.inference import for_inference
+from tensorpotential.program.inference import BOND_GRADIENT, ENERGY, for_inference
 from tensorpotential.program.passes.fold import share_constants
 from tensorpotential.program.plain_data import from_plain_data, to_plain_data
 from tensorpotential.program.schedule import Schedule, schedule
@@ -29,6 +33,9 @@ from tensorpotential.program.schedule import Schedule, schedule
 FORMAT_VERSION = "1"
 VERSION_WITH_GRADES = "2"  # so that an older runtime says what is wrong
 SUFFIX = ".grace"
+
+_MAX_JSON_BYTES = 16 << 20  # as in the runtime
+_MISFITS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +50,18 @@ class RuntimeFile(CompiledFile):
         return _decode(self.content)[0]
 
 
+def _header(content: bytes) -> tuple[dict[str, Any], int]:
+    """That of safetensors, and where the arrays begin."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    if end > min(len(content), _MAX_JSON_BYTES):
+        raise ValueError("it has no header")
+    return json.loads(content[8:end]), end
+
+
 def _checksum(content: bytes) -> tuple[slice, bytes]:
     """Where the checksum lies, and the CRC-32 of all other bytes."""
-    data_start = 8 + int.from_bytes(content[:8], "little")
-    start = data_start + json.loads(content[8:data_start])["checksum"]["data_offsets"][0]
+    header, data_start = _header(content)
+    start = data_start + header["checksum"]["data_offsets"][0]
     view = memoryview(content)
     crc = zlib.crc32(view[start + 4 :], zlib.crc32(view[:start]))
     return slice(start, start + 4), crc.to_bytes(4, "little")
@@ -65,10 +80,15 @@ def encode(
         seen = shortest_distances.to_entries(distances)[shortest_distances.KEY]
         description[shortest_distances.KEY] = {"pairs": list(seen), "lengths": str(len(arrays))}
         arrays[str(len(arrays))] = np.array(list(seen.values()), np.float64)
-    text = json.dumps(description, separators=(",", ":")).encode()
-    arrays |= {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
     version = VERSION_WITH_GRADES if GRADES in program.outputs else FORMAT_VERSION
-    content = safetensors.numpy.save(arrays, {"grace_format": version})
+    return pack(description, arrays, version)
+
+
+def pack(description: Any, arrays: Mapping[str, np.ndarray], version: str) -> bytes:
+    """The container, with its checksum."""
+    text = json.dumps(description, separators=(",", ":")).encode()
+    own = {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
+    content = safetensors.numpy.save({**arrays, **own}, {"grace_format": version})
     place, checksum = _checksum(content)
     view = memoryview(content)
     return b"".join([view[: place.start], checksum, view[place.stop :]])
@@ -76,6 +96,8 @@ def encode(
 
 def _decode(content: bytes) -> tuple[Schedule, dict[str, Any]]:
     arrays = safetensors.numpy.load(content)
+    if arrays["program"].nbytes > _MAX_JSON_BYTES:
+        raise ValueError("its program is too long")
     description = json.loads(arrays["program"].tobytes())
     if seen := description.get(shortest_distances.KEY):
         lengths = arrays[seen["lengths"]].tolist()
@@ -94,6 +116,64 @@ def is_runtime_file(path: Path) -> bool:
         return False
 
 
+@contextmanager
+def _damaged_if_it_fails(path: Path, problem: str) -> Iterator[None]:
+    """A file's JSON can hold a value of any type in any place."""
+    try:
+        yield
+    except (*_MISFITS, safetensors.SafetensorError):
+        raise _damaged(path, problem) from None
+
+
+def _damaged(path: Path, problem: str) -> ModelError:
+    return ModelError(
+        f"{path}: the runtime file is damaged ({problem}). "
+        "Copy it again, or write it anew from its model."
+    )
+
+
+def _check_container(path: Path, content: bytes) -> None:
+    foreign = "it ends early, or is another kind of file"
+    with _damaged_if_it_fails(path, foreign):
+        place, checksum = _checksum(content)
+    if content[place] != checksum:
+        raise _damaged(path, "its checksum fails" if place.stop <= len(content) else foreign)
+    with _damaged_if_it_fails(path, "its version is no number"):
+        version = _header(content)[0]["__metadata__"]["grace_format"]
+        number = int(version)
+    if version not in (FORMAT_VERSION, VERSION_WITH_GRADES):
+        raise ModelError(
+            f"{path} has format version {number}, which is newer than this release. "
+            "Update tensorpotential."
+        )
+
+
+def _described(path: Path, content: bytes) -> RuntimeFile:
+    """Checks what a calculator reads itself. Whether the nodes fit is the runtime's check."""
+    planned, description = _decode(content)
+    elements, outputs = planned.program.elements, planned.program.outputs
+    cutoffs = planned.program.cutoffs.reshape((len(elements),) * 2)
+    sizes = {name: index(x.rows) * index(x.channels) for name, x in outputs.items()}
+    if not (
+        0 < len(elements) == len(set(elements) & set(SYMBOLS))
+        and np.all((cutoffs > 0) & (cutoffs < MAX_COORDINATE))
+        and {ENERGY, BOND_GRADIENT} <= sizes.keys()
+        and description["precision"] in PRECISIONS
+    ):
+        raise ValueError("its description does not fit")
+    return RuntimeFile(
+        path,
+        content,
+        elements,
+        cutoffs,
+        bool(description["has_pair_cutoffs"]),
+        description["precision"],
+        exact=all(node["op"] != "Spline" for node in description["nodes"]),
+        shortest_distances=shortest_distances.from_entries(description),
+        output_sizes=sizes,
+    )
+
+
 def read_runtime_file(path: Path) -> RuntimeFile:
     try:
         content = path.read_bytes()
@@ -101,39 +181,9 @@ def read_runtime_file(path: Path) -> RuntimeFile:
         raise MissingFileError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
-
-    problem = "it ends early, or is another kind of file"
-    try:
-        place, checksum = _checksum(content)
-        if content[place] != checksum:
-            problem = "its checksum fails" if place.stop <= len(content) else problem
-            raise ValueError(problem)
-        problem = "its program cannot be read"
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        version = header["__metadata__"]["grace_format"]
-        if version in (FORMAT_VERSION, VERSION_WITH_GRADES):
-            planned, description = _decode(content)
-            program = planned.program
-            return RuntimeFile(
-                path,
-                content,
-                program.elements,
-                program.cutoffs.reshape((len(program.elements),) * 2),
-                bool(description["has_pair_cutoffs"]),
-                PRECISIONS[PRECISIONS.index(description["precision"])],
-                exact=all(node["op"] != "Spline" for node in description["nodes"]),
-                shortest_distances=shortest_distances.from_entries(description),
-                output_sizes={name: x.rows * x.channels for name, x in program.outputs.items()},
-            )
-    except (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError):
-        raise ModelError(
-            f"{path}: the runtime file is damaged ({problem}). "
-            "Copy it again, or write it anew from its model."
-        ) from None
-    raise ModelError(
-        f"{path} has format version {version}, which is newer than this release. "
-        "Update tensorpotential."
-    )
+    _check_container(path, content)
+    with _damaged_if_it_fails(path, "its program cannot be read"):
+        return _described(path, content)
 
 
 def save_runtime_file(

@@ -8,8 +8,10 @@ namespace grace {
 
 extern const InstructionSet baseline_kernels, avx2_kernels, avx512_kernels;
 
-const InstructionSet* find_instruction_set(const char* name) {
-  const std::string wanted = name;
+namespace {
+
+// Null if this CPU or this build lacks it.
+const InstructionSet* find_instruction_set(const std::string& wanted) {
 #ifdef GRACE_X86_KERNELS
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (wanted == "avx512" && has_avx2 && __builtin_cpu_supports("avx512f")) return &avx512_kernels;
@@ -18,11 +20,13 @@ const InstructionSet* find_instruction_set(const char* name) {
   return wanted == "baseline" ? &baseline_kernels : nullptr;
 }
 
+}  // namespace
+
 const InstructionSet& choose_instruction_set() {
   const char* forced = std::getenv("GRACE_SIMD");
   std::string available;
   for (const std::string name : {"avx512", "avx2", "baseline"}) {
-    const InstructionSet* set = find_instruction_set(name.c_str());
+    const InstructionSet* set = find_instruction_set(name);
     if (!set) continue;
     if (!forced || !*forced || name == forced) return *set;
     available += (available.empty() ? "" : ", ") + name;

@@ -145,7 +145,4 @@ struct InstructionSet {
 // The widest that this CPU has, or the one that the environment variable GRACE_SIMD names.
 const InstructionSet& choose_instruction_set();
 
-// Null if this CPU or this build lacks it.
-const InstructionSet* find_instruction_set(const char* name);
-
 }  // namespace grace
