@@ -6,13 +6,9 @@ import sys
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from tensorpotential.errors import (
-    InstallationError,
-    ModelError,
-    OptionError,
-    StructureError,
-)
+from tensorpotential.errors import InstallationError, ModelError, OptionError, StructureError
 
 ABI_VERSION = 1
 _FILE_NAME = "libgrace.dylib" if sys.platform == "darwin" else "libgrace.so"
@@ -46,10 +42,10 @@ class CResults(ctypes.Structure):
 class CBonds(ctypes.Structure):
     _fields_ = (
         ("count", c_int64),
-        ("centers", POINTER(c_int32)),
-        ("neighbors", POINTER(c_int32)),
-        ("vectors", POINTER(c_double)),
-        ("gradients", POINTER(c_double)),
+        ("centers", c_void_p),
+        ("neighbors", c_void_p),
+        ("vectors", c_void_p),
+        ("gradients", c_void_p),
     )
 
 
@@ -86,44 +82,38 @@ def library_path() -> Path:
     raise InstallationError(f"the native runtime, {_FILE_NAME}, is not installed. {_CURE}")
 
 
+_HANDLE, _STRUCTURE = POINTER(c_void_p), POINTER(CStructure)
+_SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the arguments
+    "grace_last_error": (c_char_p,),
+    "grace_model_load_bytes": (c_int, c_char_p, c_size_t, c_int, _HANDLE),
+    "grace_model_free": (None, c_void_p),
+    "grace_model_instruction_set": (c_char_p, c_void_p),
+    "grace_workspace_create": (c_int, c_void_p, c_int, _HANDLE),
+    "grace_workspace_free": (None, c_void_p),
+    "grace_workspace_threads": (c_int, c_void_p),
+    "grace_compute": (c_int, c_void_p, _STRUCTURE, POINTER(CResults)),
+    "grace_compute_weighted": (c_int, c_void_p, _STRUCTURE, c_void_p, POINTER(CResults)),
+    "grace_compute_batch": (c_int, c_void_p, POINTER(CBatch), POINTER(CBatchResults)),
+    "grace_compute_output": (c_int, c_void_p, _STRUCTURE, c_char_p, c_void_p, c_size_t),
+    "grace_get_bonds": (c_int, c_void_p, POINTER(CBonds)),
+}
+
+
 @cache
 def load_library() -> ctypes.CDLL:
     path = library_path()
     try:
         library = ctypes.CDLL(str(path))
-        weighted = library.grace_compute_weighted
         version = library.grace_abi_version()
-        compute_batch = library.grace_compute_batch  # an older build has the same ABI without it
+        for name, (result, *arguments) in _SIGNATURES.items():
+            function = getattr(library, name)  # an older build of the same ABI can lack one
+            function.restype, function.argtypes = result, arguments
     except (OSError, AttributeError) as error:
         raise InstallationError(f"the native runtime cannot be loaded: {error}. {_CURE}") from None
     if version != ABI_VERSION:
         raise InstallationError(
             f"{path} has ABI version {version}, but this package needs {ABI_VERSION}. {_CURE}"
         )
-
-    handle = POINTER(c_void_p)
-    library.grace_model_load_bytes.argtypes = [c_char_p, c_size_t, c_int, handle]
-    library.grace_workspace_create.argtypes = [c_void_p, c_int, handle]
-    library.grace_compute.argtypes = [c_void_p, POINTER(CStructure), POINTER(CResults)]
-    compute_batch.argtypes = [c_void_p, POINTER(CBatch), POINTER(CBatchResults)]
-    library.grace_compute_output.argtypes = [
-        c_void_p,
-        POINTER(CStructure),
-        c_char_p,
-        c_void_p,
-        c_size_t,
-    ]
-    weighted.argtypes = [c_void_p, POINTER(CStructure), c_void_p, POINTER(CResults)]
-    library.grace_get_bonds.argtypes = [c_void_p, POINTER(CBonds)]
-    for name, result in [
-        ("model_free", None),
-        ("workspace_free", None),
-        ("workspace_threads", c_int),
-        ("model_instruction_set", c_char_p),
-    ]:
-        function = getattr(library, f"grace_{name}")
-        function.argtypes, function.restype = [c_void_p], result
-    library.grace_last_error.restype = c_char_p
     return library
 
 

@@ -4,8 +4,7 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import c_void_p
-from typing import Any
+from ctypes import c_void_p, memmove
 
 import numpy as np
 
@@ -114,13 +113,15 @@ class NativeExecutor:
         view = CBonds()
         check(self._library.grace_get_bonds(self._workspace, view))
 
-        def copy(pointer: Any, *shape: int) -> np.ndarray:
-            if not view.count:
-                return np.zeros((0, *shape), pointer._type_)
-            return np.array(np.ctypeslib.as_array(pointer, (view.count, *shape)))
+        # Not np.ctypeslib.as_array: ctypes would keep a type for every number of bonds, for ever.
+        def copy(address: int, dtype: type, *shape: int) -> np.ndarray:
+            array: np.ndarray = np.empty((view.count, *shape), dtype)
+            if view.count:
+                memmove(array.ctypes.data, address, array.nbytes)
+            return array
 
-        bonds = Bonds(copy(view.centers), copy(view.neighbors), copy(view.vectors, 3))
-        return bonds, copy(view.gradients, 3)
+        ends = copy(view.centers, np.int32), copy(view.neighbors, np.int32)
+        return Bonds(*ends, copy(view.vectors, np.float64, 3)), copy(view.gradients, np.float64, 3)
 
 
 def _free_workspace(workspace: c_void_p, process: int) -> None:
