@@ -1,5 +1,6 @@
 """Compiles the LAMMPS plugin against a user's headers and MPI, with the runtime inside it."""
 
+import errno
 import importlib.util
 import logging
 import os
@@ -11,9 +12,10 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tensorpotential.atomic_write import scratch_beside
+from tensorpotential.atomic_write import scratch_beside, write_atomically
 from tensorpotential.backends.library import library_path
 from tensorpotential.errors import InstallationError, OptionError
+from tensorpotential.progress import working
 
 _HEADER_FOLDERS = ("src", "include/lammps", "lammps/include/lammps", "lammps", ".")
 _MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
@@ -66,36 +68,68 @@ def version_of(headers: Path) -> int | None:
     return None
 
 
+def _words_of(variable: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError:
+        raise OptionError(f"the variable {variable} has a quote that is never closed.") from None
+
+
 def _compiler(headers: Path, serial: bool) -> tuple[list[str], dict[str, str]]:
-    plain = os.environ.get("CXX") or "c++"
+    """The command, and what it needs in its environment."""
+    plain = _words_of("CXX") or ["c++"]
     if serial:
         stubs = next((f for f in (headers / "STUBS", headers) if (f / "mpi.h").is_file()), None)
         if stubs is None:
             raise OptionError(
                 f"--serial needs STUBS/mpi.h, which {headers} lacks. Use a source tree."
             )
-        return [*shlex.split(plain), f"-I{stubs}"], {}
+        if not shutil.which(plain[0]):
+            raise InstallationError(
+                f"there is no {plain[0]} on PATH. Install a C++17 compiler, or name one in CXX."
+            )
+        return [*plain, f"-I{stubs}"], {}
     if not shutil.which("mpicxx"):
         raise InstallationError(
             "there is no mpicxx on PATH. Load or activate the MPI that your LAMMPS uses; "
             "for a LAMMPS without MPI, pass --serial."
         )
-    shown = subprocess.run(["mpicxx", "-show"], capture_output=True, text=True).stdout.split()
+    shown = subprocess.run(["mpicxx", "-show"], capture_output=True).stdout.split()
     if shown and not shutil.which(shown[0]):  # conda's wrapper names a compiler that is optional
-        return ["mpicxx"], {"OMPI_CXX": plain, "MPICH_CXX": plain}
+        return ["mpicxx"], dict.fromkeys(["OMPI_CXX", "MPICH_CXX"], " ".join(plain))
     return ["mpicxx"], {}
 
 
 def _run(command: Sequence[object], environment: Mapping[str, str]) -> None:
     words = list(map(str, command))
-    done = subprocess.run(
-        words, capture_output=True, text=True, errors="replace", env={**os.environ, **environment}
+    environment = {**os.environ, **environment, "LC_ALL": "C"}  # its messages are searched below
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace", env=environment)
+    if not done.returncode:
+        return
+    cure = (
+        "The plugin needs a C++17 compiler, and the headers of a recent LAMMPS; it is tested with "
+        "22 Jul 2025."
     )
-    if done.returncode:
-        raise InstallationError(
-            f"{shlex.join(words)} failed:\n{done.stderr[-3000:]}\nThe plugin needs a C++17 "
-            "compiler, and the headers of a recent LAMMPS; it is tested with 22 Jul 2025."
-        )
+    if any(os.strerror(code) in done.stderr for code in (errno.ENOSPC, errno.EDQUOT)):
+        cure = "The disk is full. Make room, or name another place with -o."
+    raise InstallationError(f"{shlex.join(words)} failed:\n{done.stderr[-3000:]}\n{cure}")
+
+
+def _compiler_flags(headers: Path, kit: Path, sizes: str) -> list[str]:
+    version = version_of(headers)
+    _log.info("Compiling against %s, of LAMMPS version %s", headers, version or "unknown")
+    if version is None:
+        _log.warning("Without version.h, the plugin can check only roughly that it fits LAMMPS")
+    flags = ["-std=c++17", "-O2", "-fPIC", f"-I{kit / 'lammps'}", f"-I{headers}"]
+    flags += ["-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", f"-DGRACE_LAMMPS_VERSION={version or 0}"]
+    return flags + ["-DLAMMPS_BIGBIG"] * (sizes == "bigbig")
+
+
+def _linker_flags() -> list[str]:
+    if sys.platform == "darwin":
+        return ["-shared", "-undefined", "dynamic_lookup"]
+    # It calls no MPI function, and must not bring a second MPI into the process.
+    return ["-shared", "-Wl,--as-needed,--exclude-libs,ALL", "-pthread", "-ldl"]
 
 
 def build_plugin(
@@ -104,31 +138,23 @@ def build_plugin(
     if output.suffix != ".so":
         raise OptionError(f"{output} must end in .so, so that it replaces no other kind of file.")
     headers, kit = find_headers(lammps), library_path().parent
-    sources = sorted(kit.glob("lammps/*.cpp"))
-    if not sources or not (kit / "libgrace.a").is_file():
+    sources, runtime = sorted(kit.glob("lammps/*.cpp")), kit / "libgrace.a"
+    if not sources or not runtime.is_file():
         raise InstallationError(f"{kit} lacks the plugin's sources. Install tensorpotential again.")
     compiler, environment = _compiler(headers, serial)
-    version = version_of(headers)
-    _log.info("Compiling against %s, of LAMMPS version %s", headers, version or "unknown")
-    if version is None:
-        _log.warning("Without version.h, the plugin can check only roughly that it fits LAMMPS")
-    flags = ["-std=c++17", "-O2", "-fPIC", f"-I{headers}", f"-I{kit / 'lammps'}"]
-    flags += ["-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", f"-DGRACE_LAMMPS_VERSION={version or 0}"]
-    flags += ["-DLAMMPS_BIGBIG"] * (sizes == "bigbig") + shlex.split(os.environ.get("CXXFLAGS", ""))
+    own_flags = _words_of("CXXFLAGS")
+    flags = _compiler_flags(headers, kit, sizes) + own_flags
 
-    with scratch_beside(output) as scratch:
-        objects = [scratch / f"{source.stem}.o" for source in sources]
-        for source, target in zip(sources, objects, strict=True):
-            _run([*compiler, *flags, "-c", source, "-o", target], environment)
-            if sys.platform == "linux" and shutil.which("objcopy"):
-                # Another version lacks some symbols. The plugin must still load, to say so.
-                _run(["objcopy", "--wildcard", "--weaken-symbol=_Z*LAMMPS_NS*", target], {})
-        # It calls no MPI function, and must not bring a second MPI into the process.
-        linking = ["-Wl,--as-needed,--exclude-libs,ALL", "-pthread", "-ldl"]
-        if sys.platform == "darwin":
-            linking = ["-undefined", "dynamic_lookup"]
-        trial = scratch / output.name
+    with scratch_beside(output) as scratch, working("Compiling the plugin"):
+        environment["TMPDIR"] = str(scratch)  # so that only one disk can be full
+        # As one file, since most of the time goes into LAMMPS's headers.
+        whole, compiled, linked = scratch / "all.cpp", scratch / "all.o", scratch / "linked"
+        write_atomically({whole: "".join(f"#include <{x.name}>\n" for x in sources).encode()})
+        _run([*compiler, *flags, "-c", whole, "-o", compiled], environment)
+        if sys.platform == "linux" and shutil.which("objcopy"):
+            # Another version lacks some symbols. The plugin must still load, to say so.
+            _run(["objcopy", "--wildcard", "--weaken-symbol=_Z*LAMMPS_NS*", compiled], environment)
         _run(
-            [*compiler, "-shared", *objects, kit / "libgrace.a", *linking, "-o", trial], environment
+            [*compiler, *own_flags, compiled, runtime, *_linker_flags(), "-o", linked], environment
         )
-        trial.replace(output)
+        write_atomically({output: linked.read_bytes()})

@@ -30,7 +30,7 @@ compute s all stress/atom NULL virial
 compute c all centroid/stress/atom NULL virial
 compute p all pressure NULL virial
 thermo_style custom step pe c_p[*]
-thermo_modify format float %.17g
+thermo_modify format float %.17g lost ignore
 dump d all custom 1 atoms.dump id c_e fx fy fz c_s[*] c_c[*]
 dump_modify d sort id format float %.17g
 run 0
@@ -74,12 +74,13 @@ class Lammps:
     plugin: Path
     folder: Path
 
-    def start(self, script, ranks=1):
+    def start(self, script, ranks=1, **variables):
         (self.folder / "in").write_text(f"plugin load '{self.plugin}'\n{script}")
         launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-np", str(ranks)]
         command = [*launcher * (ranks > 1), "lmp", "-in", "in", "-nonbuf"]
-        options = dict(stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300)
-        return subprocess.run(command, cwd=self.folder, env=ENVIRONMENT, **options)
+        command += [word for variable in variables.items() for word in ("-var", *variable)]
+        output = dict(stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+        return subprocess.run(command, cwd=self.folder, env=ENVIRONMENT, timeout=300, **output)
 
     def run(self, script, ranks=1):
         done = self.start(script, ranks)

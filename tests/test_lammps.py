@@ -1,5 +1,4 @@
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from grade_support import active_set, artifact, graded, tutorial
 from lammps_support import BAR, ENVIRONMENT, HEADERS, PREFIX, Lammps, thermo, upright
 from support import (
     CASES,
+    MO_FS,
     ROOT,
     assert_close,
     bound,
@@ -36,23 +36,36 @@ LAYERS = ["fs", "1layer_latest", "2layer_lmax3", "3layer"]
 CASE = "2layer_latest"
 
 
-def build(folder, *options, **environment):
+def try_to_build(folder, *options, **environment):
     command = [sys.executable, ROOT / "bin/grace_lammps", "build", *options]
-    done = subprocess.run(
+    return subprocess.run(
         command, cwd=folder, env=ENVIRONMENT | environment, capture_output=True, text=True
     )
+
+
+def build(folder, *options, **environment):
+    done = try_to_build(folder, *options, **environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()[-1]
 
 
 @pytest.fixture(scope="session")
 def plugin(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("my plugin"), "--lammps", HEADERS)
+    folder = tmp_path_factory.mktemp("mon modèle")
+    shutil.copytree(HEADERS, folder / "en-têtes")
+    built = build(folder, "--lammps", folder / "en-têtes")
+    return shutil.copy(built, tmp_path_factory.mktemp("my plugin"))
 
 
 @pytest.fixture
 def lammps(plugin, tmp_path):
     return Lammps(plugin, tmp_path)
+
+
+def arguments_in(log):
+    """Of the grace_utils command that it recommends, as a real shell reads them."""
+    command = "printf '%s\\n' " + re.search("grace_utils (.*)", log)[1]
+    return subprocess.check_output(command, shell=True, text=True).splitlines()
 
 
 def pair(case, types=None, style="grace"):
@@ -255,19 +268,39 @@ def test_nve_conserves_energy_on_two_ranks_and_resumes(lammps):
 
 def test_the_examples(lammps):
     folder = shutil.copytree(ROOT / "examples" / "lammps", lammps.folder, dirs_exist_ok=True)
-    save_runtime_file(load_model(ROOT / "examples" / "mo_fs"), folder / "mo.grace")
+    save_runtime_file(load_model(MO_FS), folder / "mo.grace")
     shutil.copy(lammps.plugin, folder)
-    log = lammps.run("plugin clear\ninclude in.relax", 2)
-    assert float(re.search(r"\nLattice constant: (\S+)", log)[1]) == pytest.approx(3.167, abs=0.01)
-    assert abs(thermo(log)[-1, 2]) < 1
-    rows = thermo(lammps.run("plugin clear\nvariable steps index 300\ninclude in.npt", 2))
-    assert np.abs(rows[len(rows) // 2 :, 3].mean()) * BAR < 0.02 and rows[-1, 4] > rows[0, 4]
-    assert (
-        np.abs(
-            thermo(lammps.run("plugin clear\nvariable steps index 20\ninclude in.flux"))[1:, 2:]
-        ).min()
-        > 0
+    steps_and_ranks = {"in.relax": (0, 2), "in.npt": (300, 2), "in.flux": (20, 1)}
+    assert steps_and_ranks.keys() == {path.name for path in folder.glob("in.*")}
+    relax, npt, flux = (
+        lammps.run(f"plugin clear\nvariable steps index {steps}\ninclude {name}", ranks)
+        for name, (steps, ranks) in steps_and_ranks.items()
     )
+    constant = float(re.search(r"\nLattice constant: (\S+)", relax)[1])
+    assert constant == pytest.approx(3.167, abs=0.01) and abs(thermo(relax)[-1, 2]) < 1
+    rows = thermo(npt)
+    assert np.abs(rows[len(rows) // 2 :, 3].mean()) * BAR < 0.02 and rows[-1, 4] > rows[0, 4]
+    assert np.abs(thermo(flux)[1:, 2:]).min() > 0
+
+
+def test_md_does_not_grow_in_memory(lammps):
+    atoms = crystal(CASE, (2, 2, 1))
+    script = lammps.system(CASE, atoms) + pair(CASE) + "neighbor 0.1 bin\nfix n all nve\n"
+    script += "velocity all create 3000 1\nfix t all temp/rescale 5 3000 3000 100 1\n"
+    log = lammps.run(script + "run 500\ninfo memory\nrun 2000\ninfo memory")
+    before, after = map(float, re.findall(r"memory pool size: (\S+) Mbyte", log))
+    assert int(re.findall(r"Neighbor list builds = (\d+)", log)[-1]) > 100
+    assert before < 100, "the log has four digits"
+    assert (after - before) * 2**20 / 2000 < 16
+
+
+def test_atoms_that_are_lost_leave_the_numbers_of_the_rest(lammps):
+    atoms = in_a_corner(CASE)
+    script = lammps.system(CASE, atoms) + pair(CASE) + "thermo_modify lost ignore\n"
+    script += f"group last id {len(atoms)}\nfix away {{}} move linear -1e5 0 0\nrun 2\n"
+    found = lammps.observe(script.format("last"), atoms[:-1], 2)
+    assert_agrees(found, results(calculator(CASE), atoms[:-1]), atoms[:-1], 1e-6)
+    assert thermo(lammps.run(script.format("all")))[-1, 2] == 0
 
 
 @pytest.mark.parametrize(
@@ -285,7 +318,13 @@ def test_the_examples(lammps):
         ("Al Li O", "Al Li", "each of the 3 atom types"),
         ("Al Li O", "Al NULL O", "All pair coeffs are not set"),
         ("model.grace", "other.grace", "other.grace: the file cannot be read"),
-        ("model.grace", "atoms.data", "atoms.data: the runtime file is damaged"),
+        ("model.grace", "atoms.data", "atoms.data: .*another kind of file"),
+        ("model.grace", "model.onnx", "Convert the model that it comes from"),
+        (
+            "run 0",
+            "set atom 7 vx 1e13\nfix n all nve\nneigh_modify once yes\nrun 1",
+            "atom 7 has a position that is NaN or beyond",
+        ),
         (
             "run 0",
             "set atom 3 x 1 y 1 z 1\nset atom 7 x 1 y 1 z 1\nrun 0",
@@ -300,22 +339,33 @@ def test_the_examples(lammps):
 )
 def test_mistakes(lammps, old, new, message):
     script = lammps.system(CASE, crystal(CASE)) + pair(CASE) + "run 0"
-    done = lammps.start(script.replace(old, new), 2)
+    is_local = re.search("coincide|NaN|cannot be read", message)  # another rank must not hang
+    done = lammps.start(script.replace(old, new), 2 if is_local else 1)
     assert done.returncode and re.search(f"ERROR.*{message}", done.stdout), done.stdout[-1500:]
 
 
-@pytest.mark.parametrize("name", ["my fit", "my fit/model.yaml", "my fit/FS_model.yaml"])
-def test_other_model_files_get_the_command_that_converts_them(lammps, monkeypatch, name):
-    shutil.copytree(CASES / "fs", lammps.folder / "my fit")
+@pytest.mark.parametrize(
+    "folder, file",
+    [("my fit", ""), ("-Jo's fit {}", "/model.yaml"), ("a;b $(c) `d` *", "/FS_model.yaml")],
+)
+def test_other_model_files_get_the_command_that_converts_them(lammps, monkeypatch, folder, file):
+    shutil.copytree(CASES / "fs", lammps.folder / folder)
     script = lammps.system("fs", crystal("fs")) + pair("fs") + "run 0"
     (lammps.folder / "model.grace").unlink()
-    done = lammps.start(script.replace("model.grace", f"'{name}'"))
+    done = lammps.start(script.replace("model.grace", f'"{folder}{file}"'))
     monkeypatch.chdir(lammps.folder)
-    assert (
-        done.returncode
-        and grace_utils.main(shlex.split(re.search("grace_utils (.*)", done.stdout)[1])) == 0
-    )
-    lammps.run(script)
+    assert done.returncode and grace_utils.main(arguments_in(done.stdout)) == 0
+    (lammps.folder / "model.grace").rename(lammps.folder / folder / "model.grace")
+    lammps.run(script.replace("model.grace", f'"{folder}/model.grace"'))
+
+
+def test_accents_in_the_path_of_the_model(lammps):
+    script = lammps.system("fs", crystal("fs", (2, 2, 2))) + pair("fs") + "run 0"
+    (lammps.folder / "model.grace").rename(lammps.folder / "modèle.grace")
+    done = lammps.start(script.replace("model.grace", "modèle.grace"))
+    assert done.returncode and "lmp -var model PATH" in done.stdout
+    done = lammps.start(script.replace("model.grace", "${model}"), model="modèle.grace")
+    assert done.returncode == 0 and "GRACE: modèle.grace in float64" in done.stdout
 
 
 @pytest.mark.parametrize("mismatch", ["version", "integer sizes", "no MPI", "headers of another"])
@@ -346,6 +396,30 @@ def test_finding_headers(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert grace_lammps.main(["build", "--lammps", str(HEADERS)]) == 1
     assert re.search("no LAMMPS headers.*\nerror: there is no mpicxx", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    "failure, code, message",
+    [
+        ("echo 'ld: No space left on device' >&2; exit 1", 1, "'/.*a b/.*The disk is full"),
+        ("kill -TERM $PPID; exec sleep 60", 130, "interrupted"),
+        ("kill -KILL $PPID", -9, ""),
+    ],
+)
+def test_a_build_that_fails_while_linking_keeps_the_old_plugin(tmp_path, failure, code, message):
+    (folder := tmp_path / "a b").mkdir()
+    (folder / "graceplugin.so").write_text("old")
+    last = 'for last; do :; done; echo half >"$last"'
+    for name, script in [
+        ("mpicxx", f'case "$*" in *-shared*) {last}; {failure};; esac'),
+        ("objcopy", ""),
+    ]:
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    done = try_to_build(folder, "--lammps", HEADERS, PATH=f"{tmp_path}:{ENVIRONMENT['PATH']}")
+    assert done.returncode == code and re.search(message, done.stderr, re.DOTALL), done.stderr
+    assert [path.read_text() for path in folder.rglob("*.so")] == ["old"]
+    assert code == -9 or len(list(folder.iterdir())) == 1
 
 
 def dumped_grades(lammps, script, style, fields, steps=0, ranks=1):
@@ -382,7 +456,7 @@ def test_an_fs_file_with_its_active_set_gets_the_command_that_converts_both(lamm
     atoms, path = crystal("fs"), active_set(lammps.folder)
     script = lammps.system("fs", atoms) + pair("fs", style="grace/fs extrapolation")
     done = lammps.start(script.replace("model.grace", "FS_model.yaml set.asi"))
-    assert not grace_utils.main(shlex.split(re.search("grace_utils (.*)", done.stdout)[1]))
+    assert not grace_utils.main(arguments_in(done.stdout))
     _, (gamma,) = dumped_grades(lammps, script, "grace/fs", ["gamma"])
     assert_close(
         gamma / graded("FS_model.yaml", path).get_property("gamma", atoms), 0 * gamma + 1, 1e-6

@@ -1,5 +1,4 @@
-// The pair style. LAMMPS distributes the atoms and finds their neighbours; the runtime does the
-// rest.
+// The pair style. LAMMPS distributes the atoms and finds neighbours; the runtime does the rest.
 #ifdef PAIR_CLASS
 // clang-format off
 PairStyle(grace,PairGRACE);

@@ -1,5 +1,6 @@
 // What the commands pair_style and pair_coeff do.
 #include <algorithm>
+#include <cctype>
 #include <cstring>
 #include <initializer_list>
 
@@ -32,16 +33,17 @@ std::string for_shell(const std::string& path) {
 
 // What to tell a user who names another kind of model file; empty for a runtime file.
 std::string advice_on(const std::string& path, const std::string& active_set) {
-  const bool is_kokkos = ends_in(path, ".npz");
-  if (!is_kokkos && !platform::path_is_directory(path) && !ends_in(path, ".yaml") &&
-      !ends_in(path, ".yml") && !ends_in(path, ".pb"))
-    return "";
+  const bool is_export = ends_in(path, ".npz") || ends_in(path, ".onnx");
+  const bool is_model = platform::path_is_directory(path) || ends_in(path, ".yaml") ||
+                        ends_in(path, ".yml") || ends_in(path, ".pb");
+  if (!is_export && !is_model) return "";
+  std::string command = "grace_utils -p " + (is_export ? "model.yaml" : for_shell(path)) +
+                        " export --format native -n model.grace";
+  if (!active_set.empty()) command += " --active-set " + for_shell(active_set);
   return path + " is no runtime file. Convert " +
-         (is_kokkos ? "the model that it comes from" : "it") + " with\n  grace_utils -p " +
-         (is_kokkos ? "model.yaml" : for_shell(path)) + " export --format native -n model.grace" +
-         (active_set.empty() ? "\nand name model.grace in pair_coeff."
-                             : " --active-set " + for_shell(active_set) +
-                                   "\nand name model.grace in pair_coeff, in place of both files.");
+         (is_export ? "the model that it comes from" : "it") + " with\n  " + command +
+         "\nand name model.grace in pair_coeff" +
+         (active_set.empty() ? "." : ", in place of both files.");
 }
 
 }  // namespace
@@ -111,6 +113,11 @@ void PairGRACE::settings(int narg, char** arg) {
 void PairGRACE::coeff(int narg, char** arg) {
   const int types = atom->ntypes;
   const std::string active_set = narg > 3 && ends_in(arg[3], ".asi") ? arg[3] : "";
+  if (narg > 2 && utils::has_utf8(arg[2]) && utils::get_potential_file_path(arg[2]).empty() &&
+      !platform::path_is_directory(arg[2]))
+    error->all(FLERR,
+               "Pair style grace cannot find its model. LAMMPS garbles accents in an input file: "
+               "rename the file, or pass its path with 'lmp -var model PATH' and write ${model}.");
   const std::string advice = narg > 2 ? advice_on(arg[2], active_set) : "";
   if (!advice.empty()) error->all(FLERR, advice);
   if (!active_set.empty())

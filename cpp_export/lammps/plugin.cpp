@@ -59,10 +59,8 @@ std::string mismatch(LAMMPS* lmp) {
            ", but this is " + std::to_string(version(lmp)) +
            ". Run `grace_lammps build --lammps DIR` with the headers of this one.";
   if (const int size = setting(lmp, "tagint"); size != sizeof(tagint))
-    return std::string(
-               "it was built for other integer sizes than this LAMMPS has. Run `grace_lammps build "
-               "--sizes ") +
-           (size == 8 ? "bigbig`." : "smallbig`.");
+    return std::string("it was built for other integer sizes than this LAMMPS has. ") +
+           "Run `grace_lammps build --sizes " + (size == 8 ? "bigbig`." : "smallbig`.");
   if (std::string(compiled_mpi()) != running_mpi())
     return std::string("it was built with ") + compiled_mpi() + ", but this LAMMPS has " +
            running_mpi() +
@@ -70,9 +68,8 @@ std::string mismatch(LAMMPS* lmp) {
            "--serial.";
   if (global(lmp, "nlocal") != &lmp->atom->nlocal || global(lmp, "ntypes") != &lmp->atom->ntypes ||
       global(lmp, "ntimestep") != &lmp->update->ntimestep)
-    return "it was built with the headers of another LAMMPS version. Run `grace_lammps build "
-           "--lammps DIR` "
-           "with those of this one.";
+    return "it was built with the headers of another LAMMPS version. "
+           "Run `grace_lammps build --lammps DIR` with those of this one.";
   return "";
 }
 

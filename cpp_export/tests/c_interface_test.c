@@ -158,11 +158,17 @@ int main(int argc, char** argv) {
   CHECK(argc == 2 && grace_abi_version() == GRACE_ABI_VERSION);
   grace_model* model = NULL;
   CHECK(grace_model_load("no such file", 0, &model) == GRACE_BAD_MODEL && !model);
+  CHECK(strstr(grace_last_error(), "no such file: ") && strstr(grace_last_error(), "No such file"));
+  CHECK(!grace_model_cutoff(model) && !grace_model_element(model, 0)); /* a status was ignored */
+  CHECK(grace_model_load(".", 0, &model) == GRACE_BAD_MODEL);
+  CHECK(strstr(grace_last_error(), "directory"));
   CHECK(grace_model_load(argv[0], 0, &model) == GRACE_BAD_MODEL);
+  CHECK(strstr(grace_last_error(), "another kind of file"));
   CHECK(grace_model_load(argv[1], 16, &model) == GRACE_BAD_ARGUMENT);
 
   const char* elements[] = {"O", "Al", "O"};
   CHECK(grace_model_load_elements(argv[1], 0, elements, 3, &model) == GRACE_BAD_ARGUMENT);
+  CHECK(grace_model_load_elements(argv[1], 0, elements, -1, &model) == GRACE_BAD_ARGUMENT);
   CHECK(grace_model_load_elements(argv[1], 0, elements, 2, &model) == GRACE_OK);
   CHECK(strcmp(grace_model_element(model, 1), "Al") == 0 && !grace_model_element(model, 2));
   check_model(model, GRACE_FLOAT64);

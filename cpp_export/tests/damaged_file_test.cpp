@@ -1,90 +1,27 @@
-// A runtime file with a valid checksum and a wrong program is refused, or runs within its memory.
-#include <cctype>
-#include <cstring>
-#include <fstream>
-#include <iterator>
+// damaged_file_test ROUNDS FILE...: a runtime file with a valid checksum and a wrong program is
+// refused, or runs within its memory. fuzz.cpp searches the same damage for longer.
 #include <random>
-#include <string>
 
-#include "check.h"
-#include "tensor_file.h"
-
-namespace {
-
-struct Place {
-  size_t begin, end;
-};
-
-std::vector<Place> places(const std::string& bytes, const std::string& name_or_dtype) {
-  uint64_t size;
-  std::memcpy(&size, bytes.data(), sizeof size);
-  const auto header = grace::Json::parse(std::string_view(bytes).substr(8, size));
-  std::vector<Place> found;
-  for (const std::string& name : header.keys()) {
-    if (name == "__metadata__") continue;
-    if (name != name_or_dtype && header[name]["dtype"].text() != name_or_dtype) continue;
-    const auto& offsets = header[name]["data_offsets"].items();
-    found.push_back(
-        {8 + size + offsets[0].integer(0, INT64_MAX), 8 + size + offsets[1].integer(0, INT64_MAX)});
-  }
-  return found;
-}
-
-bool is_accepted(const std::string& bytes) {
-  grace_model* model = nullptr;
-  const grace_status loaded = grace_model_load_bytes(bytes.data(), bytes.size(), 0, &model);
-  CHECK(loaded == GRACE_OK || loaded == GRACE_BAD_MODEL);
-  if (!model) return false;
-
-  const double positions[] = {0, 0, 0, 1.5, 0.2, 0, 0.3, 1.9, 0.4};
-  const int32_t species[] = {0, 1, 0};
-  double forces[9];
-  grace_workspace* workspace = nullptr;
-  grace_results results{};
-  results.forces = forces;
-  const grace_structure structure{3, positions, species, {}, {}};
-  CHECK(grace_workspace_create(model, 1, &workspace) == GRACE_OK);
-  CHECK(grace_compute(workspace, &structure, &results) != GRACE_INTERNAL_ERROR);
-  grace_workspace_free(workspace);
-  grace_model_free(model);
-  return true;
-}
-
-}  // namespace
+#include "damage.h"
+#include "exercise.h"
 
 int main(int argc, char** argv) {
-  CHECK(argc >= 2);
-  std::ifstream file(argv[1], std::ios::binary);
-  const std::string sound{std::istreambuf_iterator<char>(file), {}};
-  CHECK(is_accepted(sound));
-  const Place program = places(sound, "program")[0], checksum = places(sound, "checksum")[0];
-  const Place header{8, sound.find("}}") + 2};
-  const std::vector<Place> tables = places(sound, "I32");
-
+  CHECK(argc > 2);
+  const int rounds = std::stoi(argv[1]);
   std::mt19937 random(1);
-  const auto within = [&](Place place) {
-    return place.begin + random() % (place.end - place.begin);
-  };
-  const int rounds = argc > 2 ? std::stoi(argv[2]) : 400;
-  int refused = 0;
-  for (int round = 0; round < rounds; ++round) {
-    std::string bytes = sound;
-    CHECK(!is_accepted(bytes.substr(0, within({0, bytes.size()}))));
-    if (round % 4 == 0) {
-      bytes[within(tables[random() % tables.size()])] ^= 1 << random() % 8;
-    } else {
-      size_t at = within(round % 4 == 1 ? header : program);
-      while (round % 4 != 1 && !std::isdigit(bytes[at])) at = within(program);
-      while (bytes[at] == sound[at]) bytes[at] = static_cast<char>('0' + random() % 10);
+  for (int k = 2; k < argc; ++k) {
+    const Draft sound = Draft::read(argv[k]);
+    CHECK(is_accepted(sound.write(sound.header()), GRACE_PRECISION_OF_FILE));
+    int accepted = 0;
+    for (int round = 0; round < rounds; ++round) {
+      std::string choices(64, '\0');
+      for (char& choice : choices) choice = static_cast<char>(random());
+      Recipe recipe(choices);
+      const std::string bytes = damaged(sound, recipe);
+      accepted += is_accepted(bytes, round % 2 ? GRACE_FLOAT32 : GRACE_FLOAT64);
+      CHECK(!is_accepted(bytes.substr(0, random() % bytes.size()), GRACE_PRECISION_OF_FILE));
     }
-    CHECK(!is_accepted(bytes));
-
-    const std::string_view view = bytes;
-    const uint32_t crc =
-        grace::crc32(view.substr(checksum.end), grace::crc32(view.substr(0, checksum.begin)));
-    std::memcpy(&bytes[checksum.begin], &crc, sizeof crc);
-    refused += !is_accepted(bytes);
+    std::printf("%s: %d of %d ran\n", argv[k], accepted, rounds);
+    CHECK(accepted > rounds / 10 && accepted < rounds * 9 / 10);
   }
-  CHECK(refused > rounds / 4 && refused < rounds);
-  return 0;
 }
