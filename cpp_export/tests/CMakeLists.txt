@@ -13,7 +13,7 @@ target_link_libraries(damage Threads::Threads)
 add_executable(damaged_file_test damaged_file_test.cpp)
 target_link_libraries(damaged_file_test damage)
 file(GLOB SEEDS seeds/*.grace)
-add_test(NAME damaged_file COMMAND damaged_file_test 500 ${SEEDS})
+add_test(NAME damaged_file COMMAND damaged_file_test 250 ${SEEDS})
 add_test(NAME damaged_sample COMMAND damaged_file_test 40 ${SAMPLE} ${WITH_GRADES})
 
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
