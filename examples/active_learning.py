@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -130,4 +131,5 @@ if __name__ == "__main__":
         sys.exit(f"error: {arguments.folder} exists. Name a new folder.")
     arguments.folder.mkdir(parents=True)
     os.chdir(arguments.folder)
+    warnings.filterwarnings("ignore", "atoms .* apart")  # the loop leaves its data on purpose
     run(arguments.fits, arguments.per_round, arguments.iterations)

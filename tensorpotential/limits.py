@@ -24,6 +24,7 @@ MAX_FS_FACTORS = 200_000  # in its distinct polynomials
 MAX_INDEX_BYTES = 16 << 20  # of a checkpoint's index, and of each text in its data
 MAX_TENSOR_BYTES = 8 * MAX_WEIGHTS
 MAX_GRAPH_BYTES = 2 << 30  # of saved_model.pb and of an ONNX file; protobuf allows no more
+MAX_RUNTIME_FILE_BYTES = 8 << 30
 MAX_THREADS = 1024
 MAX_FRAME_ATOMS = 1_000_000  # in one structure of a data set
 MAX_LINE_LENGTH = 1 << 20  # characters, in a data file

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -45,3 +46,14 @@ def here(tmp_path, monkeypatch):
     """An empty working folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    """For LAMMPS, by way of paths with spaces and accents."""
+    from lammps_support import HEADERS, build
+
+    folder = tmp_path_factory.mktemp("mon modèle")
+    shutil.copytree(HEADERS, folder / "en-têtes")
+    built = build(folder, "--lammps", folder / "en-têtes")
+    return shutil.copy(built, tmp_path_factory.mktemp("my plugin"))

@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support import ROOT, model
 
 from tensorpotential import save_runtime_file
@@ -35,6 +37,24 @@ dump d all custom 1 atoms.dump id c_e fx fy fz c_s[*] c_c[*]
 dump_modify d sort id format float %.17g
 run 0
 """
+
+
+needs_lammps = pytest.mark.skipif(
+    not (PREFIX / "ready").exists(), reason="run tests/lammps_env.sh first"
+)
+
+
+def try_to_build(folder, *options, **environment):
+    command = [sys.executable, ROOT / "bin/grace_lammps", "build", *options]
+    return subprocess.run(
+        command, cwd=folder, env=ENVIRONMENT | environment, capture_output=True, text=True
+    )
+
+
+def build(folder, *options, **environment):
+    done = try_to_build(folder, *options, **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[-1]
 
 
 def upright(atoms):
@@ -90,7 +110,10 @@ class Lammps:
     def system(self, case, atoms, types=None, exact=False):
         """The commands that set up these atoms; the model is in model.grace."""
         save_runtime_file(model(case), self.folder / "model.grace", exact=exact)
-        (self.folder / "atoms.data").write_text(data_file(atoms, types or model(case).elements))
+        return self.box(atoms, types or model(case).elements)
+
+    def box(self, atoms, types):
+        (self.folder / "atoms.data").write_text(data_file(atoms, types))
         boundary = " ".join("p" if periodic else "f" for periodic in atoms.pbc)
         return f"units metal\nboundary {boundary}\nread_data atoms.data\nmass * 30\n"
 

@@ -1,14 +1,23 @@
 import re
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 from ase import Atoms
 from ase.calculators.lj import LennardJones
 from grade_support import active_set, artifact, graded, tutorial
-from lammps_support import BAR, ENVIRONMENT, HEADERS, PREFIX, Lammps, thermo, upright
+from lammps_support import (
+    BAR,
+    ENVIRONMENT,
+    HEADERS,
+    Lammps,
+    build,
+    needs_lammps,
+    thermo,
+    try_to_build,
+    upright,
+)
 from support import (
     CASES,
     MO_FS,
@@ -29,32 +38,9 @@ from tensorpotential.instructions import ConstantScaleShiftTarget
 from tensorpotential.lammps_plugin import find_headers, version_of
 from tensorpotential.potentials import get_preset, get_preset_settings
 
-pytestmark = pytest.mark.skipif(
-    not (PREFIX / "ready").exists(), reason="run tests/lammps_env.sh first"
-)
+pytestmark = needs_lammps
 LAYERS = ["fs", "1layer_latest", "2layer_lmax3", "3layer"]
 CASE = "2layer_latest"
-
-
-def try_to_build(folder, *options, **environment):
-    command = [sys.executable, ROOT / "bin/grace_lammps", "build", *options]
-    return subprocess.run(
-        command, cwd=folder, env=ENVIRONMENT | environment, capture_output=True, text=True
-    )
-
-
-def build(folder, *options, **environment):
-    done = try_to_build(folder, *options, **environment)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()[-1]
-
-
-@pytest.fixture(scope="session")
-def plugin(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mon modèle")
-    shutil.copytree(HEADERS, folder / "en-têtes")
-    built = build(folder, "--lammps", folder / "en-têtes")
-    return shutil.copy(built, tmp_path_factory.mktemp("my plugin"))
 
 
 @pytest.fixture

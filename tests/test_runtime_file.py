@@ -1,4 +1,6 @@
+import ctypes
 import json
+import os
 import pickle
 
 import numpy as np
@@ -7,6 +9,7 @@ import safetensors.numpy
 from support import ROOT, assert_reproduces, bound, model, structures
 
 from tensorpotential import save_runtime_file
+from tensorpotential.backends.library import load_library
 from tensorpotential.backends.native_executor import NativeExecutor
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import ModelError, OptionError, StructureError
@@ -57,6 +60,16 @@ def test_it_is_safetensors_and_the_same_every_time(path):
     first = path.read_bytes()
     save_runtime_file(model("fs"), path)
     assert path.read_bytes() == first and list(path.parent.iterdir()) == [path]
+
+
+def test_a_huge_file_is_refused_unread(path):
+    os.truncate(path, 100 << 30)  # sparse, so it takes no room
+    with pytest.raises(ModelError, match=r"fs\.grace: it is larger than 8,192 MiB"):
+        TPCalculator(path)
+    library = load_library()
+    assert library.grace_model_load(bytes(path), 0, ctypes.byref(ctypes.c_void_p()))
+    assert b"larger than 8192 MiB" in library.grace_last_error()
+    path.unlink()
 
 
 def test_requests_that_cannot_be_met(path):
@@ -118,7 +131,7 @@ def test_a_wrong_program_with_a_valid_checksum_is_refused_by_name_or_runs(tmp_pa
             container[key] = odd[k]
             path.write_bytes(runtime_file.pack(description, arrays, "1"))
             try:
-                TPCalculator(path, backend="native", threads=1).get_forces(atoms)
+                TPCalculator(path, backend=("native", "numpy")[k % 2], threads=1).get_forces(atoms)
             except ModelError as error:
                 assert str(error).startswith(f"{path}: the runtime file is damaged")
                 refused += 1

@@ -11,6 +11,7 @@ constexpr double kMinDistance = 1e-3;
 constexpr double kMaxCoordinate = 1e9;
 constexpr int kMaxDegree = 12;
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxFileMiB = 8192;
 
 // What a runtime file may ask for.
 constexpr size_t kMaxJsonValues = 1000000;

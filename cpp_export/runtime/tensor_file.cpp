@@ -1,5 +1,7 @@
 #include "tensor_file.h"
 
+#include <sys/stat.h>
+
 #include <array>
 #include <cerrno>
 #include <cmath>
@@ -8,6 +10,7 @@
 #include <system_error>
 
 #include "error.h"
+#include "input_limits.h"
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "runtime files are little-endian");
 
@@ -38,6 +41,12 @@ constexpr auto kCrcTables = [] {
   return tables;
 }();
 
+void check_size(uint64_t bytes) {
+  if (bytes > uint64_t{kMaxFileMiB} << 20)
+    throw Error(GRACE_BAD_MODEL, "it is larger than " + std::to_string(kMaxFileMiB) +
+                                     " MiB, the limit for a runtime file.");
+}
+
 bool begins_as_one(std::string_view bytes) { return bytes.size() > 8 && bytes[8] == '{'; }
 
 }  // namespace
@@ -55,10 +64,12 @@ uint32_t crc32(std::string_view bytes, uint32_t previous) {
 
 std::string read_file(const char* path) {
   std::ifstream file(path, std::ios::binary);
+  if (struct stat status; stat(path, &status) == 0) check_size(status.st_size);
   std::string bytes;
   for (char piece[1 << 16]; file.read(piece, sizeof piece) || file.gcount();) {
     bytes.append(piece, file.gcount());
     if (!begins_as_one(bytes)) return bytes;
+    check_size(bytes.size());
   }
   if (!file.eof()) {
     const std::string reason = std::generic_category().message(errno);

@@ -1,5 +1,6 @@
 """One model, run by one backend."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from numbers import Integral
@@ -203,6 +204,12 @@ class Predictor:
         program = program_with(self.model, self._descriptors)
         return for_inference(program, self.model.weights, elements, tables)
 
+    def _natively(self, file: RuntimeFile) -> NativeExecutor:
+        try:
+            return NativeExecutor(file.content, self.precision, self.threads)
+        except ModelError as error:
+            raise ModelError(f"{file.path}: {error}") from None
+
     def _executor(self, elements: tuple[str, ...]) -> tuple[Executor, str]:
         model, precision = self.model, self.precision
         if isinstance(model, OpaqueSavedModel):
@@ -212,6 +219,9 @@ class Predictor:
         if isinstance(model, OnnxFile):
             threads = self.threads or 1  # the operations are too small for more to be a sure gain
             return OnnxExecutor(model, threads), f"in onnxruntime, in {precision}, on the CPU"
+        if isinstance(model, RuntimeFile) and self.backend != "native":
+            with contextlib.suppress(InstallationError):
+                self._natively(model)  # only the runtime checks that the nodes fit
         if self.backend == "numpy":
             return NumpyExecutor(self._program(elements), precision), f"in NumPy, in {precision}"
         if self.backend in FRAMEWORKS:
@@ -224,10 +234,7 @@ class Predictor:
             return chunked, f"in {kind.name}, in {precision}, on the {chunked.framework.device}"
 
         if isinstance(model, RuntimeFile):
-            try:
-                native = NativeExecutor(model.content, precision, self.threads)
-            except ModelError as error:
-                raise ModelError(f"{model.path}: {error}") from None
+            native = self._natively(model)
         else:
             tables = None if self.exact else precision
             content = runtime_file.encode(self._program(elements, tables), precision)

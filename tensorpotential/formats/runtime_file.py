@@ -14,6 +14,7 @@ import numpy as np
 import safetensors.numpy
 
 from tensorpotential.atomic_write import write_atomically
+from tensorpotential.bounded_read import read_bounded
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import MissingFileError, ModelError, OptionError
 from tensorpotential.formats.compiled_file import CompiledFile
@@ -21,7 +22,7 @@ from tensorpotential.formats.grade_files import GradeFile, read_grade_file
 from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.grades import GRADES
 from tensorpotential.instructions.shortest_distances import Distances
-from tensorpotential.limits import MAX_COORDINATE
+from tensorpotential.limits import MAX_COORDINATE, MAX_RUNTIME_FILE_BYTES
 from tensorpotential.model import Model, checked_selection
 from tensorpotential.precision import PRECISIONS, precision_name
 from tensorpotential.program.graph import Program
@@ -176,7 +177,9 @@ def _described(path: Path, content: bytes) -> RuntimeFile:
 
 def read_runtime_file(path: Path) -> RuntimeFile:
     try:
-        content = path.read_bytes()
+        content = read_bounded(path, MAX_RUNTIME_FILE_BYTES, "a runtime file")
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
     except FileNotFoundError:
         raise MissingFileError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
