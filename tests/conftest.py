@@ -18,6 +18,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """xdist cannot send a log that names a file which is not in UTF-8."""
+    report = yield
+    report.sections = [(x, text.encode(errors="replace").decode()) for x, text in report.sections]
+    return report
+
+
 @pytest.fixture(params=["baseline", "avx2", "avx512"])
 def instruction_set(request, monkeypatch):
     """Models that are loaded during the test use these kernels."""

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import resource
+import sys
 from pathlib import Path
 
 _CAPABILITY_VERSION, _DAC_OVERRIDE = 0x20080522, 1 << 1
@@ -12,12 +13,14 @@ _CAPABILITY_VERSION, _DAC_OVERRIDE = 0x20080522, 1 << 1
 @contextlib.contextmanager
 def files_limited_to(size):
     """Use capsys: pytest's own capture is a file too."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    before, caching = resource.getrlimit(resource.RLIMIT_FSIZE), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # Python would leave a cut .pyc file
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        sys.dont_write_bytecode = caching
 
 
 @contextlib.contextmanager

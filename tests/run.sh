@@ -3,4 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 EXTRAS=test . .ci/environment.sh
+unset PYTHONDONTWRITEBYTECODE  # or each of the tests' child processes would compile the package again
 exec python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"

@@ -1,14 +1,11 @@
 """What all commands that read data owe the user: odd names and files work, and a failing disk or a
 kill loses nothing."""
 
-import contextlib
-import errno
 import os
 import resource
 import shlex
 import shutil
 import signal
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -17,6 +14,7 @@ import numpy as np
 import pytest
 from ase.build import bulk
 from data_support import write_vasprun
+from disk_support import files_limited_to, read_only
 from support import contents, model
 
 from tensorpotential import save_runtime_file
@@ -77,24 +75,12 @@ def output(request, prepared, here):
     return request.param
 
 
-@contextlib.contextmanager
-def files_of_at_most(size):
-    limits, caching = resource.getrlimit(resource.RLIMIT_FSIZE), sys.dont_write_bytecode
-    sys.dont_write_bytecode = True  # Python would leave a cut .pyc file
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        sys.dont_write_bytecode = caching
-
-
 def is_killed_in_mid_write(output, size):
     if not (child := os.fork()):
         try:
             signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            with files_of_at_most(size):
+            with files_limited_to(size):
                 run(output)
         finally:
             os._exit(0)
@@ -106,7 +92,7 @@ def test_a_full_disk_or_a_kill_leaves_what_was_there(output, here, capsys):
     if output == "shards":  # or else there is nothing to write
         Path("shards/stage3/shard_00000-00000.bin").unlink()
     before = {path: x for path, x in contents(here).items() if "stage3" not in path.parts}
-    with files_of_at_most(300):
+    with files_limited_to(300):
         assert run(output) == 1
     assert capsys.readouterr().err.splitlines()[-1].startswith(f"error: {output}")
     assert {x for x in contents(here) if "stage3" not in x.parts} == set(before)
@@ -120,15 +106,13 @@ def test_a_full_disk_or_a_kill_leaves_what_was_there(output, here, capsys):
         assert run(output) == 0 and len(open_shards("shards")) == 3
 
 
-def test_a_read_only_folder_is_named_before_the_work(output, monkeypatch, capsys):
-    def refuse(path, *_, **__):  # permissions do not stop root
-        raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(path))
-
-    monkeypatch.setattr(Path, "mkdir", refuse)
-    assert run(output, folder="there") == 1
+def test_a_read_only_folder_is_named_before_the_work(output, capsys):
+    Path("there").mkdir()
+    with read_only("there"):
+        assert run(output, folder="there") == 1
     *log, message = capsys.readouterr().err.splitlines()
     assert not any("structures" in line for line in log)
-    assert f"there/{output}" in message and "Read-only" in message
+    assert f"there/{output}" in message and "Permission denied" in message
 
 
 def test_a_file_from_windows_under_an_odd_name_gives_the_same(output):

@@ -1,12 +1,10 @@
 """Whatever stops a conversion or an export, the files are the old ones or the new ones."""
 
-import contextlib
-import errno
-import resource
 import shutil
 from pathlib import Path
 
 import pytest
+from disk_support import files_limited_to, read_only
 from support import ROOT, contents
 
 from tensorpotential import Model, TensorPotential, conversions, load_model, save_runtime_file
@@ -39,28 +37,6 @@ def identity(model):
     return model.instructions["A"].avg_n_neigh, model.weights["Z/w"].tobytes()
 
 
-@contextlib.contextmanager
-def full_disk(room=500):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
-@contextlib.contextmanager
-def read_only():
-    """Permissions would not stop root."""
-
-    def refuse(path, *_, **__):
-        raise OSError(errno.EROFS, "Read-only file system", str(path))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Path, "mkdir", refuse)
-        yield
-
-
 @pytest.mark.parametrize("command, output", COMMANDS.items())
 def test_a_command_that_cannot_write(here, capsys, command, output):
     arguments = ["-p", "model.yaml", *command.split()]
@@ -68,8 +44,9 @@ def test_a_command_that_cannot_write(here, capsys, command, output):
     assert main(arguments) == 0
     save(tiny(1))
     before = contents(here), sorted(here.iterdir())
-    for trouble, reason in [(full_disk, "File too large"), (read_only, "Read-only file system")]:
-        with trouble():
+    troubles = {"File too large": files_limited_to(500), "Permission denied": read_only(here)}
+    for reason, trouble in troubles.items():
+        with trouble:
             assert main(arguments) == 1
         assert capsys.readouterr().err.splitlines()[-1] == f"error: {output}: {reason}."
         assert (contents(here), sorted(here.iterdir())) == before
@@ -87,7 +64,10 @@ def test_a_command_that_cannot_write(here, capsys, command, output):
 def test_a_script_on_a_full_disk(here, write):
     write(tiny(0))
     before = contents(here)
-    with pytest.raises(OSError, match=r"too large: '(model|a|checkpoint|fs)\."), full_disk():
+    with (
+        pytest.raises(OSError, match=r"too large: '(model|a|checkpoint|fs)\."),
+        files_limited_to(500),
+    ):
         write(tiny(1))
     assert contents(here) == before
 
@@ -98,7 +78,7 @@ def test_tensorflow_on_a_full_disk(here, capfd):
     save(tiny(0), here / "fit")
     shutil.copytree(ROOT / "tests/formats/saved_model.v1", "saved_model")
     before = contents(here)
-    with full_disk(20_000):
+    with files_limited_to(20_000):
         assert main("-p fit export".split()) == 1
     assert capfd.readouterr().err.splitlines()[-1] == f"error: {here}/saved_model: File too large."
     assert contents(here) == before
