@@ -25,6 +25,10 @@ _SECONDS_BETWEEN_FRAMES = 0.2
 _log = logging.getLogger(__name__)
 
 
+def is_shown() -> bool:
+    return _log.isEnabledFor(logging.INFO)
+
+
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(max(seconds, 0)), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
@@ -75,17 +79,6 @@ class _Terminal:
 
 
 _terminal = _Terminal()
-_paused = threading.Event()
-
-
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    """While stderr leads nowhere, so that no line is lost."""
-    _paused.set()
-    try:
-        yield
-    finally:
-        _paused.clear()
 
 
 @contextlib.contextmanager
@@ -96,11 +89,7 @@ def progress(title: str, bar: bool = True) -> Iterator[Show]:
 
     def show(share: float | None, remark: str) -> None:
         nonlocal due
-        if (
-            (now := time.monotonic()) < due
-            or _paused.is_set()
-            or not _log.isEnabledFor(logging.INFO)
-        ):
+        if (now := time.monotonic()) < due or not is_shown():
             return
         due = now + (_SECONDS_BETWEEN_FRAMES if bar else _SECONDS_BETWEEN_LINES)
         remark = remark or f"{duration(now - start)} so far"
@@ -118,7 +107,7 @@ def progress(title: str, bar: bool = True) -> Iterator[Show]:
 @contextlib.contextmanager
 def working(title: str) -> Iterator[None]:
     """For work that cannot report, such as compiling. It has a thread, so do not fork within."""
-    if not _log.isEnabledFor(logging.INFO):
+    if not is_shown():
         yield
         return
     with progress(title) as show:
@@ -143,10 +132,12 @@ class TimeLeft:
     def __init__(self) -> None:
         self._first: tuple[float, float] | None = None
 
-    def __call__(self, share: float) -> float:
+    def __call__(self, share: float) -> str:
         now = time.monotonic()
         began, before = self._first = self._first or (now, share)
-        return (1 - share) * (now - began) / (share - before) if share > before else 0.0
+        if share <= before:
+            return duration(0) if share >= 1 else "-:--:--"
+        return duration((1 - share) * (now - began) / (share - before))
 
 
 def tracked(items: Iterable[T], total: int | None, title: str) -> Iterator[T]:

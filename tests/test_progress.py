@@ -6,6 +6,7 @@ import threading
 from types import SimpleNamespace
 
 import pytest
+from support import run_python
 
 from tensorpotential import progress
 from tensorpotential.cli.running import run
@@ -39,16 +40,23 @@ def test_a_script_stays_quiet(clock, capsys, caplog):
     assert not capsys.readouterr().err and not caplog.records
 
 
-def test_no_line_is_lost_in_a_pause(clock, capsys):
-    def action():
-        with progress.progress("Work") as show:
-            clock.now += 10
-            with progress.paused():
-                show(None, "lost")
-            show(None, "")
+def test_the_time_left_is_unknown_at_first(clock):
+    left = progress.TimeLeft()
+    assert left(0.1) == "-:--:--"
+    clock.now += 10
+    assert left(0.2) == "0:01:20"
 
-    run(action)
-    assert lines(capsys) == ["Work: 0:00:10 so far"]
+
+def test_it_is_seen_while_tensorflow_loads_in_silence(monkeypatch):
+    script = """
+from tensorpotential import progress
+from tensorpotential.cli.running import run
+progress._SECONDS_TO_A_LINE = 0
+run(lambda: __import__("tensorpotential.backends.tf"))
+"""
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    said = run_python("-c", script).stderr.splitlines()
+    assert said and all(" - Loading TensorFlow: " in line for line in said)
 
 
 def test_work_that_cannot_report_is_shown_all_the_same(clock, capsys):

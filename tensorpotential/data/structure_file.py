@@ -17,7 +17,7 @@ from tensorpotential.data.record import Record, to_reals
 from tensorpotential.data.tables import bare_atoms
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.neighbors.structure import Structure
-from tensorpotential.progress import TimeLeft, duration, progress
+from tensorpotential.progress import TimeLeft, progress
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -99,7 +99,7 @@ class StructureFile:
                 except StructureError as error:
                     report(DataError(f"{self.records[index].place}: {error}"))
                 done += len(self.atoms[index])
-                show(done / total, f"{duration(time_left(done / total))} left")
+                show(done / total, f"{time_left(done / total)} left")
         if failed := len(self.records) - len(found):
             _log.warning("The prediction failed for %d of %d structures", failed, len(self.records))
         return found

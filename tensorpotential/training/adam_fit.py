@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorpotential.backends.tf.adam import Adam, Slots
 from tensorpotential.formats.fit_checkpoint import FitState
-from tensorpotential.progress import Show, TimeLeft, duration, progress
+from tensorpotential.progress import Show, TimeLeft, progress
 from tensorpotential.training.folder import BEST
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.metrics import Row, Tally
@@ -106,7 +106,7 @@ class AdamFit:
             at, rows["train"]["total_loss/train"] if loss is None else loss
         )
         at.stalled = has_stalled and (schedule.params.stop_at_min or self._fit.stop_at_min)
-        left = f" Left: {duration(self._time_left(self._share))}"
+        left = f" Left: {self._time_left(self._share)}"
         title = f"Iteration #{at.epoch}/{schedule.epochs}"
         records.note(title, rows, {"epoch": at.epoch, "step": at.step} | rates, left)
         state = FitState(state.model, at.model_copy(), state.slots)
@@ -135,7 +135,7 @@ class AdamFit:
             at.step += 1
             at.steps_in_epoch += 1
             at.iterations += 1
-            left = duration(self._time_left(self._share))
+            left = self._time_left(self._share)
             show(self._share, f"{left} left, in epoch {at.epoch + 1}")
             if signal or at.step % (self._fit.checkpoint_freq_steps or math.inf) == 0:
                 at.epoch_sums = records.of_all_workers(tally).sums.tolist()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tensorpotential.formats.fit_checkpoint import FitState
-from tensorpotential.progress import Show, TimeLeft, duration, progress, tracked
+from tensorpotential.progress import Show, TimeLeft, progress, tracked
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.metrics import Row, Tally
 from tensorpotential.training.session import Session
@@ -86,9 +86,9 @@ class ScipyFit:
         rows = {"train": self._last[1], **self._records.measure(self._state.model, self._loss)}
         share = max(at.epoch / epochs, at.time_share)
         left = self._time_left(share)
-        show(share, f"{duration(left)} left, after iteration {at.epoch}")
+        show(share, f"{left} left, after iteration {at.epoch}")
         title = f"Iteration #{at.epoch}/{epochs}"
-        self._records.note(title, rows, {"epoch": at.epoch}, f" Left: {duration(left)}")
+        self._records.note(title, rows, {"epoch": at.epoch}, f" Left: {left}")
         self._records.end_epoch(self._state, rows, is_last=share >= 1)
         if at.time_share >= 1:
             raise StopIteration

@@ -1,15 +1,24 @@
 """Everything that needs TensorFlow. Import this package only when that is so."""
 
 import contextlib
-import logging
 import os
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 from tensorpotential.errors import InstallationError
-from tensorpotential.progress import paused
+from tensorpotential.progress import is_shown, working
+
+
+def _own_stderr() -> AbstractContextManager[object]:
+    """So that a command's progress is seen while the descriptor is muted. The copy stays open,
+    since TensorFlow's loggers may hold on to it."""
+    if (stderr := sys.__stderr__) is None or sys.stderr is not stderr or not is_shown():
+        return contextlib.nullcontext()
+    copy = open(os.dup(2), "w", 1, stderr.encoding, "backslashreplace", closefd=False)
+    return contextlib.redirect_stderr(copy)
 
 
 @contextlib.contextmanager
@@ -21,7 +30,7 @@ def _quiet_start() -> Iterator[None]:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
     stderr = os.dup(2)
     try:
-        with tempfile.TemporaryFile() as sink, paused(), warnings.catch_warnings():
+        with tempfile.TemporaryFile() as sink, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             os.dup2(sink.fileno(), 2)
             yield
@@ -31,10 +40,8 @@ def _quiet_start() -> Iterator[None]:
         del os.environ["TF_CPP_MIN_LOG_LEVEL"]
 
 
-if "tensorflow" not in sys.modules:
-    logging.getLogger(__name__).info("Loading TensorFlow")
 try:
-    with _quiet_start():
+    with _own_stderr(), working("Loading TensorFlow"), _quiet_start():
         import tensorflow
 
         tensorflow.config.list_physical_devices()  # complains where there is no CUDA driver
