@@ -91,8 +91,7 @@ def _making(path: Path) -> Iterator[Path]:
     except OSError as error:
         if isinstance(error, ModelError):
             raise
-        reason = (error.strerror or str(error)).rpartition("; ")[2]  # TensorFlow's has a path first
-        raise OSError(error.errno, reason, str(path)) from None
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
 
 
 def save_with_checkpoint(model: Model, original: Model, yaml: Path, prefix: Path) -> None:

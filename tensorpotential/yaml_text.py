@@ -156,6 +156,12 @@ class _Loader(_SafeLoader):
 _Loader.add_constructor(f"{_TAG}map", _Loader.construct_located)
 
 
+def flag_from_text(value: Any) -> Any:
+    """The loader leaves these words alone, since No is also nobelium."""
+    words = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
 def parse_yaml(path: Path) -> Any:
     return parse_yaml_text(read_bounded(path, MAX_YAML_BYTES, "YAML"))
 

@@ -10,10 +10,9 @@ from typing import Any
 from tensorpotential.errors import ModelError, closest, suggest
 from tensorpotential.foundation import published
 from tensorpotential.foundation.cache import CHECKPOINTS, Download, cache_folder, warn_once
-from tensorpotential.yaml_text import parse_yaml
+from tensorpotential.yaml_text import flag_from_text, parse_yaml
 
 _FLAGS, _PROSE = ("uq", "parallel"), ("description", "license", "precision")
-_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -65,7 +64,7 @@ def _setting(key: str, value: Any) -> str | bool | None:
     if value is None or value == "None":
         return None
     if key in _FLAGS:
-        if (flag := _WORDS.get(str(value).lower())) is None:
+        if not isinstance(flag := flag_from_text(value), bool):
             raise ModelError(f"{key} must be true or false, not {reprlib.repr(value)}.")
         return flag
     if not isinstance(value, str):

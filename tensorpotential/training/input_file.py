@@ -11,8 +11,8 @@ import yaml
 
 from tensorpotential.errors import InputError, ModelError, closest
 from tensorpotential.training.consistency import Conflict, check_consistency
-from tensorpotential.training.settings import Input, KeyProblem, Seed, flag_from_text
-from tensorpotential.yaml_text import compose_yaml, parse_yaml, parse_yaml_text
+from tensorpotential.training.settings import Input, KeyProblem, Seed
+from tensorpotential.yaml_text import compose_yaml, flag_from_text, parse_yaml, parse_yaml_text
 
 Keys = tuple[Any, ...]
 DEFAULT_PATH = Path("input.yaml")

@@ -11,16 +11,11 @@ from tensorpotential.errors import suggest
 from tensorpotential.instructions.cutoffs import PairCutoffs
 from tensorpotential.instructions.instruction import Index, Number, Positive, Settings
 from tensorpotential.limits import MAX_COUNT, MAX_FIT_CUTOFF, MAX_LBFGS_HISTORY
+from tensorpotential.yaml_text import flag_from_text
 
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
-
-
-def flag_from_text(value: Any) -> Any:
-    """Our YAML reader leaves these words alone, since No is also nobelium."""
-    words = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
-    return words.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def _file_name(name: str) -> str:

@@ -46,5 +46,6 @@ def write_saved_model(
             tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:
         is_full = isinstance(error, tf.errors.ResourceExhaustedError)
-        raise OSError(errno.ENOSPC if is_full else errno.EIO, error.message) from None
+        reason = error.message.rpartition("; ")[2]  # a temporary path comes first
+        raise OSError(errno.ENOSPC if is_full else errno.EIO, reason) from None
     describe(model, folder, encode_archive(clusters.arrays) if clusters else None)
