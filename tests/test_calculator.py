@@ -25,6 +25,7 @@ from support import (
     model,
     random_crystal,
     results,
+    run_python,
     structures,
 )
 
@@ -266,6 +267,31 @@ def test_bad_structures(atoms, backend, message):
         with pytest.raises(StructureError, match=message):
             calc.get_potential_energy(BAD_STRUCTURES[message])
     assert_same_results(results(calc, atoms), before, 0)
+
+
+TOO_DENSE = """
+import resource, sys
+import numpy as np, pytest
+from ase import Atoms
+from tensorpotential.calculator import TPCalculator
+from tensorpotential.errors import StructureError
+
+calc = TPCalculator(sys.argv[1], backend=sys.argv[2], threads=1)
+calc.get_potential_energy(Atoms("Al", cell=[4, 4, 4], pbc=True))
+mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**29, mapped + 2**29))
+numbers, fractions = np.full(100_000, 13), np.random.default_rng(0).random((100_000, 3))
+for cell in [100, 100, 0.01], [1000, 0.1, 0.1], [8, 8, 8]:
+    for pbc in True, [False, True, True]:
+        with pytest.raises(StructureError, match="more than 50000 neighbours"):
+            calc.get_potential_energy(Atoms(numbers, fractions * cell, cell=cell, pbc=pbc))
+"""
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_too_many_neighbours_are_refused_before_they_fill_the_memory(backend):
+    done = run_python("-c", TOO_DENSE, CASES / CASE, backend)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])

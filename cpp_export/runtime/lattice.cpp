@@ -80,6 +80,7 @@ Lattice::Lattice(const grace_structure& structure) : cell{}, combinations(kIdent
   for (int axis = 0; axis < 3; ++axis) {
     const Vec3 column = cross(basis[(axis + 1) % 3], basis[(axis + 2) % 3]);
     for (int row = 0; row < 3; ++row) inverse[row][axis] = column[row] / volume;
+    inverse_heights[axis] = norm({inverse[0][axis], inverse[1][axis], inverse[2][axis]});
   }
 }
 

@@ -42,6 +42,7 @@ struct Lattice {
   Mat3 combinations;  // integers: the periodic rows of `basis` are combinations · cell
   Mat3 basis;         // short, nearly orthogonal vectors; unit vectors for the other axes
   Mat3 inverse;       // of `basis`
+  Vec3 inverse_heights;
 };
 
 }  // namespace grace

@@ -21,17 +21,50 @@ constexpr int kAtomsPerThread = 64;
                   " neighbours, which is the limit. Are positions and cell in Å?");
 }
 
-// Refuses, before any image is made, a cell whose atoms are sure to exceed the limit.
-void check_density(const Lattice& lattice, int64_t atoms, double cutoff) {
-  // Each atom has an image in every cell of a box that fits into any atom's cutoff sphere.
-  double own_images = 1, images_of_others = 1;
+// Calls visit(shift), in vectors of the basis, for the images of `position` that lie within `reach`
+// of the cell, and for some beyond.
+template <class Visit>
+void for_each_image(const Lattice& lattice, const Vec3& position, double reach, Visit visit) {
+  const Vec3 away = lattice.cells_away(position), fraction = position * lattice.inverse - away;
+  Vec3 low{}, high{};
   for (int axis = 0; axis < 3; ++axis) {
-    const double cells = lattice.periodic[axis] ? cutoff / 3 / norm(lattice.basis[axis]) : 0;
+    if (!lattice.periodic[axis]) continue;
+    const double margin = reach * lattice.inverse_heights[axis];
+    low[axis] = std::ceil(-margin - fraction[axis]);
+    high[axis] = std::floor(1 + margin - fraction[axis]);
+  }
+  for (double a = low[0]; a <= high[0]; ++a)
+    for (double b = low[1]; b <= high[1]; ++b)
+      for (double c = low[2]; c <= high[2]; ++c) visit(Vec3{a, b, c} - away);
+}
+
+void check_first_atom(const grace_structure& structure, const Lattice& lattice, double cutoff) {
+  const Vec3 first = position_of(structure, 0);
+  const Vec3 origin = first - lattice.cells_away(first) * lattice.basis;
+  int neighbors = -1;
+  for (int64_t atom = 0; atom < structure.atom_count; ++atom) {
+    const Vec3 position = position_of(structure, atom);
+    for_each_image(lattice, position, cutoff, [&](const Vec3& shift) {
+      const Vec3 vector = position + shift * lattice.basis - origin;
+      neighbors += dot(vector, vector) < cutoff * cutoff;
+      if (neighbors > kMaxNeighbors) too_many_neighbors("atom 0 has");
+    });
+  }
+}
+
+// Refuses a cell whose atoms exceed the limit before their images can fill the memory.
+void check_density(const grace_structure& structure, const Lattice& lattice, double cutoff) {
+  // Each atom has an image in every cell of a box that fits into any atom's cutoff sphere.
+  const double reach = std::max(cutoff, kSkin);  // the skin needs images too
+  double own_images = 1, images_of_others = static_cast<double>(structure.atom_count);
+  for (int axis = 0; axis < 3; ++axis) {
+    const double cells = lattice.periodic[axis] ? reach / 3 / norm(lattice.basis[axis]) : 0;
     own_images *= 2 * std::floor(cells) + 1;
     images_of_others *= std::floor(2 * cells);
   }
-  if (std::max(own_images, images_of_others * static_cast<double>(atoms)) > kMaxNeighbors + 1)
+  if (std::max(own_images, images_of_others) > kMaxNeighbors + 1)
     too_many_neighbors("the cell is so small that its atoms have");
+  if (own_images > 1) check_first_atom(structure, lattice, cutoff);  // a cell that is only thin
 }
 
 }  // namespace
@@ -43,8 +76,7 @@ void NeighborList::update(const grace_structure& structure, const Lattice& latti
   if (still_valid(structure, lattice, cutoff)) return;
 
   built_lattice_.reset();
-  check_density(lattice, structure.atom_count,
-                std::max(cutoff, kSkin));  // the skin needs images too
+  check_density(structure, lattice, cutoff);
   find_candidates(make_images(structure, lattice, cutoff + kSkin + kSlack), cutoff, pool);
   built_positions_.resize(structure.atom_count);
   for (int64_t atom = 0; atom < structure.atom_count; ++atom)
@@ -76,33 +108,20 @@ bool NeighborList::still_valid(const grace_structure& structure, const Lattice& 
 // Returns where the images are.
 std::vector<Vec3> NeighborList::make_images(const grace_structure& structure,
                                             const Lattice& lattice, double reach) {
-  Vec3 margin;  // the reach, in heights of the cell
-  for (int axis = 0; axis < 3; ++axis)
-    margin[axis] = reach * norm({lattice.inverse[0][axis], lattice.inverse[1][axis],
-                                 lattice.inverse[2][axis]});
-
   images_.clear();
   homes_.resize(structure.atom_count);
   std::vector<Vec3> points;
   for (int32_t atom = 0; atom < structure.atom_count; ++atom) {
-    const Vec3 position = position_of(structure, atom), away = lattice.cells_away(position);
-    const Vec3 fraction = position * lattice.inverse - away;
-    Vec3 low{}, high{};
-    for (int axis = 0; axis < 3; ++axis) {
-      if (!lattice.periodic[axis]) continue;
-      low[axis] = std::ceil(-margin[axis] - fraction[axis]);
-      high[axis] = std::floor(1 + margin[axis] - fraction[axis]);
-    }
+    const Vec3 position = position_of(structure, atom);
     const size_t first = images_.size();
-    for (double a = low[0]; a <= high[0]; ++a)
-      for (double b = low[1]; b <= high[1]; ++b)
-        for (double c = low[2]; c <= high[2]; ++c)
-          images_.push_back({(Vec3{a, b, c} - away) * lattice.combinations, atom});
+    for_each_image(lattice, position, reach, [&](const Vec3& shift) {
+      images_.push_back({shift * lattice.combinations, atom});
+    });
     if (images_.size() > INT32_MAX) throw std::bad_alloc();
     std::sort(images_.begin() + first, images_.end(),
               [](const Image& a, const Image& b) { return a.shift < b.shift; });
 
-    const Vec3 home = (-1 * away) * lattice.combinations;
+    const Vec3 home = (-1 * lattice.cells_away(position)) * lattice.combinations;
     for (size_t k = first; k < images_.size(); ++k) {
       if (images_[k].shift == home) homes_[atom] = static_cast<int32_t>(k);
       points.push_back(position + images_[k].shift * lattice.cell);

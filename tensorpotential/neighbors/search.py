@@ -7,6 +7,7 @@ from tensorpotential.limits import MAX_COORDINATE, MAX_NEIGHBORS, MIN_DISTANCE
 from tensorpotential.neighbors.structure import Bonds, Structure
 
 _MOST_BINS = 100  # along an axis that is not periodic
+_SAMPLED_ATOMS = 8
 
 
 def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -> Bonds:
@@ -28,7 +29,7 @@ def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -
         structure.positions - np.where(structure.pbc, np.floor(fractions), middle - half) @ basis
     )
     box = basis * np.where(structure.pbc, 1, 2 * half)[:, None]
-    _check_density(positions, basis, structure.pbc, cutoff)
+    _check_density(positions, box, structure.pbc, cutoff)
     i, j, vectors = neighbour_list(
         "ijD", positions=positions, cell=box, pbc=structure.pbc, cutoff=cutoff
     )
@@ -71,14 +72,24 @@ def _reduced_basis(cell: np.ndarray, pbc: np.ndarray) -> np.ndarray:
     return np.array(minkowski_reduce(basis, pbc)[0])
 
 
-def _check_density(
-    positions: np.ndarray, basis: np.ndarray, pbc: np.ndarray, cutoff: float
-) -> None:
-    """Refuse, before any search, what is sure to exceed the limit."""
-    cells = pbc * cutoff / 3 / np.linalg.norm(basis, axis=1)
+def _check_density(positions: np.ndarray, box: np.ndarray, pbc: np.ndarray, cutoff: float) -> None:
+    """Refuse what exceeds the limit before its bonds can fill the memory."""
+    cells = pbc * cutoff / 3 / np.linalg.norm(box, axis=1)
     own_images = np.prod(2 * np.floor(cells) + 1)
     if max(own_images, np.prod(np.floor(2 * cells)) * len(positions)) > MAX_NEIGHBORS + 1:
         raise _too_many_neighbors("the cell is so small that its atoms have")
+
+    reach = np.ceil(pbc * cutoff * np.linalg.norm(np.linalg.inv(box), axis=0))
+    if len(positions) * np.prod(2 * reach + 1) <= MAX_NEIGHBORS:
+        return
+    from scipy.spatial import KDTree
+
+    shifts = (np.indices(2 * reach.astype(int) + 1).reshape(3, -1).T - reach) @ box
+    tree = KDTree(positions, balanced_tree=False)
+    for atom in np.unique(np.linspace(0, len(positions) - 1, _SAMPLED_ATOMS).astype(int)):
+        counts = tree.query_ball_point(positions[atom] + shifts, cutoff, return_length=True)
+        if counts.sum() > MAX_NEIGHBORS + 1:
+            raise _too_many_neighbors(f"atom {atom} has")
     if len(positions) > MAX_NEIGHBORS:
         cubes = np.floor(positions * np.sqrt(3) / cutoff)  # within one, all are neighbours
         if np.unique(cubes, axis=0, return_counts=True)[1].max() > MAX_NEIGHBORS + 1:
