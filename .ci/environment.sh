@@ -7,6 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 stamp=$(ls -t "$root"/.venv/installed-*"$EXTRAS"* 2>/dev/null | head -n 1) || true
 if [ -z "$stamp" ] || [ -n "$(find "$root/cpp_export" "$root/pyproject.toml" -newer "$stamp")" ]; then
   echo "Installing into .venv and compiling the runtime; the first time takes a few minutes." >&2
-  python -m pip install --quiet --disable-pip-version-check --editable "$root${EXTRAS:+[$EXTRAS]}"
+  quiet=$([ -t 1 ] || echo --quiet) # a terminal gets pip's progress
+  python -m pip install $quiet --disable-pip-version-check --editable "$root${EXTRAS:+[$EXTRAS]}"
   touch "$root/.venv/installed-$EXTRAS"
 fi
