@@ -140,14 +140,10 @@ class TimeLeft:
         return duration((1 - share) * (now - began) / (share - before))
 
 
-def tracked(items: Iterable[T], total: int | None, title: str) -> Iterator[T]:
-    """The items, with a bar; or with their count, if the total is not known."""
+def tracked(items: Iterable[T], total: int, title: str) -> Iterator[T]:
     start = time.monotonic()
     with progress(title) as show:
         for done, item in enumerate(items, 1):
             yield item
-            if total:
-                left = (time.monotonic() - start) * (total / done - 1)
-                show(done / total, f"{duration(left)} left")
-            else:
-                show(None, f"{done:,} so far")
+            left = (time.monotonic() - start) * (total / done - 1)
+            show(done / total, f"{duration(left)} left")

@@ -83,7 +83,7 @@ def test_a_terminal_gets_a_bar_whose_title_stays_text(clock, monkeypatch, capsys
     monkeypatch.setenv("TERM", "xterm")
 
     def action():
-        for _ in progress.tracked([1, 2], None, "[bold]a\x07"):
+        for _ in progress.tracked([1, 2], 2, "[bold]a\x07"):
             work(clock, 2, "Inner")
             print("result")
 

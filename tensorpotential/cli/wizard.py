@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tensorpotential.atomic_write import scratch_beside, write_atomically
-from tensorpotential.errors import InputError
+from tensorpotential.errors import InputError, printable
 from tensorpotential.foundation import registry
 from tensorpotential.limits import MAX_COUNT
 from tensorpotential.training import template
@@ -218,5 +218,4 @@ def _say(text: str) -> None:
 
 def _printable(text: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
-    text = "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)
-    return text.encode(encoding, "replace").decode(encoding)
+    return printable(text).encode(encoding, "replace").decode(encoding)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.errors import ModelError, closest, suggest
+from tensorpotential.errors import ModelError, closest, printable, suggest
 from tensorpotential.foundation import published
 from tensorpotential.foundation.cache import CHECKPOINTS, Download, cache_folder, warn_once
 from tensorpotential.yaml_text import flag_from_text, parse_yaml
@@ -70,7 +70,7 @@ def _setting(key: str, value: Any) -> str | bool | None:
     if not isinstance(value, str):
         raise ModelError(f"{key} must be text, not {reprlib.repr(value)}. Put it in quotes.")
     if key in _PROSE:
-        return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], " ".join(value.split()))
+        return printable(" ".join(value.split()))
     if _CONTROL.search(value):
         raise ModelError(f"{key} {value!r} has a control character. Remove it.")
     return value

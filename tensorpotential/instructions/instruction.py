@@ -11,6 +11,7 @@ from tensorpotential.chemistry import symbol_problem
 from tensorpotential.errors import ModelError, closest, suggest
 from tensorpotential.instructions.manager import announce
 from tensorpotential.limits import MAX_DEGREE, MAX_INSTRUCTIONS, MAX_WIDTH
+from tensorpotential.yaml_text import flag_from_text
 
 if TYPE_CHECKING:
     from tensorpotential.instructions.lowering import Context, Value
@@ -31,11 +32,6 @@ def _name_of(reference: Any) -> Any:
     if isinstance(reference, Mapping) and set(reference) == {"_instruction_", "name"}:
         return reference["name"]
     return reference.name if hasattr(reference, "as_instruction") else reference
-
-
-def _hint(value: bool | str) -> bool | str:
-    """Our YAML leaves these words as text, for the sake of nobelium."""
-    return {"yes": True, "on": True, "no": False, "off": False}.get(str(value).lower(), value)
 
 
 def _check_symbols(element_map: Any) -> Any:
@@ -113,7 +109,7 @@ class Instruction(Settings):
         except pydantic.ValidationError as error:
             raise ModelError(f"{where}: {_explain(error, given)}") from None
         hints = {key: given.get(key) for key in _TRAINING_HINTS if key not in cls.model_fields}
-        self._hints = {key: _hint(x) for key, x in hints.items() if isinstance(x, (bool, str))}
+        self._hints = {k: flag_from_text(x) for k, x in hints.items() if isinstance(x, (bool, str))}
         announce(self)
 
     def __eq__(self, other: object) -> bool:
