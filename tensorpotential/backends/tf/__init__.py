@@ -1,6 +1,7 @@
 """Everything that needs TensorFlow. Import this package only when that is so."""
 
 import contextlib
+import gc
 import os
 import sys
 import tempfile
@@ -40,8 +41,20 @@ def _quiet_start() -> Iterator[None]:
         del os.environ["TF_CPP_MIN_LOG_LEVEL"]
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """It would spend a fifth of the import on objects that all stay."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 try:
-    with _own_stderr(), working("Loading TensorFlow"), _quiet_start():
+    with _own_stderr(), working("Loading TensorFlow"), _quiet_start(), _without_collecting():
         import tensorflow
 
         tensorflow.config.list_physical_devices()  # complains where there is no CUDA driver

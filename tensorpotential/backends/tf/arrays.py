@@ -1,6 +1,7 @@
 """TensorFlow's adapter for the interpreter."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpotential.program.arrays import Array
+
+_constants: weakref.WeakValueDictionary[tuple, Array] = weakref.WeakValueDictionary()
 
 
 @contextlib.contextmanager
@@ -21,17 +24,40 @@ def without_tf32() -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
+def integers(values: Any, dtype: str = "int32") -> Array:
+    """Each is made once in a graph. Half of its nodes would otherwise be copies of a few."""
+    array = np.asarray(values, dtype)
+    graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+    key = id(graph), dtype, array.shape, array.tobytes()
+    if (constant := _constants.get(key)) is None:
+        constant = tf.constant(array)
+        if graph is not None:
+            _constants[key] = constant
+    return constant
+
+
+def sliced(x: Array, first: int, end: int, axis: int) -> Array:
+    bounds = [0] * axis + [first], [0] * axis + [end], [1] * (axis + 1)
+    whole = 2**axis - 1
+    return tf.strided_slice(x, *map(integers, bounds), begin_mask=whole, end_mask=whole)
+
+
+def gathered(x: Array, indices: Array, axis: int) -> Array:
+    indices = indices if tf.is_tensor(indices) else integers(indices, "int64")
+    return tf.raw_ops.GatherV2(params=x, indices=indices, axis=integers(axis))
+
+
 class TensorFlowArrays:
     def cast(self, x: Array, dtype: str) -> Array:
         return tf.cast(x, dtype) if tf.is_tensor(x) else tf.constant(np.asarray(x, dtype))
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
-        return tf.reshape(x, shape)
+        return tf.reshape(x, shape if any(map(tf.is_tensor, shape)) else integers(shape))
 
     def take(self, x: Array, indices: Array, axis: int) -> Array:
         if isinstance(indices, np.ndarray) and len(indices) and (np.diff(indices) == 1).all():
-            return x[(slice(None),) * axis + (slice(int(indices[0]), int(indices[-1]) + 1),)]
-        return tf.gather(x, indices, axis=axis)
+            return sliced(x, indices[0], indices[-1] + 1, axis)
+        return gathered(x, indices, axis)
 
     def concatenate(self, parts: Sequence[Array], axis: int) -> Array:
         return tf.concat(list(parts), axis)

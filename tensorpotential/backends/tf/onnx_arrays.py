@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tensorpotential.backends.tf.arrays import TensorFlowArrays
+from tensorpotential.backends.tf.arrays import TensorFlowArrays, gathered, integers, sliced
 from tensorpotential.program.arrays import Array
 
 
@@ -48,7 +48,7 @@ class OnnxArrays(TensorFlowArrays):
             wanted in (-1, size) for wanted, size in zip(shape, x.shape, strict=True)
         ):
             return x
-        return tf.reshape(x, np.array(shape, np.int64))  # any other type needs a Cast
+        return tf.reshape(x, integers(shape, "int64"))  # any other type needs a Cast
 
     def take(self, x: Array, indices: Array, axis: int) -> Array:
         if _are_constant(x, indices):
@@ -56,8 +56,8 @@ class OnnxArrays(TensorFlowArrays):
         if _are_constant(indices) and np.array_equal(indices, range(x.shape[axis] or 0)):
             return x
         if _are_constant(indices) and axis == len(x.shape) - 1 and (np.diff(indices) == 1).all():
-            return x[..., indices[0] : indices[-1] + 1]  # Gather would copy number by number
-        return tf.gather(x, self.cast(indices, "int64"), axis=axis)
+            return sliced(x, indices[0], indices[-1] + 1, axis)  # Gather copies number by number
+        return gathered(x, self.cast(indices, "int64"), axis)
 
     def concatenate(self, parts: Sequence[Array], axis: int) -> Array:
         return tf.concat(list(parts), axis) if len(parts) > 1 else parts[0]
