@@ -12,6 +12,7 @@ from support import (
     converted_here,
     model,
     results,
+    signature_inputs,
     structures,
 )
 
@@ -23,10 +24,12 @@ pytestmark = pytest.mark.parametrize("case", CASE_NAMES)
 def assert_honours_the_contract(calc, case, tolerance):
     assert_reproduces(calc, case, tolerance)
     elements = model(case).elements
-    apart = Atoms(elements, np.outer(range(len(elements)), [30, 0, 0]))
-    found, expected = results(calc, apart), results(calculator(case, backend="numpy"), apart)
-    assert_close(found["energies"], expected["energies"], tolerance)
-    assert not found["forces"].any()
+    for first in range(0, len(elements), 16):  # more at once would need a compilation of their own
+        some = elements[first : first + 16]
+        apart = Atoms(some, np.outer(range(len(some)), [30, 0, 0]))
+        found, expected = results(calc, apart), results(calculator(case, backend="numpy"), apart)
+        assert_close(found["energies"], expected["energies"], tolerance)
+        assert not found["forces"].any()
     assert results(calc, Atoms())["energy"] == 0
 
 
@@ -44,10 +47,14 @@ def test_native(case, instruction_set):
             assert_honours_the_contract(calc, case, bound(case, precision, tables=not exact))
 
 
+def neighbors_in(atoms, case):
+    return np.bincount(signature_inputs(model(case), atoms)["ind_i"]).max(initial=0)
+
+
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_under_xla(case, backend):
     calc = TPCalculator(model(case), backend=backend)
-    densest = max(structures(case).values(), key=lambda a: a.pbc.all() and len(a) / a.cell.volume)
+    densest = max(structures(case).values(), key=lambda atoms: neighbors_in(atoms, case))
     calc.get_forces(densest)  # so that one compilation serves all
     assert_honours_the_contract(calc, case, bound(case))
 
