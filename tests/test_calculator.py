@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import ase.build
 import ase.io
 import ase.neighborlist
 import numpy as np
@@ -15,6 +16,7 @@ from ase import Atoms, units
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError
 from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS, FIRE, BFGSLineSearch
+from numpy.testing import assert_allclose
 from support import (
     CASES,
     MO_FS,
@@ -31,6 +33,7 @@ from support import (
 
 from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.predictor import Predictor
+from tensorpotential.backends.sources import ModelHolder
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import OptionError, StructureError
 
@@ -175,7 +178,6 @@ def test_keywords_of_the_reference_change_nothing(atoms):
 @pytest.mark.parametrize(
     "keyword, message",
     [
-        ({"precison": "float32"}, "Did you mean 'precision'"),
         ({"device": "tpu"}, "runs on the CPU"),
         ({"cutoff": 4.0}, "the model's own is 6"),
     ],
@@ -183,7 +185,96 @@ def test_keywords_of_the_reference_change_nothing(atoms):
 def test_ignored_keywords_are_reported(keyword, message):
     with pytest.warns(UserWarning, match=message):
         calc = TPCalculator(model(CASE), **keyword)
-    assert "cutoff" in keyword or calc.parameters == keyword
+    assert calc.todict() == keyword
+
+
+@pytest.mark.parametrize(
+    "keyword, message",
+    [
+        ({"dispresion": True}, "Did you mean 'dispersion'"),
+        ({"dtype": "float64"}, "Did you mean 'precision'"),
+        ({"default_dtype": "float64"}, "Did you mean 'precision'"),
+        ({"charge": 1}, "no keyword 'charge'"),
+        ({"min_dist": "2"}, "Give a number"),
+        ({"min_dist": float("nan")}, "Give a number"),
+        ({"exact": "false"}, "True or False"),
+        ({"backend": "nativ"}, "Did you mean 'native'"),
+        ({"extra_properties": ["total_f"], "dispersion": True}, "would lack the dispersion"),
+    ],
+)
+def test_a_wrong_keyword_is_refused_and_changes_nothing(keyword, message, atoms):
+    with pytest.raises(OptionError, match=message):
+        TPCalculator(model(CASE), **keyword)
+    before = results(atoms.calc, atoms), atoms.calc.todict()
+    with pytest.raises(OptionError, match=message):
+        atoms.calc.set(precision="float32", **keyword)
+    atoms.calc.reset()
+    assert_same_results(results(atoms.calc, atoms), before[0], 0)
+    assert atoms.calc.todict() == before[1]
+
+
+@pytest.mark.parametrize(
+    "keyword",
+    [{"dispersion": "PBE"}, {"precision": "float32"}, {"exact": True}, {"backend": "numpy"}],
+    ids=str,
+)
+def test_set_gives_the_results_of_a_new_calculator(keyword, atoms):
+    calc = TPCalculator(model(CASE))
+    before = results(calc, atoms)
+    assert calc.set(**keyword) == keyword == calc.todict()
+    after = results(calc, atoms)
+    assert not np.array_equal(after["forces"], before["forces"])
+    assert_same_results(after, results(TPCalculator(model(CASE), **keyword), atoms), 0)
+    assert calc.set(**keyword, pad_atoms_number=3) == {}
+    assert_same_results(results(pickle.loads(pickle.dumps(calc)), atoms), after, 0)
+
+
+def test_a_new_setting_also_holds_for_the_structure_that_was_computed_last(atoms):
+    atoms.get_forces()
+    atoms.calc.extra_properties = "atomic_energy"
+    assert atoms.get_potential_energy() == pytest.approx(atoms.calc.results["atomic_energy"].sum())
+    atoms.calc.min_dist = 3.5
+    with pytest.raises(RuntimeError, match="below min_dist"):
+        atoms.get_forces()
+    with pytest.raises(OptionError, match="Make a new TPCalculator"):
+        atoms.calc.set(model=model("linear"))
+
+
+def test_set_switches_the_grades_and_gives_them_its_precision():
+    folder = ROOT / "tests/formats/fs_model.v1"
+    calc = TPCalculator(folder)
+    atoms = ase.build.bulk(next(iter(calc.element_map)), "fcc", a=3.9, cubic=True)
+    atoms.rattle(0.1)
+    calc.set(precision="float32")
+    single = calc.get_property("gamma", atoms)
+    calc.set(precision="float64")
+    assert not np.array_equal(calc.get_property("gamma", atoms), single)
+    calc.set(enable_uq_if_available=False)
+    calc.get_forces(atoms)
+    assert "gamma" not in calc.results
+
+
+def test_get_properties_passes_over_the_results_that_ase_does_not_know(atoms):
+    energy = atoms.get_potential_energy()
+    atoms.calc = TPCalculator([model(CASE)] * 2, extra_properties=["total_f"])
+    assert atoms.get_properties(["energy", "forces"])["energy"] == pytest.approx(energy)
+
+
+def test_deferred_forces_are_those_of_the_weights_that_gave_the_energy(atoms):
+    class Holder(ModelHolder):
+        def snapshot(self):
+            return self.model
+
+    holder = Holder()
+    holder.model = model(CASE)
+    calc = TPCalculator(holder)
+    for _ in range(3):  # from now on, forces are computed only when they are read
+        atoms.rattle(0.01)
+        calc.get_potential_energy(atoms)
+    earlier = calc.results
+    holder.model = holder.model.with_weights({"Z/w": 0.9 * holder.model.weights["Z/w"]})
+    calc.get_potential_energy(atoms)
+    assert_allclose(earlier["forces"], TPCalculator(model(CASE)).get_forces(atoms), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -273,6 +364,7 @@ TOO_DENSE = """
 import resource, sys
 import numpy as np, pytest
 from ase import Atoms
+from tensorpotential.backends.sources import ModelHolder
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import StructureError
 

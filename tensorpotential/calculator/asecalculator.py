@@ -1,6 +1,5 @@
 """The ASE calculator."""
 
-import inspect
 import itertools
 import time
 import warnings
@@ -11,9 +10,10 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+from ase.outputs import Properties, all_outputs
 
 from tensorpotential import descriptors
-from tensorpotential.backends.choice import FRAMEWORKS
+from tensorpotential.backends.choice import FRAMEWORKS, has_gpu
 from tensorpotential.backends.executor import Detail
 from tensorpotential.backends.locks import ForkSafeLock
 from tensorpotential.backends.predictor import Predictor, Source
@@ -21,6 +21,7 @@ from tensorpotential.backends.sources import ModelHolder, open_source
 from tensorpotential.calculator.changes import changes
 from tensorpotential.calculator.dispersion import Dispersion
 from tensorpotential.calculator.grading import Grading
+from tensorpotential.calculator.options import DEFAULTS, OF_ASE, OF_EXECUTOR, checked_options
 from tensorpotential.calculator.properties import (
     ENERGIES,
     RAW_OUTPUTS,
@@ -32,20 +33,13 @@ from tensorpotential.calculator.properties import (
 )
 from tensorpotential.calculator.results import Results
 from tensorpotential.calculator.short_bonds import ShortBonds
-from tensorpotential.errors import MinimumDistanceError, OptionError, closest, suggest
+from tensorpotential.errors import MinimumDistanceError, OptionError, suggest
 from tensorpotential.formats.locate import AnyPath
 from tensorpotential.formats.runtime_file import RuntimeFile
 from tensorpotential.model import Model
 from tensorpotential.neighbors.search import find_bonds
 from tensorpotential.neighbors.structure import Structure
 
-# These tune padding and recompilation elsewhere, and never change a result. Ours needs no tuning.
-_WITHOUT_EFFECT = frozenset(
-    "pad_neighbors_fraction pad_atoms_number max_number_reduction_recompilation adaptive_padding "
-    "adaptive_padding_config debug_padding debug_padding_verbose mode float_dtype "
-    "truncate_extras_by_natoms".split()
-)
-_OF_ASE = frozenset({"restart", "ignore_bad_restart_file", "label", "atoms", "directory"})
 _PATIENCE = 2  # structures whose forces nobody reads, before the backward pass is left out
 
 AnyModel = AnyPath | Model | ModelHolder
@@ -59,6 +53,20 @@ class _LastResult:
 
     def __get__(self, calculator: Calculator | None, owner: type) -> Any:
         return self if calculator is None else calculator.results.get(self._name)
+
+
+class _Option:
+    """An attribute that stands for the keyword of the same name. Assigning to it calls `set`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, calculator: "TPCalculator | None", owner: type) -> Any:
+        return self if calculator is None else calculator._options[self._name]
+
+    def __set__(self, calculator: "TPCalculator", value: Any) -> None:
+        if "_options" in vars(calculator):  # a subclass may assign it before it calls __init__
+            calculator.set(**{self._name: value})
 
 
 class TPCalculator(Grading, Calculator):
@@ -83,6 +91,8 @@ class TPCalculator(Grading, Calculator):
         *("energies", "stresses"),
     ]
     energy, forces, stress = _LastResult(), _LastResult(), _LastResult()
+    min_dist, extra_properties = _Option(), _Option()
+    default_parameters = DEFAULTS
 
     def __init__(
         self,
@@ -103,18 +113,23 @@ class TPCalculator(Grading, Calculator):
         members = list(model) if isinstance(model, (list, tuple)) else [model]
         if not members or (len(members) > 1 and checkpoint is not None):
             raise OptionError("give one model or a list of them, and checkpoint= only with one.")
-        self._holders = [m if isinstance(m, ModelHolder) else None for m in members]
-        self._predictors = []
-        for member in members:
-            source = open_source(member, checkpoint)
-            self._predictors.append(
-                Predictor(
-                    source,
-                    _backend_on(kwargs.get("device"), backend, source),
-                    *(precision, exact, threads),
-                    getattr(member, "descriptor_sources", None),
-                )
+        of_ase = {key: kwargs.pop(key) for key in OF_ASE if key in kwargs}
+        options = DEFAULTS | checked_options(
+            dict(
+                backend=backend,
+                precision=precision,
+                exact=exact,
+                threads=threads,
+                min_dist=min_dist,
+                extra_properties=extra_properties,
+                dispersion=dispersion,
+                enable_uq_if_available=enable_uq_if_available,
+                cutoff=cutoff,
+                **kwargs,
             )
+        )
+        self._holders = [m if isinstance(m, ModelHolder) else None for m in members]
+        self._configure([open_source(member, checkpoint) for member in members], options)
         first = self._predictors[0]
         self.models = [h or p.model for h, p in zip(self._holders, self._predictors, strict=True)]
         self.element_map = {symbol: k for k, symbol in enumerate(first.elements)}
@@ -126,18 +141,59 @@ class TPCalculator(Grading, Calculator):
         self._lock = ForkSafeLock()
         self._unread_gradients = 0
         self._structure: Structure | None = None
-        self._dispersion = Dispersion(dispersion) if dispersion else None
         self._short_bonds = ShortBonds(self._predictors)
-        self.min_dist = min_dist
-        self.extra_properties = extra_properties
-        self._extras()
         self.current_min_dist: float | None = None
         self.eval_time = 0.0
-        if cutoff is not None and abs(cutoff - self.cutoff) > 1e-6:
-            message = f"cutoff={cutoff} is ignored: the model's own is {self.cutoff:g} Å."
-            warnings.warn(message, stacklevel=2)
-        super().__init__(**_parameters(kwargs, first.backend in FRAMEWORKS))
+        super().__init__(**of_ase)
+        self.parameters.update(options)
         self._start_grading(members, checkpoint, bool(enable_uq_if_available))
+
+    def set(self, **kwargs: Any) -> dict[str, Any]:
+        """Changes keywords of the calculator, and returns those that have a new value.
+
+        The results so far are forgotten. If a keyword is refused, nothing changes.
+        """
+        with self._lock:
+            changed = {k: x for k, x in checked_options(kwargs).items() if x != self._options[k]}
+            if changed:
+                self._follow_holders()
+                recompiles = not changed.keys().isdisjoint(OF_EXECUTOR)
+                sources = [predictor.model for predictor in self._predictors]
+                self._configure(sources if recompiles else None, self._options | changed)
+                self.parameters.update(changed)
+                self.results = {}
+                if recompiles:
+                    self._renew_grader()
+            if "enable_uq_if_available" in kwargs:
+                wanted = kwargs["enable_uq_if_available"] and self.available_uq_modes
+                self._switch((self._uq_mode or "gamma_only") if wanted else None)
+            return changed
+
+    def _configure(self, sources: Sequence[Source] | None, options: dict[str, Any]) -> None:
+        """Puts the options into effect, all or none. Without `sources`, nothing is compiled."""
+        predictors: list[Predictor] = self._predictors if sources is None else []
+        for source, holder in zip(sources or (), self._holders, strict=False):
+            predictors.append(
+                Predictor(
+                    source,
+                    _backend_on(options["device"], options["backend"], source),
+                    *(options["precision"], options["exact"], options["threads"]),
+                    getattr(holder, "descriptor_sources", None),
+                )
+            )
+        dispersion = Dispersion(options["dispersion"]) if options["dispersion"] else None
+        _provide_extras(options["extra_properties"], predictors, dispersion)
+        if sources:
+            _warn_of_unmet_device(options["device"], predictors[0].backend)
+        own_cutoff = max(float(predictor.cutoffs.max()) for predictor in predictors)
+        if options["cutoff"] is not None and abs(options["cutoff"] - own_cutoff) > 1e-6:
+            message = f"cutoff={options['cutoff']} is ignored: the model's own is {own_cutoff:g} Å."
+            warnings.warn(message, stacklevel=3)
+        self._predictors, self._dispersion, self._options = predictors, dispersion, options
+
+    def export_properties(self) -> Properties:
+        """The results for `atoms.get_properties`, which takes only the names that ASE knows."""
+        return Properties({key: self.results[key] for key in all_outputs if key in self.results})
 
     @property
     def outputs(self) -> list[dict[str, OutputArray]]:
@@ -189,7 +245,7 @@ class TPCalculator(Grading, Calculator):
             gradient = self._unread_gradients < _PATIENCE
             per_atom = "energies" in (properties or ())
             correct = partial(self._dispersion.add, per_atom=per_atom) if self._dispersion else None
-            extras = self._extras()
+            extras = _provide_extras(self.extra_properties, self._predictors, self._dispersion)
             results, shortest = evaluate(self._predictors, structure, extras, gradient, correct)
             self._unread_gradients += 1
             self.current_min_dist = shortest
@@ -218,6 +274,7 @@ class TPCalculator(Grading, Calculator):
         """A TPModel may have loaded another checkpoint since the last call."""
         for k, holder in enumerate(self._holders):
             if holder and (model := holder.snapshot()) is not self._predictors[k].model:
+                self._predictors = list(self._predictors)  # earlier results may still use them
                 self._predictors[k] = self._predictors[k].with_model(model)
                 self.results, self._short_bonds = {}, ShortBonds(self._predictors)
                 self._forget_grades()
@@ -225,20 +282,6 @@ class TPCalculator(Grading, Calculator):
     def _note_reading(self) -> None:
         if isinstance(self.results, Results) and self.results.gradient_was_read:
             self._unread_gradients = 0
-
-    def _extras(self) -> list[str]:
-        given = self.extra_properties or []
-        names = [given] if isinstance(given, str) else list(given)
-        if self._dispersion:
-            self._dispersion.check_extras(names)
-        for name in names:
-            if name in descriptors.NAMES:
-                for predictor in self._predictors:
-                    predictor.provide(name)
-            elif name not in RAW_OUTPUTS:
-                hint = suggest(name, [*RAW_OUTPUTS, *descriptors.NAMES])
-                raise OptionError(f"there is no extra property {name!r}. {hint}")
-        return names
 
     def _check_distances(self, structure: Structure, shortest: float) -> None:
         self._check_min_dist(structure, shortest)
@@ -262,17 +305,28 @@ def _backend_on(device: Any, backend: str, source: Source) -> str:
     return "native" if has_choice and str(device).lower() == "cpu" else backend
 
 
-def _parameters(kwargs: dict[str, Any], may_use_gpu: bool) -> dict[str, Any]:
-    """What ASE's base class gets. Scripts pass keywords of their own, so a stray one only warns."""
-    parameters = {key: value for key, value in kwargs.items() if key not in _WITHOUT_EFFECT}
-    for key in sorted(parameters.keys() - _OF_ASE):
-        if key == "device":
-            if not may_use_gpu and str(parameters[key]).lower() not in ("cpu", "none", "auto"):
-                warnings.warn(
-                    f"device={parameters[key]!r} is ignored: this runs on the CPU.", stacklevel=3
-                )
-            continue
-        match = closest(key, [*inspect.signature(TPCalculator).parameters, *_WITHOUT_EFFECT])
-        hint = f" Did you mean {match!r}?" if match else ""
-        warnings.warn(f"TPCalculator does not use the keyword {key!r}.{hint}", stacklevel=3)
-    return parameters
+def _warn_of_unmet_device(device: str | None, backend: str) -> None:
+    if str(device).lower() not in ("none", "auto"):
+        on_gpu = backend in FRAMEWORKS and has_gpu(backend)
+        if on_gpu == (str(device).lower() == "cpu"):
+            message = (
+                f"device={device!r} is ignored: this runs on the {'GPU' if on_gpu else 'CPU'}."
+            )
+            warnings.warn(message, stacklevel=4)
+
+
+def _provide_extras(
+    names: Sequence[str] | None, predictors: Sequence[Predictor], dispersion: Dispersion | None
+) -> list[str]:
+    """Makes the predictors compute the `extra_properties`, or says why they cannot."""
+    names = list(names or ())
+    if dispersion:
+        dispersion.check_extras(names)
+    for name in names:
+        if name in descriptors.NAMES:
+            for predictor in predictors:
+                predictor.provide(name)
+        elif name not in RAW_OUTPUTS:
+            hint = suggest(name, [*RAW_OUTPUTS, *descriptors.NAMES])
+            raise OptionError(f"there is no extra property {name!r}. {hint}")
+    return names

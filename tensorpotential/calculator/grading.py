@@ -119,6 +119,14 @@ class Grading:
             self.implemented_properties = [*others, "gamma"] if mode else others
             self._uq_mode, self.results = mode, {}
 
+    def _renew_grader(self) -> None:
+        """Gives the grader the backend, precision and threads that the model now has."""
+        grader, predictor = self._grader, self._predictors[0]
+        if isinstance(grader, ModelGrader):
+            self._grader = ModelGrader(grader.model, grader.file, **_options(predictor))
+        elif isinstance(grader, RuntimeFileGrader):
+            self._grader = RuntimeFileGrader(predictor)
+
     def _forget_grades(self) -> None:
         if self._grader:
             self._grader = None
