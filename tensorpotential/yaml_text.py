@@ -1,6 +1,7 @@
 """YAML as people save it, and within limits. Errors give the line; the caller adds the file."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from tensorpotential.errors import ModelError
 from tensorpotential.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES
 
 _TAG = "tag:yaml.org,2002:"
+_NUMBER_TAGS = f"{_TAG}int", f"{_TAG}float"
+_OCTAL_OR_BASE_60 = re.compile(r"[-+]?0[0-9_]+|.*:.*")
 _UNDECODED = "\ufffd"
 _NO_BREAK = "it has no-break spaces, as from a web page. Type plain ones instead."
 _LONGEST_NUMBER = 200  # characters; in any notation that is still a finite float
@@ -84,7 +87,11 @@ else:
 
 
 class _Loader(_SafeLoader):
-    """No is nobelium, not false; and a repeated key is an error, not an overwritten value."""
+    """Reads YAML without the surprises of its version 1.1.
+
+    No is nobelium and not false. 010 and 12:00:00 are text, and not 8 and 43,200. A key that is
+    repeated with another value is an error.
+    """
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -94,7 +101,8 @@ class _Loader(_SafeLoader):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)
         is_word = tag == f"{_TAG}bool" and value.lower() not in ("true", "false")
-        return f"{_TAG}str" if is_word or tag == f"{_TAG}timestamp" else tag
+        is_odd_number = tag in _NUMBER_TAGS and _OCTAL_OR_BASE_60.fullmatch(value)
+        return f"{_TAG}str" if is_word or is_odd_number or tag == f"{_TAG}timestamp" else tag
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()
@@ -131,7 +139,7 @@ class _Loader(_SafeLoader):
             raise _refusal(node.start_mark, "a letter is not in UTF-8. Save the file as UTF-8.")
         if node.value.startswith("\xa0"):
             raise _refusal(node.start_mark, _NO_BREAK)
-        if node.tag in (f"{_TAG}int", f"{_TAG}float") and len(node.value) > _LONGEST_NUMBER:
+        if node.tag in _NUMBER_TAGS and len(node.value) > _LONGEST_NUMBER:
             raise _refusal(node.start_mark, f"a number has over {_LONGEST_NUMBER} digits.")
         try:
             return super().construct_object(node, deep)
@@ -140,17 +148,31 @@ class _Loader(_SafeLoader):
             raise _refusal(node.start_mark, f"{node.value[:40]!r} is no {kind}.") from None
 
     def construct_located(self, node: yaml.Node) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise _refusal(key.start_mark, f"{key.value!r} is given twice. Remove one.")
-                seen.add(key.value)
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        for (_, before), (key, value) in itertools.pairwise(pairs):
+            is_adjacent = key.start_mark.index == before.end_mark.index + 1
+            if is_adjacent and value.value == "" and str(key.value)[:1].isdigit():
+                problem = f"{before.value},{key.value} has a decimal comma. Write a point instead."
+                raise _refusal(key.start_mark, problem)
+        seen: dict[str, yaml.Node] = {}
+        for key, value in pairs:
+            first = seen.setdefault(key.value, value) if isinstance(key, yaml.ScalarNode) else value
+            if first is not value:
+                if not _same(*(self.construct_object(x, deep=True) for x in (first, value))):
+                    problem = f"{key.value!r} is given twice, with different values. Remove one."
+                    raise _refusal(key.start_mark, problem)
         mapping = self.construct_mapping(node, deep=True)  # type: ignore[arg-type]
         if "__cls__" in mapping:
             mapping = LocatedMapping(mapping)
             mapping.line = node.start_mark.line + 1
         return mapping
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Like ==, except that true is not 1: `scale: true` and `scale: 1` mean different things."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    return a == b and isinstance(a, bool) == isinstance(b, bool)
 
 
 _Loader.add_constructor(f"{_TAG}map", _Loader.construct_located)

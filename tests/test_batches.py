@@ -191,6 +191,7 @@ def test_mistakes_in_the_arguments_are_no_structures_fault():
     with pytest.raises(OptionError, match="structure 1 is a NoneType"):
         predict_structures([bulk("Al"), None], EMT(), on_error="warn")
     calc = TPCalculator(model("linear"), exact=True)
-    calc.extra_properties = ["nothing"]
+    calc.extra_properties = []
+    calc.extra_properties.append("nothing")  # in place, so that it is not noticed at once
     with pytest.raises(OptionError, match="no extra property"):
         predict_structures([Atoms()], calc, extra=["nothing"], on_error="warn")

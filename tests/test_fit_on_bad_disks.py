@@ -82,7 +82,7 @@ def test_a_read_only_folder_is_named(flags, here, capsys):
     set_up_fit(here)
     with read_only(here):
         gracemaker(*["new.yaml"] * bool(flags), *flags, code=1)
-    name = "new.yaml" if flags else "seed"
+    name = "new.yaml" if flags == ["-t"] else "seed"
     assert f"error: {name}: Permission denied" in capsys.readouterr().err
 
 

@@ -64,6 +64,27 @@ def test_none_is_no_value_and_a_whole_number_may_have_an_exponent():
     assert settings.data.test_filename is None and settings.fit.adam.weight_decay == 0
 
 
+def test_a_leading_zero_is_not_octal_and_a_key_may_be_repeated_with_its_value(here):
+    text = WIZARD.read_text().replace("seed: 1", "seed: 010\ncutoff: 6")
+    (here / "input.yaml").write_text(text)
+    settings = read_input(here / "input.yaml", ["fit.batch_size=08", "data.filename=007"])
+    assert (settings.seed, settings.cutoff, settings.fit.batch_size) == (10, 6, 8)
+    assert settings.data.filename == ("007",)
+
+
+def test_set_changes_its_key_alone_also_in_a_section_that_is_absent(here):
+    path = here / "input.yaml"
+    path.write_text("data: {filename: a}\npotential: {filename: b}\nfit: {energy_loss_weight: 3}")
+    plain = read_input(path).fit
+    fit = read_input(path, ["fit.opt_params.clipnorm=1"]).fit
+    assert fit.adam.model_dump() == plain.adam.model_dump() | {"clipnorm": 1}
+    fit = read_input(path, ["fit.opt_params.maxls=5", "fit.optimizer=L-BFGS-B"]).fit
+    assert (fit.scipy.maxls, fit.scipy.maxcor) == (5, 200)
+    loss = read_input(path, ["fit.loss.stress.weight=2", "fit.forces_loss_weight=7"]).fit.loss
+    assert [term.weight for term in loss.terms.values()] == [3, 7, 2]
+    assert read_input(path, ["fit.weighting.DEup=null"]).fit.weighting is None
+
+
 def test_set_reaches_any_key():
     changes = ["fit.maxiter=3", "fit.loss.virial.weight=1e-2", "data.filename=[a b.xyz, c]"]
     settings = read_input(WIZARD, [*changes, "fit.loss.stress=null", "potential.kwargs.lmax=2"])
@@ -94,7 +115,12 @@ def test_set_reaches_any_key():
         ("n_mlp_dens", "n_mlp_den", "Did you mean 'n_mlp_dens'?"),
         ("1LAYER_latest", "1LAYER_lates", "Did you mean 'GRACE_1LAYER_latest'?"),
         ("GRACE_1LAYER_latest", "TENSOR_1L", "not supported"),
-        ("  preset: GRACE_1LAYER_latest\n", "", "potential names no model"),
+        ("  preset: GRACE_1LAYER_latest\n", "", "potential.preset is missing"),
+        ("batch_size: 12", "minutes: 12:00:00", "12 hours are 720 minutes"),
+        ("batch_size: 12", "minutes: 1:30.5", "fit.minutes: it cannot be '1:30.5'"),
+        ("clipnorm: 1.0", "clipnorm: 0,015", "0,015 has a decimal comma"),
+        ("scale: True", "scale: True\n  scale: 1", "'scale' is given twice"),
+        ("{lmax: 4,", "{constant_out_scale: 2, lmax: 4,", "give it or scale, not both"),
         ("scale: True", "lora: {all: {rank: 4}}", "potential.lora: not supported"),
         ("jit_compile: True", "learning_rate: 0.1", "Move it to fit.opt_params"),
         ("scale: True", "scale: -2", "potential.scale: it cannot be -2"),
@@ -125,7 +151,7 @@ def test_a_wrong_key_stops_the_run_before_any_work(old, new, message, here, caps
 
 def test_a_key_that_does_not_apply_is_named(capsys):
     assert main([str(INPUTS[2]), "--check", "--set", "fit.scheduler=cosine_decay"]) == 0
-    assert "The scheduler has no effect with BFGS" in capsys.readouterr().err
+    assert "fit.scheduler has no effect with BFGS" in capsys.readouterr().err
 
 
 def test_check_model_counts_the_weights_of_89_elements(capsys):

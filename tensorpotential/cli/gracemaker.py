@@ -1,6 +1,7 @@
 """The arguments of gracemaker."""
 
 import argparse
+import contextlib
 import logging
 import math
 import signal
@@ -109,10 +110,11 @@ def _act(arguments: argparse.Namespace, began: float) -> None:
 def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None:
     from tensorpotential.training import without_data
     from tensorpotential.training.fit import Fitting
-    from tensorpotential.training.folder import BEST
-    from tensorpotential.training.input_file import read_input, read_seed
+    from tensorpotential.training.folder import BEST, Folder
+    from tensorpotential.training.input_file import marked_in_use, read_input, read_seed
     from tensorpotential.training.recipe import write_recipe
     from tensorpotential.training.start import LATEST, Request
+    from tensorpotential.training.unused_keys import report, unused_in_file
 
     suffix = arguments.restart_suffix and arguments.restart_suffix.removesuffix(".index")
     restart = LATEST if arguments.restart_latest else suffix
@@ -136,15 +138,36 @@ def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None
             seed, request, arguments.save_fs, not arguments.no_jit
         )
 
-    train = None
-    if arguments.data and (request.restart is None or not arguments.input.exists()):
-        train = write_recipe(arguments.input, arguments.data, arguments.test_data, overrides)
-    settings = read_input(arguments.input, overrides)
-    if arguments.data and train is None and tuple(arguments.data) != settings.data.filename:
-        raise InputError(f"a restart reads {arguments.input}, which names other data than --data.")
-    without_data.require_model(settings, request)
-    if arguments.check:
-        return _log.info("%s is valid", arguments.input)
-    if arguments.check_model:
-        return without_data.count_weights(settings, request)
-    Fitting(settings, request, arguments.save_fs, log, arguments.log, began).run(train)
+    with contextlib.ExitStack() as locks:
+
+        def claim(seed: int) -> None:
+            """Comes before anything is written, so that a job which is refused changes nothing."""
+            if not (arguments.check or arguments.check_model or cluster_position()[0]):
+                folder = Folder.of(seed)
+                folder.log(arguments.log)  # refuses the name of another file of the fit
+                locks.enter_context(folder.claimed(request.restart is not None))
+
+        train = None
+        if arguments.data and (request.restart is None or not arguments.input.exists()):
+            claim(read_seed(None, overrides))
+            files = arguments.data, arguments.test_data
+            settings, train = write_recipe(arguments.input, *files, overrides)
+        else:
+            settings = read_input(arguments.input, overrides)
+            given = {"filename": arguments.data, "test_filename": arguments.test_data}
+            if any(x and tuple(x) != getattr(settings.data, key) for key, x in given.items()):
+                raise InputError(
+                    f"a restart reads {arguments.input}, which names other data than --data or "
+                    "--test-data."
+                )
+            without_data.require_model(settings, request)
+            claim(settings.seed)
+        report(settings, unused_in_file(settings))
+        if arguments.check:
+            return _log.info("%s is valid", arguments.input)
+        if arguments.check_model:
+            return without_data.count_weights(settings, request)
+        locks.enter_context(marked_in_use(arguments.input))
+        if not cluster_position()[0]:
+            log.send_to(Folder.of(settings.seed).log(arguments.log))
+        Fitting(settings, request, arguments.save_fs, began).run(train)

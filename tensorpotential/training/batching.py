@@ -30,8 +30,8 @@ class Batching:
 
     @property
     def updates(self) -> int:
-        """In an epoch."""
-        return max(self.batch_count // self.replicas, 1)
+        """The updates of an epoch. In the last one, some devices may have no batch."""
+        return math.ceil(self.batch_count / self.replicas)
 
     @property
     def global_size(self) -> float:

@@ -1,4 +1,4 @@
-"""Checks of input.yaml that involve several keys."""
+"""Refuses an input.yaml whose keys contradict each other."""
 
 import logging
 
@@ -7,10 +7,15 @@ from tensorpotential.instructions.cutoffs import cutoff_matrix
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.potentials import get_preset
 from tensorpotential.training.architecture import DataFacts, new_instructions
-from tensorpotential.training.settings import SCIPY_OPTIONS, TERMS, Data, Fit, Input, LossSettings
+from tensorpotential.training.settings import Data, Fit, Input, LossSettings
 
-_OF_PLATEAU = {"patience", "reduction_factor", "cooldown", "monitor", "stop_at_min"}
-_OF_DECAY = {"warmup_epochs", "cold_learning_rate"}
+# A preset's arguments that a key of input.yaml sets too.
+_ALSO_SET_BY = {
+    "cutoff_dict": "cutoff_dict",
+    "avg_n_neigh": "avg_n_neigh",
+    "constant_out_scale": "scale",
+    "atomic_shift_map": "shift",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -19,10 +24,6 @@ class Conflict(Exception):
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(problem)
         self.key = key
-
-
-def _unused(key: str, reason: str) -> None:
-    _log.warning("%s has no effect %s", key, reason)
 
 
 def check_consistency(settings: Input) -> None:
@@ -38,22 +39,27 @@ def _check_data(data: Data) -> None:
             raise Conflict("data.path", "add it, with the folder that grace_preprocess wrote.")
         cure = "Set data.distributed to true." if data.path else "Add it, with the training data."
         raise Conflict("data.filename", f"this key is missing. {cure}")
-    for key in ("filename", "test_filename") if data.distributed else ("path", "test_path"):
-        if data.gives(key):
-            _unused(f"data.{key}", f"while data.distributed is {str(data.distributed).lower()}")
     if data.test_shards and (not data.distributed or data.test_path):
         raise Conflict("data.test_shards", "it needs data.distributed, and no data.test_path.")
     for key in ("train_size", "test_size", "validation_size"):
         if (size := getattr(data, key)) and size > 1 and size % 1:
             raise Conflict(f"data.{key}", "give a fraction below 1, or a whole number.")
-    if data.gives("streaming") and data.pipeline != "streaming":
-        _unused("data.streaming", "without `pipeline: streaming`")
 
 
 def _check_potential(settings: Input) -> None:
     potential = settings.potential
+    if potential.kwargs and not potential.preset and not potential.custom:
+        raise Conflict(
+            "potential.kwargs",
+            "these are the arguments of a preset, but potential.preset is missing. Add it for a "
+            "new model. For a loaded model, remove them: they cannot change it.",
+        )
     if potential.finetune_foundation_model or potential.filename:
         return
+    for argument, place in _ALSO_SET_BY.items():
+        section = settings if place == "cutoff_dict" else potential
+        if argument in potential.kwargs and getattr(section, place):
+            raise Conflict(f"potential.kwargs.{argument}", f"give it or {place}, not both.")
     if potential.preset and potential.preset.startswith("TENSOR"):
         raise Conflict("potential.preset", "not supported: tensor-valued targets cannot be fitted.")
     if not potential.preset and not potential.custom:
@@ -96,15 +102,9 @@ def _check_loss(loss: LossSettings) -> None:
             raise Conflict("fit.loss.switch.learning_rate", "give it or its factor, not both.")
         if switch.after_iter != "auto" and switch.after_iter > 1 and switch.after_iter % 1:
             raise Conflict("fit.loss.switch.after_iter", "give an epoch, or a fraction below 1.")
-        for name in TERMS:
-            if getattr(switch, name) and name not in loss.terms:
-                _unused(f"fit.loss.switch.{name}", f"without fit.loss.{name}")
 
 
 def _check_fit(fit: Fit) -> None:
-    for key in ("energy_loss_weight", "forces_loss_weight"):
-        if fit.loss and fit.gives(key):
-            _unused(f"fit.{key}", "beside fit.loss")
     if fit.scheduler and fit.learning_rate_reduction:
         raise Conflict("fit.learning_rate_reduction", "give it or fit.scheduler, not both.")
     kind, params = fit.schedule
@@ -114,13 +114,6 @@ def _check_fit(fit: Fit) -> None:
         c2 = 0.9 if options.c2 is None else options.c2
         if not 0 < c1 < c2:
             raise Conflict("fit.opt_params", "c1 must lie above 0 and below c2, by default 0.9.")
-        # The reference's wizard writes maxcor and maxls for both.
-        for key in options.model_fields_set - SCIPY_OPTIONS[fit.optimizer] - {"maxcor", "maxls"}:
-            _unused(f"fit.opt_params.{key}", f"with {fit.optimizer}")
-        if kind:
-            _unused("The scheduler", f"with {fit.optimizer}")
-        if fit.full_loss.switch:
-            _unused("fit.loss.switch", f"with {fit.optimizer}")
         return
     adam = fit.adam
     clips = [key for key in ("clipnorm", "global_clipnorm", "clipvalue") if adam.gives(key)]
@@ -131,10 +124,3 @@ def _check_fit(fit: Fit) -> None:
     if kind and kind != "reduce_on_plateau" and params.minimum_learning_rate > adam.learning_rate:
         message = "The learning rate will rise, since minimum_learning_rate is %g"
         _log.warning(message, params.minimum_learning_rate)
-    switch = fit.full_loss.switch
-    if switch and switch.after_iter != "auto" and fit.maxiter != "auto":
-        if switch.after_iter >= max(fit.maxiter, 1) and not fit.target_total_updates:
-            _log.warning("The fit ends before fit.loss.switch.after_iter")
-    foreign = _OF_DECAY if kind == "reduce_on_plateau" else _OF_PLATEAU
-    for key in sorted(params.model_fields_set & foreign if kind else params.model_fields_set):
-        _unused(f"fit.scheduler_params.{key}", f"with {kind}" if kind else "without fit.scheduler")

@@ -1,5 +1,6 @@
 """How long a fit is, and what it keeps of the counters and the optimizer that it has loaded."""
 
+import logging
 import math
 from dataclasses import replace
 
@@ -8,6 +9,8 @@ from tensorpotential.training.settings import Fit, Input
 from tensorpotential.training.start import Origin, Request
 
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 5000
+
+_log = logging.getLogger(__name__)
 
 
 def epochs_of_fit(settings: Input, updates: int) -> int:
@@ -21,7 +24,11 @@ def epochs_of_fit(settings: Input, updates: int) -> int:
         )
     else:
         epochs = fit.target_total_updates or (100 if is_tuning else 500)
-    return min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    limited = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    if fit.target_total_updates and limited != epochs:
+        message = "fit.target_total_updates means %d epochs, and is limited to %d; maxiter is not"
+        _log.warning(message, epochs, limited)
+    return limited
 
 
 def continued(

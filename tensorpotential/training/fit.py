@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tensorpotential.atomic_write import write_atomically
-from tensorpotential.backends.cluster import cluster_position
 from tensorpotential.conversions import require_room_for_saved_model
 from tensorpotential.errors import FitError
 from tensorpotential.formats.fit_checkpoint import FitState, write_fit_state
@@ -28,11 +27,11 @@ from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.folder import Folder
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.libraries import tensorflow_started
-from tensorpotential.training.log_file import LogFile
 from tensorpotential.training.preparation import Prepared, prepare
 from tensorpotential.training.sets import data_paths, judge_of
 from tensorpotential.training.settings import Input
 from tensorpotential.training.start import LATEST, Origin, Request, find_origin, restart_checkpoint
+from tensorpotential.training.unused_keys import report, unused_with_data, unused_with_origin
 
 if TYPE_CHECKING:
     from tensorpotential.training.session import Session
@@ -45,8 +44,6 @@ class Fitting:
     settings: Input
     request: Request
     with_fs_file: bool
-    log: LogFile
-    log_name: str
     began: float  # by time.monotonic
 
     @property
@@ -54,15 +51,14 @@ class Fitting:
         return Folder.of(self.settings.seed)
 
     def run(self, train: Dataset | None = None) -> None:
-        """`train` is the training files, if they have been read already."""
-        restart, writes = self.request.restart, cluster_position()[0] == 0
+        """The caller has claimed the folder. `train` is the data, if they have been read."""
+        restart = self.request.restart
         checkpoint = None if restart is None else restart_checkpoint(self._folder, restart)
-        log_path = self._folder.log(self.log_name)
-        with _advising_on_writes(), self._folder.claimed() if writes else contextlib.nullcontext():
-            if writes:
-                self.log.send_to(log_path)
+        with _advising_on_writes():
             origin = find_origin(self.settings, self.request, checkpoint)
+            report(self.settings, unused_with_origin(self.settings, self.request, origin))
             prepared = prepare(self.settings, origin, train)
+            report(self.settings, unused_with_data(self.settings, prepared.sets, prepared.vector))
             if self.with_fs_file:
                 encode_fs_file(prepared.state.model)  # refuses any other model, before the fit
             require_room_for_saved_model(self._folder.path / "final_model")

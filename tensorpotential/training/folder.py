@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensorpotential.atomic_write import write_atomically
-from tensorpotential.errors import FitError, OptionError
+from tensorpotential.errors import FitError, MissingFileError, OptionError
 from tensorpotential.training.metrics_file import MetricsFile
 
 BEST = ".best_test_loss"
@@ -81,8 +81,13 @@ class Folder:
             _log.warning("Nothing is held out now, so the best checkpoint becomes .former_best")
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, for_restart: bool = False) -> Iterator[None]:
         """Keeps other fits out."""
+        if for_restart and not self.path.is_dir():
+            raise MissingFileError(
+                f"{self.path} does not exist, so there is no checkpoint to restart from. Check the "
+                "seed and the working folder, or start the fit without the restart flag."
+            )
         self.path.mkdir(parents=True, exist_ok=True)
         with (self.path / ".lock").open("a") as lock:
             try:

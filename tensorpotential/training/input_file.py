@@ -1,8 +1,10 @@
 """Reads input.yaml, and says where it is wrong."""
 
+import contextlib
+import fcntl
 import re
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,17 @@ import yaml
 
 from tensorpotential.errors import InputError, ModelError, closest
 from tensorpotential.training.consistency import Conflict, check_consistency
-from tensorpotential.training.settings import Input, KeyProblem, Seed
+from tensorpotential.training.settings import DEFAULT_OPT_PARAMS, Fit, Input, KeyProblem, Seed
 from tensorpotential.yaml_text import compose_yaml, flag_from_text, parse_yaml, parse_yaml_text
 
 Keys = tuple[Any, ...]
 DEFAULT_PATH = Path("input.yaml")
 
 _TEXT_KEYS = ("name", "names", "path", "_key", "_model")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_KEYS_BEHIND_DEFAULTS = [
+    ("fit", x) for x in ("optimizer", "energy_loss_weight", "forces_loss_weight")
+]
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def _document(path: Path) -> dict[str, Any]:
@@ -50,42 +55,89 @@ def read_input(path: Path, overrides: Sequence[str] = ()) -> Input:
     return validated(document, place)
 
 
-def read_seed(path: Path, overrides: Sequence[str]) -> int:
-    """An export needs no more of the input, and not even the file."""
-    document = {} if path == DEFAULT_PATH and not path.exists() else _document(path)
+def read_seed(path: Path | None, overrides: Sequence[str]) -> int:
+    """The seed alone, which names the fit's folder. The input file need not exist for that."""
+    document = _document(path) if path and (path != DEFAULT_PATH or path.exists()) else {}
     apply_overrides(document, overrides)
     seed = _as_meant(document.get("seed"))
     try:
         return pydantic.TypeAdapter(Seed).validate_python(1 if seed is None else seed)
     except pydantic.ValidationError:
         problem = f"seed cannot be {reprlib.repr(seed)}. Give the N of the folder seed/N."
-        raise InputError(f"{path}: {problem}") from None
+        raise InputError(f"{path or '--set'}: {problem}") from None
+
+
+@contextlib.contextmanager
+def marked_in_use(path: Path) -> Iterator[None]:
+    """Locks the input file while a fit runs, since a restart will need it as it is."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks
+            if path.is_file():
+                fcntl.flock(stack.enter_context(path.open("rb")), fcntl.LOCK_SH)
+        yield
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a running fit has marked this input file."""
+    try:
+        with path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[Keys]:
+    """Carries out each `--set KEY=VALUE`, and returns the keys. Nothing else changes meaning."""
+    assignments = [(override, *_assignment(override)) for override in overrides]
+    # What an absent section stands for depends on other keys, so those are set first.
+    first = [x for x in assignments if x[1] in _KEYS_BEHIND_DEFAULTS]
     changed = []
-    for override in overrides:
-        name, is_assignment, text = override.partition("=")
-        *sections, last = keys = tuple(name.strip().split("."))
-        if not is_assignment or not all(keys):
-            raise InputError(f"--set {override}: write it as KEY=VALUE, such as fit.maxiter=3.")
+    for override, keys, value in [*first, *(x for x in assignments if x not in first)]:
         section = document
-        for key in sections:
-            inner = {} if section.get(key) is None else section[key]
+        for depth, key in enumerate(keys[:-1], 1):
+            inner = section.get(key)
+            if _as_meant(inner) is None:
+                inner = _implied_section(keys[:depth], section)
+                if not inner and value is None:
+                    break  # there is nothing to remove, and an empty section would switch it on
             if not isinstance(inner, dict):
                 raise InputError(f"--set {override}: {key} has no keys. Set it as a whole.")
             section[key] = dict(inner)  # an alias may share it with another key
             section = section[key]
-        try:
-            section[last] = parse_yaml_text(text.encode(errors="replace"))
-        except ModelError as error:
-            raise InputError(f"--set {override}: {error}") from None
-        if _as_meant(section[last]) is None:
-            del section[last]
+        else:
+            section[keys[-1]] = value
+            if value is None:
+                del section[keys[-1]]
         if keys == ("fit", "maxiter") and ("fit", "target_total_updates") not in changed:
             section.pop("target_total_updates", None)  # it would override the override
         changed.append(keys)
     return changed
+
+
+def _assignment(override: str) -> tuple[Keys, Any]:
+    name, is_assignment, text = override.partition("=")
+    keys = tuple(name.strip().split("."))
+    if not is_assignment or not all(keys):
+        raise InputError(f"--set {override}: write it as KEY=VALUE, such as fit.maxiter=3.")
+    try:
+        value = parse_yaml_text(text.encode(errors="replace"))
+    except ModelError as error:
+        raise InputError(f"--set {override}: {error}") from None
+    return keys, None if _as_meant(value) is None else value
+
+
+def _implied_section(keys: Keys, parent: dict[str, Any]) -> dict[str, Any]:
+    """The keys that a section stands for where it is absent. Two stand for more than nothing."""
+    if keys == ("fit", "opt_params"):
+        return dict(DEFAULT_OPT_PARAMS.get(str(parent.get("optimizer") or "Adam"), {}))
+    if keys == ("fit", "loss"):
+        older_keys = {term: f"{term}_loss_weight" for term in ("energy", "forces")}
+        return {
+            term: {"weight": parent.pop(key, Fit.model_fields[key].default)}
+            for term, key in older_keys.items()
+        }
+    return {}
 
 
 def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
@@ -105,7 +157,7 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
     try:
         settings = Input.model_validate(document)
         within = ("fit", "opt_params")
-        getattr(settings.fit, "adam" if settings.fit.optimizer == "Adam" else "scipy")
+        _ = settings.fit.optimizer_params  # reading them checks them
         check_consistency(settings)
     except pydantic.ValidationError as error:
         raise refuse(*_explain(error, document, within)) from None
@@ -115,7 +167,7 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
 
 
 def _as_meant(value: Any, is_name: bool = False) -> Any:
-    """To YAML 1.1, None and 1e-3 are text. A file or a label may well be named 1e3."""
+    """The loader leaves None, 1e-3 and 010 as text. A file or a label may well be named 1e3."""
     if isinstance(value, dict):
         return {k: _as_meant(x, str(k).endswith(_TEXT_KEYS)) for k, x in value.items()}
     if isinstance(value, list):
@@ -156,6 +208,8 @@ def _explain(error: pydantic.ValidationError, document: Any, within: Keys) -> tu
         reasons.append(re.sub(r"a valid |, unable to parse.*|, got a .*", "", text).rstrip("."))
     choices = re.findall(r"'([^']+)'", " ".join(p["msg"] for p in own if "literal" in p["type"]))
     hint = f" Did you mean {match}?" if (match := closest(value, choices)) else ""
+    if isinstance(value, str) and re.fullmatch(r"\d+(:\d+)+", value):
+        hint = " Write a time as one number: 12 hours are 720 minutes."
     reason = ", or ".join(dict.fromkeys(reasons))
     return keys, f"it cannot be {reprlib.repr(value)}: {reason}{'.' * (reason[-1] != '?')}{hint}"
 

@@ -17,6 +17,7 @@ from tensorpotential.limits import MAX_BFGS_WEIGHTS
 from tensorpotential.model import Model
 from tensorpotential.progress import working
 from tensorpotential.training.dataset import Dataset
+from tensorpotential.training.loss import Loss
 from tensorpotential.training.samples import Neighborhoods, Sampler, survey_bonds
 from tensorpotential.training.sets import Sets, load_sets
 from tensorpotential.training.settings import Fit, Input
@@ -107,18 +108,34 @@ def _labelled(dataset: Dataset) -> dict[str, np.ndarray]:
 
 
 def _check_labels(sets: Sets, fit: Fit) -> None:
-    wanted = [name for name, term in fit.full_loss.terms.items() if term.weight]
+    """Each term of the loss needs a label in the training set, or the fit would go without it."""
+    before = Loss(fit.full_loss)
+    stages = before.settings.terms.items(), before.switched().settings.terms.items()
+    wanted = dict.fromkeys(name for terms in stages for name, term in terms if term.weight)
     for name, dataset in sets.items():
         counts = {term: int(_labelled(dataset)[term].sum()) for term in wanted}
-        if not any(counts.values()):
-            raise DataError(
-                f"no {name} structure, such as {dataset.as_read(0).place}, has a label for "
-                f"{' or '.join(wanted)}. If the file has them, name them with data.energy_key "
-                "and data.forces_key."
-            )
         for term, count in counts.items():
+            if not count and (name == "train" or not any(counts.values())):
+                raise DataError(_missing_label(name, dataset, term, fit))
             if count < len(dataset):
-                why = " (only fully periodic ones can)" * (term in ("stress", "virial"))
                 level = logging.INFO if count else logging.WARNING
-                message = "%d of the %d %s structures count for the %s term%s"
-                _log.log(level, message, count, len(dataset), name, term, why)
+                message = "%d of the %d %s structures count for the %s term"
+                _log.log(level, message, count, len(dataset), name, term)
+
+
+def _missing_label(name: str, dataset: Dataset, term: str, fit: Fit) -> str:
+    frame, is_stress = dataset.as_read(0), term in ("stress", "virial")
+    if is_stress and not dataset.census["is_bulk"].any():
+        return (
+            f"no {name} structure is periodic along all three axes, so none has a stress to fit. "
+            f"Remove fit.loss.{term}."
+        )
+    cure = f"remove fit.loss.{term}" if fit.loss else f"set fit.{term}_loss_weight to 0"
+    keys = "data.stress_key or data.virial_key" if is_stress else f"data.{term}_key"
+    others = ", ".join(map(repr, [*frame.info, *frame.arrays, *frame.extra][:20]))
+    return (
+        f"no {name} structure, such as {frame.place}, has a label for the {term} term of the "
+        f"loss. If the file has one, name it with {keys}; otherwise {cure}."
+        + f" The other keys of that structure are {others}."
+        * bool(others)
+    )

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,10 @@ from tensorpotential.errors import InputError
 from tensorpotential.potentials import get_preset_settings
 from tensorpotential.progress import working
 from tensorpotential.training.dataset import Dataset
-from tensorpotential.training.input_file import apply_overrides, validated
+from tensorpotential.training.input_file import apply_overrides, is_in_use, validated
 from tensorpotential.training.samples import Sampler, survey_bonds
 from tensorpotential.training.sets import data_paths, read_dataset
-from tensorpotential.training.settings import Fit
+from tensorpotential.training.settings import Fit, Input
 from tensorpotential.training.writing import backup_path
 from tensorpotential.yaml_text import Dumper
 
@@ -49,8 +50,8 @@ _log = logging.getLogger(__name__)
 
 def write_recipe(
     path: Path, files: Sequence[str], test_files: Sequence[str] | None, overrides: Sequence[str]
-) -> Dataset:
-    """Returns the training data, which it has had to read."""
+) -> tuple[Input, Dataset]:
+    """Writes the input file. Returns its settings, and the training data that it has read."""
     if cluster_position()[1] > 1:
         raise InputError("--data runs on one machine. Run it with --check first, and then fit.")
     data: dict[str, Any] = {"filename": _names(files)}
@@ -83,15 +84,22 @@ def write_recipe(
         "fit": _fit(train, given.fit, cores, epoch_seconds),
     }
     apply_overrides(document, overrides)
-    validated(document, lambda keys: "--set")
+    settings = validated(document, lambda keys: "--set")
     _write(path, document)
-    return train
+    return settings, train
 
 
 def _write(path: Path, document: dict[str, Any]) -> None:
     text = yaml.dump(document, Dumper=Dumper, sort_keys=False, default_flow_style=None, width=100)
     content, copy = (HEADER + text).encode(), {}
     if path.exists() and (former := path.read_bytes()) != content:
+        if is_in_use(path):
+            if len({re.sub(rb"(?m)^seed: .*", b"", x) for x in (former, content)}) == 1:
+                return _log.info("%s stays as it is: a fit with another seed is using it", path)
+            raise InputError(
+                f"a running fit uses {path}, and --data would replace it. Name another file: "
+                "gracemaker NAME.yaml --data ..."
+            )
         copy[backup_path(path)] = former
     write_atomically({**copy, path: content})
     for kept in copy:

@@ -68,6 +68,8 @@ def open_session(
     _log.info(
         "Fitting on %d %s device(s), with %d batches", devices.replicas, kind, batching.batch_count
     )
+    if fit.strategy and devices.replicas == 1:
+        _log.info("fit.strategy has no effect with one device")
 
     finished = origin.is_restart and prepared.state.progress.finished
     if origin.is_restart and not finished and folder.has_checkpoint():

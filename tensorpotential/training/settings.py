@@ -1,10 +1,17 @@
 """The keys of input.yaml. A key's default is None where it matters whether it was given."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    StrictBool,
+    model_validator,
+)
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import suggest
@@ -87,11 +94,13 @@ class Section(Settings):
     misspelt: ClassVar[Mapping[str, str]] = {}
     elsewhere: ClassVar[Mapping[str, str]] = {}
 
-    @model_validator(mode="before")
+    _given_without_effect: frozenset[str] = PrivateAttr(frozenset())
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
+    def _known_keys(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
         if not isinstance(given, Mapping):
-            return given
+            return validate(given)
         kept: dict[str, Any] = {}
         for key, value in given.items():
             meant = cls.misspelt.get(key, key)
@@ -107,10 +116,13 @@ class Section(Settings):
             elif key not in cls.without_effect.split():
                 known = [*cls.model_fields, *cls.without_effect.split()]
                 raise KeyProblem(key, f"unknown key. {suggest(key, known)}")
-        return kept
+        section = validate(kept)
+        section._given_without_effect = frozenset(cls.without_effect.split()).intersection(given)
+        return section
 
     def gives(self, key: str) -> bool:
-        return key in self.model_fields_set
+        """Whether input.yaml has this key."""
+        return key in self.model_fields_set or key in self._given_without_effect
 
 
 class Streaming(Section):
@@ -313,6 +325,14 @@ class SchedulerParams(Section):
     }
 
 
+# What `fit.opt_params` is where the key is absent. Inside the key, other defaults hold.
+DEFAULT_OPT_PARAMS: Mapping[str, Mapping[str, Any]] = {
+    "Adam": {"learning_rate": 0.01, "amsgrad": True},
+    "BFGS": {"gtol": 1e-8},
+    "L-BFGS-B": {"gtol": 1e-8, "maxcor": 200},
+}
+
+
 class Fit(Section):
     loss: LossSettings | None = None
     energy_loss_weight: NonNegative = 1.0
@@ -364,14 +384,20 @@ class Fit(Section):
         )
 
     @property
+    def _opt_params(self) -> Mapping[str, Any]:
+        return DEFAULT_OPT_PARAMS[self.optimizer] if self.opt_params is None else self.opt_params
+
+    @property
     def adam(self) -> AdamParams:
-        default = {"learning_rate": 0.01, "amsgrad": True}
-        return AdamParams.model_validate(default if self.opt_params is None else self.opt_params)
+        return AdamParams.model_validate(self._opt_params)
 
     @property
     def scipy(self) -> ScipyParams:
-        default = {"gtol": 1e-8, "maxcor": 200}
-        return ScipyParams.model_validate(default if self.opt_params is None else self.opt_params)
+        return ScipyParams.model_validate(self._opt_params)
+
+    @property
+    def optimizer_params(self) -> AdamParams | ScipyParams:
+        return self.adam if self.optimizer == "Adam" else self.scipy
 
     @property
     def schedule(self) -> tuple[str | None, SchedulerParams]:

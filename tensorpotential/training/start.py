@@ -60,11 +60,6 @@ def restart_checkpoint(folder: Folder, restart: str) -> Path | None:
             f"{missing}.index does not exist. Pass -rl for the latest checkpoint, or -rs with one "
             f"of {', '.join(map(repr, folder.suffixes))}."
         )
-    if not folder.path.is_dir():
-        raise MissingFileError(
-            f"{folder.path} does not exist, so there is no checkpoint to restart from. Check the "
-            "seed and the working folder, or start the fit without the restart flag."
-        )
     _log.warning("%s has no checkpoint yet, so the fit starts from its beginning", folder.path)
     return None
 
@@ -81,6 +76,8 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
             )
         if own and request.potential:  # the fit may have reduced or shifted that one
             _log.warning("A restart reads %s, and not the file of -p", own)
+        if request.checkpoint:
+            _log.warning("A restart reads %s, and not the checkpoint of -cn", own_checkpoint)
         yaml = own or request.potential or (potential.filename and Path(potential.filename))
         if yaml:
             return Origin(_load(yaml, own_checkpoint), is_restart=True)
@@ -89,8 +86,6 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
     named = potential.checkpoint_name and Path(potential.checkpoint_name)
     checkpoint = request.checkpoint or named or None
     if potential.finetune_foundation_model and not request.potential:
-        if named:
-            _log.warning("potential.checkpoint_name has no effect with a foundation model")
         return Origin(_foundation_model(potential.finetune_foundation_model, request.checkpoint))
     if path := request.potential or (potential.filename and Path(potential.filename)):
         if checkpoint:

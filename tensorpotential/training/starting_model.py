@@ -87,12 +87,6 @@ def starting_state(
         return read_fit_state(model, origin.checkpoint)
 
     model = _reduced(state.model, elements)
-    if potential.param_dtype not in (None, model.dtype):
-        _log.warning("The model stays in %s. `grace_utils cast_model_param` casts it", model.dtype)
-    if settings.cutoff_dict and not origin.is_restart:
-        _log.warning("cutoff_dict has no effect on a loaded model, which has its own cutoffs")
-    if settings.cutoff not in ("n/a", round(model.cutoff, 5)) and not settings.cutoff_dict:
-        _log.warning("The cutoff is the model's, %g Å, and not %s Å", model.cutoff, settings.cutoff)
     slots = state.slots if model is state.model else {}
     if potential.shift and not origin.is_restart:
         model = with_aligned_energies(model, train)
