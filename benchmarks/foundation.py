@@ -1,6 +1,6 @@
 """The first result of a foundation model of full size, in a new process and from a warm cache.
 
-The model is the case omat_2layer_large with the widths of GRACE-2L-OMAT-large, and random weights.
+The model is the graph of GRACE-2L-OMAT-large-base, with random weights.
 """
 
 import json
@@ -10,23 +10,13 @@ import sys
 import time
 from pathlib import Path
 
-import yaml
+import published_graphs
 from rich.console import Console
 from rich.table import Table
 
-from tensorpotential.atomic_write import write_atomically
-from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.formats.checkpoint_writer import encode_checkpoint
-from tensorpotential.instructions.codec import read_model_yaml
-from tensorpotential.model import Model
-
 ROOT = Path(__file__).resolve().parents[1]
-ELEMENTS = sorted(set(SYMBOLS[1:95]) - {"Po", "At", "Rn", "Fr", "Ra"})
 NAMES = {"float32": "GRACE-2L-OMAT-large-base", "float64": "GRACE-2L-OMAT-large-base-fp64"}
-SYSTEMS = [["W"], ["Mo", "Nb", "Ta", "W"], ELEMENTS]
-
-# Each width of the case is a number of its own.
-_WIDTHS = {2: 12, 4: 32, 5: 42, 6: 64, 7: 128, 9: 17, 11: 64, 13: 64, 14: 64}
+SYSTEMS = [["W"], ["Mo", "Nb", "Ta", "W"], published_graphs.OMAT_ELEMENTS]
 
 _FIRST_RESULT = """
 import json, sys, time
@@ -52,23 +42,6 @@ print(json.dumps([seconds, time.process_time(), *(x - imported for x in megabyte
 """
 
 
-def write_widened(folder: Path, dtype: str) -> None:
-    document = yaml.safe_load((ROOT / "tests/cases/omat_2layer_large/model.yaml").read_text())
-    for item in document.values():
-        for key in item.keys() & {"n_out", "n_rad_max", "embedding_size"}:
-            item[key] = _WIDTHS.get(item[key], item[key])
-        if item.get("hidden_layers"):
-            item["hidden_layers"] = [_WIDTHS[width] for width in item["hidden_layers"]]
-        if item.get("number_of_atom_types"):
-            item["number_of_atom_types"] = len(ELEMENTS)
-        if item.get("init") == "zeros":  # the second layer would add nothing
-            item["init"] = "ones"
-    document["Z"]["element_map"] = {symbol: k for k, symbol in enumerate(ELEMENTS)}
-    write_atomically({folder / "model.yaml": yaml.safe_dump(document, sort_keys=False).encode()})
-    model = Model(read_model_yaml(folder / "model.yaml").instructions, dtype=dtype)
-    write_atomically(encode_checkpoint(model, folder / "checkpoint"))
-
-
 def first_result(cache: Path, name: str, elements: list[str]) -> list[float]:
     environment = {**os.environ, "GRACE_CACHE": str(cache), "GRACE_NO_UPDATE_CHECK": "1"}
     command = [sys.executable, "-c", _FIRST_RESULT, str(time.time()), name, *elements]
@@ -87,7 +60,7 @@ def measure_foundation_model(parent: Path) -> None:
     for dtype, name in NAMES.items():
         folder = cache / "checkpoints" / name
         if not (folder / "checkpoint.index").exists():
-            write_widened(folder, dtype)
+            published_graphs.write(NAMES["float32"], folder, dtype=dtype)
         size = sum(path.stat().st_size for path in folder.iterdir()) / 2**20
         for elements in SYSTEMS:
             seconds, cpu, *memory = min(first_result(cache, name, elements) for _ in range(3))

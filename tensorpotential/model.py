@@ -1,5 +1,6 @@
 """A model: instructions, and their weights as NumPy arrays."""
 
+import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -13,6 +14,8 @@ from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.weights import WeightSpec
 from tensorpotential.precision import precision_name
 from tensorpotential.program.weight_store import StoredArray, WeightStore
+
+_log = logging.getLogger(__name__)
 
 
 def _spelling_hint(given: object, known: Sequence[str]) -> str:
@@ -59,10 +62,21 @@ class Model:
             }
         )
         self.lowered = lower(self._instructions, self._dtype, given)
+        if outreached := self.lowered.outreached:  # recorded, so that its files load again
+            self._instructions = tuple(
+                i.model_copy(update={"cuts_longer_bases": False}) if i.name in outreached else i
+                for i in self._instructions
+            )
         specs, entries = self.lowered.weights, given.entries()
         if weights is None:
             rng = np.random.default_rng(seed)
             entries = {name: spec.initializer(rng, spec.shape) for name, spec in specs.items()}
+            for name in self.lowered.cut_short:
+                _log.warning(
+                    "The cutoff of %r is longer than that of the radial basis, where bonds end, "
+                    "so the energy jumps there. Shorten it",
+                    name,
+                )
         for name in entries.keys() - specs.keys():
             raise ModelError(f"no instruction has a weight {name!r}.")
         self._weights = WeightStore(

@@ -22,6 +22,7 @@ NAMES = {
     "MODELS_ALIASES_DICT FOUNDATION_CACHE_DIR FOUNDATION_CHECKPOINTS_CACHE_DIR",
     ".jax": "Potential Neighbors",
     ".torch": "Potential to_tensors",
+    ".constants": "PREDICT_ATOMIC_ENERGY PREDICT_TOTAL_ENERGY PREDICT_FORCES PREDICT_VIRIAL",
     ".tensorpot": "TensorPotential",
     ".tpmodel": "TPModel ExtractBasisFunctions",
     ".instructions": None,

@@ -161,7 +161,7 @@ def test_every_recipe_is_accepted(wizard, start):
         ("GRACE-1L-OMAT-large-ft-E", "1layer_latest"),
         ("GRACE-2L-OMAT", "omat_2layer"),
         ("GRACE-2L-OMAT-large-ft-AM", "omat_2layer_large"),
-        ("GRACE-3L-OMAT-large", "3layer"),
+        ("GRACE-3L-OMAT-large", "published_3l"),
     ],
 )
 def test_the_recommended_variables_exist(name, case):

@@ -102,9 +102,18 @@ def stored_elements_and_cutoffs(prefix: Path) -> tuple[list[str], np.ndarray] | 
 def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the model") -> Model:
     """The model has the dtype of the checkpoint: older model.yaml files do not state one."""
     try:
-        specs = lower(description.instructions, "float64").weights
+        lowered = lower(description.instructions, "float64")
     except ModelError as error:
         raise ModelError(f"{yaml_path}: {error}") from None
+    if lowered.outreached:
+        raise ModelError(
+            f"{yaml_path}: another radial basis reaches beyond the cutoffs by pair of "
+            f"{lowered.outreached[0]!r}. Upstream GRACE and our release 1.0 end all bonds at the "
+            "cutoffs by pair, so that the energy jumps there. If one of them fitted these weights, "
+            f"give {lowered.outreached[0]!r} the key `cuts_longer_bases: true` to keep its "
+            "results. With `cuts_longer_bases: false`, each basis has its whole range."
+        )
+    specs = lowered.weights
 
     graph = ObjectGraph(TensorBundle(prefix))
     stored = graph.children(graph.find(0, "model/instructions") or graph.find(0, "instructions"))

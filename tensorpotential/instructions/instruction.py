@@ -1,5 +1,6 @@
 """The base of all instructions, and the types of their settings."""
 
+import logging
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -22,6 +23,8 @@ _INERT_KEYS = frozenset(_TRAINING_HINTS).union(
     "dense_nbr lm_first return_hidden_target n_in init_norm downscale_embedding_size "
     "full_origin_norm".split()
 )
+
+_log = logging.getLogger(__name__)
 
 
 class Name(str):
@@ -86,6 +89,7 @@ class Instruction(Settings):
 
     ignored_keys: ClassVar[frozenset[str]] = frozenset()
     retired_keys: ClassVar[frozenset[str]] = frozenset()  # had weights once; must now be null
+    ignores_other_settings: ClassVar[bool] = False  # as this class does in upstream GRACE
 
     _hints: dict[str, Any] = PrivateAttr(default_factory=dict)
     _origin_dtype: str | None = PrivateAttr(None)
@@ -101,9 +105,7 @@ class Instruction(Settings):
                     "models are not supported. Fit the model again."
                 )
             if key not in {*cls.model_fields, *_INERT_KEYS, *cls.ignored_keys, *cls.retired_keys}:
-                inert = closest(key, _INERT_KEYS) and not closest(key, cls.model_fields)
-                hint = suggest(key, _INERT_KEYS if inert else cls.model_fields)
-                raise ModelError(f"{where}: unknown key {key!r}. {hint}")
+                _check_other_key(cls, key, given, where)
         try:
             super().__init__(**{key: given[key] for key in given if key in cls.model_fields})
         except pydantic.ValidationError as error:
@@ -149,6 +151,29 @@ class Instruction(Settings):
     def lower(self, ctx: "Context") -> "Value":
         """Declare the weights, and build the nodes that compute this instruction's array."""
         raise NotImplementedError
+
+
+def _check_other_key(
+    cls: type[Instruction], key: str, given: Mapping[str, Any], where: str
+) -> None:
+    """Refuse a key that is no setting of this class, unless it is known to change nothing.
+
+    Many classes of upstream GRACE ignore every key that they do not know, so its files carry
+    settings of other classes and of earlier releases. Those are accepted. A misspelt setting is
+    not, and nor is a value for a key that no class has: a later release may give it a meaning.
+    """
+    from tensorpotential.instructions.catalog import CLASSES  # which imports this module
+
+    value = given[key]
+    is_known = any(key in other.model_fields for other in CLASSES.values())
+    may_be_misspelt = closest(key, cls.model_fields.keys() - given.keys())
+    is_harmless = (is_known or value is None) and not may_be_misspelt
+    if not (cls.ignores_other_settings and (is_harmless or (is_known and value is None))):
+        inert = closest(key, _INERT_KEYS) and not closest(key, cls.model_fields)
+        hint = suggest(key, _INERT_KEYS if inert else cls.model_fields)
+        raise ModelError(f"{where}: unknown key {key!r}. {hint}")
+    if value is not None and flag_from_text(value) is not False:
+        _log.warning("%s: %r has no effect on this class, here or in upstream GRACE", where, key)
 
 
 def in_sequence(instructions: Mapping[str, Any] | Iterable[Any]) -> tuple[Instruction, ...]:

@@ -55,6 +55,7 @@ class _Reduction(Instruction):
     number_of_atom_types: Index | None = None
 
     retired_keys = frozenset({"chemical_embedding"})
+    ignores_other_settings = True
 
     def _start(self, width: int, matrices: int) -> tuple[float, Initializer]:
         """The factor on an input of this width, and its initial weights."""
@@ -209,6 +210,8 @@ class FCRight2Left(Instruction):
     is_central_atom_type_dependent: bool | tuple[bool, bool] | None = None
     number_of_atom_types: Index | None = None
     lora_config: LoraConfig | None = None
+
+    ignores_other_settings = True
 
     def lower(self, ctx: Context) -> Value:
         left, right = ctx.feature(self.left), ctx.feature(self.right)

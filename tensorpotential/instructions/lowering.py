@@ -56,6 +56,8 @@ class Lowered:
     weights: dict[str, WeightSpec]  # by "<instruction>/<path>"
     trace: dict[str, Value]  # each instruction's result, as it was when the instruction ended
     has_pair_cutoffs: bool
+    outreached: tuple[str, ...]  # bases by pair, without `cuts_longer_bases`, beside a longer one
+    cut_short: tuple[str, ...]  # terms, such as ZBL, whose cutoff lies beyond the bond list
 
 
 @dataclass
@@ -70,6 +72,8 @@ class Context:
     weights: dict[str, WeightSpec] = field(default_factory=dict)
     cutoffs: list[float] = field(default_factory=list)
     pair_cutoffs: list[np.ndarray] = field(default_factory=list)
+    cuts_longer_bases: dict[str, bool | None] = field(default_factory=dict)  # of each basis by pair
+    other_cutoffs: dict[str, np.ndarray | float] = field(default_factory=dict)  # list no bonds
     bond_vectors: Node = field(default_factory=b.bond_vectors)
     budget: Budget = field(default_factory=Budget)
 
@@ -226,6 +230,30 @@ def _lower_one(instruction: Instruction, ctx: Context) -> Value:
     return value
 
 
+def _exceeds(cutoffs: np.ndarray | float, limits: np.ndarray) -> bool:
+    return bool((cutoffs > limits * (1 + 1e-6)).any())  # stored cutoffs may be rounded to float32
+
+
+def _bond_cutoffs(ctx: Context) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The distance up to which each pair of elements has bonds, and `Lowered.outreached`.
+
+    It is as far as any radial basis reaches. Upstream GRACE stops at the cutoffs by pair, even
+    where another basis reaches further, and `cuts_longer_bases: true` does the same.
+    """
+    if not ctx.pair_cutoffs and not ctx.cutoffs:
+        raise ModelError("no instruction sets a cutoff. Add a RadialBasis.")
+    common = np.full((len(ctx.elements),) * 2, max(ctx.cutoffs, default=0.0))
+    if not ctx.pair_cutoffs:
+        return common, ()
+    by_pair = np.max(ctx.pair_cutoffs, axis=0)
+    answers = set(ctx.cuts_longer_bases.values()) - {None}
+    if len(answers) > 1:
+        raise ModelError("cuts_longer_bases is both true and false. Give it once.")
+    if True in answers or not _exceeds(common, by_pair):
+        return by_pair, ()
+    return np.maximum(by_pair, common), () if answers else tuple(ctx.cuts_longer_bases)
+
+
 def lower(
     instructions: Sequence[Instruction], dtype: str, stored: Mapping[str, np.ndarray] = {}
 ) -> Lowered:
@@ -251,11 +279,7 @@ def lower(
     changed = (i for i in instructions if getattr(i, "target", None) == ENERGY_TARGET)
     if not any(changed):
         raise ModelError(f"no instruction writes to {ENERGY_TARGET!r}. Is the end missing?")
-    if ctx.pair_cutoffs:
-        cutoffs = np.max(ctx.pair_cutoffs, axis=0)
-    elif ctx.cutoffs:
-        cutoffs = np.full((len(ctx.elements),) * 2, max(ctx.cutoffs))
-    else:
-        raise ModelError("no instruction sets a cutoff. Add a RadialBasis.")
+    cutoffs, outreached = _bond_cutoffs(ctx)
+    cut_short = tuple(name for name, x in ctx.other_cutoffs.items() if _exceeds(x, cutoffs))
     program = Program({ENERGY: energy.node}, ctx.elements, cutoffs)
-    return Lowered(program, ctx.weights, trace, bool(ctx.pair_cutoffs))
+    return Lowered(program, ctx.weights, trace, bool(ctx.pair_cutoffs), outreached, cut_short)

@@ -43,6 +43,8 @@ class InvariantLayerRMSNorm(Instruction):
     type: Literal["full", "only_nonlin", "sep_lin_gate"] = "only_nonlin"
     init: Distribution = "zeros"
 
+    ignores_other_settings = True
+
     def lower(self, ctx: Context) -> Value:
         value = ctx.feature(self.inpt)
         if value.node.rows != 1:
@@ -75,6 +77,8 @@ class EquivariantRMSNorm(Instruction):
     normalize_l0_only: bool = False
     init: Distribution = "zeros"
     epsilon: Positive | None = None
+
+    ignores_other_settings = True
 
     def for_dtype(self, dtype: str) -> Instruction:
         epsilon = self.epsilon or _EPSILON[self.origin_dtype or dtype]
@@ -121,6 +125,8 @@ class EquivariantGate(Instruction):
     hidden_dim: Width | None = None
     use_bias: bool = True
     mix_channels: Width | None = None
+
+    ignores_other_settings = True
 
     def lower(self, ctx: Context) -> Value:
         value = ctx.feature(self.input)

@@ -90,6 +90,8 @@ class _MessageSum(_NeighborSum):
     max_sum_l: Index | None = None
     history_drop_list: DropList = ()
 
+    ignores_other_settings = True
+
     def _with_elements(self, ctx: Context, indicator: Value, embedding: str) -> Value:
         """dense(Z) added to each true scalar block."""
         x = indicator.node
@@ -214,6 +216,7 @@ class BondAvgSphericalHarmonic(Instruction):
     def lower(self, ctx: Context) -> Value:
         y = ctx.get(self.spherical_harmonics, "spherical harmonic")
         cutoff = radial_bases.stored_cutoff(ctx, "rc", self.rcut)
+        ctx.other_cutoffs[ctx.name] = cutoff
         r = ctx.get(self.bonds, "bond length").node
         mask = radial_bases.inside(radial_bases.reduced_length(r, cutoff))
         factor = b.constant(np.full((len(ctx.elements), 1, 1), 1 / self.avg_n_neigh))

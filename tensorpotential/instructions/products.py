@@ -85,6 +85,7 @@ class ProductFunction(_Product):
     """The product, channel by channel."""
 
     retired_keys = frozenset({"chemical_embedding", "n_out"})
+    ignores_other_settings = True
 
     def lower(self, ctx: Context) -> Value:
         left, right, paths = self._operands(ctx)
@@ -121,6 +122,7 @@ class GeneralProductFunction(_Product):
     use_S: bool = True
 
     signed = True
+    ignores_other_settings = True
 
     def lower(self, ctx: Context) -> Value:
         left, right, paths = self._operands(ctx)

@@ -120,6 +120,8 @@ class RadialBasis(Instruction):
     init_gamma: Positive = 1.0
     trainable: bool = False
 
+    ignores_other_settings = True
+
     def lower(self, ctx: Context) -> Value:
         cutoff = stored_cutoff(ctx, "basis_function/rc", self.rcut)
         ctx.cutoffs.append(cutoff)
@@ -164,6 +166,8 @@ class BondSpecificRadialBasisFunction(Instruction):
     Cheb          T_k(2x − 1) · f(x)
     RadSinBessel  sqrt(2 / r_c) · sin(kπx) / r · f(x), or √2 sin(kπx) / x · f(x) if `normalize`
     Gaussian      exp(−scales_k² (r − grid_k)²) · f(x)
+
+    `cuts_longer_bases` says whether r_c also ends the bonds of another basis with a longer cutoff.
     """
 
     bonds: Ref
@@ -177,6 +181,9 @@ class BondSpecificRadialBasisFunction(Instruction):
     normalize: bool = False
     init_gamma: Number = 1.0
     trainable: bool = False
+    cuts_longer_bases: bool | None = None
+
+    ignores_other_settings = True
 
     def for_elements(self, old: Sequence[str], new: Sequence[str]) -> Instruction:
         cutoffs = self.cutoff_dict
@@ -189,6 +196,7 @@ class BondSpecificRadialBasisFunction(Instruction):
         if not (cutoffs > 0).all():
             raise ModelError("a pair of elements has no positive cutoff. Check cutoff_dict.")
         ctx.pair_cutoffs.append(cutoffs.reshape(matrix.shape))
+        ctx.cuts_longer_bases[ctx.name] = self.cuts_longer_bases
 
         def times_cutoff(x: Node, exponent: float) -> Node:
             return b.multiply(x, b.lookup(b.constant(cutoffs**exponent), "pair", "bond", True))

@@ -29,6 +29,8 @@ class _RadialFunction(Instruction):
     basis: Ref
     input_shape: Width | None = None
 
+    ignores_other_settings = True
+
 
 class LinearRadialFunction(_RadialFunction):
     """R[l, n] = Σ_k crad[n, l, k] · g_k"""

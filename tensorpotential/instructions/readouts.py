@@ -134,6 +134,8 @@ class _MLPReadOut(_ReadOut):
     hidden_layers: Widths | None = None
     n_out: Width = 1
 
+    ignores_other_settings = True
+
     @property
     def _hidden(self) -> tuple[int, ...]:
         return (32,) if self.hidden_layers is None else self.hidden_layers

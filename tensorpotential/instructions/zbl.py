@@ -55,6 +55,7 @@ class ZBLPotential(Instruction):
             cutoff = ctx.fixed("bond_zbl_cutoff_map", matrix, per_pair=True)
         else:
             cutoff = ctx.fixed("cutoff", [[self.cutoff]]) + np.zeros_like(z_i)
+        ctx.other_cutoffs[ctx.name] = cutoff.reshape(len(ctx.elements), -1)
         strength = _COULOMB / 2 * z_i * z_j * (cutoff > 0)
         cubic, quartic, offset = _switching(rates, np.where(cutoff > 0, cutoff, 1.0), delta)
 
