@@ -1,7 +1,12 @@
 """The exceptions that report a user's mistake. Any other exception is a bug of ours."""
 
 import difflib
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class TensorPotentialError(Exception):
@@ -66,3 +71,26 @@ def suggest(word: object, known: Iterable[str]) -> str:
     if match := closest(word, known):
         return f"Did you mean {match!r}?"
     return f"Choose from: {', '.join(known)}." if known else "There is none to choose from."
+
+
+def checks_keywords(*further: str) -> Callable[[Function], Function]:
+    """Make a method refuse an unknown keyword with a suggestion, also if it takes `**others`.
+
+    Known are its named parameters and the `further` ones.
+    """
+
+    def decorate(method: Function) -> Function:
+        _, *parameters = inspect.signature(method).parameters.values()
+        known = [x.name for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+        known += further
+        name = method.__qualname__.removesuffix(".__init__")
+
+        @functools.wraps(method)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            for key in (key for key in keywords if key not in known):
+                raise OptionError(f"{name} has no keyword {key!r}. {suggest(key, known)}")
+            return method(*arguments, **keywords)
+
+        return cast(Function, checked)
+
+    return decorate

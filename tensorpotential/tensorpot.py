@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorpotential.backends.sources import reading
-from tensorpotential.errors import MissingFileError, OptionError, suggest
+from tensorpotential.errors import MissingFileError, OptionError, checks_keywords
 from tensorpotential.formats.checkpoint import read_counters
 from tensorpotential.formats.checkpoint_writer import checkpoint_tensors
 from tensorpotential.formats.locate import AnyPath, checkpoint_prefix
@@ -28,6 +28,7 @@ class TensorPotential:
     """Fresh weights have the dtype that is given, else that of model.yaml, else float64.
     A checkpoint brings its own."""
 
+    @checks_keywords(*sorted(_OF_FITS))
     def __init__(
         self,
         potential: Mapping[str, Any] | Iterable[Any],
@@ -41,11 +42,8 @@ class TensorPotential:
         seed: int = 42,
         **of_fits: Any,
     ) -> None:
-        for key in of_fits.keys() - _OF_FITS:
-            hint = suggest(key, ["model_compute_function", "param_dtype", "jit_compile", "seed"])
-            raise OptionError(f"TensorPotential has no argument {key!r}. {hint}")
         self.model = TPModel(potential, model_compute_function, seed=seed)
-        self.model.build(param_dtype or float_dtype)
+        self.model.build(param_dtype, float_dtype=float_dtype)
         self.model.decorate_compute_function(jit_compile=jit_compile and not eager_mode)
         self.epoch = self.step = 0
         self._folder = Path("seed", str(seed))
@@ -54,6 +52,7 @@ class TensorPotential:
         default = self._folder / "checkpoints" / f"checkpoint{suffix}"
         return Path(checkpoint_name or default).expanduser()
 
+    @checks_keywords()
     def load_checkpoint(
         self,
         checkpoint_name: AnyPath | None = None,
@@ -80,9 +79,18 @@ class TensorPotential:
                 self.epoch, self.step = counters["epoch"], counters["step"]
         _log.log(logging.INFO if verbose else logging.DEBUG, "Loaded the checkpoint %s", prefix)
 
+    @checks_keywords()
     def save_checkpoint(
-        self, suffix: str = "", checkpoint_name: AnyPath | None = None, verbose: bool = False
+        self,
+        suffix: str = "",
+        checkpoint_name: AnyPath | None = None,
+        verbose: bool = False,
+        is_mid_epoch: bool = False,
     ) -> None:
+        if is_mid_epoch:
+            raise OptionError(
+                "only gracemaker can save a fit within an epoch. Leave out is_mid_epoch."
+            )
         prefix = self._prefix(checkpoint_name, suffix)
         prefix = prefix.with_suffix("") if prefix.suffix == ".index" else prefix
         counters = {"epoch": self.epoch, "step": self.step}
@@ -90,6 +98,7 @@ class TensorPotential:
         write_bundle(prefix, checkpoint_tensors(model, self.model.keyed_by_position, counters))
         _log.log(logging.INFO if verbose else logging.DEBUG, "Wrote the checkpoint %s", prefix)
 
+    @checks_keywords()
     def save_model(
         self,
         model_name: str | None = None,
@@ -100,6 +109,7 @@ class TensorPotential:
             exact_path or self._folder / (model_name or "saved_model"), jit_compile
         )
 
+    @checks_keywords()
     def save_model_with_aux_computes(
         self,
         model_name: str | None = None,
@@ -117,6 +127,7 @@ class TensorPotential:
             _log.warning("communicated_keys has no effect: for MPI, export a runtime file")
         self.save_model(model_name, jit_compile, exact_path)
 
+    @checks_keywords()
     def export_to_yaml(
         self, model_name: str | None = None, exact_filename: AnyPath | None = None
     ) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from tensorpotential import conversions
 from tensorpotential.backends.sources import ModelHolder
 from tensorpotential.descriptors import AUTO, find_descriptor
-from tensorpotential.errors import OptionError, suggest
+from tensorpotential.errors import OptionError, checks_keywords
 from tensorpotential.formats.checkpoint import restore
 from tensorpotential.formats.locate import AnyPath
 from tensorpotential.instructions.codec import ModelYaml
@@ -26,6 +26,9 @@ __all__ = ["ExtractBasisFunctions", "TPModel"]
 # Scripts take it that an instruction keeps the weights that were loaded for it, also in another
 # TPModel. So each one's last loaded model is remembered, by its id, for as long as it lives.
 _LOADED: dict[int, Model] = {}
+
+# The dtype in which upstream GRACE takes bond vectors. Its release 0.5 has the second name.
+_INPUT_DTYPE = ("input_signature_float_dtype", "float_dtype")
 
 _log = logging.getLogger(__name__)
 
@@ -43,16 +46,23 @@ class ExtractBasisFunctions:
 class TPModel(ModelHolder):
     """`instructions` is what `load_instructions` or a preset gives."""
 
+    @checks_keywords()
     def __init__(
         self,
         instructions: Mapping[str, Any] | Iterable[Any],
         compute_function: ExtractBasisFunctions | None = None,
+        train_function: Any = None,  # used only within upstream GRACE's fits
+        aux_compute: Any = None,
         *,
         name: str = "TPModel",
         seed: int = 42,
     ) -> None:
         if not isinstance(compute_function, (ExtractBasisFunctions, type(None))):
             raise OptionError("the compute function must be an ExtractBasisFunctions, or None.")
+        if aux_compute:
+            raise OptionError(
+                "aux_compute is not supported. Leave it out: every export has `compute_energy`."
+            )
         self.name = name
         self.descriptor_sources = {}
         self._extracted: list[str] = []
@@ -68,10 +78,9 @@ class TPModel(ModelHolder):
         self._function: tuple[Model, Any] | None = None
         self._views: dict[str, Any] = {}  # our own; those of another model are only read, once
         self._items = _copied(instructions)
-        self._inherited = {i.name: _LOADED[id(i)] for i in self._listed() if id(i) in _LOADED}
-        first = self._listed()[0]
-        self._awaits_checkpoint = isinstance(first, Instruction) and bool(first.origin_dtype)
-        self._awaits_checkpoint &= not self._inherited
+        self._loaded: Model | None = None  # what our own last checkpoint held
+        self._inherited = self._loaded_elsewhere()
+        self._drawn: dict[str, np.ndarray] = {}  # random weights that have not been reported yet
         self._read_views()
 
     @property
@@ -86,6 +95,7 @@ class TPModel(ModelHolder):
         items = _copied(instructions)
         self._read_views()  # what a script has done to the variables outlives them
         self._items = items
+        self._inherited = self._inherited | self._loaded_elsewhere()
         self._read_views()
 
     @property
@@ -98,24 +108,40 @@ class TPModel(ModelHolder):
     def keyed_by_position(self) -> bool:
         return isinstance(self._items, list)
 
+    @checks_keywords("input_signature_float_dtype", "jit_compile")
     def build(
         self,
         param_dtype: Any = None,
-        *_: Any,
+        *further: Any,
         float_dtype: Any = None,
         dtype: Any = None,
         **others: Any,
     ) -> None:
-        """Sets the dtype of weights that are yet to be drawn. A checkpoint brings its own."""
-        _warn_of_unknown("build", others, "param_dtype", "dtype")
-        if dtype := param_dtype or float_dtype or dtype:
-            self._requested_dtype = precision_name(dtype)
-            if self._model and self._model.dtype != self._requested_dtype:
-                _log.warning("The model has its weights already, and stays %s", self._model.dtype)
+        """Set the dtype of the weights. A checkpoint that is loaded later brings its own.
 
-    def decorate_compute_function(self, *_: Any, jit_compile: bool = True, **others: Any) -> None:
-        _warn_of_unknown("decorate_compute_function", others)
-        self._jit_compile, self._function = jit_compile, None
+        `further` are upstream GRACE's `input_signature_float_dtype` and `jit_compile`. The first
+        changes nothing, since `compute` takes bond vectors of either dtype.
+        """
+        others |= _by_name(further, "input_signature_float_dtype", "jit_compile")
+        if "jit_compile" in others:
+            self.decorate_compute_function(jit_compile=others["jit_compile"])
+        dtypes = {precision_name(x) for x in (param_dtype, float_dtype, dtype) if x is not None}
+        if len(dtypes) > 1:
+            raise OptionError(
+                "the dtype is given as float32 and as float64. Give only param_dtype."
+            )
+        if dtypes:
+            self._requested_dtype = dtypes.pop()
+            if (self._model or self._inherited) and self._current().dtype != self._requested_dtype:
+                self._adopt(self._current().cast(self._requested_dtype))
+
+    @checks_keywords(*_INPUT_DTYPE)
+    def decorate_compute_function(
+        self, *further: Any, jit_compile: bool = True, **others: Any
+    ) -> None:
+        """Say whether XLA compiles `compute`. `further` are as in `build`."""
+        given = _by_name(further, "input_signature_float_dtype", "jit_compile")
+        self._jit_compile, self._function = given.get("jit_compile", jit_compile), None
 
     def compute(self, input_data: Mapping[str, Any]) -> dict[str, Any]:
         """The signature `compute` of a SavedModel, on tensors or arrays."""
@@ -132,17 +158,28 @@ class TPModel(ModelHolder):
         with without_tf32():
             return self._function[1](graph.completed(input_data))
 
-    def summary(self, verbose: int = 1) -> str:
+    @checks_keywords("separator", "separator_length")  # they only style upstream GRACE's text
+    def summary(self, verbose: int = 1, **others: Any) -> str:
         model = self._current()
         return summarize(model.instructions.values(), model.lowered, model.dtype, verbose)
 
+    @checks_keywords()
     def export_to_yaml(self, filename: AnyPath) -> None:
         conversions.export_fs_file(self.snapshot(), Path(filename).expanduser())
 
-    def save_model(self, path: AnyPath, jit_compile: bool = True, *_: Any, **others: Any) -> None:
-        _warn_of_unknown("save_model", others, "gmm_uq_model")
+    @checks_keywords(*_INPUT_DTYPE, "gmm_uq_model")
+    def save_model(
+        self, path: AnyPath, jit_compile: bool = True, *further: Any, **others: Any
+    ) -> None:
+        """Write a SavedModel. `further` are `input_signature_float_dtype` and `gmm_uq_model`."""
+        others |= _by_name(further, "input_signature_float_dtype", "gmm_uq_model")
         if others.get("gmm_uq_model") is not None:
-            _log.warning("gmm_uq_model has no effect: `grace_uq build` exports with grades")
+            raise OptionError(
+                "leave out gmm_uq_model, and export with `grace_uq build`, which adds the grades."
+            )
+        for key in _INPUT_DTYPE:
+            if precision_name(others.get(key) or "float64") != "float64":
+                raise OptionError(f"a SavedModel takes its inputs in float64. Leave out {key}.")
         if set(self.descriptor_sources.values()) - {AUTO}:
             raise OptionError(
                 "a SavedModel has only the descriptors of AUTO. Use this TPModel itself."
@@ -158,16 +195,23 @@ class TPModel(ModelHolder):
             if id(item) not in _LOADED:
                 weakref.finalize(item, _LOADED.pop, id(item))
             _LOADED[id(item)] = model
-        self._model, self._made_from = model, in_sequence(self._items)
-        self._awaits_checkpoint, self._inherited = False, {}
-        if any(map(_is_view, self._listed())):
-            self._show(model)
+        self._loaded, self._inherited, self._drawn = model, {}, {}
+        self._adopt(model)
 
     def snapshot(self) -> Model:
-        if self._awaits_checkpoint:
-            self._awaits_checkpoint = False
+        model = self._current()
+        drawn, self._drawn = self._drawn, {}
+        # A script may have assigned its own values since.
+        names = [k for k, x in drawn.items() if np.allclose(model.weights.get(k, np.nan), x)]
+        if len(names) == sum(not spec.is_setting for spec in model.lowered.weights.values()):
             _log.warning("No checkpoint has been loaded, so the model's weights are random")
-        return self._current()
+        elif names:
+            owners = dict.fromkeys(repr(name.partition("/")[0]) for name in names)
+            _log.warning(
+                "No checkpoint has given weights to %s, so those are random, as in a new model",
+                ", ".join(owners),
+            )
+        return model
 
     def __getstate__(self) -> dict[str, Any]:
         model = self._current()
@@ -177,6 +221,16 @@ class TPModel(ModelHolder):
 
     def _listed(self) -> list[Any]:
         return list(self._items if self.keyed_by_position else self._items.values())
+
+    def _loaded_elsewhere(self) -> dict[str, Model]:
+        """For each instruction whose weights another TPModel has loaded, the model with them."""
+        found = {item.name: _LOADED.get(id(item)) for item in self._listed()}
+        return {name: model for name, model in found.items() if model and model is not self._loaded}
+
+    def _adopt(self, model: Model) -> None:
+        self._model, self._made_from = model, in_sequence(self._items)
+        if any(map(_is_view, self._listed())):
+            self._show(model)
 
     def _variables(self) -> dict[str, Any]:
         views = filter(_is_view, self._listed())
@@ -198,27 +252,28 @@ class TPModel(ModelHolder):
         viewed = {name: np.asarray(x) for name, x in self._variables().items()}
         if (
             old
+            and not self._inherited
             and plain == self._made_from
             and all(_equal(old.weights[k], x) for k, x in viewed.items())
         ):
             return old
-        sources = self._inherited or ({item.name: old for item in plain} if old else {})
+        sources = ({item.name: old for item in plain} if old else {}) | self._inherited
+        origin = next(filter(None, (item.origin_dtype for item in plain)), None)
         fallback = next((source.dtype for source in sources.values()), None)
-        fallback = fallback or self._requested_dtype or plain[0].origin_dtype or "float64"
-        self._model = _assembled(plain, viewed, sources, fallback, self._seed)
+        fallback = fallback or self._requested_dtype or origin or "float64"
+        self._model, drawn = _assembled(plain, viewed, sources, fallback, self._seed)
+        if sources or viewed or origin:  # otherwise it is a new model, and random as expected
+            self._drawn = self._drawn | {name: self._model.weights[name] for name in drawn}
         self._made_from, self._inherited = plain, {}
         if viewed and all(map(_is_view, self._listed())):
             self._show(self._model)
         return self._model
 
 
-def _warn_of_unknown(method: str, given: Mapping[str, Any], *own: str) -> None:
-    """Scripts pass the reference's keywords, of which some mean nothing here."""
-    known = [*own, "jit_compile", "float_dtype", "input_signature_float_dtype"]
-    for key in (key for key in given if key not in known):
-        _log.warning(
-            "TPModel.%s ignores the unknown keyword %r. %s", method, key, suggest(key, known)
-        )
+def _by_name(values: tuple[Any, ...], *names: str) -> dict[str, Any]:
+    if len(values) > len(names):
+        raise OptionError(f"there are too many arguments. The last one is {names[-1]}.")
+    return dict(zip(names, values, strict=False))
 
 
 def _copied(instructions: Mapping[str, Any] | Iterable[Any]) -> Any:
@@ -242,10 +297,13 @@ def _assembled(
     sources: Mapping[str, Model],
     dtype: str,
     seed: int,
-) -> Model:
-    """Each weight comes from its variable, else from its instruction's source, else by chance."""
+) -> tuple[Model, list[str]]:
+    """The model, and the names of the weights that were drawn at random.
+
+    Each weight comes from its variable, else from its instruction's source, else by chance.
+    """
     fresh = Model(instructions, dtype=dtype, seed=seed)
-    weights, dtypes = dict(fresh.weights), set()
+    weights, dtypes, drawn = dict(fresh.weights), set(), []
     for name, spec in fresh.lowered.weights.items():
         owner = name.partition("/")[0]
         source = sources.get(owner)
@@ -258,4 +316,6 @@ def _assembled(
         if name in viewed:
             weights[name] = viewed[name]
             dtypes |= set() if spec.always_double else {viewed[name].dtype.name}
-    return Model(instructions, weights, dtype=max(dtypes, default=dtype))
+        elif weights[name] is fresh.weights[name] and not spec.is_setting:
+            drawn.append(name)
+    return Model(instructions, weights, dtype=max(dtypes, default=dtype)), drawn

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ase import Atoms
 from support import (
     CASES,
     assert_close,
@@ -20,10 +21,10 @@ from support import (
     structures,
 )
 
-from tensorpotential import Model, TensorPotential, TPModel, load_model
+from tensorpotential import Model, TensorPotential, TPModel, constants, load_model
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import ModelError, OptionError
-from tensorpotential.instructions import BondLength, InstructionManager
+from tensorpotential.instructions import BondLength, InstructionManager, TrainableShiftTarget
 from tensorpotential.instructions.base import load_instructions, save_instructions_dict
 from tensorpotential.potentials import get_preset
 from tensorpotential.tpmodel import ExtractBasisFunctions
@@ -65,15 +66,123 @@ def test_a_missing_or_foreign_checkpoint(here, caplog):
     assert "weights are random" in caplog.text
 
 
-def test_unknown_keywords_get_a_warning(caplog):
-    tp = TPModel(get_preset("LINEAR")({"Al": 0}, max_order=1))
-    tp.build(dtype="float32", input_signature_float_dtype="float64", jit_compile=False)
+def small_potential():
+    return TensorPotential(get_preset("LINEAR")({"Al": 0}, max_order=1))
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda tp: TPModel([BondLength()], compute_fuction=None), "mean 'compute_function'"),
+        (lambda tp: TensorPotential([BondLength()], stratgy=None), "mean 'strategy'"),
+        (lambda tp: tp.model.build(parm_dtype="float32"), "mean 'param_dtype'"),
+        (lambda tp: tp.model.decorate_compute_function(jit_compil=False), "mean 'jit_compile'"),
+        (lambda tp: tp.model.save_model("m", jit=False), "TPModel.save_model has no keyword 'jit'"),
+        (lambda tp: tp.model.summary(verbos=2), "mean 'verbose'"),
+        (lambda tp: tp.load_checkpoint(checkpoint="c"), "mean 'checkpoint_name'"),
+        (lambda tp: tp.save_model(exactpath="m"), "mean 'exact_path'"),
+        (lambda tp: tp.model.build("float32", float_dtype="float64"), "float32 and as float64"),
+        (lambda tp: tp.model.build("float32", "float64", True, 1), "too many arguments"),
+        (lambda tp: tp.model.save_model("m", True, "float32"), "inputs in float64"),
+        (lambda tp: tp.model.save_model("m", gmm_uq_model=object()), "leave out gmm_uq_model"),
+        (lambda tp: tp.save_checkpoint(is_mid_epoch=True), "within an epoch"),
+        (lambda tp: TPModel([BondLength()], aux_compute={"a": 1}), "aux_compute is not supported"),
+    ],
+)
+def test_a_keyword_that_is_misspelt_or_cannot_take_effect_is_refused(here, call, message):
+    with pytest.raises(OptionError, match=message):
+        call(small_potential())
+    assert not any(here.iterdir())
+
+
+def test_the_keywords_of_upstream_grace_are_accepted(here, caplog):
+    instructions = get_preset("LINEAR")({"Al": 0}, max_order=1)
+    tp = TPModel(instructions, train_function=None, aux_compute=None, name="mine")
+    tp.build(dtype="float32", input_signature_float_dtype="float64", jit_compile=True)
     tp.decorate_compute_function(float_dtype="float64")
+    assert "float32" in tp.summary(0, separator="=", separator_length=50)
+    small_potential().save_checkpoint(is_mid_epoch=False)
     assert tp.snapshot().dtype == "float32" and not caplog.text
-    tp.build("float64", parm_dtype="float32")
-    tp.decorate_compute_function(jit_compil=False)
-    for text in ("Did you mean 'param_dtype'", "stays float32", "Did you mean 'jit_compile'"):
-        assert text in caplog.text
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda tp: tp.build("float64", jit_compile=False),
+        lambda tp: tp.build("float64", "float64", False),
+        lambda tp: tp.decorate_compute_function("float64", False),
+    ],
+)
+def test_jit_compile_takes_effect(monkeypatch, call):
+    from tensorpotential.backends.tf import graph
+
+    monkeypatch.setattr(graph, "compiled", lambda function, jit: lambda data: {"compiled": jit})
+    holder, inputs = loaded("linear").model, signature_inputs(model("linear"), Atoms())
+    assert holder.compute(inputs) == {"compiled": True}
+    call(holder)
+    assert holder.compute(inputs) == {"compiled": False}
+
+
+def test_build_casts_the_weights_that_are_there():
+    plain = load_instructions(CASES / "fs" / "model.yaml")
+    tp = TensorPotential(plain)
+    tp.load_checkpoint(CASES / "fs" / "checkpoint")
+    for holder in (TPModel(plain), TPModel(tp.model.instructions), tp.model):
+        holder.build("float32")
+        assert holder.snapshot().dtype == "float32"
+        assert_reproduces(TPCalculator(holder), "fs", 2e-4)
+
+
+@pytest.mark.parametrize("case, name", [("fs", "R"), ("fs", "Z"), ("lora", "Z")])
+def test_a_replaced_instruction_says_that_its_weights_are_random(caplog, case, name):
+    plain = load_instructions(CASES / case / "model.yaml")
+    tp = TensorPotential(plain)
+    tp.load_checkpoint(CASES / case / "checkpoint")
+    TPCalculator(TPModel(plain))
+    assert not caplog.text
+    new = plain[name].model_copy(update={"is_trainable": False} if name == "Z" else {})
+    for others in (plain, tp.model.instructions):
+        caplog.clear()
+        TPCalculator(TPModel({**others, name: new}))
+        assert f"has given weights to {name!r}, so those are random" in caplog.text
+
+    caplog.clear()
+    again = TensorPotential({**plain, name: new})
+    again.model.summary()
+    again.load_checkpoint(CASES / case / "checkpoint")
+    assert_reproduces(TPCalculator(again.model), case, 1e-6)
+    assert not caplog.text
+
+
+def test_an_added_instruction_says_so_unless_the_script_sets_its_weights(caplog):
+    shift = TrainableShiftTarget(name="shift", target="atomic_energy", number_of_atom_types=3)
+    told, untold = loaded("fs").model, loaded("fs").model
+    for holder in (told, untold):
+        holder.instructions = {**holder.instructions, "shift": shift}
+    untold.instructions["shift"].at_shifts.assign([[1.0], [2.0], [3.0]])
+    untold.snapshot()
+    assert not caplog.text
+    told.snapshot()
+    assert "has given weights to 'shift'" in caplog.text
+
+
+def test_assigned_instructions_bring_the_weights_that_were_loaded_for_them():
+    plain = load_instructions(CASES / "fs" / "model.yaml")
+    TensorPotential(plain).load_checkpoint(CASES / "fs" / "checkpoint")
+    other = TPModel(load_instructions(CASES / "fs" / "model.yaml"))
+    other.summary()
+    other.instructions = plain
+    assert_reproduces(TPCalculator(other), "fs", 1e-6)
+
+
+def test_constants_name_the_inputs_and_outputs():
+    atoms = structures("fs")["bulk"]
+    outputs = [constants.PREDICT_ATOMIC_ENERGY, constants.PREDICT_TOTAL_ENERGY]
+    outputs += [constants.PREDICT_FORCES, constants.PREDICT_VIRIAL]
+    found = results(TPCalculator(model("fs"), extra_properties=outputs), atoms)
+    assert_close(found[constants.PREDICT_FORCES], found["forces"], 0)
+    assert_close(found[constants.PREDICT_ATOMIC_ENERGY].ravel(), found["energies"], 0)
+    assert signature_inputs(model("fs"), atoms).keys() <= set(map(str, vars(constants).values()))
 
 
 def test_the_dtype_of_both_releases_and_of_the_checkpoint():
