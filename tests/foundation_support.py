@@ -1,13 +1,16 @@
 """A server on loopback that stands in for the host of the published models."""
 
+import contextlib
 import io
 import json
+import os
 import shutil
 import tarfile
 import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from huggingface_hub import close_session
 from support import CASES, copy_case
 
 from tensorpotential.foundation import published, transfer
@@ -55,12 +58,16 @@ def cached_by_the_reference(name, case=None, with_origin=True):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         host = self.server
+        host.tokens.append(self.headers.get("Authorization"))
+        self.path = self.path.removeprefix(host.proxy_for)
         if not self.path.startswith("/store/"):  # as the real host does
-            return self._head(302, 0, Location=f"/store{self.path}")
+            return self._head(302, 0, Location=f"{host.store}/store{self.path}")
         path = self.path.removeprefix("/store")
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         host.requests.append((path.rpartition("/")[2], start))
         fault = host.faults[path].pop(0) if host.faults[path] else None
+        if fault == "rate limit":
+            return self._head(429, 0, RateLimit='"resolvers";r=0;t=200')
         if isinstance(fault, int) or path not in host.files:
             return self._head(fault or 404, 0)
         content = host.files[path]
@@ -93,6 +100,8 @@ class Host(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.requests = {}, defaultdict(list), []
+        self.tokens = []  # of each request
+        self.store = self.proxy_for = ""  # the addresses of other hosts
         self.stalled, self.go_on = threading.Event(), threading.Event()
 
     def offer(self, name, content, key="checkpoint_url", faults=()):
@@ -110,14 +119,27 @@ class Host(ThreadingHTTPServer):
         pass  # a client has been killed
 
 
-def serving(monkeypatch):
-    """The body of a fixture, during which no download leaves this machine."""
+@contextlib.contextmanager
+def running_host(tls=None):
     with Host() as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.delenv("GRACE_NO_UPDATE_CHECK", raising=False)
-        monkeypatch.setattr(transfer, "PAUSES", (0, 0))
         yield server
         server.go_on.set()
         server.shutdown()
+
+
+def serving(monkeypatch):
+    """The body of a fixture, during which no download leaves this machine."""
+    for name in [name for name in os.environ if name.upper().endswith("_PROXY")]:
+        monkeypatch.delenv(name)
+    for name in ("GRACE_NO_UPDATE_CHECK", "HF_HUB_OFFLINE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_TOKEN", "made-up")  # so that a real one is not read
+    monkeypatch.setattr(transfer, "PAUSES", (0, 0))
+    close_session()  # it has read the proxies of an earlier test
+    with running_host() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        yield server

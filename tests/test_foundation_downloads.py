@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shutil
+import ssl
 import subprocess
 import sys
 import tarfile
@@ -14,7 +16,7 @@ import filelock
 import numpy as np
 import pytest
 from disk_support import files_limited_to, read_only
-from foundation_support import checkpoint_files, serving
+from foundation_support import checkpoint_files, running_host, serving
 from support import ROOT, contents
 
 from tensorpotential import progress
@@ -22,7 +24,7 @@ from tensorpotential.calculator import grace_fm
 from tensorpotential.calculator.foundation_models import get_or_download_checkpoint
 from tensorpotential.cli import grace_models
 from tensorpotential.errors import ModelError
-from tensorpotential.foundation import archives
+from tensorpotential.foundation import archives, published
 from tensorpotential.foundation.cache import ORIGIN, cache_folder
 
 NAME = "GRACE-2L-OMAT-large-base"
@@ -97,6 +99,82 @@ def test_a_lasting_fault_leaves_no_folder_and_a_later_call_succeeds(host, faults
     assert len(host.requests) == len(faults) and not folder().exists()
     get_or_download_checkpoint(NAME)
     assert_whole_and_tidy()
+
+
+def test_the_rate_limit_of_the_hub_is_waited_out(host, monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    host.offer(NAME, FILES, faults=["rate limit"])
+    get_or_download_checkpoint(NAME)
+    assert_whole_and_tidy()
+    assert len(waits) == 1 and waits[0] >= 200
+
+
+def register(url):
+    """The address of a published checkpoint on this host, as a name of the user's own."""
+    path = published.METADATA[NAME]["checkpoint_url"].removeprefix(published.HOST)
+    (cache_folder() / "models_registry.yaml").write_text(f"mine: {{checkpoint_url: '{url}{path}'}}")
+
+
+def test_the_token_goes_to_the_hub_and_to_no_other_host(host):
+    with running_host() as other:
+        host.store = other.url
+        other.offer(NAME, FILES)
+        get_or_download_checkpoint(NAME)
+        register(other.url)
+        assert (Path(get_or_download_checkpoint("mine")) / "model.yaml").exists()
+    assert host.tokens == ["Bearer made-up"] and other.tokens == [None] * 3
+
+
+def test_a_gated_model_asks_for_a_token(host):
+    host.offer(NAME, FILES, faults=[401])
+    with pytest.raises(ModelError, match=r"401 Unauthorized\. Set HF_TOKEN"):
+        get_or_download_checkpoint(NAME)
+
+
+def test_offline_mode_uses_the_cache_and_asks_no_host(host, monkeypatch):
+    host.offer(NAME, FILES)
+    get_or_download_checkpoint(NAME)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert grace_fm(NAME).models[0].elements
+    with pytest.raises(ModelError, match="HF_HUB_OFFLINE forbids downloads"):
+        grace_fm("GRACE-2L-OAM")
+    assert len(host.requests) == 1
+
+
+def test_a_proxy_is_used(host, monkeypatch):
+    with running_host() as proxy:
+        proxy.proxy_for = host.url
+        proxy.offer(NAME, FILES)
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        get_or_download_checkpoint(NAME)
+    assert_whole_and_tidy()
+    assert not host.tokens
+
+
+@pytest.mark.parametrize("scheme", ["ftp", "socks4"])
+def test_a_proxy_that_cannot_be_used_is_named(host, monkeypatch, scheme):
+    monkeypatch.setenv("ALL_PROXY", host.url.replace("http", scheme))
+    with pytest.raises(ModelError, match=f"{scheme}.*Check ALL_PROXY"):
+        get_or_download_checkpoint(NAME)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def test_the_certificates_of_a_site_are_trusted(here, monkeypatch, variable):
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key "
+    command += "-out cert -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(command.split(), check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("cert", "key")
+    with running_host(tls) as site:
+        site.offer(NAME, FILES)
+        register(site.url)
+        with pytest.raises(ModelError, match="certificate verify failed"):
+            get_or_download_checkpoint("mine")
+        monkeypatch.setenv(variable, str(here / "cert"))
+        assert (Path(get_or_download_checkpoint("mine")) / "model.yaml").exists()
+    assert ("SSL_CERT_FILE" in os.environ) == (variable == "SSL_CERT_FILE")
 
 
 def test_a_host_that_is_down_is_named(host):

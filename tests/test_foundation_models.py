@@ -132,7 +132,7 @@ class TestGraceFm:
         script = (
             "import sys; from tensorpotential.calculator import foundation_models as f;"
             f"f.grace_fm({NAME!r}); print(f.FOUNDATION_CHECKPOINTS_CACHE_DIR);"
-            "print({'requests', 'tensorflow'} & set(sys.modules))"
+            "print({'huggingface_hub', 'tensorflow'} & set(sys.modules))"
         )
         done = run_python("-c", script)
         assert done.stdout.splitlines()[-2:] == [str(cache_folder() / "checkpoints"), "set()"]
@@ -283,7 +283,7 @@ class TestRegistry:
             ("mine: {uq: maybe}", "uq must be true or false"),
             ("../up: {url: x}", "cannot name a folder"),
             ("mine: {path: /absent}", "holds no saved_model.pb. Correct the path"),
-            ("mine: {checkpoint_url: 'file:///absent'}", "no http or https address"),
+            ("mine: {checkpoint_url: 'file:///absent'}", "not an http or https address"),
         ],
     )
     def test_a_fault_is_named_and_spares_the_published(self, text, message):

@@ -94,6 +94,7 @@ def _fetch(
     """`use` gets the file, and a path for scratch work."""
     url = transfer.mirrored(url)
     try:
+        transfer.require_network()
         with _showing_progress(), _workshop(folder) as place:
             if not is_done():
                 _say(f"Downloading {title} from {url}\nModel license: {entry.terms}")
@@ -101,7 +102,7 @@ def _fetch(
                 transfer.download(url, partial, lambda file: use(file, partial), patient)
     except ModelError as error:
         raise ModelError(
-            f"{title} cannot be had from {url}: {error} Try again later, or fetch it with "
+            f"{title} cannot be had from {url}: {error} You can also fetch it with "
             f"grace_models on another machine and copy it to {folder}."
         ) from None
     except OSError as error:

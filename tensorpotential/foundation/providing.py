@@ -19,7 +19,7 @@ def provide(entry: Entry, download: Download, patient: bool = True) -> Path:
         return download.folder
     is_taken = download.is_users and os.path.isdir(download.folder) and os.listdir(download.folder)
     if download.url and not is_taken and not os.path.islink(download.folder):
-        from tensorpotential.foundation.filling import fill  # only now: it imports requests
+        from tensorpotential.foundation.filling import fill  # it imports huggingface_hub
 
         fill(entry, download, patient=patient)
         return download.folder

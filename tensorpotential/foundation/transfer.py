@@ -1,14 +1,20 @@
-"""One file over HTTP. It goes on where an earlier attempt ended."""
+"""Downloads one file, and continues a download that was interrupted.
 
+huggingface_hub makes the requests, so its conventions hold: the token, offline mode, proxies,
+retries and the Hub's rate limits. Its `hf_hub_download` is not used, since that takes only the
+Hub's addresses and cannot continue in a later process.
+"""
+
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-import requests
-import urllib3
+from huggingface_hub import constants
+from huggingface_hub.utils import get_token_to_send, http_stream_backoff  # type: ignore[attr-defined]
 
 from tensorpotential.errors import ModelError
 from tensorpotential.foundation.archives import DamagedArchive
@@ -16,89 +22,135 @@ from tensorpotential.foundation.published import HOST
 from tensorpotential.progress import progress, working
 
 PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds, between attempts that get no further
-_TIMEOUTS = (10.0, 60.0)  # to connect, and for the next bytes
-_LONGEST_PAUSE = 120.0
-_WORTH_REPEATING = (408, 425, 429, 500, 502, 503, 504)
+_TIMEOUTS = (10.0, 60.0, 60.0, 60.0)  # seconds to connect, read, write and get a connection
 
 _log = logging.getLogger(__name__)
 
 
-class _Setback(Exception):
-    def __init__(self, problem: str, pause: float = 0.0) -> None:
-        super().__init__(problem)
-        self.pause = min(pause, _LONGEST_PAUSE)
+class _ConnectionLost(Exception):
+    """The server had begun to send the file."""
+
+
+def _hub() -> str:
+    return (os.environ.get("HF_ENDPOINT") or HOST).rstrip("/")
 
 
 def mirrored(url: str) -> str:
-    """HF_ENDPOINT is how Hugging Face's own clients are sent to a mirror."""
-    if url.startswith(f"{HOST}/") and (mirror := os.environ.get("HF_ENDPOINT")):
-        return mirror.rstrip("/") + url.removeprefix(HOST)
-    return url
+    """The address on the mirror that HF_ENDPOINT names, if it is one of the Hub."""
+    return _hub() + url.removeprefix(HOST) if url.startswith(f"{HOST}/") else url
+
+
+def _is_on_hub(url: str) -> bool:
+    return url.startswith(f"{_hub()}/")
+
+
+def require_network() -> None:
+    """Raise if the user has switched downloads off, be it after huggingface_hub was imported."""
+    is_set = os.environ.get("HF_HUB_OFFLINE", "").upper() in constants.ENV_VARS_TRUE_VALUES
+    if is_set or constants.HF_HUB_OFFLINE:
+        raise ModelError("HF_HUB_OFFLINE forbids downloads. Unset it to allow them.")
+
+
+@contextlib.contextmanager
+def _trusting_requests_bundle() -> Iterator[None]:
+    """Sites often name their certificates in REQUESTS_CA_BUNDLE, which httpx does not read."""
+    bundle = os.environ.get("REQUESTS_CA_BUNDLE", "")
+    name = "SSL_CERT_DIR" if os.path.isdir(bundle) else "SSL_CERT_FILE"
+    with contextlib.ExitStack() as stack:
+        if bundle and name not in os.environ:
+            os.environ[name] = bundle
+            stack.callback(os.environ.pop, name, None)
+        yield
 
 
 def _first_cause(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return (getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")
 
 
-def _receive(response: requests.Response, file: BinaryIO, start: int) -> None:
-    length = response.headers.get("Content-Length", "")
-    total = start + int(length) if length.isdecimal() else None
-    # Not appended: where locks do not reach across machines, two jobs then write the same.
-    file.seek(start)
-    with progress("Downloading") as show:
-        for chunk in response.raw.stream(1 << 16, decode_content=False):
-            file.write(chunk)
-            done = f"{file.tell() / 1e6:.0f}" + (f" of {total / 1e6:.0f} MB" if total else " MB")
-            show(file.tell() / total if total else None, done)
-    if total is not None and file.tell() < total:
-        raise _Setback("the connection ended early")
-    file.truncate()
+def _refusal(url: str, response: Any) -> ModelError:
+    cure = " Set HF_TOKEN to a valid token of an account that has access."
+    needs_token = response.status_code in (401, 403, 429) and _is_on_hub(url)
+    answer = f"the server answered {response.status_code} {response.reason_phrase}."
+    return ModelError(answer + cure * needs_token)
 
 
-def _attempt(url: str, file: BinaryIO) -> None:
-    start = file.seek(0, os.SEEK_END)
+def _request(url: str, start: int, patient: bool, stack: contextlib.ExitStack) -> Any:
+    """The server's answer, whose body can be read for as long as `stack` is open."""
     headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={start}-"} if start else {})}
     try:
-        with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUTS) as response:
-            status = response.status_code
-            answer = f"the server answered {status} {response.reason}"
-            if status in (200, 206):
-                _receive(response, file, start if status == 206 else 0)
-            elif status in _WORTH_REPEATING:
-                pause = response.headers.get("Retry-After", "")
-                raise _Setback(answer, float(pause) if pause.isdecimal() else 0)
-            elif not (status == 416 and start):  # which says that nothing is left
-                raise ModelError(f"{answer}.")
-    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        if isinstance(error, ValueError):
-            raise ModelError("that is no http or https address.") from None
-        raise _Setback(_first_cause(error)) from None
-    except OSError as error:
-        if error.errno:
-            raise
-        raise ModelError(f"{error}.") from None  # requests has not found its certificates
+        # httpx drops the token when it follows a redirect to another host.
+        if _is_on_hub(url) and (token := get_token_to_send(None)):
+            headers["Authorization"] = f"Bearer {token}"
+        request = http_stream_backoff(
+            "GET",
+            url,
+            headers=headers,
+            timeout=_TIMEOUTS,
+            max_retries=len(PAUSES) * patient,
+            base_wait_time=PAUSES[0],
+            max_wait_time=PAUSES[-1],
+            retry_on_status_codes=(408, 425, 429, 500, 502, 503, 504),
+        )
+        return stack.enter_context(request)
+    except Exception as error:  # the classes are of httpx or httpx2, by the library's version
+        if (response := getattr(error, "response", None)) is not None:
+            raise _refusal(url, response) from None
+        names = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+        used = sorted(name for name, value in os.environ.items() if name.upper() in names and value)
+        hint = f" Check {' and '.join(used)}." if used else ""
+        raise ModelError(f"{_first_cause(error)}.{hint}") from None
+
+
+def _body(response: Any) -> Iterator[bytes]:
+    try:
+        yield from response.iter_raw()
+    except Exception as error:
+        raise _ConnectionLost(_first_cause(error)) from None
+
+
+def _fetch_rest(url: str, file: BinaryIO, patient: bool) -> None:
+    start = file.seek(0, os.SEEK_END)
+    with _trusting_requests_bundle(), contextlib.ExitStack() as stack:
+        response = _request(url, start, patient, stack)
+        if response.status_code == 416 and start:  # nothing is left
+            return
+        if response.status_code not in (200, 206):
+            raise _refusal(url, response)
+        # Not appended: where locks do not reach across machines, two jobs then write the same.
+        start = file.seek(start if response.status_code == 206 else 0)
+        length = response.headers.get("Content-Length", "")
+        total = start + int(length) if length.isdecimal() else None
+        with progress("Downloading") as show:
+            for chunk in _body(response):
+                file.write(chunk)
+                size = f" of {total / 1e6:.0f} MB" if total else " MB"
+                show(file.tell() / total if total else None, f"{file.tell() / 1e6:.0f}{size}")
+        file.truncate()
 
 
 def download(url: str, partial: Path, use: Callable[[BinaryIO], None], patient: bool) -> None:
-    """`use` gets the whole file, and must verify it: its parts may be of different days.
+    """Fetch `url` and pass the whole file to `use`, which must verify it: its parts may be of
+    different days.
 
-    `partial` holds what has arrived, and stays if that is worth going on from.
+    `partial` holds what has arrived, and stays if that is worth going on from. Unless `patient`,
+    a request that fails is not repeated.
     """
+    if not url.lower().startswith(("http://", "https://")):
+        raise ModelError("this is not an http or https address.")
     pauses, furthest, was_damaged = iter(PAUSES if patient else ()), 0, False
     while True:
         with open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
             furthest = max(furthest, file.seek(0, os.SEEK_END))
             try:
-                _attempt(url, file)
-            except _Setback as setback:
+                _fetch_rest(url, file, patient)
+            except _ConnectionLost as lost:
                 if file.seek(0, os.SEEK_END) > furthest:
                     pauses = iter(PAUSES)
                 if (pause := next(pauses, None)) is None:
-                    raise ModelError(f"{setback}.") from None
-                pause = max(pause, setback.pause)
-                _log.warning("The download failed (%s). Trying again in %g s", setback, pause)
+                    raise ModelError(f"{lost}.") from None
+                _log.warning("The download failed (%s). Trying again in %g s", lost, pause)
                 time.sleep(pause)
                 continue
             file.seek(0)
