@@ -7,7 +7,7 @@ import numpy as np
 from support import ROOT, borrowed, model, structure_of
 
 from tensorpotential.calculator import TPCalculator
-from tensorpotential.formats.npz import encode_archive
+from tensorpotential.formats.active_set import encode_active_set
 from tensorpotential.uq.maxvol import build_active_set
 from tensorpotential.uq.training_atoms import Sample
 
@@ -41,7 +41,7 @@ def gamma(calc, structures):
 @cache
 def _active_set():
     samples = [Sample(structure_of(atoms), "") for atoms in cells("fs", "train")]
-    return encode_archive(build_active_set(model("fs"), samples))
+    return encode_active_set(model("fs"), build_active_set(model("fs"), samples))
 
 
 def active_set(folder):

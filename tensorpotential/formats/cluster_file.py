@@ -5,14 +5,15 @@ import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import ModelError
-from tensorpotential.formats.npz import numbers_in
+from tensorpotential.formats.npz import encode_archive, fingerprints_in, numbers_in
 from tensorpotential.instructions.grades import UNUSED_CENTER, ClusterGrade, Clusters, Projection
-from tensorpotential.instructions.invariants import basis_digest, invariant_basis
+from tensorpotential.instructions.invariants import basis_digest, element_digests, invariant_basis
 from tensorpotential.limits import MAX_ARRAY_BYTES, MAX_CLUSTERS
 from tensorpotential.model import Model
 
@@ -23,6 +24,12 @@ _KNOWN_SWITCHES = frozenset(
     "uq_feature_mode uq_feature_transform uq_rp_matrix uq_rp_dim uq_rp_seed uq_rp_normalize "
     "uq_rp_add_density_channel uq_rp_density_scale".split()
 )
+
+
+def encode_cluster_file(model: Model, arrays: Mapping[str, Any]) -> bytes:
+    """The bytes of a gmm_artifacts.npz, which is then refused where the features would differ."""
+    basis, _ = invariant_basis(model.instructions, model.lowered)
+    return encode_archive(arrays, element_digests(basis, model.lowered, model.weights))
 
 
 class ClusterFile:
@@ -107,6 +114,10 @@ class ClusterFile:
                 f"{stored[1]} features, where this one gives {own[0]} and {own[1]}. {_ANEW}"
             )
         digest = self.text(DIGEST)
-        if digest and digest != basis_digest(basis, model.lowered, model.weights):
+        differs = bool(digest) and digest != basis_digest(basis, model.lowered, model.weights)
+        if by_element := fingerprints_in(self.arrays):
+            found = element_digests(basis, model.lowered, model.weights)
+            differs |= any(by_element.get(element, x) != x for element, x in found.items())
+        if differs:
             raise ModelError(f"{self.path} was built for other weights of this model. {_ANEW}")
         return grade

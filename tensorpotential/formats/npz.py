@@ -1,6 +1,11 @@
-"""NumPy's archives, read member by member and never through pickle."""
+"""NumPy's archives, read member by member and never through pickle.
+
+An archive that we write can hold a fingerprint of its model for each element. They are in the zip
+file's comment, since upstream GRACE refuses an active set with a member that is no element.
+"""
 
 import io
+import json
 import math
 import os
 import struct
@@ -19,6 +24,7 @@ from tensorpotential.limits import MAX_ARRAY_BYTES
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
 _END_RECORD = struct.Struct("<4s6xH10x")  # of a zip file: its signature, and the count of members
+_FINGERPRINTS = b"GRACE model fingerprints 1\n"  # begins our comment, and JSON follows
 
 
 class _SharedFile(io.RawIOBase):
@@ -56,7 +62,9 @@ class Archive(Mapping[str, np.ndarray]):
         try:
             self._zip = zipfile.ZipFile(file)
             _check_directory(self._zip, file)
-        except _DAMAGE:
+            _, _, text = self._zip.comment.partition(_FINGERPRINTS)
+            self.fingerprints: dict[str, Any] = {**json.loads(text)} if text else {}
+        except (*_DAMAGE, TypeError):
             raise ModelError(
                 f"{path} is cut short, or is no NumPy archive. Copy it again, or build it anew."
             ) from None
@@ -85,7 +93,17 @@ class Archive(Mapping[str, np.ndarray]):
         return len(self._members)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)  # a copy must outlive the file
+        state = {"fingerprints": self.fingerprints}
+        return _InMemory, (dict(self),), state  # a copy must outlive the file
+
+
+class _InMemory(dict[str, np.ndarray]):
+    """A dict that can have the attribute `fingerprints`."""
+
+
+def fingerprints_in(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The fingerprints of an archive by element. Those of upstream GRACE have none."""
+    return getattr(arrays, "fingerprints", {})
 
 
 def _check_directory(archive: zipfile.ZipFile, file: _SharedFile) -> None:
@@ -135,8 +153,14 @@ def numbers_in(
     return x.astype(np.float64)
 
 
-def encode_archive(arrays: Mapping[str, Any]) -> bytes:
-    """Uncompressed, as all readers of these files expect."""
+def encode_archive(arrays: Mapping[str, Any], fingerprints: Mapping[str, Any] = {}) -> bytes:
+    """The bytes of an archive: uncompressed, as all readers of these files expect.
+
+    An archive that was read keeps its fingerprints.
+    """
     file = io.BytesIO()
     np.savez(file, **arrays)
+    if fingerprints := fingerprints or fingerprints_in(arrays):
+        with zipfile.ZipFile(file, "a") as archive:
+            archive.comment = _FINGERPRINTS + json.dumps(fingerprints).encode()
     return file.getvalue()

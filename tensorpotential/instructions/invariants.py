@@ -18,6 +18,7 @@ from tensorpotential.instructions.polynomials import FSPolynomials
 from tensorpotential.program import build as b
 from tensorpotential.program import primitives as p
 from tensorpotential.program.graph import Node, in_order
+from tensorpotential.program.weight_store import WeightStore
 
 # The reference knows only the first. The others serve where a model has none of that.
 _REDUCTIONS = ((FunctionReduceN,), (FunctionReduce, FunctionReduceParticular, FSPolynomials))
@@ -69,9 +70,27 @@ def invariant_basis(
 def basis_digest(
     basis: tuple[Node, ...], lowered: Lowered, weights: Mapping[str, np.ndarray]
 ) -> str:
-    """Of the weights behind the basis. Another fit changes it; a cast or fewer elements do not."""
+    """A hash of the weights behind the basis that all elements share.
+
+    Another fit changes it; a cast or fewer elements do not.
+    """
     digest = hashlib.sha256()
     for name in sorted(x.op.name for x in in_order(basis) if isinstance(x.op, p.Weight)):
         if not lowered.weights[name].element_axes:
             digest.update(weights[name].astype("<f4").tobytes())
     return digest.hexdigest()
+
+
+def element_digests(
+    basis: tuple[Node, ...], lowered: Lowered, weights: Mapping[str, np.ndarray]
+) -> dict[str, str]:
+    """For each element, a hash of its own weights behind the basis, which `basis_digest` leaves
+    out. Fine-tuning often changes only these."""
+    elements, store = lowered.program.elements, WeightStore.of(weights)
+    digests = {element: hashlib.sha256() for element in elements}
+    for name in sorted(x.op.name for x in in_order(basis) if isinstance(x.op, p.Weight)):
+        spec = lowered.weights[name]
+        if spec.element_axes == (0,) and spec.shape[0] == len(elements):
+            for k, element in enumerate(elements):
+                digests[element].update(store.slices(name, [k]).astype("<f4").tobytes())
+    return {element: digest.hexdigest() for element, digest in digests.items()}

@@ -11,10 +11,10 @@ from tensorpotential.atomic_write import blaming, scratch_beside, write_atomical
 from tensorpotential.backends.sources import open_location, with_architecture
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.errors import DataError, OptionError
-from tensorpotential.formats.active_set import basis_functions
-from tensorpotential.formats.cluster_file import ClusterFile
+from tensorpotential.formats.active_set import basis_functions, encode_active_set
+from tensorpotential.formats.cluster_file import ClusterFile, encode_cluster_file
 from tensorpotential.formats.locate import Location
-from tensorpotential.formats.npz import Archive, encode_archive
+from tensorpotential.formats.npz import Archive
 from tensorpotential.formats.runtime_file import SUFFIX
 from tensorpotential.foundation.cache import UQ_ARTIFACTS
 from tensorpotential.model import Model
@@ -110,7 +110,7 @@ def _write_clusters(
         samples = data.samples(recipe.seed)
         with blaming(path):
             arrays, inertias = build_cluster_model(model, samples, recipe, scratch, threads)
-    files = {path: encode_archive(arrays)}
+    files = {path: encode_cluster_file(model, arrays)}
     if len(set(recipe.n_clusters)) > 1:
         files[path.with_name(f"{path.stem}_elbow.txt")] = reports.elbow_text(inertias)
         files[path.with_name(f"{path.stem}_elbow.png")] = reports.elbow_plot(inertias)
@@ -130,5 +130,5 @@ def make_active_set(
         samples = data.samples()
         with blaming(path):
             inverses = build_active_set(model, samples, search, scratch, threads)
-    write_atomically({path: encode_archive(inverses)})
+    write_atomically({path: encode_active_set(model, inverses)})
     _log.info("Wrote %s", path)
