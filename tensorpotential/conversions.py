@@ -10,7 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorpotential.atomic_write import replace_folder, scratch_beside, write_atomically
+from tensorpotential.atomic_write import (
+    destination,
+    note_inputs,
+    put_in_place,
+    replace_folder,
+    scratch_beside,
+    write_atomically,
+)
 from tensorpotential.backends.agreement import deviation, probes
 from tensorpotential.backends.graders import Grader, ModelGrader, RuntimeFileGrader, SignatureGrader
 from tensorpotential.backends.onnx.converter import convert_in_child
@@ -42,6 +49,7 @@ _log = logging.getLogger(__name__)
 def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """An output may be a folder; it must then hold no input either."""
     sources = [path.resolve() for path in inputs]
+    note_inputs(sources)
     for output in outputs:
         for source in sources:
             if output.exists() and any(map(output.samefile, [source, *source.parents])):
@@ -127,7 +135,7 @@ def export_fs_file(model: Model, path: Path, original: Model | None = None) -> N
     with _making(path) as scratch:
         write_atomically({(trial := scratch / path.name): content})
         _check(original or model, Predictor.for_checking(read_fs_file(trial)), _TABULATED, path)
-        trial.replace(path)
+        put_in_place(trial, path)
     _log.info("Wrote %s", path)
 
 
@@ -145,7 +153,7 @@ def export_runtime_file(
         _check(model, copy, _SAME if exact else _TABULATED, path)
         if grades:
             _check_grades(model, grades, RuntimeFileGrader(copy), copy.elements, "float64", path)
-        trial.replace(path)
+        put_in_place(trial, path)
     _log.info("Wrote %s", path)
 
 
@@ -163,7 +171,7 @@ def export_onnx_file(model: Model, path: Path, original: Model | None = None) ->
         copy = Predictor(replace(read_onnx_file(trial), path=path), quiet=True)
         tolerance = _ROUNDED if model.dtype == "float32" else _SAME
         _check(original or model, copy, tolerance, path, plainly=True)
-        trial.replace(path)
+        put_in_place(trial, path)
     _log.info("Wrote %s", path)
 
 
@@ -185,7 +193,7 @@ def export_saved_model(
     _log.info("Tracing the model with TensorFlow, and then compiling it once as a check")
     from tensorpotential.backends.tf.saved_model import write_saved_model
 
-    with _making(path.resolve()) as scratch:
+    with _making(destination(path)) as scratch:
         trial = scratch / "export"
         write_saved_model(model, trial, jit_compile, descriptors, clusters)
         stored = read_model(trial / "model.yaml", trial / saved_model.VARIABLES)
@@ -196,5 +204,5 @@ def export_saved_model(
             _check_grades(
                 model, clusters, SignatureGrader(graph), model.elements, model.dtype, path
             )
-        replace_folder(trial, path.resolve(), saved_model.OWN_ENTRIES)
+        replace_folder(trial, path, saved_model.OWN_ENTRIES)
     _log.info("Wrote the SavedModel %s", path)

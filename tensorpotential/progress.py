@@ -5,6 +5,7 @@ is in our commands, so a script that calls the library stays quiet.
 """
 
 import contextlib
+import contextvars
 import logging
 import sys
 import threading
@@ -21,6 +22,9 @@ _SECONDS_TO_A_BAR = 1.0
 _SECONDS_TO_A_LINE = 4.0
 _SECONDS_BETWEEN_LINES = 60.0
 _SECONDS_BETWEEN_FRAMES = 0.2
+
+# Tells apart the log lines of commands that run in several threads of one process.
+running_command: contextvars.ContextVar[object] = contextvars.ContextVar("command", default=None)
 
 _log = logging.getLogger(__name__)
 
@@ -117,7 +121,7 @@ def working(title: str) -> Iterator[None]:
             while not done.wait(_SECONDS_BETWEEN_FRAMES):
                 show(None, "")
 
-        heart = threading.Thread(target=beat, daemon=True)
+        heart = threading.Thread(target=contextvars.copy_context().run, args=[beat], daemon=True)
         heart.start()
         try:
             yield

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from tensorpotential import conversions
+from tensorpotential.atomic_write import protecting_inputs
 from tensorpotential.backends.sources import open_location, reading, with_architecture
 from tensorpotential.errors import OptionError
 from tensorpotential.formats.locate import AnyPath, locate
@@ -30,6 +31,7 @@ class Parity:
     SCALAR, VECTOR, TENSOR = ([pair] for pair in REAL_PARITY[:3])
 
 
+@protecting_inputs()
 def convert_model_reduce_elements(
     element_map: Sequence[str] | Mapping[str, int],
     potential_file_name: AnyPath,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.atomic_write import write_atomically
+from tensorpotential.atomic_write import note_inputs, write_atomically
 from tensorpotential.backends.agreement import deviation
 from tensorpotential.backends.predictor import Predictor, Source
 from tensorpotential.errors import ModelError, OptionError, StructureError
@@ -65,6 +65,7 @@ def open_source(model: Any, checkpoint: AnyPath | None = None) -> Source:
 
 def open_location(location: Location, description: ModelYaml | None = None) -> Source:
     """`description` is the model.yaml of a checkpoint, if the caller has read it already."""
+    note_inputs(location.files)
     if location.kind == "runtime file":
         return read_runtime_file(location.path)
     if location.kind == "ONNX file":

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from tensorpotential.atomic_write import note_inputs
 from tensorpotential.backends.cluster import cluster_position
 from tensorpotential.cli.running import Stopped, run
 from tensorpotential.errors import InputError
@@ -167,6 +168,7 @@ def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None
             return _log.info("%s is valid", arguments.input)
         if arguments.check_model:
             return without_data.count_weights(settings, request)
+        note_inputs([arguments.input])
         locks.enter_context(marked_in_use(arguments.input))
         if not cluster_position()[0]:
             log.send_to(Folder.of(settings.seed).log(arguments.log))

@@ -1,14 +1,19 @@
 """What all commands share: their log, and how they end."""
 
+import contextlib
 import logging
 import os
 import signal
 import sys
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from tensorpotential.atomic_write import protecting_inputs
 from tensorpotential.errors import TensorPotentialError, printable
+from tensorpotential.progress import running_command
+from tensorpotential.training.interruption import handling
 
 _log = logging.getLogger("tensorpotential")
 
@@ -31,8 +36,9 @@ class Stopped(Exception):
         self.code = code
 
 
-def run(action: Callable[[], None]) -> int:
-    """The exit code. A user's mistake gives one line, and a traceback means a bug of ours."""
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Show our log and all warnings on stderr, and afterwards leave logging as it was."""
 
     def show(message: Any, *_: Any, **__: Any) -> None:
         _log.warning("%s", message)
@@ -41,15 +47,56 @@ def run(action: Callable[[], None]) -> int:
     handler.setFormatter(
         logging.Formatter("%(asctime)s %(levelname).1s - %(message)s", "%Y/%m/%d %H:%M:%S")
     )
-    level = _log.level
+    level, propagates = _log.level, _log.propagate
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)
     _log.propagate = False
     last_resort, logging.lastResort = logging.lastResort, logging.NullHandler()  # of libraries
-    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show
+            yield
+    finally:
+        _log.removeHandler(handler)
+        _log.setLevel(level)
+        _log.propagate, logging.lastResort = propagates, last_resort
+
+
+class _SharedLog:
+    """Logging belongs to the process, so the first command sets it up and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._commands, self._stack = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._commands:
+                self._stack.enter_context(_logging_to_stderr())
+            self._commands += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._commands -= 1
+            if not self._commands:
+                self._stack.close()
+
+
+_shared_log = _SharedLog()
+
+
+def run(action: Callable[[], None]) -> int:
+    """Run a command, in any thread, and return its exit code.
+
+    A user's mistake gives one line, and a traceback means a bug of ours.
+    """
+    token = running_command.set(object())
+    try:
+        # SIGTERM acts like Ctrl-C, so that temporary files are removed.
+        with (
+            _shared_log,
+            handling(signal.default_int_handler, [signal.SIGTERM]),
+            protecting_inputs(),
+        ):
             action()
             sys.stdout.flush()
         return 0
@@ -67,11 +114,7 @@ def run(action: Callable[[], None]) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted.", 130)
     finally:
-        signal.signal(signal.SIGTERM, on_term)
-        _log.removeHandler(handler)
-        _log.setLevel(level)
-        _log.propagate = True
-        logging.lastResort = last_resort
+        running_command.reset(token)
 
 
 def _fail(message: str, code: int = 1) -> int:

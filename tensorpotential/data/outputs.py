@@ -4,18 +4,18 @@ import bz2
 import contextlib
 import gzip
 import lzma
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tensorpotential.atomic_write import blaming, scratch_beside
+from tensorpotential.atomic_write import blaming, note_inputs, put_in_place, scratch_beside
 from tensorpotential.errors import DataError
 from tensorpotential.progress import working
 
 
 def check_output(output: Path, inputs: Iterable[Path], flag: str) -> None:
     """To be called before the work, so that none is lost."""
+    note_inputs(inputs := list(inputs))
     if output.is_dir():
         raise DataError(f"{output} is a folder. Name a file with {flag}.")
     if output.exists() and not output.is_file():  # such as /dev/null, which we would replace
@@ -32,9 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
     with scratch_beside(path) as folder, blaming(path), working(f"Writing {path}"):
         new = folder.absolute() / "file"
         yield new
-        with new.open("r+b") as file:
-            os.fsync(file.fileno())
-        new.replace(path)
+        put_in_place(new, path)
 
 
 @contextlib.contextmanager

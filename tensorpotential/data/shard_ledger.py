@@ -14,7 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from tensorpotential import __version__
-from tensorpotential.atomic_write import blaming
+from tensorpotential.atomic_write import (
+    blaming,
+    destination,
+    note_inputs,
+    put_in_place,
+    write_atomically,
+)
 from tensorpotential.data import shard_format as layout
 from tensorpotential.data.shard_making import Recipe
 from tensorpotential.data.shards import file_checksum
@@ -24,6 +30,7 @@ from tensorpotential.progress import working
 class Ledger:
     def __init__(self, output: Path, inputs: Sequence[Path], recipe: Recipe, task: int) -> None:
         self.inputs = inputs
+        note_inputs(inputs)
         self.result, self.work = output / layout.RESULT_FOLDER, output / layout.WORK_FOLDER
         self._recipe = json.dumps([__version__, dataclasses.asdict(recipe)], sort_keys=True)
         self._hashes: dict[int, str] = {}
@@ -40,14 +47,13 @@ class Ledger:
         """Atomically, and without leaving anything in the result if we are killed."""
         if _holds(path, content):
             return
+        if path.is_symlink():  # perhaps to another file system
+            return write_atomically({path: content})
         temporary = self.work / f"{self._prefix}{os.getpid()}"
         try:
             with blaming(path):
-                with temporary.open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                temporary.replace(path)
+                temporary.write_bytes(content)
+            put_in_place(temporary, path)
         finally:
             temporary.unlink(missing_ok=True)
 
@@ -87,7 +93,7 @@ class Ledger:
     def withdraw(self) -> None:
         """The result is no longer complete."""
         for name in (layout.MANIFEST, layout.STATS):
-            (self.result / name).unlink(missing_ok=True)
+            destination(self.result / name).unlink(missing_ok=True)
 
     def shard(self, source: int, part: int) -> dict[str, Any] | None:
         """Its facts, if it is there and intact."""

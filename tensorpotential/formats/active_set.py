@@ -71,8 +71,8 @@ def _agree(stored: Any, own: list[list[float]]) -> bool:
     limits = _BASIS_TOLERANCE * mixtures, _ENERGY_TOLERANCE * max(energies, 0.1)
     try:
         return all(
-            np.allclose(*pair, rtol=0, atol=limit)
-            for *pair, limit in zip(stored, own, limits, strict=True)
+            np.allclose(theirs, ours, rtol=0, atol=limit)
+            for theirs, ours, limit in zip(stored, own, limits, strict=True)
         )
     except (TypeError, ValueError):  # the stored one is damaged
         return False

@@ -4,12 +4,14 @@ The key of a tensor depends on how the checkpoint came about, so variables are f
 the checkpoint's object graph: root → model → instructions → instruction → variable.
 """
 
+import glob
 import math
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from tensorpotential.atomic_write import note_inputs
 from tensorpotential.errors import ModelError
 from tensorpotential.formats.protobuf import Message, WireError
 from tensorpotential.formats.tensor_bundle import DamagedCheckpoint, TensorBundle, damaged
@@ -115,6 +117,9 @@ def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the m
         )
     specs = lowered.weights
 
+    files = prefix.parent.glob(f"{glob.escape(prefix.name)}.*")
+    note_inputs(path for path in files if path.stem == prefix.name)
+    note_inputs([yaml_path] if isinstance(yaml_path, Path) else [])
     graph = ObjectGraph(TensorBundle(prefix))
     stored = graph.children(graph.find(0, "model/instructions") or graph.find(0, "instructions"))
     try:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorpotential.atomic_write import write_atomically
+from tensorpotential.atomic_write import note_inputs, write_atomically
 from tensorpotential.conversions import require_room_for_saved_model
 from tensorpotential.errors import FitError
 from tensorpotential.formats.fit_checkpoint import FitState, write_fit_state
@@ -109,9 +109,11 @@ class Fitting:
     ) -> None:
         folder, model, at = self._folder, state.model, state.progress
         inputs = [path for paths in data_paths(self.settings.data) for path in paths]
+        note_inputs(inputs)
         if not origin.is_restart:
             folder.set_aside_earlier_fit(inputs, at.epoch)
-        if not folder.model_yaml.exists() or _has_older_record(folder.model_yaml, model):
+        is_described = origin.is_restart and folder.model_yaml.exists()
+        if not is_described or _has_older_record(folder.model_yaml, model):
             description = encode_model_yaml(list(model.instructions.values()), model.dtype)
             write_atomically({folder.model_yaml: description})
         if not origin.is_restart:

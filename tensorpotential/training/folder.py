@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorpotential.atomic_write import write_atomically
+from tensorpotential.atomic_write import destination, write_atomically
 from tensorpotential.errors import FitError, MissingFileError, OptionError
 from tensorpotential.training.metrics_file import MetricsFile
 
@@ -105,7 +105,7 @@ class Folder:
         where the new fit begins with an epoch that they have."""
         self.drop_start_checkpoint()
         found = (path for pattern in _RESULTS.split() for path in self.path.glob(pattern))
-        results = [path for path in found if not any(map(path.samefile, inputs))]
+        results = [x for x in filter(_has_content, found) if not any(map(x.samefile, inputs))]
         if not results:
             return
         epochs = [row.get("epoch") for row in self.metrics("train").rows()]
@@ -118,5 +118,25 @@ class Folder:
         target.mkdir(parents=True, exist_ok=True)
         for path in results:
             if path not in going_on:
-                path.rename(target / path.name)
+                _move_aside(path, target / path.name)
         _log.warning("Moved the earlier fit to %s. To go on with a fit, pass -rl", target)
+
+
+def _has_content(path: Path) -> bool:
+    """Whether it exists, and is not just a link to an empty place for the new output."""
+    if not (path.is_symlink() and path.exists()) or destination(path).is_symlink():
+        return path.exists()
+    return any(path.iterdir()) if path.is_dir() else path.stat().st_size > 0
+
+
+def _move_aside(path: Path, new_path: Path) -> None:
+    """Move a result. A link that the new fit will write through stays, and its content moves."""
+    if not path.is_symlink() or destination(path).is_symlink():
+        path.rename(new_path)
+    elif path.is_dir():
+        new_path.mkdir()
+        for entry in list(path.iterdir()):
+            shutil.move(entry, new_path / entry.name)
+    else:
+        shutil.copy2(path, new_path)
+        write_atomically({path: b""})  # so that it keeps its mode

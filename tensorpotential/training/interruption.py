@@ -2,7 +2,8 @@
 
 import contextlib
 import signal
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -16,13 +17,19 @@ class Interrupted(BaseException):
 
 
 @contextlib.contextmanager
-def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
-    before = [signal.signal(number, handler) for number in SIGNALS]
-    try:
+def handling(
+    handler: Callable[[int, Any], Any], numbers: Sequence[int] = SIGNALS
+) -> Iterator[None]:
+    """Let `handler` take these signals during the block.
+
+    Python gives signals only to the main thread, so in another they stay with the calling program.
+    So do those that it handles in C, since such a handler could not be put back.
+    """
+    with contextlib.ExitStack() as stack:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) is not None:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
         yield
-    finally:
-        for number, former in zip(SIGNALS, before, strict=True):
-            signal.signal(number, former)
 
 
 def interruptible() -> AbstractContextManager[None]:
@@ -31,7 +38,7 @@ def interruptible() -> AbstractContextManager[None]:
     def stop(number: int, frame: Any) -> None:
         raise Interrupted(number)
 
-    return _handling(stop)
+    return handling(stop)
 
 
 @dataclass
@@ -46,4 +53,4 @@ class Signals:
                 raise KeyboardInterrupt
             self.received = number
 
-        return _handling(note)
+        return handling(note)

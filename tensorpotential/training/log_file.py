@@ -5,8 +5,9 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from tensorpotential.atomic_write import append_whole
 from tensorpotential.errors import TensorPotentialError
-from tensorpotential.training.writing import append_whole
+from tensorpotential.progress import running_command
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +44,8 @@ class LogFile(logging.Handler):
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         logger = logging.getLogger("tensorpotential")
+        own = running_command.get()
+        self.addFilter(lambda record: running_command.get() in (own, None))
         logger.addHandler(self)
         try:
             yield
@@ -51,3 +54,4 @@ class LogFile(logging.Handler):
             raise
         finally:
             logger.removeHandler(self)
+            self.close()

@@ -6,9 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorpotential.atomic_write import write_atomically
+from tensorpotential.atomic_write import append_whole, backup_path, write_atomically
 from tensorpotential.training.metrics import Row
-from tensorpotential.training.writing import append_whole, backup_path
 
 _log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from tensorpotential.atomic_write import write_atomically
+from tensorpotential.atomic_write import backup_path, write_atomically
 from tensorpotential.backends.choice import has_gpu
 from tensorpotential.backends.cluster import cluster_position
 from tensorpotential.backends.machine import usable_cpus
@@ -23,7 +23,6 @@ from tensorpotential.training.input_file import apply_overrides, is_in_use, vali
 from tensorpotential.training.samples import Sampler, survey_bonds
 from tensorpotential.training.sets import data_paths, read_dataset
 from tensorpotential.training.settings import Fit, Input
-from tensorpotential.training.writing import backup_path
 from tensorpotential.yaml_text import Dumper
 
 HEADER = (

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from tensorpotential.atomic_write import note_inputs
 from tensorpotential.backends.sources import load_model, reading
 from tensorpotential.errors import InputError, MissingFileError, ModelError
 from tensorpotential.formats.checkpoint import read_model
@@ -93,6 +94,7 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
         if path.expanduser().is_dir() or named_model(path):
             return Origin(FitState(load_model(path)))
         _log.warning("No checkpoint is named for %s, so its weights start at random", path)
+        note_inputs([path.expanduser()])
         instructions = read_model_yaml(path.expanduser()).instructions
         model = Model(instructions, dtype=instructions[0].origin_dtype, seed=settings.seed)
         return Origin(FitState(model))
