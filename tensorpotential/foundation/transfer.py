@@ -57,9 +57,10 @@ def _trusting_requests_bundle() -> Iterator[None]:
     bundle = os.environ.get("REQUESTS_CA_BUNDLE", "")
     name = "SSL_CERT_DIR" if os.path.isdir(bundle) else "SSL_CERT_FILE"
     with contextlib.ExitStack() as stack:
-        if bundle and name not in os.environ:
-            os.environ[name] = bundle
+        if bundle and (before := os.environ.get(name)) != bundle:
+            stack.callback(os.environ.update, {name: before} if before else {})
             stack.callback(os.environ.pop, name, None)
+            os.environ[name] = bundle
         yield
 
 
@@ -99,7 +100,7 @@ def _request(url: str, start: int, patient: bool, stack: contextlib.ExitStack) -
             raise _refusal(url, response) from None
         names = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
         used = sorted(name for name, value in os.environ.items() if name.upper() in names and value)
-        hint = f" Check {' and '.join(used)}." if used else ""
+        hint = f" Check {', '.join(used)}." if used else ""
         raise ModelError(f"{_first_cause(error)}.{hint}") from None
 
 
