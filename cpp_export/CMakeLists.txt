@@ -20,6 +20,7 @@ add_library(grace_core OBJECT
   runtime/batch.cpp
   runtime/c_interface.cpp
   runtime/check_node.cpp
+  runtime/cpu_count.cpp
   runtime/fuse.cpp
   runtime/json.cpp
   runtime/kernels/dispatch.cpp
@@ -67,6 +68,7 @@ endif()
 add_library(grace_static STATIC ${GRACE_OBJECTS})
 set_target_properties(grace_static PROPERTIES OUTPUT_NAME grace)
 foreach(source include/grace.h lammps/pair_grace.h lammps/pair_grace.cpp
+               lammps/pair_grace_checks.cpp lammps/pair_grace_elements.cpp
                lammps/pair_grace_grades.cpp lammps/pair_grace_setup.cpp lammps/plugin.cpp)
   get_filename_component(name ${source} NAME)
   configure_file(${source} lammps/${name} COPYONLY)

@@ -1,4 +1,4 @@
-"""Molecular dynamics of a hot Nb-Mo-Ta-W alloy at constant energy, with the model in nbmotaw/."""
+"""Molecular dynamics of a Nb-Mo-Ta-W alloy at constant energy, with the model in nbmotaw/."""
 
 import argparse
 import sys
@@ -16,7 +16,9 @@ from tensorpotential.errors import TensorPotentialError
 
 LATTICE_CONSTANTS = {"Nb": 3.32, "Mo": 3.167, "Ta": 3.32, "W": 3.19}  # Å
 TIME_STEP = 2  # fs
-START_TEMPERATURE = 2000  # K; half of it soon becomes potential energy
+# Half of it soon becomes potential energy. Much more would bring unlike atoms closer together than
+# any in the training data, whose alloys are nearly relaxed.
+START_TEMPERATURE = 600  # K
 
 
 def positive(text: str) -> int:

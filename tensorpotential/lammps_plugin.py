@@ -3,6 +3,7 @@
 import errno
 import importlib.util
 import logging
+import mmap
 import os
 import re
 import shlex
@@ -23,6 +24,13 @@ _WHERE_HEADERS_ARE = (
     "Pass --lammps with a source tree, an install prefix, or the lammps folder of the PyPI wheel "
     "of the same release as your LAMMPS."
 )
+
+# How the name of LAMMPS's Error::warning(const std::string&, ...) is mangled, for each value of
+# _GLIBCXX_USE_CXX11_ABI.
+_WARNING_SYMBOLS = {
+    0: b"_ZN9LAMMPS_NS5Error7warningERKSs",
+    1: b"_ZN9LAMMPS_NS5Error7warningERKNSt7__cxx11",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -63,8 +71,27 @@ def version_of(headers: Path) -> int | None:
     texts = [p.read_text(errors="replace") for pattern in patterns for p in prefix.glob(pattern)]
     texts += [p.name for p in prefix.parent.glob("lammps-*.dist-info") if prefix.name == "lammps"]
     for text in texts:
+        if number := re.search(r'PACKAGE_VERSION "(\d{8})', text):  # up to 29 Aug 2024
+            return int(number[1])
         if date := re.search(r'(?:PACKAGE_VERSION "|lammps-)(\d{4})\.(\d+)\.(\d+)', text):
             return int(date[1]) * 10000 + int(date[2]) * 100 + int(date[3])
+    return None
+
+
+def string_abi(headers: Path) -> int | None:
+    """The _GLIBCXX_USE_CXX11_ABI of the LAMMPS that is installed with these headers, if one is.
+
+    The plugin must have the same. Compilers default to 1, but PyPI's older wheels have 0.
+    """
+    prefix = headers.parent.parent
+    for library in [*prefix.glob("liblammps.so*"), *prefix.glob("lib*/liblammps*.so*")]:
+        with (
+            library.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
+        ):
+            for abi, symbol in _WARNING_SYMBOLS.items():
+                if content.find(symbol) >= 0:
+                    return abi
     return None
 
 
@@ -92,7 +119,7 @@ def _compiler(headers: Path, serial: bool) -> tuple[list[str], dict[str, str]]:
     if not shutil.which("mpicxx"):
         raise InstallationError(
             "there is no mpicxx on PATH. Load or activate the MPI that your LAMMPS uses; "
-            "for a LAMMPS without MPI, pass --serial."
+            "for PyPI's LAMMPS, run `pip install mpich`; for a LAMMPS without MPI, pass --serial."
         )
     shown = subprocess.run(["mpicxx", "-show"], capture_output=True).stdout.split()
     if shown and not shutil.which(shown[0]):  # conda's wrapper names a compiler that is optional
@@ -108,7 +135,7 @@ def _run(command: Sequence[object], environment: Mapping[str, str]) -> None:
         return
     cure = (
         "The plugin needs a C++17 compiler, and the headers of a recent LAMMPS; it is tested with "
-        "22 Jul 2025."
+        "those from 2 Aug 2023 to 22 Jul 2025."
     )
     if any(os.strerror(code) in done.stderr for code in (errno.ENOSPC, errno.EDQUOT)):
         cure = "The disk is full. Make room, or name another place with -o."
@@ -122,13 +149,15 @@ def _compiler_flags(headers: Path, kit: Path, sizes: str) -> list[str]:
         _log.warning("Without version.h, the plugin can check only roughly that it fits LAMMPS")
     flags = ["-std=c++17", "-O2", "-fPIC", f"-I{kit / 'lammps'}", f"-I{headers}"]
     flags += ["-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", f"-DGRACE_LAMMPS_VERSION={version or 0}"]
+    if (abi := string_abi(headers)) is not None:
+        flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={abi}")
     return flags + ["-DLAMMPS_BIGBIG"] * (sizes == "bigbig")
 
 
 def _linker_flags() -> list[str]:
     if sys.platform == "darwin":
         return ["-shared", "-undefined", "dynamic_lookup"]
-    # It calls no MPI function, and must not bring a second MPI into the process.
+    # It must not bring a second MPI into the process. Weak symbols make no library needed.
     return ["-shared", "-Wl,--as-needed,--exclude-libs,ALL", "-pthread", "-ldl"]
 
 
@@ -152,8 +181,9 @@ def build_plugin(
         write_atomically({whole: "".join(f"#include <{x.name}>\n" for x in sources).encode()})
         _run([*compiler, *flags, "-c", whole, "-o", compiled], environment)
         if sys.platform == "linux" and shutil.which("objcopy"):
-            # Another version lacks some symbols. The plugin must still load, to say so.
-            _run(["objcopy", "--wildcard", "--weaken-symbol=_Z*LAMMPS_NS*", compiled], environment)
+            # Another LAMMPS or MPI lacks some symbols. The plugin must still load, to say so.
+            weak = [f"--weaken-symbol={x}" for x in ("_Z*LAMMPS_NS*", "*MPI_*", "ompi_*")]
+            _run(["objcopy", "--wildcard", *weak, compiled], environment)
         _run(
             [*compiler, *own_flags, compiled, runtime, *_linker_flags(), "-o", linked], environment
         )

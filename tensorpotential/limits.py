@@ -2,6 +2,7 @@
 
 MAX_NEIGHBORS = 50_000  # per atom; a 1 Å cubic cell gives 2,100 within 8 Å
 MIN_DISTANCE = 1e-3  # Å; atoms that are closer coincide
+MAX_CLOSE_ATOMS = 1000  # within 1 Å of an atom
 MAX_COORDINATE = 1e9  # Å; beyond it a float64 no longer resolves 1e-7 Å
 MAX_DEGREE = 12
 MAX_WIDTH = 4096

@@ -65,3 +65,10 @@ def plugin(tmp_path_factory):
     shutil.copytree(HEADERS, folder / "en-têtes")
     built = build(folder, "--lammps", folder / "en-têtes")
     return shutil.copy(built, tmp_path_factory.mktemp("my plugin"))
+
+
+@pytest.fixture
+def lammps(plugin, tmp_path):
+    from lammps_support import Lammps
+
+    return Lammps(plugin, tmp_path)

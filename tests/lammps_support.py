@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, model
+from support import ROOT, model, random_crystal
 
 from tensorpotential import save_runtime_file
 
@@ -63,6 +63,17 @@ def upright(atoms):
     atoms.set_cell(atoms.cell.standard_form()[0], scale_atoms=True)
     atoms.wrap()
     return atoms
+
+
+def crystal(case, cells=(4, 3, 3), elements=None):
+    return upright(
+        random_crystal(np.random.default_rng(0), elements or model(case).elements, cells)
+    )
+
+
+def pair(case, types=None, style="grace"):
+    elements = " ".join(types or model(case).elements)
+    return f"pair_style {style}\npair_coeff * * model.grace {elements}\n"
 
 
 def data_file(atoms, types):

@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from ase import Atoms
+from ase import Atoms, units
 from ase.calculators.lj import LennardJones
 from grade_support import active_set, artifact, graded, tutorial
 from lammps_support import (
@@ -13,7 +13,9 @@ from lammps_support import (
     HEADERS,
     Lammps,
     build,
+    crystal,
     needs_lammps,
+    pair,
     thermo,
     try_to_build,
     upright,
@@ -26,7 +28,6 @@ from support import (
     bound,
     calculator,
     model,
-    random_crystal,
     results,
     structures,
 )
@@ -35,34 +36,26 @@ from tensorpotential import Model, load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.cli import grace_lammps, grace_utils
 from tensorpotential.instructions import ConstantScaleShiftTarget
-from tensorpotential.lammps_plugin import find_headers, version_of
+from tensorpotential.lammps_plugin import find_headers, string_abi, version_of
 from tensorpotential.potentials import get_preset, get_preset_settings
 
 pytestmark = needs_lammps
 LAYERS = ["fs", "1layer_latest", "2layer_lmax3", "3layer"]
 CASE = "2layer_latest"
-
-
-@pytest.fixture
-def lammps(plugin, tmp_path):
-    return Lammps(plugin, tmp_path)
+SERIAL_MPI = """
+#pragma once
+#define MPI_STUBS
+typedef int MPI_Comm;
+enum { MPI_INT, MPI_CHAR, MPI_MIN, MPI_MAX };
+extern "C" int MPI_Allreduce(void*, void*, int, int, int, MPI_Comm);
+extern "C" int MPI_Bcast(void*, int, int, int, MPI_Comm);
+"""
 
 
 def arguments_in(log):
     """Of the grace_utils command that it recommends, as a real shell reads them."""
     command = "printf '%s\\n' " + re.search("grace_utils (.*)", log)[1]
     return subprocess.check_output(command, shell=True, text=True).splitlines()
-
-
-def pair(case, types=None, style="grace"):
-    elements = " ".join(types or model(case).elements)
-    return f"pair_style {style}\npair_coeff * * model.grace {elements}\n"
-
-
-def crystal(case, cells=(4, 3, 3), elements=None):
-    return upright(
-        random_crystal(np.random.default_rng(0), elements or model(case).elements, cells)
-    )
 
 
 def tilted(case):
@@ -158,8 +151,8 @@ def test_null_types(lammps, hybrid):
     assert_close(found["forces"], forces, 1e-6)
 
 
-def test_the_heat_flux_of_one_layer_is_exact(lammps):
-    case = "1layer_latest"
+@pytest.mark.parametrize("case", LAYERS[1:])
+def test_each_atoms_flux_virial_is_that_of_the_definition(lammps, case):
     atoms, calc = in_a_corner(case), calculator(case, exact=True)
     found = lammps.observe(lammps.system(case, atoms, exact=True) + pair(case), atoms, 2)
     expected = np.zeros((len(atoms), 3, 3))  # Σ_i (r_i − r_j) ⊗ dE_i/dr_j
@@ -170,17 +163,24 @@ def test_the_heat_flux_of_one_layer_is_exact(lammps):
         slopes = (calc.get_potential_energies(ahead) - calc.get_potential_energies(behind)) / 2e-5
         expected[j, :, axis] = slopes @ (atoms.positions - atoms.positions[j])
     assert_close(found["flux_virials"], expected, 1e-6)
-    assert "approximate" not in (lammps.folder / "log.lammps").read_text()
 
 
-def test_the_centroid_stresses_of_several_layers_add_up_and_warn(lammps):
-    atoms = tilted(CASE)
-    found = lammps.observe(lammps.system(CASE, atoms) + pair(CASE), atoms, 2)
-    expected = (
-        -calculator(CASE).get_stress(atoms)[[[0, 5, 4], [5, 1, 3], [4, 3, 2]],] * atoms.get_volume()
-    )
-    assert_close(found["flux_virials"].sum(axis=0), expected, 1e-6)
-    assert "heat flux" in (lammps.folder / "log.lammps").read_text()
+@pytest.mark.parametrize("case, ranks", [(CASE, 1), ("3layer", 1), ("3layer", 4)])
+def test_the_heat_flux_is_the_calculators(lammps, case, ranks):
+    atoms = tilted(case)
+    velocities = np.random.default_rng(0).normal(0, 5, (len(atoms), 3))  # in Å/ps
+    atoms.set_masses([30] * len(atoms))
+    atoms.set_velocities(velocities / (1000 * units.fs))
+    script = lammps.system(case, atoms, exact=True) + pair(case)
+    for number, (x, y, z) in enumerate(velocities.tolist(), 1):
+        script += f"set atom {number} vx {x!r} vy {y!r} vz {z!r}\n"
+    script += "compute k all ke/atom\ncompute e all pe/atom\n"
+    script += "compute s all centroid/stress/atom NULL virial\ncompute j all heat/flux k e s\n"
+    script += "thermo_style custom step c_j[*]\nthermo_modify format float %.15g\nrun 0"
+    total, convective = thermo(lammps.run(script, ranks))[0, 1:].reshape(2, 3)
+    expected = np.array(calculator(case, exact=True).get_heat_flux(atoms)) * 1000 * units.fs
+    assert_close(convective, expected[1], 1e-6)
+    assert_close(total - convective, expected[2], 1e-6)
 
 
 def test_pair_local_lists_the_distances(lammps):
@@ -215,7 +215,11 @@ def test_fix_adapt_scales_the_energies_of_atoms(lammps, types):
 
 @pytest.mark.parametrize(
     "move",
-    ["atom/swap 2 5 11 20000 types 1 2", "gcmc 2 5 5 3 11 20000 -3.0 0.3 full_energy"],
+    [
+        "atom/swap 2 5 11 20000 types 1 2",
+        "gcmc 2 5 5 3 11 20000 -3.0 0.3 full_energy",
+        "widom 2 5 3 11 20000",
+    ],
 )
 def test_monte_carlo_needs_no_forces_and_decides_alike(lammps, move):
     system = lammps.system(CASE, crystal(CASE))
@@ -305,10 +309,16 @@ def test_atoms_that_are_lost_leave_the_numbers_of_the_rest(lammps):
         ("Al Li O", "Al NULL O", "All pair coeffs are not set"),
         ("model.grace", "other.grace", "other.grace: the file cannot be read"),
         ("model.grace", "atoms.data", "atoms.data: .*another kind of file"),
+        (
+            "run 0",
+            "compute k all ke/atom\ncompute e all pe/atom\ncompute s all stress/atom NULL\n"
+            "compute j all heat/flux k e s\nrun 0",
+            "stress/atom gives a wrong heat flux",
+        ),
         ("model.grace", "model.onnx", "Convert the model that it comes from"),
         (
             "run 0",
-            "set atom 7 vx 1e13\nfix n all nve\nneigh_modify once yes\nrun 1",
+            "set atom 7 vx 1e13\nfix n all nve\nrun 0\nneigh_modify delay 9\nrun 1 pre no",
             "atom 7 has a position that is NaN or beyond",
         ),
         (
@@ -354,7 +364,9 @@ def test_accents_in_the_path_of_the_model(lammps):
     assert done.returncode == 0 and "GRACE: modèle.grace in float64" in done.stdout
 
 
-@pytest.mark.parametrize("mismatch", ["version", "integer sizes", "no MPI", "headers of another"])
+@pytest.mark.parametrize(
+    "mismatch", ["version", "integer sizes", "no MPI", "headers of another", "string ABI"]
+)
 def test_a_plugin_for_another_lammps_says_so(tmp_path, mismatch):
     source = shutil.copytree(HEADERS / "include" / "lammps", tmp_path / "tree" / "src")
     options = {"integer sizes": ["--sizes", "bigbig"], "no MPI": ["--serial"]}.get(mismatch, [])
@@ -370,10 +382,26 @@ def test_a_plugin_for_another_lammps_says_so(tmp_path, mismatch):
             text.replace(" public:", " public:\n  double shifts_the_rest;", 1)
         )
     (source / "STUBS").mkdir()
-    (source / "STUBS" / "mpi.h").write_text("#define MPI_STUBS\ntypedef int MPI_Comm;\n")
-    other = Lammps(build(tmp_path, "--lammps", source.parent, *options, CXXFLAGS="-O0"), tmp_path)
+    (source / "STUBS" / "mpi.h").write_text(SERIAL_MPI)
+    flags = "-O0" + " -D_GLIBCXX_USE_CXX11_ABI=0" * (mismatch == "string ABI")
+    other = Lammps(build(tmp_path, "--lammps", source.parent, *options, CXXFLAGS=flags), tmp_path)
     done = other.start("units metal\npair_style grace")
     assert done.returncode == 1 and re.search(f"ERROR: The GRACE plugin.*{mismatch}", done.stdout)
+
+
+@pytest.mark.parametrize("abi, library", [(0, "liblammps.so.0"), (1, "lib64/liblammps_mpi.so")])
+def test_the_string_abi_is_read_from_the_library_beside_the_headers(tmp_path, abi, library):
+    headers = tmp_path / "include" / "lammps"
+    assert string_abi(headers) is None
+    source = """#include <string>
+    namespace LAMMPS_NS {
+    struct Error { void warning(const std::string&, int, const std::string&); };
+    void Error::warning(const std::string&, int, const std::string&) {}
+    }"""
+    (tmp_path / "lib64").mkdir()
+    flags = ["-shared", f"-D_GLIBCXX_USE_CXX11_ABI={abi}", "-o", tmp_path / library]
+    subprocess.run(["c++", "-xc++", "-", *flags], input=source, text=True, check=True)
+    assert string_abi(headers) == abi
 
 
 def test_finding_headers(tmp_path, capsys, monkeypatch):

@@ -29,7 +29,8 @@ typedef enum grace_status {
   GRACE_BAD_MODEL = 2,
   GRACE_BAD_STRUCTURE = 3,
   GRACE_OUT_OF_MEMORY = 4,
-  GRACE_INTERNAL_ERROR = 5
+  GRACE_INTERNAL_ERROR = 5,
+  GRACE_INTERRUPTED = 6 /* see grace_workspace_set_interrupt */
 } grace_status;
 
 /* Of the network. Geometry and the sums over atoms are always float64. */
@@ -78,8 +79,9 @@ typedef struct grace_results {
   double energy;
   double virial[6];         /* -dE/d(strain), in the order xx yy zz xy xz yz */
   double shortest_distance; /* of a bond; infinity if there is none */
-  /* [atom][3][3]: the sum of -vector[a] dE/d(vector[b]) over the bonds that end at the atom. Times
-   * the atom's velocity along b, this is its heat flux along a. */
+  /* [atom][3][3]: for atom j, the sum of (r_i - r_j)[a] dE_i/dr_j[b] over all atoms i and their
+   * images. Times j's velocity along b, this is its share of the heat flux along a. For a model of
+   * several layers it takes three more backward passes through all layers but the last. */
   double* flux_virials;
 } grace_results;
 
@@ -91,6 +93,13 @@ typedef struct grace_bonds {
   const double* vectors;   /* [bond][3], from the centre to the neighbour */
   const double* gradients; /* [bond][3]: dE/d(vector) */
 } grace_bonds;
+
+/* A bond that is much shorter than any between the same elements in the model's training data. */
+typedef struct grace_short_bond {
+  int32_t center, neighbor;
+  double length;
+  double shortest_in_training; /* the cutoff, if these elements were never neighbours */
+} grace_short_bond;
 
 /* Many structures, with the atoms of one after those of the other. */
 typedef struct grace_batch {
@@ -148,12 +157,21 @@ GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);
 GRACE_API size_t grace_model_output_size(const grace_model* model, const char* name);
 GRACE_API const char* grace_model_instruction_set(const grace_model* model);
 
-/* With threads = 0: as many as the process may use, and at most OMP_NUM_THREADS. A workspace keeps
- * its model alive. At a given number of threads, the same structure gives the same bits. */
+/* As many threads as the process may use: the smallest number that its affinity mask, the quotas of
+ * its cgroups, Slurm and OMP_NUM_THREADS allow. */
+GRACE_API int grace_default_thread_count(void);
+
+/* With threads = 0, it has the default number. A workspace keeps its model alive. At a given number
+ * of threads, the same structure gives the same bits. */
 GRACE_API grace_status grace_workspace_create(const grace_model* model, int threads,
                                               grace_workspace** workspace);
 GRACE_API void grace_workspace_free(grace_workspace* workspace);
 GRACE_API int grace_workspace_threads(const grace_workspace* workspace);
+/* From now on, a long call runs should_stop(user) about ten times a second, on the calling thread.
+ * If that returns nonzero, the call ends with GRACE_INTERRUPTED and without results, unless it was
+ * about to finish. The workspace stays usable. Other ranks are not told. NULL switches this off. */
+GRACE_API void grace_workspace_set_interrupt(grace_workspace* workspace,
+                                             int (*should_stop)(void* user), void* user);
 
 GRACE_API grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
                                      grace_results* results);
@@ -165,8 +183,9 @@ GRACE_API grace_status grace_compute_weighted(grace_workspace* workspace,
  * structure does not make the call fail. */
 GRACE_API grace_status grace_compute_batch(grace_workspace* workspace, const grace_batch* batch,
                                            grace_batch_results* results);
-/* All ranks must agree on whether they want the backward pass. A bad structure is reported only
- * after the last callback, so that no rank is left waiting. */
+/* All ranks must agree on whether they want the backward pass, and on whether they want
+ * flux_virials. A bad structure is reported only after the last callback, so that no rank is left
+ * waiting. */
 GRACE_API grace_status grace_compute_domain(grace_workspace* workspace, const grace_domain* domain,
                                             grace_results* results);
 /* A further output that the file holds by this name: `values` is [atom][size]. */
@@ -178,6 +197,10 @@ GRACE_API grace_status grace_compute_domain_output(grace_workspace* workspace,
                                                    const grace_domain* domain, const char* name,
                                                    double* values, size_t size);
 GRACE_API grace_status grace_get_bonds(const grace_workspace* workspace, grace_bonds* bonds);
+/* After a successful call for one structure or domain: returns 1 if a bond was shorter than 85% of
+ * the shortest between its elements in the training data, and gives the worst such bond. Returns 0
+ * otherwise, and always if the file has no record of the training distances. */
+GRACE_API int grace_get_short_bond(const grace_workspace* workspace, grace_short_bond* bond);
 
 #ifdef __cplusplus
 }

@@ -9,9 +9,9 @@
 #include "comm.h"
 #include "error.h"
 #include "fix.h"
-#include "group.h"
 #include "modify.h"
 #include "neigh_list.h"
+#include "update.h"
 
 namespace LAMMPS_NS {
 namespace {
@@ -47,6 +47,7 @@ void PairGRACE::compute(int eflag, int vflag) {
   trial_moves_ += !wants_forces;
 
   const grace_domain part = describe_domain();
+  require_all_bonds();
   const size_t atoms = part.atom_count;
   grace_results results{};
   if (eflag_atom) results.energies = room_for(energies_, atoms);
@@ -54,34 +55,53 @@ void PairGRACE::compute(int eflag, int vflag) {
   if (vflag_atom) results.atom_virials = room_for(virials_, 6 * atoms);
   if (cvflag_atom) results.flux_virials = room_for(flux_virials_, 9 * atoms);
 
-  const grace_status status = grace_compute_domain(workspace_.get(), &part, &results);
+  grace_workspace* workspace = choose_workspace(is_trial);
+  const grace_status status = grace_compute_domain(workspace, &part, &results);
   if (status == GRACE_OK)
     tally(results);
   else if (status == GRACE_BAD_STRUCTURE && is_trial)
     eng_vdwl += kForbiddenEnergy;  // an atom was inserted on top of another
   else
     error->one(FLERR, "Pair style grace: " + with_atom_ids(grace_last_error()));
+  if (!is_trial) warn_of_short_bond(workspace);
   update_grades(part);
 }
 
-// The Monte Carlo fixes raise a flag while they compare energies.
+// The Monte Carlo fixes raise a flag while they compare energies. fix widom has none, but it names
+// its next step only once it has finished this one.
 bool PairGRACE::is_trial_move() const {
   for (int k = 0; k < modify->nfix; ++k) {
     int dimensions = 0;
-    const auto* active = static_cast<const int*>(modify->fix[k]->extract("mc_active", dimensions));
+    Fix* fix = modify->fix[k];
+    const auto* active = static_cast<const int*>(fix->extract("mc_active", dimensions));
     if (active && *active) return true;
+    if (!std::strcmp(fix->style, "widom") && fix->next_reneighbor == update->ntimestep &&
+        !update->setupflag)
+      return true;
   }
   return false;
 }
 
-// To try a deletion, fix gcmc only moves an atom into a group that has no neighbours. The energy of
-// an isolated atom must go with it, or insertion and deletion would not be each other's reverse.
-int PairGRACE::deleted_groups() const {
-  int bits = 0;
-  for (int k = 0; k < 32; ++k)
-    if (group->names[k] && utils::strmatch(group->names[k], "^Fix.*:.*exclusion_group"))
-      bits |= group->bitmask[k];
-  return bits;
+// The rounding of float32 is harmless in MD, and spoils any finite difference with a small step.
+// Scripts take those between runs of no steps or between minimizations, as for elastic constants.
+// Commands such as dynamical_matrix take them outside of any run, and some fixes and computes take
+// them within a run, after the integrator has got the forces of the step.
+grace_workspace* PairGRACE::choose_workspace(bool is_trial) {
+  const bool is_repeat = !is_trial && last_evaluated_step_ == update->ntimestep;
+  if (!is_trial) last_evaluated_step_ = update->ntimestep;
+  const bool is_difference = update->whichflag == 0 || (is_repeat && run_takes_differences_);
+  const bool is_dynamics = update->whichflag == 1 && update->nsteps > 0 && !is_difference;
+  if (float64_workspace_ && !is_dynamics) return float64_workspace_.get();
+
+  if (is_difference && grace_model_precision(model_.get()) == GRACE_FLOAT32) {
+    if (!has_warned_of_float32_ && comm->me == 0)
+      error->warning(FLERR,
+                     "Pair style grace was asked for float32, whose rounding spoils finite "
+                     "differences with steps below about 1e-3. Use plain 'pair_style grace', "
+                     "which computes them in float64.");
+    has_warned_of_float32_ = true;
+  }
+  return workspace_.get();
 }
 
 grace_domain PairGRACE::describe_domain() {
@@ -97,11 +117,13 @@ grace_domain PairGRACE::describe_domain() {
   const int atoms = atom->nlocal + atom->nghost, deleted = deleted_groups();
   species_.resize(atoms);
   weights_.resize(is_scaled ? atoms : 0);
-  for (int k = 0; k < atoms; ++k) {
+  for (int k = 0; k < atom->nlocal; ++k) {
     const int type = atom->type[k];
-    species_[k] = k < atom->nlocal && atom->mask[k] & deleted ? -1 : map[type];
+    species_[k] = atom->mask[k] & deleted ? -1 : map[type];
     if (is_scaled) weights_[k] = scale_[type][type];
   }
+  // LAMMPS updates the types of ghosts only with the neighbour list, which is too late for fix set.
+  exchange(species_.data(), sizeof species_[0], 0);
 
   grace_domain part{};
   part.atom_count = atoms;
@@ -115,10 +137,10 @@ grace_domain PairGRACE::describe_domain() {
   part.weights = is_scaled ? weights_.data() : nullptr;
   part.user = this;
   part.copy_to_ghosts = [](void* pair, void* rows, size_t row_bytes) {
-    static_cast<PairGRACE*>(pair)->exchange(rows, row_bytes, 0);
+    static_cast<PairGRACE*>(pair)->exchange_between_layers(rows, row_bytes, 0);
   };
   part.add_from_ghosts = [](void* pair, void* rows, size_t row_bytes, size_t number_size) {
-    static_cast<PairGRACE*>(pair)->exchange(rows, row_bytes, number_size);
+    static_cast<PairGRACE*>(pair)->exchange_between_layers(rows, row_bytes, number_size);
   };
   return part;
 }
@@ -135,11 +157,6 @@ void PairGRACE::tally(const grace_results& results) {
   constexpr int kOrder[9] = {0, 4, 8, 1, 2, 5, 3, 6, 7};  // xx yy zz xy xz yz yx zx zy
   for (size_t k = 0; k < 9 * atoms; ++k)
     cvatom[0][k] += results.flux_virials[k - k % 9 + kOrder[k % 9]];
-  if (grace_model_exchanged_bytes(model_.get()) && !warned_of_flux_ && comm->me == 0)
-    error->warning(FLERR,
-                   "With a GRACE model of several layers, the heat flux from centroid/stress/atom "
-                   "is approximate: it counts energy as flowing along single bonds only.");
-  warned_of_flux_ = true;
 }
 
 void PairGRACE::finish() {
@@ -170,7 +187,6 @@ std::string PairGRACE::with_atom_ids(const std::string& message) const {
 
 // Copies rows to the ghosts or, given the size of their numbers, adds up those of the ghosts.
 void PairGRACE::exchange(void* rows, size_t row_bytes, size_t number_size) {
-  const double started = platform::walltime();
   constexpr size_t kSliceBytes = kSliceDoubles * sizeof(double);
   for (size_t offset = 0; offset < row_bytes; offset += kSliceBytes) {
     char* first_row = rows ? static_cast<char*>(rows) + offset : nullptr;
@@ -180,6 +196,11 @@ void PairGRACE::exchange(void* rows, size_t row_bytes, size_t number_size) {
     else
       comm->forward_comm(this);
   }
+}
+
+void PairGRACE::exchange_between_layers(void* rows, size_t row_bytes, size_t number_size) {
+  const double started = platform::walltime();
+  exchange(rows, row_bytes, number_size);
   exchange_seconds_ += platform::walltime() - started;
 }
 

@@ -18,6 +18,7 @@ PairStyle(grace/2l/cpu/kk/fp32,PairGRACEWith<GRACE_FLOAT32>);
 #ifndef LMP_PAIR_GRACE_H
 #define LMP_PAIR_GRACE_H
 
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -39,6 +40,9 @@ class PairGRACE : public Pair {
   double init_one(int i, int j) override;
   void* extract(const char* name, int& dim) override;
 
+  // pair_grace_checks.cpp
+  void setup() override;
+
   // pair_grace_grades.cpp
   void* extract_peratom(const char* name, int& columns) override;
 
@@ -54,6 +58,9 @@ class PairGRACE : public Pair {
   // LAMMPS sizes its buffers before it has seen the model, so longer rows travel in slices.
   static constexpr int kSliceDoubles = 256;
 
+  using Model = std::unique_ptr<grace_model, void (*)(grace_model*)>;
+  using Workspace = std::unique_ptr<grace_workspace, void (*)(grace_workspace*)>;
+
   struct Slice {
     char* first_row;
     size_t row_bytes, bytes, number_size;
@@ -66,21 +73,38 @@ class PairGRACE : public Pair {
   void require_grade(int field) const;
   void update_grades(const grace_domain& part);
 
+  void keep_bonded_neighbors();
+  void keep_list_current();
+  int deleted_groups() const;
+  const char* find_exclusion() const;
+  void require_all_bonds() const;
+  void warn_of_short_bond(const grace_workspace* workspace);
+
+  void log_elements() const;
+  void warn_of_other_elements() const;
+
   void check_units();
   void load_model();
+  void load(int precision, Model& model, Workspace& workspace);
+  bool uses_style(std::initializer_list<const char*> styles) const;
   bool is_trial_move() const;
-  int deleted_groups() const;
+  grace_workspace* choose_workspace(bool is_trial);
   grace_domain describe_domain();
   void exchange(void* rows, size_t row_bytes, size_t number_size);
+  void exchange_between_layers(void* rows, size_t row_bytes, size_t number_size);
   void tally(const grace_results& results);
   std::string with_atom_ids(const std::string& message) const;
 
   int default_precision_, precision_, threads_ = 1;
-  bool always_forces_ = false, warned_of_flux_ = false, needs_grades_ = false;
+  bool always_forces_ = false, needs_grades_ = false, allows_exclusions_ = false;
+  bool has_checked_elements_ = false, has_warned_of_short_bond_ = false,
+       has_warned_of_float32_ = false;
   std::string path_;
-  std::unique_ptr<grace_model, void (*)(grace_model*)> model_{nullptr, grace_model_free};
-  std::unique_ptr<grace_workspace, void (*)(grace_workspace*)> workspace_{nullptr,
-                                                                          grace_workspace_free};
+  Model model_{nullptr, grace_model_free};
+  Workspace workspace_{nullptr, grace_workspace_free};
+  Workspace float64_workspace_{nullptr, grace_workspace_free};  // if float32 is only the default
+  bool run_takes_differences_ = false;
+  bigint last_evaluated_step_ = -1;
   double** scale_ = nullptr;
 
   Slice slice_{};

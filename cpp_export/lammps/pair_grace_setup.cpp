@@ -6,9 +6,12 @@
 
 #include "atom.h"
 #include "comm.h"
+#include "compute.h"
 #include "error.h"
+#include "fix.h"
 #include "force.h"
 #include "memory.h"
+#include "modify.h"
 #include "neighbor.h"
 #include "pair_grace.h"
 #include "update.h"
@@ -74,7 +77,7 @@ void PairGRACE::settings(int narg, char** arg) {
   check_units();
   precision_ = default_precision_;
   threads_ = 1;
-  always_forces_ = needs_grades_ = false;
+  always_forces_ = needs_grades_ = allows_exclusions_ = false;
   for (int k = 0; k < narg; ++k) {
     const std::string keyword = arg[k];
     const auto value = [&]() -> std::string {
@@ -96,6 +99,8 @@ void PairGRACE::settings(int narg, char** arg) {
     } else if (is_among(keyword,
                         {"padding", "reduce_padding", "max_number_of_reduction", "chunksize"})) {
       utils::numeric(FLERR, value(), false, lmp);  // nothing is padded here
+    } else if (keyword == "allow_exclusions") {
+      allows_exclusions_ = true;
     } else if (keyword == "extrapolation") {
       needs_grades_ = true;
     } else if (is_among(keyword, {"kappa", "kappa_norm", "kappa_group", "bias_virial"})) {
@@ -141,28 +146,50 @@ void PairGRACE::coeff(int narg, char** arg) {
   map_element2type(types, arg + 3);
   path_ = utils::get_potential_file_path(arg[2]);
   if (path_.empty()) path_ = arg[2];
+  has_checked_elements_ = has_warned_of_short_bond_ = false;
   load_model();
+}
+
+void PairGRACE::load(int precision, Model& model, Workspace& workspace) {
+  grace_model* new_model = nullptr;
+  grace_workspace* new_workspace = nullptr;
+  grace_status status =
+      grace_model_load_elements(path_.c_str(), precision, elements, nelements, &new_model);
+  model.reset(new_model);
+  if (status == GRACE_OK) status = grace_workspace_create(new_model, threads_, &new_workspace);
+  workspace.reset(new_workspace);
+  if (status == GRACE_BAD_ARGUMENT) error->all(FLERR, std::string(grace_last_error()));
+  if (status != GRACE_OK) error->one(FLERR, std::string(grace_last_error()));  // perhaps only here
 }
 
 void PairGRACE::load_model() {
   workspace_.reset();
+  float64_workspace_.reset();
   model_.reset();
-  grace_model* model = nullptr;
-  grace_workspace* workspace = nullptr;
-  grace_status status =
-      grace_model_load_elements(path_.c_str(), precision_, elements, nelements, &model);
-  model_.reset(model);
-  if (status == GRACE_OK) status = grace_workspace_create(model, threads_, &workspace);
-  workspace_.reset(workspace);
-  if (status == GRACE_BAD_ARGUMENT) error->all(FLERR, std::string(grace_last_error()));
-  if (status != GRACE_OK) error->one(FLERR, std::string(grace_last_error()));  // perhaps only here
-  if (comm->me == 0)
-    utils::logmesg(lmp, "GRACE: " + path_ + " in float" +
-                            std::to_string(grace_model_precision(model)) + ", with " +
-                            grace_model_instruction_set(model) + " kernels on " +
-                            std::to_string(threads_) + " thread(s); " +
-                            std::to_string(grace_model_exchanged_bytes(model)) +
-                            " bytes are exchanged per ghost atom and step\n");
+  load(precision_, model_, workspace_);
+  const grace_model* model = model_.get();
+  if (precision_ == GRACE_PRECISION_OF_FILE && grace_model_precision(model) == GRACE_FLOAT32) {
+    // Now and not when it is first needed, since the file may have been replaced by then.
+    Model in_float64{nullptr, grace_model_free};  // its workspace keeps it alive
+    load(GRACE_FLOAT64, in_float64, float64_workspace_);
+  }
+  if (comm->me != 0) return;
+  utils::logmesg(lmp, "GRACE: " + path_ + " in float" +
+                          std::to_string(grace_model_precision(model)) + ", with " +
+                          grace_model_instruction_set(model) + " kernels on " +
+                          std::to_string(threads_) + " thread(s); " +
+                          std::to_string(grace_model_exchanged_bytes(model)) +
+                          " bytes are exchanged per ghost atom and step\n");
+  if (float64_workspace_)
+    utils::logmesg(lmp, "GRACE: 'run 0', minimizations and finite differences use float64\n");
+  log_elements();
+}
+
+// Whether a fix or a compute has one of these styles.
+bool PairGRACE::uses_style(std::initializer_list<const char*> styles) const {
+  const auto is_one = [&](const auto* object) { return is_among(object->style, styles); };
+  return std::any_of(modify->fix, modify->fix + modify->nfix, is_one) ||
+         std::any_of(modify->compute, modify->compute + modify->ncompute, is_one);
 }
 
 void PairGRACE::init_style() {
@@ -171,13 +198,27 @@ void PairGRACE::init_style() {
     error->all(FLERR, "Pair style grace adds forces to ghost atoms. Use 'newton on'.");
   if (!workspace_) error->all(FLERR, "Pair style grace has no model. Name one with pair_coeff.");
   if (needs_grades_) require_grade(0);
+  if (uses_style({"heat/flux"}) && !uses_style({"centroid/stress/atom"}))
+    error->all(FLERR,
+               "Pair style grace: stress/atom gives a wrong heat flux for a many-body potential. "
+               "Give compute heat/flux a 'compute centroid/stress/atom NULL virial' in its place.");
+  if (!has_checked_elements_ && comm->me == 0) warn_of_other_elements();
+  has_checked_elements_ = true;
+
+  run_takes_differences_ =
+      uses_style({"born/matrix", "numdiff", "numdiff/virial", "fep", "fep/ta"});
+  last_evaluated_step_ = -1;
+  keep_bonded_neighbors();
+  keep_list_current();
   neighbor->add_request(this, NeighConst::REQ_FULL);
 }
 
+// Every pair of types gets the largest cutoff, because Monte Carlo fixes such as sgcmc change types
+// without rebuilding the neighbour list. The runtime applies each pair's own cutoff.
 double PairGRACE::init_one(int i, int j) {
   if (!setflag[i][j]) error->all(FLERR, "Pair style grace: NULL types need pair_style hybrid.");
   scale_[j][i] = scale_[i][j];
-  return grace_model_pair_cutoff(model_.get(), map[i], map[j]);
+  return grace_model_cutoff(model_.get());
 }
 
 void* PairGRACE::extract(const char* name, int& dim) {

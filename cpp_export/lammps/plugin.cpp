@@ -26,6 +26,14 @@ struct Registration {
   void* handle;
 };
 
+#if !defined(__GLIBCXX__)
+constexpr const char* kOtherStringAbi = "-stdlib=libstdc++";
+#elif _GLIBCXX_USE_CXX11_ABI
+constexpr const char* kOtherStringAbi = "-D_GLIBCXX_USE_CXX11_ABI=0";
+#else
+constexpr const char* kOtherStringAbi = "-D_GLIBCXX_USE_CXX11_ABI=1";
+#endif
+
 template <class Function>
 Function* host(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
@@ -66,6 +74,11 @@ std::string mismatch(LAMMPS* lmp) {
            running_mpi() +
            ". Run `grace_lammps build` with the mpicxx of this LAMMPS first on PATH, or with "
            "--serial.";
+  // With another kind of std::string, the functions that take one have other names. The build has
+  // made LAMMPS's symbols weak, so the address of such a function is then null.
+  if (const volatile auto takes_a_string = &utils::split_words; !takes_a_string)
+    return std::string("it was built for another C++ string ABI than this LAMMPS has. ") +
+           "Run `CXXFLAGS=" + kOtherStringAbi + " grace_lammps build`.";
   if (global(lmp, "nlocal") != &lmp->atom->nlocal || global(lmp, "ntypes") != &lmp->atom->ntypes ||
       global(lmp, "ntimestep") != &lmp->update->ntimestep)
     return "it was built with the headers of another LAMMPS version. "

@@ -131,11 +131,12 @@ int64_t most_group_atoms(const Plan& plan) {
 
 class Batches::Lane {
  public:
-  explicit Lane(std::shared_ptr<const Model> model) : workspace_(std::move(model), 1) {}
+  explicit Lane(Workspace& parent) : workspace_(parent.model(), 1, parent.pool().interruption()) {}
 
   void compute(const Request& request, const Group& group) {
     clear();
     for (const int64_t k : group) {
+      workspace_.interruption().check();
       if (!add(request.structure(k), k)) request.reject(k);
       if (list_.bonds.size() > kMostGroupBonds) evaluate(request);
     }
@@ -228,7 +229,7 @@ void Batches::compute(Workspace& workspace, const grace_batch& batch,
   if (groups.empty()) return;
 
   const size_t active = std::min<size_t>(threads, groups.size());
-  while (lanes_.size() < active) lanes_.push_back(std::make_unique<Lane>(workspace.model()));
+  while (lanes_.size() < active) lanes_.push_back(std::make_unique<Lane>(workspace));
   std::atomic<size_t> next{0};
   workspace.pool().run(static_cast<int>(active), [&](int thread) {
     for (size_t k; (k = next++) < groups.size();) lanes_[thread]->compute(request, groups[k]);

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "interruption.h"
 #include "lattice.h"
 
 namespace grace {
@@ -12,7 +13,8 @@ namespace grace {
 // around: far points then share a bin, which costs some distance checks but no memory.
 class BinGrid {
  public:
-  BinGrid(const std::vector<Vec3>& points, double edge) : edge_(edge), origin_(points[0]) {
+  BinGrid(const std::vector<Vec3>& points, double edge, Interruption& interruption)
+      : edge_(edge), origin_(points[0]) {
     Vec3 top = origin_;
     for (const Vec3& point : points) {
       for (int axis = 0; axis < 3; ++axis) {
@@ -29,7 +31,10 @@ class BinGrid {
 
     std::vector<int64_t> bins(points.size());
     starts_.assign(size() + 1, 0);
-    for (size_t k = 0; k < points.size(); ++k) ++starts_[bins[k] = bin_of(points[k])];
+    for (size_t k = 0; k < points.size(); ++k) {
+      interruption.check_seldom(k);
+      ++starts_[bins[k] = bin_of(points[k])];
+    }
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     members_.resize(points.size());
     for (size_t k = points.size(); k-- > 0;) members_[--starts_[bins[k]]] = static_cast<int32_t>(k);

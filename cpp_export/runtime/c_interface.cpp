@@ -2,6 +2,7 @@
 #include <string>
 
 #include "batch.h"
+#include "cpu_count.h"
 #include "error.h"
 #include "grace.h"
 #include "input_limits.h"
@@ -118,6 +119,8 @@ const char* grace_model_instruction_set(const grace_model* model) {
   return model ? model->shared->weights.isa.name : nullptr;
 }
 
+int grace_default_thread_count() { return grace::default_thread_count(); }
+
 grace_status grace_workspace_create(const grace_model* model, int threads,
                                     grace_workspace** workspace) {
   return guarded([&] {
@@ -134,10 +137,16 @@ int grace_workspace_threads(const grace_workspace* workspace) {
   return workspace ? workspace->threads() : 0;
 }
 
+void grace_workspace_set_interrupt(grace_workspace* workspace, int (*should_stop)(void*),
+                                   void* user) {
+  if (workspace) workspace->interruption().set_callback(should_stop, user);
+}
+
 grace_status grace_compute_weighted(grace_workspace* workspace, const grace_structure* structure,
                                     const double* weights, grace_results* results) {
   return guarded([&] {
     require(workspace && structure && results, "an argument of grace_compute_weighted is NULL.");
+    workspace->interruption().begin_call();
     workspace->compute(*structure, *results, weights);
   });
 }
@@ -146,6 +155,7 @@ grace_status grace_compute(grace_workspace* workspace, const grace_structure* st
                            grace_results* results) {
   return guarded([&] {
     require(workspace && structure && results, "an argument of grace_compute is NULL.");
+    workspace->interruption().begin_call();
     workspace->compute(*structure, *results);
   });
 }
@@ -154,6 +164,7 @@ grace_status grace_compute_batch(grace_workspace* workspace, const grace_batch* 
                                  grace_batch_results* results) {
   return guarded([&] {
     require(workspace && batch && results, "an argument of grace_compute_batch is NULL.");
+    workspace->interruption().begin_call();
     workspace->batches.compute(*workspace, *batch, *results);
   });
 }
@@ -162,6 +173,7 @@ grace_status grace_compute_domain(grace_workspace* workspace, const grace_domain
                                   grace_results* results) {
   return guarded([&] {
     require(workspace && domain && results, "an argument of grace_compute_domain is NULL.");
+    workspace->interruption().begin_call();
     workspace->compute(*domain, *results);
   });
 }
@@ -171,6 +183,7 @@ grace_status grace_compute_output(grace_workspace* workspace, const grace_struct
   return guarded([&] {
     require(workspace && structure && name && values,
             "an argument of grace_compute_output is NULL.");
+    workspace->interruption().begin_call();
     workspace->compute_output(*structure, name, values, size);
   });
 }
@@ -180,6 +193,7 @@ grace_status grace_compute_domain_output(grace_workspace* workspace, const grace
   return guarded([&] {
     require(workspace && domain && name && values,
             "an argument of grace_compute_domain_output is NULL.");
+    workspace->interruption().begin_call();
     workspace->compute_output(*domain, name, values, size);
   });
 }
@@ -192,4 +206,8 @@ grace_status grace_get_bonds(const grace_workspace* workspace, grace_bonds* bond
     *bonds = {static_cast<int64_t>(record.centers.size()), record.centers.data(),
               record.neighbors.data(), record.vectors.data(), record.gradients.data()};
   });
+}
+
+int grace_get_short_bond(const grace_workspace* workspace, grace_short_bond* bond) {
+  return workspace && bond && workspace->find_short_bond(*bond);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -26,6 +27,13 @@ class Error : public std::runtime_error {
   throw Error(GRACE_BAD_MODEL, "the model needs more than " + std::to_string(limit) + " " + unit +
                                    ", which is the runtime's limit. Use a smaller model; if it is "
                                    "of ordinary size, write its file anew.");
+}
+
+[[noreturn]] inline void coincident_atoms(int32_t one, int32_t other) {
+  throw Error(GRACE_BAD_STRUCTURE,
+              "atoms " + std::to_string(std::min(one, other)) + " and " +
+                  std::to_string(std::max(one, other)) +
+                  " coincide: they, or their periodic images, are within 0.001 Å. Remove one.");
 }
 
 // Text from a file, fit for a message.

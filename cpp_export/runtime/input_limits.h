@@ -8,6 +8,7 @@ namespace grace {
 // tensorpotential/limits.py has the same values.
 constexpr int kMaxNeighbors = 50000;
 constexpr double kMinDistance = 1e-3;
+constexpr int kMaxCloseAtoms = 1000;  // within 1 Å of an atom
 constexpr double kMaxCoordinate = 1e9;
 constexpr int kMaxDegree = 12;
 constexpr int kMaxThreads = 1024;

@@ -123,6 +123,10 @@ const std::vector<std::string>& Json::keys() const {
   return keys_;
 }
 
+bool Json::has(std::string_view key) const {
+  return std::find(keys().begin(), keys().end(), key) != keys().end();
+}
+
 const Json& Json::operator[](std::string_view key) const {
   for (size_t k = 0; k < keys().size(); ++k)
     if (keys_[k] == key) return items_[k];

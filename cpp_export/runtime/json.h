@@ -18,6 +18,7 @@ class Json {
   const std::string& text() const;
   const std::vector<Json>& items() const;  // of an array, or the values of an object
   const std::vector<std::string>& keys() const;
+  bool has(std::string_view key) const;
   const Json& operator[](std::string_view key) const;
 
  private:

@@ -11,6 +11,9 @@ Model::Model(const Program& program, bool use_double, const LoadBudget& budget)
     : elements(program.elements),
       cutoffs(program.cutoffs),
       largest_cutoff(*std::max_element(cutoffs.begin(), cutoffs.end())),
+      shortest_in_training(program.shortest_in_training),
+      largest_shortest_in_training(
+          *std::max_element(shortest_in_training.begin(), shortest_in_training.end())),
       weights(choose_instruction_set(), use_double, budget),
       energy_plan(make_plan(program, weights, program.energy, false)),
       gradient_plan(make_plan(program, weights, program.energy, true)) {

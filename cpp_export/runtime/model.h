@@ -24,6 +24,8 @@ struct Model {
   std::vector<std::string> elements;
   std::vector<double> cutoffs;  // [centre][neighbour]
   double largest_cutoff;
+  std::vector<double> shortest_in_training;  // [centre][neighbour]; zeros if it is not known
+  double largest_shortest_in_training;
   WeightStore weights;
   Plan energy_plan, gradient_plan;
   std::map<std::string, Plan, std::less<>> output_plans;

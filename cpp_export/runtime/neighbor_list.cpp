@@ -77,7 +77,8 @@ void NeighborList::update(const grace_structure& structure, const Lattice& latti
 
   built_lattice_.reset();
   check_density(structure, lattice, cutoff);
-  find_candidates(make_images(structure, lattice, cutoff + kSkin + kSlack), cutoff, pool);
+  const double reach = cutoff + kSkin + kSlack;
+  find_candidates(make_images(structure, lattice, reach, *pool.interruption()), cutoff, pool);
   built_positions_.resize(structure.atom_count);
   for (int64_t atom = 0; atom < structure.atom_count; ++atom)
     built_positions_[atom] = position_of(structure, atom);
@@ -107,7 +108,8 @@ bool NeighborList::still_valid(const grace_structure& structure, const Lattice& 
 
 // Returns where the images are.
 std::vector<Vec3> NeighborList::make_images(const grace_structure& structure,
-                                            const Lattice& lattice, double reach) {
+                                            const Lattice& lattice, double reach,
+                                            Interruption& interruption) {
   images_.clear();
   homes_.resize(structure.atom_count);
   std::vector<Vec3> points;
@@ -123,6 +125,7 @@ std::vector<Vec3> NeighborList::make_images(const grace_structure& structure,
 
     const Vec3 home = (-1 * lattice.cells_away(position)) * lattice.combinations;
     for (size_t k = first; k < images_.size(); ++k) {
+      interruption.check_seldom(k);
       if (images_[k].shift == home) homes_[atom] = static_cast<int32_t>(k);
       points.push_back(position + images_[k].shift * lattice.cell);
     }
@@ -130,10 +133,29 @@ std::vector<Vec3> NeighborList::make_images(const grace_structure& structure,
   return points;
 }
 
+// Throws if an atom with many candidates coincides with one, or lies in a heap of them. The first
+// atom of a heap shows this, whereas listing all bonds within the heap would take quadratic time.
+void NeighborList::refuse_heap(const std::vector<Vec3>& points, int32_t center,
+                               const int32_t* candidates, int count) const {
+  const int32_t atom = images_[center].atom;
+  int close_atoms = 0;
+  for (int k = 0; k < count; ++k) {
+    const double distance = norm(points[candidates[k]] - points[center]);
+    if (distance < kMinDistance) coincident_atoms(atom, images_[candidates[k]].atom);
+    close_atoms += distance < 1;
+  }
+  if (close_atoms > kMaxCloseAtoms)
+    throw Error(GRACE_BAD_STRUCTURE,
+                "atom " + std::to_string(atom) + " nearly coincides with more than " +
+                    std::to_string(kMaxCloseAtoms) +
+                    " others, which are within 1 Å of it. Are positions and cell in Å?");
+}
+
 void NeighborList::find_candidates(const std::vector<Vec3>& points, double cutoff,
                                    ThreadPool& pool) {
   const double reach = cutoff + kSkin + kSlack;
-  const BinGrid grid(points, reach);
+  Interruption& interruption = *pool.interruption();
+  const BinGrid grid(points, reach, interruption);
   const int threads = std::clamp<int>(homes_.size() / kAtomsPerThread, 1, pool.size());
   ranges_.resize(homes_.size());
   storage_.resize(threads);
@@ -149,6 +171,7 @@ void NeighborList::find_candidates(const std::vector<Vec3>& points, double cutof
       const auto is_copy = [&](int32_t image) { return homes_[images_[image].atom] != image; };
       centers.erase(std::remove_if(centers.begin(), centers.end(), is_copy), centers.end());
       if (centers.empty()) continue;
+      interruption.check();
 
       nearby.clear();
       grid.append_surroundings(bin, nearby);
@@ -168,9 +191,16 @@ void NeighborList::find_candidates(const std::vector<Vec3>& points, double cutof
           within_cutoff += square < cutoff * cutoff;
         }
         const int32_t atom = images_[center].atom;
-        if (within_cutoff - 1 > kMaxNeighbors) {
-          next_bin = grid.size();
-          too_many_neighbors("atom " + std::to_string(atom) + " has");
+        if (count > kMaxCloseAtoms) {
+          try {
+            interruption.check();
+            if (within_cutoff - 1 > kMaxNeighbors)
+              too_many_neighbors("atom " + std::to_string(atom) + " has");
+            refuse_heap(points, center, close.data(), count);
+          } catch (const Error&) {
+            next_bin = grid.size();  // so that the other threads stop too
+            throw;
+          }
         }
         ranges_[atom] = {found.size(), thread, count};
         found.insert(found.end(), close.begin(), close.begin() + count);

@@ -45,7 +45,9 @@ class NeighborList {
 
   bool still_valid(const grace_structure& structure, const Lattice& lattice, double cutoff) const;
   std::vector<Vec3> make_images(const grace_structure& structure, const Lattice& lattice,
-                                double reach);
+                                double reach, Interruption& interruption);
+  void refuse_heap(const std::vector<Vec3>& points, int32_t center, const int32_t* candidates,
+                   int count) const;
   void find_candidates(const std::vector<Vec3>& points, double cutoff, ThreadPool& pool);
 
   const grace_structure* structure_ = nullptr;

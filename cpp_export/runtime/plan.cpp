@@ -231,7 +231,7 @@ class Planner {
   int add_stored(int number) {
     const Buffer shape = layout(nodes_[number]);
     plan_.stored.push_back({shape.number_size() * shape.rows * shape.width, shape.rows,
-                            shape.channels, shape.is_double});
+                            shape.channels, shape.is_double, usage_[number].is_adjoint});
     const int array = stored_[number] = static_cast<int>(plan_.stored.size()) - 1;
     if (usage_[number].gathered) plan_.stages.back().gathered.push_back(array);
     return array;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "aligned_bytes.h"
 #include "program.h"
 
 namespace grace {
@@ -15,7 +16,9 @@ struct Frame {
   std::array<std::byte*, 2> scratch;  // by domain
   std::byte* const* stored;           // arrays over all atoms
   std::byte* const* partial_sums;     // this thread's share of scattered arrays, by slot
-  int items;                          // atoms, or in a bond phase bonds
+  std::byte* const* moment_sums;  // [3 * array + axis], like partial_sums; null without a heat flux
+  AlignedBytes* spare;            // for a step's own use
+  int items;                      // atoms, or in a bond phase bonds
 
   const int32_t* atoms;
   const int32_t* species;
@@ -59,6 +62,7 @@ struct StoredArray {
   size_t atom_bytes;
   int rows, channels;
   bool is_double;
+  bool is_adjoint;  // it belongs to the backward pass, and is linear in the energies' weights
 };
 
 struct Stage {

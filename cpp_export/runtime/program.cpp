@@ -161,6 +161,26 @@ void read_elements(const TensorFile& file, const Json& json, Program& program) {
     check_file(cutoff > 0 && cutoff < kMaxCoordinate, "a cutoff is out of range");
 }
 
+// A pair that the record lacks was never seen within its cutoff.
+void read_shortest_distances(const TensorFile& file, const Json& json, Program& program) {
+  program.shortest_in_training.assign(program.cutoffs.size(), 0);
+  if (!json.has("shortest_distances")) return;
+  const Json& record = json["shortest_distances"];
+  const std::vector<Json>& pairs = record["pairs"].items();
+  const std::vector<double> lengths = file.reals(record["lengths"].text()).values;
+  check_file(pairs.size() == lengths.size(), "its shortest distances are misshapen");
+  std::map<std::string, double> seen;
+  for (size_t k = 0; k < pairs.size(); ++k) seen[pairs[k].text()] = lengths[k];
+
+  const std::vector<std::string>& elements = program.elements;
+  for (size_t k = 0; k < program.cutoffs.size(); ++k) {
+    const auto [a, b] = std::minmax(elements[k / elements.size()], elements[k % elements.size()]);
+    const auto entry = seen.find(a + "-" + b);
+    program.shortest_in_training[k] =
+        std::min(program.cutoffs[k], entry == seen.end() ? kMaxCoordinate : entry->second);
+  }
+}
+
 void read_nodes(const TensorFile& file, const Json& json, Program& program) {
   double work = 0;
   for (const Json& entry : at_most(kMaxNodes, json, "nodes")) {
@@ -214,6 +234,7 @@ Program::Program(const TensorFile& file) {
   const Json json = file.program();
   prefers_double = named<bool>(json["precision"], {"float32", "float64"});
   read_elements(file, json, *this);
+  read_shortest_distances(file, json, *this);
   read_nodes(file, json["nodes"], *this);
   read_stages(json["stages"], *this);
   read_outputs(json["outputs"], *this);
@@ -243,6 +264,7 @@ void Program::select_elements(const std::vector<std::string>& symbols) {
     node.value.values = slices(node.value.values, count, kept);
     node.value.shape[0] = static_cast<int64_t>(kept.size());
   }
+  shortest_in_training = slices(shortest_in_training, cutoffs.size(), pairs);
   cutoffs = slices(cutoffs, cutoffs.size(), pairs);
   elements = symbols;
 }

@@ -79,7 +79,8 @@ struct Program {
   void select_elements(const std::vector<std::string>& symbols);
 
   std::vector<std::string> elements;
-  std::vector<double> cutoffs;  // [centre][neighbour]
+  std::vector<double> cutoffs;               // [centre][neighbour]
+  std::vector<double> shortest_in_training;  // the same shape; zeros if the file has no record
   bool prefers_double;
   std::vector<Node> nodes;
   std::vector<std::vector<std::vector<int>>> stages;  // [stage][phase][k] is a node

@@ -57,6 +57,7 @@ class OperandFinder {
         feature_size_(size_t(buffers.features.rows) * buffers.radial.width) {}
 
   size_t feature_size() const { return feature_size_; }
+  const Buffer& angular() const { return buffers_.angular; }
 
   AggregateForm form(const std::vector<Strip>& strips) const {
     return {span(strips), buffers_.radial.width, buffers_.center.stride, buffers_.angular.stride};
@@ -168,13 +169,32 @@ Step aggregate_adjoints_step(WeightStore& weights, const Node& node,
     return [=, finder = OperandFinder<T>(weights, buffers),
             kernel = weights.kernels<T>().aggregate_adjoints](const Frame& frame) {
       const T* features[kChunkBonds];
-      T* d_features[kChunkBonds];
-      for (int bond = 0; scattered >= 0 && bond < frame.items; ++bond)
-        d_features[bond] = reinterpret_cast<T*>(frame.partial_sums[scattered]) +
-                           frame.neighbor_slots[bond] * finder.feature_size();
-      kernel(
-          finder.form(strips), finder.find(frame, features),
-          {d_radial.in<T>(frame), d_angular.in<T>(frame), scattered >= 0 ? d_features : nullptr});
+      AggregateOperands<T> in = finder.find(frame, features);
+      const auto run = [&](T* to_radial, T* to_angular, std::byte* sums) {
+        T* d_features[kChunkBonds];
+        for (int bond = 0; sums && bond < frame.items; ++bond)
+          d_features[bond] =
+              reinterpret_cast<T*>(sums) + frame.neighbor_slots[bond] * finder.feature_size();
+        kernel(finder.form(strips), in, {to_radial, to_angular, sums ? d_features : nullptr});
+      };
+      run(d_radial.in<T>(frame), d_angular.in<T>(frame),
+          scattered >= 0 ? frame.partial_sums[scattered] : nullptr);
+      if (scattered < 0 || !frame.moment_sums) return;
+
+      // For the heat flux, send the same adjoints again, times minus each component of the bond's
+      // vector. They are linear in the angular operand, so a copy of that takes the factor.
+      const Buffer& angular = finder.angular();
+      frame.spare->grow(angular.size() + d_angular.size() + d_radial.size());
+      T* const scaled = frame.spare->as<T>();
+      T* const unused = scaled + angular.size() / sizeof(T);
+      in.angular = scaled;
+      for (int axis = 0; axis < 3; ++axis) {
+        for (int start = 0; start < angular.rows * angular.stride; start += angular.stride)
+          for (int bond = 0; bond < frame.items; ++bond)
+            scaled[start + bond] =
+                T(-frame.vectors[3 * bond + axis]) * angular.in<T>(frame)[start + bond];
+        run(unused + d_angular.size() / sizeof(T), unused, frame.moment_sums[3 * scattered + axis]);
+      }
     };
   });
 }

@@ -1,37 +1,18 @@
 #include "thread_pool.h"
 
-#include <sched.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
 #include <exception>
-#include <fstream>
 #include <mutex>
+#include <string>
+#include <system_error>
 #include <thread>
 #include <vector>
 
-#include "input_limits.h"
-
 namespace grace {
-
-int default_thread_count() {
-  long count = std::thread::hardware_concurrency();
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
-  long quota = 0, period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0)
-    count = std::min(count, (quota + period - 1) / period);
-#endif
-  if (const char* setting = std::getenv("OMP_NUM_THREADS"))
-    if (const long limit = std::strtol(setting, nullptr, 10); limit > 0)
-      count = std::min(count, limit);
-  return static_cast<int>(std::clamp<long>(count, 1, kMaxThreads));
-}
 
 class ThreadPool::Crew {
  public:
@@ -42,13 +23,19 @@ class ThreadPool::Crew {
     for (std::thread& thread : threads_) thread.join();
   }
 
-  void run(int count, const std::function<void(int)>& task) {
-    while (static_cast<int>(threads_.size()) < count - 1)
-      threads_.emplace_back(&Crew::serve, this, threads_.size() + 1, round_.load());
+  // With the calling thread.
+  int size() const { return static_cast<int>(threads_.size()) + 1; }
+
+  void grow(int count) {
+    while (size() < count) threads_.emplace_back(&Crew::serve, this, size(), round_.load());
+  }
+
+  void run(int count, const std::function<void(int)>& task, Interruption& interruption) {
     failures_.assign(count, nullptr);
     start_round(&task, count);
     attempt(0);
-    wait(finished_, [&] { return busy_ == 0; });
+    const auto all_finished = [&] { return busy_ == 0; };
+    while (!spin_until(all_finished) && !sleep_briefly_until(all_finished)) interruption.poll();
     for (const auto& failure : failures_)
       if (failure) std::rethrow_exception(failure);
   }
@@ -65,7 +52,11 @@ class ThreadPool::Crew {
 
   void serve(int number, unsigned last_round) {
     for (;; ++last_round) {
-      wait(started_, [&] { return round_ != last_round; });
+      const auto has_started = [&] { return round_ != last_round; };
+      if (!spin_until(has_started)) {
+        std::unique_lock lock(mutex_);
+        started_.wait(lock, has_started);
+      }
       if (!task_) return;
       if (number < count_) attempt(number);
       if (--busy_ == 0) {
@@ -85,14 +76,19 @@ class ThreadPool::Crew {
 
   // The next stage usually follows sooner than a sleeping thread could wake.
   template <class Condition>
-  void wait(std::condition_variable& signal, Condition is_met) {
+  static bool spin_until(Condition is_met) {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
     while (std::chrono::steady_clock::now() < deadline) {
-      if (is_met()) return;
+      if (is_met()) return true;
       std::this_thread::yield();
     }
+    return false;
+  }
+
+  template <class Condition>
+  bool sleep_briefly_until(Condition is_met) {
     std::unique_lock lock(mutex_);
-    signal.wait(lock, is_met);
+    return finished_.wait_for(lock, Interruption::kInterval, is_met);
   }
 
   std::vector<std::thread> threads_;
@@ -105,7 +101,8 @@ class ThreadPool::Crew {
   std::atomic<int> busy_{0};
 };
 
-ThreadPool::ThreadPool(int size) : size_(size) {}
+ThreadPool::ThreadPool(int size, std::shared_ptr<Interruption> interruption)
+    : size_(size), interruption_(std::move(interruption)) {}
 
 ThreadPool::~ThreadPool() { forget_crew_after_fork(); }
 
@@ -118,7 +115,18 @@ void ThreadPool::run(int count, const std::function<void(int)>& task) {
   if (count == 1) return task(0);
   forget_crew_after_fork();
   if (!crew_) crew_ = std::make_unique<Crew>();
-  crew_->run(count, task);
+  try {
+    crew_->grow(count);
+  } catch (const std::system_error& error) {
+    const std::string running = std::to_string(crew_->size());
+    crew_.reset();  // their stacks may have taken all of the address space
+    throw Error(GRACE_BAD_ARGUMENT,
+                "only " + running + " of " + std::to_string(count) + " threads could be started (" +
+                    error.what() +
+                    "). The system limits the number of threads (ulimit -u) or the memory for "
+                    "their stacks (ulimit -v). Set `threads` lower, or raise that limit.");
+  }
+  crew_->run(count, task, *interruption_);
 }
 
 }  // namespace grace

@@ -4,17 +4,19 @@
 #include <functional>
 #include <memory>
 
-namespace grace {
+#include "interruption.h"
 
-// The CPUs that the affinity mask and the container's quota allow, and at most OMP_NUM_THREADS.
-int default_thread_count();
+namespace grace {
 
 class ThreadPool {
  public:
-  explicit ThreadPool(int size);
+  ThreadPool(int size, std::shared_ptr<Interruption> interruption);
   ~ThreadPool();
 
   int size() const { return size_; }
+
+  // Tasks that can take long check this.
+  const std::shared_ptr<Interruption>& interruption() const { return interruption_; }
 
   // Calls task(0) … task(count − 1) at once, the first on this thread; count ≤ size().
   // If any throw, the exception of the lowest number is passed on after all have ended.
@@ -26,6 +28,7 @@ class ThreadPool {
   void forget_crew_after_fork();
 
   int size_;
+  std::shared_ptr<Interruption> interruption_;
   std::unique_ptr<Crew> crew_;  // started on first use
 };
 

@@ -44,6 +44,14 @@ void mark_outputs(const Program& program, int output, bool with_gradient,
   }
 }
 
+void mark_adjoints(const Program& program, std::vector<Usage>& usage) {
+  for (size_t number = 0; number < usage.size(); ++number) {
+    const Node& node = program.nodes[number];
+    usage[number].is_adjoint = node.op == Op::EnergyWeights;
+    for (const int input : node.inputs) usage[number].is_adjoint |= usage[input].is_adjoint;
+  }
+}
+
 }  // namespace
 
 bool gathers(const Node& node, size_t input) {
@@ -54,6 +62,7 @@ std::vector<Usage> find_usage(const Program& program, int output, bool with_grad
   std::vector<Usage> usage(program.nodes.size());
   place_nodes(program, usage);
   mark_outputs(program, output, with_gradient, usage);
+  mark_adjoints(program, usage);
 
   // Backwards, so that all readers of a node are known when its turn comes.
   std::vector<int> a_reader(usage.size(), -1);

@@ -14,7 +14,8 @@ struct Usage {
   bool stored = false;                        // for all atoms
   bool gathered = false;                      // read at neighbours
   bool is_gradient_term = false;
-  int sum = -1;  // the Add into whose buffer it goes directly
+  bool is_adjoint = false;  // it depends on the weights of the energies
+  int sum = -1;             // the Add into whose buffer it goes directly
 };
 
 // Whether the node reads this input of its own at the neighbours.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "input_limits.h"
+
 namespace grace {
 namespace {
 
@@ -13,10 +15,12 @@ constexpr size_t kAtomsSortedByElement = 64 * kBlockAtoms;
 void Worker::begin(const Job& job, const int32_t* atoms, size_t count) {
   atoms_.assign(atoms, atoms + count);
   const int32_t* species = job.system.species;
-  for (size_t first = 0; first < count; first += kAtomsSortedByElement)
+  for (size_t first = 0; first < count; first += kAtomsSortedByElement) {
+    job.interruption.check();
     std::stable_sort(atoms_.begin() + first,
                      atoms_.begin() + std::min(first + kAtomsSortedByElement, count),
                      [&](int32_t a, int32_t b) { return species[a] < species[b]; });
+  }
 
   slots_.assign(job.system.atom_count, -1);
   slot_count_ = 0;
@@ -24,13 +28,24 @@ void Worker::begin(const Job& job, const int32_t* atoms, size_t count) {
   force_sums_.clear();
   if (partial_sums_.size() < job.plan.stored.size()) partial_sums_.resize(job.plan.stored.size());
   for (AlignedBytes& sums : partial_sums_) sums.clear();
+  moment_sums_.resize(3 * partial_sums_.size());
+  for (AlignedBytes& sums : moment_sums_) sums.clear();
   virial = {};
   shortest = {};
+  unseen = {};
+}
+
+void Worker::begin_moment_pass(int axis) {
+  for (size_t array = 0; array < partial_sums_.size(); ++array)
+    std::swap(partial_sums_[array], moment_sums_[3 * array + axis]);
 }
 
 void Worker::run(const Job& job, const Stage& stage) {
   std::vector<std::byte*> partial_sums(partial_sums_.size());
+  const bool sends_moments = job.sums_per_atom == kFluxEnd && job.moment_axis < 0;
+  std::vector<std::byte*> moment_sums(sends_moments ? moment_sums_.size() : 0);
   for (size_t first = 0; first < atoms_.size(); first += kBlockAtoms) {
+    job.interruption.check();
     const int count = static_cast<int>(std::min<size_t>(kBlockAtoms, atoms_.size() - first));
     const int32_t* atoms = &atoms_[first];
     int32_t species[kBlockAtoms];
@@ -39,18 +54,27 @@ void Worker::run(const Job& job, const Stage& stage) {
     profile_.time("bonds: Gather", [&] { gather_bonds(job, atoms, count); });
     force_sums_.grow(sizeof(double) * job.sums_per_atom * slot_count_);
     for (const int array : stage.scattered) {
-      partial_sums_[array].grow(job.plan.stored[array].atom_bytes * slot_count_);
+      const size_t bytes = job.plan.stored[array].atom_bytes * slot_count_;
+      partial_sums_[array].grow(bytes);
       partial_sums[array] = partial_sums_[array].data();
+      for (int k = 3 * array; sends_moments && k < 3 * array + 3; ++k) {
+        moment_sums_[k].grow(bytes);
+        moment_sums[k] = moment_sums_[k].data();
+      }
     }
+    if (shortest.square < kMinDistance * kMinDistance) return;  // the structure will be refused
+    if (&stage == &job.plan.stages.front()) find_unseen_bond(job, atoms, count);
 
     Frame frame{};
     frame.scratch = {scratch_[0].data(), scratch_[1].data()};
     frame.stored = job.stored;
     frame.partial_sums = partial_sums.data();
+    frame.moment_sums = sends_moments ? moment_sums.data() : nullptr;
+    frame.spare = &spare_;
     frame.items = count;
     frame.atoms = atoms;
     frame.species = species;
-    frame.weights = job.system.weights();
+    frame.weights = job.weights;
     for (const Phase& phase : stage.phases) {
       if (phase.on_bonds)
         run_bond_phase(job, phase, frame);
@@ -99,6 +123,22 @@ void Worker::gather_bonds(const Job& job, const int32_t* atoms, int count) {
   }
 }
 
+void Worker::find_unseen_bond(const Job& job, const int32_t* atoms, int count) {
+  const Model& model = job.model;
+  const double longest = unseen.ratio * model.largest_shortest_in_training;
+  if (shortest.square >= longest * longest) return;
+  for (int k = 0; k < count; ++k) {
+    const double* seen =
+        &model.shortest_in_training[job.system.species[atoms[k]] * model.elements.size()];
+    for (size_t bond = bond_starts_[k]; bond < bond_starts_[k + 1]; ++bond) {
+      const Vec3 vector{vectors_[3 * bond], vectors_[3 * bond + 1], vectors_[3 * bond + 2]};
+      const double known = seen[neighbor_species_[bond]], limit = unseen.ratio * known;
+      if (dot(vector, vector) < limit * limit)
+        unseen = {norm(vector) / known, {atoms[k], neighbors_[bond], norm(vector), known}};
+    }
+  }
+}
+
 void Worker::run_bond_phase(const Job& job, const Phase& phase, Frame frame) {
   const int atoms = frame.items;
   for (frame.center = 0; frame.center < atoms; ++frame.center) {
@@ -106,6 +146,7 @@ void Worker::run_bond_phase(const Job& job, const Phase& phase, Frame frame) {
     size_t first = begin;
     do {  // also without bonds, so that the atom's sums become zero
       frame.first_chunk = first == begin;
+      if (first - begin >= 4 * kChunkBonds) job.interruption.check();  // far denser than usual
       frame.items = static_cast<int>(std::min<size_t>(kChunkBonds, end - first));
       frame.neighbors = &neighbors_[first];
       frame.neighbor_species = &neighbor_species_[first];
@@ -113,7 +154,12 @@ void Worker::run_bond_phase(const Job& job, const Phase& phase, Frame frame) {
       frame.vectors = &vectors_[3 * first];
       run_steps(phase, frame);
       for (const Buffer& gradient : phase.bond_gradients)
-        profile_.time("bonds: Forces", [&] { add_forces(job, frame, gradient, first - begin); });
+        profile_.time("bonds: Forces", [&] {
+          if (job.moment_axis < 0)
+            add_forces(job, frame, gradient, first - begin);
+          else
+            add_moments(job, frame, gradient);
+        });
       first += kChunkBonds;
     } while (first < end);
   }
@@ -157,6 +203,20 @@ void Worker::add_forces(const Job& job, const Frame& frame, const Buffer& gradie
   for (int k = 0; k < 6; ++k) {
     virial[k] += 2 * own_half[k];
     if (per_atom >= kVirialEnd) own[3 + k] += own_half[k];
+  }
+}
+
+// In a moment pass, a bond's gradient is the sum of (r_i − r_centre)[axis] dE_i/d(vector) over all
+// i.
+void Worker::add_moments(const Job& job, const Frame& frame, const Buffer& gradient) {
+  double* const sums = force_sums_.as<double>() + kVirialEnd + 3 * job.moment_axis;
+  double* const own = sums + size_t{kFluxEnd} * slots_[frame.atoms[frame.center]];
+  for (int k = 0; k < 3; ++k) {
+    const double* row = gradient.in<double>(frame) + k * gradient.stride;
+    for (int bond = 0; bond < frame.items; ++bond) {
+      sums[size_t{kFluxEnd} * frame.neighbor_slots[bond] + k] += row[bond];
+      own[k] -= row[bond];
+    }
   }
 }
 

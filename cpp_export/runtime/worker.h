@@ -29,6 +29,9 @@ struct Job {
   std::byte* const* stored;
   int sums_per_atom;  // 0, or up to which of the ends above they are wanted
   BondRecord* record;
+  Interruption& interruption;
+  const double* weights = system.weights();
+  int moment_axis = -1;  // from 0 on, this is a pass of Workspace::run_moment_passes
 
   bool is_bond(int32_t center, int32_t neighbor, double square) const {
     return model.is_bond(system.species[center], system.species[neighbor], square);
@@ -40,12 +43,23 @@ struct ShortestBond {
   int32_t center = 0, neighbor = 0;
 };
 
+// The bond that is shortest in relation to the training data, if it is well below them.
+struct UnseenBond {
+  static constexpr double kWellBelow = 0.85;  // as in tensorpotential/calculator/short_bonds.py
+
+  double ratio = kWellBelow;
+  grace_short_bond bond{};
+};
+
 // Other atoms get contributions from this worker's bonds. Each such atom has a slot in the
 // worker's own sums, and these are added in a fixed order: no locks, and the same bits every time.
 class alignas(64) Worker {
  public:
   void begin(const Job& job, const int32_t* atoms, size_t count);
   void run(const Job& job, const Stage& stage);
+
+  // Makes the moments along this axis the start of the partial sums.
+  void begin_moment_pass(int axis);
 
   // Or -1.
   int32_t slot_of(int32_t atom) const { return slots_[atom]; }
@@ -54,20 +68,23 @@ class alignas(64) Worker {
 
   std::array<double, 6> virial;
   ShortestBond shortest;
+  UnseenBond unseen;
 
  private:
   void run_steps(const Phase& phase, const Frame& frame);
   int32_t claim_slot(int32_t atom);
   void gather_bonds(const Job& job, const int32_t* atoms, int count);
+  void find_unseen_bond(const Job& job, const int32_t* atoms, int count);
   void run_bond_phase(const Job& job, const Phase& phase, Frame frame);
   void add_forces(const Job& job, const Frame& frame, const Buffer& gradient, size_t bonds_before);
+  void add_moments(const Job& job, const Frame& frame, const Buffer& gradient);
 
   Profile profile_;
   std::vector<int32_t> atoms_, slots_;
   int32_t slot_count_ = 0;
   std::array<AlignedBytes, 2> scratch_;
-  AlignedBytes force_sums_;
-  std::vector<AlignedBytes> partial_sums_;
+  AlignedBytes force_sums_, spare_;
+  std::vector<AlignedBytes> partial_sums_, moment_sums_;
 
   // The bonds of the current block.
   std::array<size_t, kBlockAtoms + 1> bond_starts_;

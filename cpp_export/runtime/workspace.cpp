@@ -141,6 +141,7 @@ System Workspace::prepare(const grace_structure& structure) {
   });
   sort_keys_.clear();
   for (int32_t atom = 0; atom < system.atom_count; ++atom) {
+    interruption().check_seldom(atom);
     const Vec3 position = system.position(atom);
     add_center(atom, position - lattice.cells_away(position) * lattice.basis);
   }
@@ -184,10 +185,7 @@ void Workspace::evaluate(const System& system, grace_results& results) {
 
 void Workspace::run_stages(const System& system, const Plan& plan, int sums_per_atom,
                            BondRecord* record) {
-  std::sort(sort_keys_.begin(), sort_keys_.end());
-  order_.resize(sort_keys_.size());
-  std::transform(sort_keys_.begin(), sort_keys_.end(), order_.begin(),
-                 [](uint64_t key) { return static_cast<int32_t>(key & INT32_MAX); });
+  sort_centers();
   active_workers_ = std::clamp<int>(order_.size() / kFewestAtomsPerThread, 1, threads());
 
   if (stored_.size() < plan.stored.size()) stored_.resize(plan.stored.size());
@@ -196,7 +194,7 @@ void Workspace::run_stages(const System& system, const Plan& plan, int sums_per_
     stored_[k].reserve(plan.stored[k].atom_bytes * system.atom_count);
     stored.push_back(stored_[k].data());
   }
-  const Job job{*model_, plan, system, stored.data(), sums_per_atom, record};
+  const Job job{*model_, plan, system, stored.data(), sums_per_atom, record, interruption()};
   if (record) record_bonds(job);
   for (const Stage& stage : plan.stages) {
     share_out(order_.size(), [&](int thread, size_t first, size_t last) {
@@ -206,9 +204,56 @@ void Workspace::run_stages(const System& system, const Plan& plan, int sums_per_
     });
     finish_stage(job, stage);
   }
+  if (sums_per_atom == kFluxEnd) run_moment_passes(job);
 }
 
-void Workspace::finish_stage(const Job& job, const Stage& stage) {
+// Completes the flux virials, W_j = Σ_i (r_i − r_j) ⊗ dE_i/dr_j, of a model of several layers.
+//
+// The ordinary backward pass gives each value at atom c the adjoint Σ_i dE_i/d(value), and so loses
+// which atom i a contribution came from. W also needs the first moment, Σ_i (r_i − r_c)
+// dE_i/d(value). That obeys the same linear backward pass, with two differences. The energies are
+// no source of it, since r_i − r_i = 0. Instead, an adjoint that goes along a bond to the neighbour
+// changes its origin, which adds minus the bond's vector times that adjoint; the ordinary pass has
+// collected these terms. Only bond vectors appear, so periodic images need no care, and a large box
+// costs no precision.
+void Workspace::run_moment_passes(Job job) {
+  const std::vector<Stage>& stages = job.plan.stages;
+  const auto first = std::find_if(stages.begin(), stages.end(),
+                                  [](const Stage& stage) { return !stage.scattered.empty(); });
+  if (first == stages.end()) return;
+  const std::vector<double> zeros(job.system.atom_count);
+  job.weights = zeros.data();
+  for (job.moment_axis = 0; job.moment_axis < 3; ++job.moment_axis) {
+    // Up to the first stage that sends adjoints all moments are zero, so those stages need not run.
+    for (size_t k = 0; k < job.plan.stored.size(); ++k)
+      if (job.plan.stored[k].is_adjoint)
+        std::fill_n(job.stored[k], job.plan.stored[k].atom_bytes * zeros.size(), std::byte{});
+    for (int thread = 0; thread < active_workers_; ++thread)
+      workers_[thread].begin_moment_pass(job.moment_axis);
+    for (auto stage = first; stage != stages.end(); ++stage) {
+      if (stage != first)
+        pool_.run(active_workers_, [&](int thread) { workers_[thread].run(job, *stage); });
+      add_scattered(job, *stage);
+    }
+  }
+}
+
+void Workspace::sort_centers() {
+  // Sorting millions of atoms takes seconds, so the comparison checks for an interruption.
+  size_t comparisons = 0;
+  if (sort_keys_.size() < 1000000)
+    std::sort(sort_keys_.begin(), sort_keys_.end());
+  else
+    std::sort(sort_keys_.begin(), sort_keys_.end(), [&](uint64_t a, uint64_t b) {
+      interruption().check_seldom(comparisons++);
+      return a < b;
+    });
+  order_.resize(sort_keys_.size());
+  std::transform(sort_keys_.begin(), sort_keys_.end(), order_.begin(),
+                 [](uint64_t key) { return static_cast<int32_t>(key & INT32_MAX); });
+}
+
+void Workspace::add_scattered(const Job& job, const Stage& stage) {
   const grace_domain* domain = job.system.domain;
   for (const int array : stage.scattered) {
     const StoredArray& layout = job.plan.stored[array];
@@ -220,6 +265,11 @@ void Workspace::finish_stage(const Job& job, const Stage& stage) {
       domain->add_from_ghosts(domain->user, job.stored[array], layout.atom_bytes,
                               layout.is_double ? sizeof(double) : sizeof(float));
   }
+}
+
+void Workspace::finish_stage(const Job& job, const Stage& stage) {
+  add_scattered(job, stage);
+  const grace_domain* domain = job.system.domain;
   for (const int array : stage.gathered)
     if (domain)
       domain->copy_to_ghosts(domain->user, job.stored[array], job.plan.stored[array].atom_bytes);
@@ -231,6 +281,7 @@ void Workspace::record_bonds(const Job& job) {
   std::vector<int32_t> centers = order_;
   std::sort(centers.begin(), centers.end());
   for (const int32_t center : centers) {
+    interruption().check_seldom(center);
     record_.starts[center] = record_.centers.size();
     job.system.for_each_candidate(center, [&](int32_t neighbor, const Vec3& vector) {
       if (!job.is_bond(center, neighbor, dot(vector, vector))) return;
@@ -246,13 +297,17 @@ double Workspace::check_distances() const {
   ShortestBond shortest;
   for (int thread = 0; thread < active_workers_; ++thread)
     if (workers_[thread].shortest.square < shortest.square) shortest = workers_[thread].shortest;
-  if (shortest.square < kMinDistance * kMinDistance) {
-    const auto [first, second] = std::minmax(shortest.center, shortest.neighbor);
-    throw Error(GRACE_BAD_STRUCTURE,
-                "atoms " + std::to_string(first) + " and " + std::to_string(second) +
-                    " coincide: they, or their periodic images, are within 0.001 Å. Remove one.");
-  }
+  if (shortest.square < kMinDistance * kMinDistance)
+    coincident_atoms(shortest.center, shortest.neighbor);
   return std::sqrt(shortest.square);
+}
+
+bool Workspace::find_short_bond(grace_short_bond& bond) const {
+  UnseenBond worst;
+  for (int thread = 0; thread < active_workers_; ++thread)
+    if (workers_[thread].unseen.ratio < worst.ratio) worst = workers_[thread].unseen;
+  bond = worst.bond;
+  return worst.ratio < UnseenBond::kWellBelow;
 }
 
 template <class T>
@@ -260,6 +315,7 @@ void Workspace::add_partial_sums(const Job& job, int array) {
   const size_t size = job.plan.stored[array].atom_bytes / sizeof(T);
   share_out(job.system.atom_count, [&](int, size_t first, size_t last) {
     for (size_t atom = first; atom < last; ++atom) {
+      interruption().check_seldom(atom);
       T* total = stored_[array].as<T>() + size * atom;
       std::fill_n(total, size, T{});
       for (int thread = 0; thread < active_workers_; ++thread) {
@@ -289,6 +345,7 @@ void Workspace::collect_forces(const System& system, int sums_per_atom, grace_re
   const size_t size = sums_per_atom;
   share_out(system.atom_count, [&](int, size_t first, size_t last) {
     for (size_t atom = first; atom < last; ++atom) {
+      interruption().check_seldom(atom);
       double total[kFluxEnd] = {};
       for (int thread = 0; thread < active_workers_; ++thread) {
         const int32_t slot = workers_[thread].slot_of(static_cast<int32_t>(atom));

@@ -10,8 +10,9 @@ namespace grace {
 
 class Workspace {
  public:
-  Workspace(std::shared_ptr<const Model> model, int threads)
-      : model_(std::move(model)), pool_(threads), workers_(threads) {}
+  Workspace(std::shared_ptr<const Model> model, int threads,
+            std::shared_ptr<Interruption> interruption = std::make_shared<Interruption>())
+      : model_(std::move(model)), pool_(threads, std::move(interruption)), workers_(threads) {}
 
   int threads() const { return pool_.size(); }
   void compute(const grace_structure& structure, grace_results& results,
@@ -28,10 +29,14 @@ class Workspace {
 
   const std::shared_ptr<const Model>& model() const { return model_; }
   ThreadPool& pool() { return pool_; }
+  Interruption& interruption() { return *pool_.interruption(); }
   void forget_bonds() { has_record_ = false; }
 
   // Null unless the last call succeeded with keep_bonds.
   const BondRecord* bonds() const { return has_record_ ? &record_ : nullptr; }
+
+  // Whether the last call met a bond that is well below those of the training data.
+  bool find_short_bond(grace_short_bond& bond) const;
 
  private:
   void prepare(const System& domain);
@@ -40,6 +45,9 @@ class Workspace {
   const Plan& output_plan(const std::string& name, size_t size) const;
   void evaluate_output(const System& system, const Plan& plan, double* values);
   void run_stages(const System& system, const Plan& plan, int sums_per_atom, BondRecord* record);
+  void run_moment_passes(Job job);
+  void sort_centers();
+  void add_scattered(const Job& job, const Stage& stage);
   void finish_stage(const Job& job, const Stage& stage);
   void record_bonds(const Job& job);
   void collect_energies(const System& system, const Plan& plan, grace_results& results);

@@ -30,5 +30,10 @@ add_executable(threads_test threads_test.cpp)
 target_link_libraries(threads_test grace Threads::Threads)
 add_test(NAME threads COMMAND threads_test ${SAMPLE})
 
+add_executable(cpu_quota_test cpu_quota_test.cpp ../runtime/cpu_count.cpp)
+target_include_directories(cpu_quota_test PRIVATE ../runtime)
+target_link_libraries(cpu_quota_test grace)
+add_test(NAME cpu_quota COMMAND cpu_quota_test)
+
 add_executable(evaluate evaluate.c)
 target_link_libraries(evaluate grace)

@@ -69,14 +69,15 @@ static void check_domain(grace_workspace* workspace, grace_structure cluster) {
   grace_results given = {.forces = forces[1][0], .flux_virials = flux[0]};
   memset(cluster.periodic, 0, sizeof cluster.periodic);
   CHECK(grace_compute(workspace, &cluster, &own) == GRACE_OK);
-  CHECK(grace_compute_domain(workspace, &domain, &given) == GRACE_OK && calls == 2);
+  CHECK(grace_compute_domain(workspace, &domain, &given) == GRACE_OK);
+  CHECK(calls == 5); /* out, back, and back three more times for the flux */
   CHECK(own.energy == given.energy && memcmp(forces[0], forces[1], sizeof forces[0]) == 0);
   for (int atom = 0; atom < ATOMS; ++atom) trace += flux[atom][0];
   CHECK(fabs(trace / own.virial[0] - 1) < 1e-9);
 
   const double x = positions[5][0];
   positions[5][0] = NAN;
-  CHECK(grace_compute_domain(workspace, &domain, &given) == GRACE_BAD_STRUCTURE && calls == 4);
+  CHECK(grace_compute_domain(workspace, &domain, &given) == GRACE_BAD_STRUCTURE && calls == 10);
   positions[5][0] = x;
   domain.ignored_bits = 0;
   CHECK(grace_compute_domain(workspace, &domain, &given) == GRACE_BAD_ARGUMENT);

@@ -1,5 +1,5 @@
 // Everything that runs on several threads, for the thread sanitizer: the search, the stages and
-// their sums, batches, and workspaces that share a model.
+// their sums, the heat flux, batches, an interruption, and workspaces that share a model.
 #include <cmath>
 #include <thread>
 #include <vector>
@@ -35,6 +35,8 @@ std::vector<double> forces(const grace_model* model, const Crystal& crystal, int
   grace_results results{};
   results.forces = found.data();
   results.keep_bonds = 1;
+  std::vector<double> flux_virials(9 * kAtoms);
+  results.flux_virials = flux_virials.data();
   CHECK(grace_compute(workspace, &structure, &results) == GRACE_OK);
 
   constexpr int kCount = kAtoms / kInSmallOne;
@@ -53,7 +55,35 @@ std::vector<double> forces(const grace_model* model, const Crystal& crystal, int
   together.forces = found.data() + 3 * kAtoms;
   CHECK(grace_compute_batch(workspace, &batch, &together) == GRACE_OK);
   grace_workspace_free(workspace);
+  found.insert(found.begin() + 3 * kAtoms, flux_virials.begin(), flux_virials.end());
   return found;
+}
+
+void check_interruption(const grace_model* model) {
+  constexpr int kMany = 100000;  // they would take seconds
+  std::vector<double> positions, forces(3 * kMany);
+  for (int atom = 0; atom < kMany; ++atom)
+    for (const int place : {atom % 50, atom / 50 % 50, atom / 2500})
+      positions.push_back(2.0 * place);
+  const std::vector<int32_t> species(kMany);
+  grace_structure structure{kMany, positions.data(), species.data(), {}, {}};
+  grace_results results{};
+  results.forces = forces.data();
+
+  grace_workspace* workspace;
+  CHECK(grace_workspace_create(model, 4, &workspace) == GRACE_OK);
+  std::thread::id asking;
+  const auto stop = [](void* id) {
+    *static_cast<std::thread::id*>(id) = std::this_thread::get_id();
+    return 1;
+  };
+  grace_workspace_set_interrupt(workspace, stop, &asking);
+  CHECK(grace_compute(workspace, &structure, &results) == GRACE_INTERRUPTED);
+  CHECK(asking == std::this_thread::get_id());
+  grace_workspace_set_interrupt(workspace, nullptr, nullptr);
+  structure.atom_count = 20;
+  CHECK(grace_compute(workspace, &structure, &results) == GRACE_OK);
+  grace_workspace_free(workspace);
 }
 
 }  // namespace
@@ -68,5 +98,6 @@ int main(int count, char** arguments) {
   other.join();
   CHECK(std::abs(alone.front()) > 1e-6 && std::abs(alone.back()) > 1e-6);
   for (size_t k = 0; k < alone.size(); ++k) CHECK(std::abs(alone[k] - shared[k]) < 1e-10);
+  check_interruption(model);
   grace_model_free(model);
 }

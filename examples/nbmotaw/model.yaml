@@ -1,6 +1,17 @@
 metadata:
   tensorpotential_version: 1.0.0
   param_dtype: float32
+  shortest_distances:
+    Mo-Mo: 2.12
+    Mo-Nb: 2.743
+    Mo-Ta: 2.707
+    Mo-W: 2.732
+    Nb-Nb: 2.133
+    Nb-Ta: 2.85
+    Nb-W: 2.763
+    Ta-Ta: 2.016
+    Ta-W: 2.749
+    W-W: 2.151
 instructions:
   BondLength:
     __cls__: tensorpotential.instructions.compute.BondLength

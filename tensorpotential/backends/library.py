@@ -82,15 +82,17 @@ def library_path() -> Path:
     raise InstallationError(f"the native runtime, {_FILE_NAME}, is not installed. {_CURE}")
 
 
+InterruptCallback = ctypes.CFUNCTYPE(c_int, c_void_p)
 _HANDLE, _STRUCTURE = POINTER(c_void_p), POINTER(CStructure)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the arguments
     "grace_last_error": (c_char_p,),
     "grace_model_load_bytes": (c_int, c_char_p, c_size_t, c_int, _HANDLE),
     "grace_model_free": (None, c_void_p),
     "grace_model_instruction_set": (c_char_p, c_void_p),
+    "grace_default_thread_count": (c_int,),
     "grace_workspace_create": (c_int, c_void_p, c_int, _HANDLE),
     "grace_workspace_free": (None, c_void_p),
-    "grace_workspace_threads": (c_int, c_void_p),
+    "grace_workspace_set_interrupt": (None, c_void_p, InterruptCallback, c_void_p),
     "grace_compute": (c_int, c_void_p, _STRUCTURE, POINTER(CResults)),
     "grace_compute_weighted": (c_int, c_void_p, _STRUCTURE, c_void_p, POINTER(CResults)),
     "grace_compute_batch": (c_int, c_void_p, POINTER(CBatch), POINTER(CBatchResults)),

@@ -1,14 +1,20 @@
 """What this process may use of its machine."""
 
 import ctypes
-import os
+
+from tensorpotential.backends.library import load_library
+from tensorpotential.errors import InstallationError
 
 
 def usable_cpus() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    count = len(affinity(0)) if affinity else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(count, int(limit)) if limit.isdecimal() and int(limit) else count
+    """The number of CPUs that the affinity mask, cgroup quotas, Slurm and OMP_NUM_THREADS allow.
+
+    The native runtime finds it, so that Python and C programs agree. Without the runtime it is 1.
+    """
+    try:
+        return int(load_library().grace_default_thread_count())
+    except InstallationError:
+        return 1
 
 
 def release_freed_memory() -> None:

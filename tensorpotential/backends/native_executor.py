@@ -20,7 +20,21 @@ from tensorpotential.backends.library import (
     load_library,
 )
 from tensorpotential.backends.locks import ForkSafeLock
+from tensorpotential.backends.machine import usable_cpus
+from tensorpotential.backends.native_workspace import Workspace
 from tensorpotential.neighbors.structure import Bonds, Structure
+
+
+class _Given(CStructure):
+    """A structure for the runtime. It keeps the arrays alive that it points to."""
+
+    def __init__(self, structure: Structure, species: np.ndarray) -> None:
+        positions = np.ascontiguousarray(structure.positions, np.float64)
+        species = np.ascontiguousarray(species, np.int32)
+        assert positions.shape == (len(species), 3)
+        self._arrays = positions, species
+        cell, pbc = tuple(structure.cell.ravel().tolist()), tuple(structure.pbc.tolist())
+        super().__init__(len(species), positions.ctypes.data, species.ctypes.data, cell, pbc)
 
 
 class NativeExecutor:
@@ -30,42 +44,34 @@ class NativeExecutor:
         bits = int(precision.removeprefix("float"))
         check(library.grace_model_load_bytes(runtime_file, len(runtime_file), bits, self._model))
         weakref.finalize(self, library.grace_model_free, self._model).atexit = False
-        self._threads = threads or 0
+        self.threads = threads or usable_cpus()
         self._lock = ForkSafeLock()  # ctypes releases the GIL
-        self._new_workspace()
-
-    def _new_workspace(self) -> None:
-        self._workspace, self._process = c_void_p(), os.getpid()
-        check(self._library.grace_workspace_create(self._model, self._threads, self._workspace))
-        weakref.finalize(self, _free_workspace, self._workspace, self._process).atexit = False
-
-    def _follow_fork(self) -> None:
-        if self._process != os.getpid():  # the parent's may have been in the middle of a call
-            self._new_workspace()
-
-    @property
-    def threads(self) -> int:
-        return int(self._library.grace_workspace_threads(self._workspace))
+        self._idle: Workspace | None = None
 
     @property
     def instruction_set(self) -> str:
         return str(self._library.grace_model_instruction_set(self._model).decode())
 
     @contextmanager
-    def _calling(self, structure: Structure, species: np.ndarray) -> Iterator[CStructure]:
-        positions = np.ascontiguousarray(structure.positions, np.float64)
-        species = np.ascontiguousarray(species, np.int32)
-        assert positions.shape == (len(species), 3)
-        cell, pbc = tuple(structure.cell.ravel().tolist()), tuple(structure.pbc.tolist())
+    def _workspace(self) -> Iterator[Workspace]:
+        """The workspace of the last call if it is free, since that has the neighbour list.
+
+        A forked child needs a new one, and so does a signal handler that runs during a call.
+        """
         with self._lock:
-            self._follow_fork()
-            yield CStructure(len(species), positions.ctypes.data, species.ctypes.data, cell, pbc)
+            workspace, self._idle = self._idle, None
+            if workspace is None or workspace.process != os.getpid():
+                workspace = Workspace(self._model, self.threads)
+            try:
+                yield workspace
+            finally:
+                self._idle = workspace
 
     def output(self, structure: Structure, species: np.ndarray, name: str, size: int) -> np.ndarray:
         values = np.empty((len(species), size))
-        with self._calling(structure, species) as given:
-            arguments = given, name.encode(), values.ctypes.data, size
-            check(self._library.grace_compute_output(self._workspace, *arguments))
+        arguments = _Given(structure, species), name.encode(), values.ctypes.data, size
+        with self._workspace() as workspace:
+            workspace.call(self._library.grace_compute_output, *arguments)
         return values
 
     def weighted_forces(
@@ -74,10 +80,22 @@ class NativeExecutor:
         """Of the sum of the atoms' energies, each times its weight."""
         weights = np.ascontiguousarray(weights, np.float64).reshape(len(species))
         forces = np.empty((len(species), 3))
-        with self._calling(structure, species) as given:
-            arguments = given, weights.ctypes.data, CResults(forces=forces.ctypes.data)
-            check(self._library.grace_compute_weighted(self._workspace, *arguments))
+        given, results = _Given(structure, species), CResults(forces=forces.ctypes.data)
+        with self._workspace() as workspace:
+            workspace.call(
+                self._library.grace_compute_weighted, given, weights.ctypes.data, results
+            )
         return forces
+
+    def flux_terms(
+        self, structure: Structure, species: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each atom's energy, and for each atom j the matrix Σ_i (r_i − r_j) ⊗ dE_i/dr_j."""
+        energies, virials = np.empty(len(species)), np.empty((len(species), 3, 3))
+        results = CResults(energies.ctypes.data, flux_virials=virials.ctypes.data)
+        with self._workspace() as workspace:
+            workspace.call(self._library.grace_compute, _Given(structure, species), results)
+        return energies, virials
 
     def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
         atoms = len(species)
@@ -85,9 +103,9 @@ class NativeExecutor:
         results = CResults(energies.ctypes.data, keep_bonds=detail == Detail.BONDS)
         if detail >= Detail.GRADIENT:
             results.forces, results.atom_virials = forces.ctypes.data, virials.ctypes.data
-        with self._calling(structure, species) as given:
-            check(self._library.grace_compute(self._workspace, given, results))
-            bonds = self._bonds() if detail == Detail.BONDS else (None, None)
+        with self._workspace() as workspace:
+            workspace.call(self._library.grace_compute, _Given(structure, species), results)
+            bonds = self._bonds(workspace) if detail == Detail.BONDS else (None, None)
         gradient = Gradient(forces, np.array(results.virial), virials) if detail else None
         return Prediction(results.energy, energies, results.shortest_distance, gradient, *bonds)
 
@@ -103,15 +121,14 @@ class NativeExecutor:
         )
         found = BatchPrediction.empty(size, atoms, gradient)
         results = CBatchResults(**{k: x.ctypes.data for k, x in vars(found).items() if x.size})
-        with self._lock:
-            self._follow_fork()
-            arrays = CBatch(size, *(x.ctypes.data for x in given))
-            check(self._library.grace_compute_batch(self._workspace, arrays, results))
+        arrays = CBatch(size, *(x.ctypes.data for x in given))
+        with self._workspace() as workspace:
+            workspace.call(self._library.grace_compute_batch, arrays, results)
         return found
 
-    def _bonds(self) -> tuple[Bonds, np.ndarray]:
+    def _bonds(self, workspace: Workspace) -> tuple[Bonds, np.ndarray]:
         view = CBonds()
-        check(self._library.grace_get_bonds(self._workspace, view))
+        check(self._library.grace_get_bonds(workspace.handle, view))
 
         # Not np.ctypeslib.as_array: ctypes would keep a type for every number of bonds, for ever.
         def copy(address: int, dtype: type, *shape: int) -> np.ndarray:
@@ -122,8 +139,3 @@ class NativeExecutor:
 
         ends = copy(view.centers, np.int32), copy(view.neighbors, np.int32)
         return Bonds(*ends, copy(view.vectors, np.float64, 3)), copy(view.gradients, np.float64, 3)
-
-
-def _free_workspace(workspace: c_void_p, process: int) -> None:
-    if process == os.getpid():
-        load_library().grace_workspace_free(workspace)

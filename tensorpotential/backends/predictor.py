@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -151,6 +152,23 @@ class Predictor:
         species = species_of(structure.numbers, program.elements)
         natively = self.backend != "numpy"
         return hessian_rows(program, structure, species, atoms, natively, self.threads)
+
+    def flux_terms(self, structure: Structure) -> tuple[np.ndarray, np.ndarray]:
+        """What the heat flux needs; see NativeExecutor. It runs natively, whatever the backend."""
+        if not isinstance(self.model, (Model, RuntimeFile)):
+            raise OptionError(
+                f"{self.model.path} cannot give the heat flux. Pass the model.yaml that it comes "
+                "from, or a runtime file."
+            )
+        native = self if self.backend == "native" else self._native_twin
+        executor, species = native.prepare(structure.numbers)
+        assert isinstance(executor, NativeExecutor)
+        return executor.flux_terms(structure, species)
+
+    @cached_property
+    def _native_twin(self) -> "Predictor":
+        exact = isinstance(self.model, Model)  # as in every other backend
+        return Predictor(self.model, "native", self.precision, exact, self.threads, quiet=True)
 
     def provide(self, name: str) -> None:
         """Make a descriptor part of the program, or say why that cannot be."""

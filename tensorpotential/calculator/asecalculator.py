@@ -21,6 +21,7 @@ from tensorpotential.backends.sources import ModelHolder, open_source
 from tensorpotential.calculator.changes import changes
 from tensorpotential.calculator.dispersion import Dispersion
 from tensorpotential.calculator.grading import Grading
+from tensorpotential.calculator.heat_flux import HeatFlux, heat_flux
 from tensorpotential.calculator.options import DEFAULTS, OF_ASE, OF_EXECUTOR, checked_options
 from tensorpotential.calculator.properties import (
     ENERGIES,
@@ -80,7 +81,7 @@ class TPCalculator(Grading, Calculator):
                 the frameworks has a GPU
     precision   "float32" or "float64"; by default that of the weights
     exact       evaluate the radial functions directly, not from spline tables
-    threads     by default all that the process may use, and at most OMP_NUM_THREADS
+    threads     by default all that the machine, a container, Slurm and OMP_NUM_THREADS allow
     min_dist    raise a RuntimeError if two atoms are closer than this
     dispersion  add D3(BJ): True for PBE, or the name of another functional
     enable_uq_if_available  put `gamma` into `results`, if the model has the data for it
@@ -251,7 +252,8 @@ class TPCalculator(Grading, Calculator):
             self.current_min_dist = shortest
             self._check_distances(structure, shortest)
             self._offer_grades(results, structure)
-            self.results, self._structure = results, structure
+            # A signal handler may have used the calculator for other atoms in the meantime.
+            self.atoms, self.results, self._structure = own, results, structure
             self.eval_time = time.perf_counter() - started
 
     def get_hessian(
@@ -269,6 +271,20 @@ class TPCalculator(Grading, Calculator):
                 )
             structure = Structure.of(own)
             return hessian(self._predictors, structure, indices)
+
+    def get_heat_flux(self, atoms: Atoms) -> HeatFlux:
+        """The heat flux at the atoms' velocities: `total`, and its parts `convective` and `virial`.
+
+        Each is a vector in eV Å per ASE unit of time, and is not divided by the volume.
+        """
+        with self._lock:
+            self._follow_holders()
+            if self._dispersion:
+                raise OptionError(
+                    "dftd3 does not say how each atom's energy depends on the positions, so the "
+                    "heat flux would lack the dispersion. Leave out dispersion=."
+                )
+            return heat_flux(self._predictors, atoms)
 
     def _follow_holders(self) -> None:
         """A TPModel may have loaded another checkpoint since the last call."""

@@ -17,7 +17,7 @@ from tensorpotential.neighbors.structure import VIRIAL_TO_VOIGT, Structure
 _KEYS = ENERGIES | {"forces", "stress", "stresses"}
 # Whoever replaces one of these expects it to be called.
 _METHODS = ("calculate", "get_property", "get_potential_energy", "get_forces", "get_stress")
-_ATOMS_PER_THREAD = 8192  # in one call, during which there is no progress and no Ctrl-C
+_ATOMS_PER_THREAD = 8192  # in one call, during which there is no progress
 
 
 def can_run_together(calc: Any, keys: Collection[str]) -> bool:

@@ -11,15 +11,14 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
+from tensorpotential.backends.machine import usable_cpus
 from tensorpotential.errors import DataError
 
 _MOST_WORKERS = 8  # one reader cannot feed more
 
 
 def worker_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores or 1, _MOST_WORKERS, int(limit) or 1 if limit.isdecimal() else _MOST_WORKERS)
+    return min(usable_cpus(), _MOST_WORKERS)
 
 
 class Workers:

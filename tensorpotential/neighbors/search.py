@@ -3,11 +3,12 @@
 import numpy as np
 
 from tensorpotential.errors import StructureError
-from tensorpotential.limits import MAX_COORDINATE, MAX_NEIGHBORS, MIN_DISTANCE
+from tensorpotential.limits import MAX_CLOSE_ATOMS, MAX_COORDINATE, MAX_NEIGHBORS, MIN_DISTANCE
 from tensorpotential.neighbors.structure import Bonds, Structure
 
 _MOST_BINS = 100  # along an axis that is not periodic
 _SAMPLED_ATOMS = 8
+_MOST_IN_A_CUBE = 8  # of 0.5 Å; more are a sign of a heap of atoms
 
 
 def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -> Bonds:
@@ -30,6 +31,7 @@ def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -
     )
     box = basis * np.where(structure.pbc, 1, 2 * half)[:, None]
     _check_density(positions, box, structure.pbc, cutoff)
+    _check_densest_place(positions, box, structure.pbc)
     i, j, vectors = neighbour_list(
         "ijD", positions=positions, cell=box, pbc=structure.pbc, cutoff=cutoff
     )
@@ -38,12 +40,7 @@ def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -
     if counts.max() > MAX_NEIGHBORS:
         raise _too_many_neighbors(f"atom {counts.argmax()} has")
     lengths = np.linalg.norm(vectors, axis=1)
-    if (lengths < MIN_DISTANCE).any():
-        first, second = sorted([i[lengths.argmin()], j[lengths.argmin()]])
-        raise StructureError(
-            f"atoms {first} and {second} coincide: they, or their periodic images, are within "
-            f"{MIN_DISTANCE} Å. Remove one."
-        )
+    _check_close_pairs(i, j, lengths)
     kept = lengths < cutoffs[species[i], species[j]]
     return Bonds(i[kept], j[kept], vectors[kept])
 
@@ -94,6 +91,34 @@ def _check_density(positions: np.ndarray, box: np.ndarray, pbc: np.ndarray, cuto
         cubes = np.floor(positions * np.sqrt(3) / cutoff)  # within one, all are neighbours
         if np.unique(cubes, axis=0, return_counts=True)[1].max() > MAX_NEIGHBORS + 1:
             raise _too_many_neighbors("some atoms have")
+
+
+def _check_densest_place(positions: np.ndarray, box: np.ndarray, pbc: np.ndarray) -> None:
+    """Refuse a heap of atoms by looking at one of them: all its bonds would take quadratic time."""
+    cubes = np.floor(2 * positions).astype(np.int64) @ [1, 1 << 21, 1 << 42]
+    _, members, counts = np.unique(cubes, return_index=True, return_counts=True)
+    if counts.max() <= _MOST_IN_A_CUBE:
+        return
+    atom = members[counts.argmax()]
+    fractions = (positions - positions[atom]) @ np.linalg.inv(box)
+    lengths = np.linalg.norm((fractions - pbc * np.rint(fractions)) @ box, axis=1)
+    others = np.delete(np.arange(len(positions)), atom)
+    _check_close_pairs(np.full_like(others, atom), others, lengths[others])
+
+
+def _check_close_pairs(centers: np.ndarray, neighbors: np.ndarray, lengths: np.ndarray) -> None:
+    if (lengths < MIN_DISTANCE).any():
+        first, second = sorted([centers[lengths.argmin()], neighbors[lengths.argmin()]])
+        raise StructureError(
+            f"atoms {first} and {second} coincide: they, or their periodic images, are within "
+            f"{MIN_DISTANCE} Å. Remove one."
+        )
+    counts = np.bincount(centers[lengths < 1], minlength=1)
+    if counts.max() > MAX_CLOSE_ATOMS:
+        raise StructureError(
+            f"atom {counts.argmax()} nearly coincides with more than {MAX_CLOSE_ATOMS} others, "
+            "which are within 1 Å of it. Are positions and cell in Å?"
+        )
 
 
 def _too_many_neighbors(who: str) -> StructureError:
