@@ -6,6 +6,7 @@ from types import ModuleType
 from tensorpotential.errors import MissingExtraError
 
 _PACKAGES = {
+    "data": "ase-db-backends dpdata",
     "dispersion": "dftd3",
     "jax": "jax",
     "onnx": "onnx onnxruntime tf2onnx",

@@ -199,7 +199,7 @@ def test_plain_xyz_needs_no_ending(here):
 
 
 def test_mtp(here):
-    older = CFG.replace("PlusStress", "Stress").replace("Supercell", "SuperCell")
+    older = CFG.replace("PlusStress", "Virial").replace("Supercell", "SuperCell")
     for frame in read(CFG + "\n" + older, "train.cfg", type_map=("Al", "Cu")):
         assert_is_the_sample(frame)
     with pytest.raises(DataError, match=r"type 1 is.*data\.type_map"):
@@ -257,14 +257,18 @@ def test_public_files_give_their_published_values():
     options = {
         "quip_two_energies_Si.extxyz": dict(energy_key="REF_energy", forces_key="REF_forces"),
         "schnetpack_qm9.db": dict(energy_key="energy_U0"),
+        "mtp_old_stress_Mo.cfg": dict(mtp_stress_sign="plus"),  # two frames do not settle it
     }
     rows = list(published_rows())
     assert len(rows) == 20
     for name, count, atoms, energy, force, stress in rows:
         path = borrowed(f"public-files/{name}")
         if name in options or "missing_counts" in name:
-            with pytest.raises(DataError, match="differ" if name in options else "line 11"):
-                read_frames(path, ReadOptions())
+            cause = (
+                "mtp_stress_sign" if "mtp" in name else "differ" if name in options else "line 11"
+            )
+            with pytest.raises(DataError, match=cause):
+                read_frames(path, ReadOptions(type_map=("Mo",)))
         if "missing_counts" in name:
             continue
         frames = read_frames(

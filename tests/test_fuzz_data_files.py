@@ -20,11 +20,12 @@ import tracemalloc
 import zlib
 from pathlib import Path
 
+import dft_support as dft
 import numpy as np
 import pytest
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
-from data_support import CFG, DUMP, TEXT, assert_same_frames, varied_frames
+from data_support import CFG, DUMP, TEXT, assert_same_frames, emt_frames, varied_frames
 from support import ROOT
 
 from tensorpotential.data import files, pickled_table, record, shard_format
@@ -44,7 +45,7 @@ WORDS = [
     0 -1 1 2 3 1e308 -1e308 1e-320 nan inf 1D400 2.5 1000000000000 ٣ ² T F No X é " ' = : # [ ] {
     } , \\ _JSON [[1],[1,2]] {} null S R I L Z pos species energy forces stress virial pbc Lattice
     cell Properties name config_type ase_atoms info gamma Size Energy Feature BEGIN_CFG END_CFG
-    direct_x type element mass xs id ITEM: TIMESTEP UNITS xy abc
+    direct_x type element mass xs id ITEM: TIMESTEP UNITS xy abc unit units Ha bohr weight move_mask
     """.split(),
     *("", " ", "\n", "\r", "\0", "\ufeff", "\x1a", "\x85", "9" * 400, "9" * 5000),
 ]
@@ -101,6 +102,11 @@ TEXTS = {
     "a.xyz": re.sub(r"(?m)00$", "00 a T 29", MORE) + TEXT.replace("stress", "virial"),
     "a.cfg": CFG.replace("cartes", "direct") + CFG,
     "a.dump": DUMP + re.sub(" element| Al| Cu", "", DUMP),
+    "units.xyz": TEXT.replace("energy", "units=au stress_unit=GPa weight=2 converged=F energy_Ha"),
+    "OUTCAR": dft.outcar_start(["Cu", "Al"], [2, 2]) + dft.outcar_step(emt_frames()[0]),
+    "ML_AB": dft.ml_ab(emt_frames()[:1]),
+    "a.json": dft.matpes_entry(emt_frames()[0]),
+    "cp2k.out": dft.cp2k_start(emt_frames()[0], "ENERGY") + dft.cp2k_step(emt_frames()[0], 2024),
 }
 
 

@@ -302,7 +302,7 @@ SELECT = ["select", "--predicted", "p.pkl.gz"]
         (["info", "p.pkl.gz"], "no NumPy archive"),
         (["predict", *MODEL[:2], "--dataset", POOL], "no data for grades"),
         (["predict", *MODEL, "--dataset", "p.pkl.gz", "--output", "p.pkl.gz"], "is an input"),
-        (["predict", *MODEL, "--dataset", "types.dump"], "--dump-elements Al Li"),
+        (["predict", *MODEL, "--dataset", "types.dump"], "give --dump-elements"),
         (["predict", *MODEL, "--dataset", "cut.dump"], "cut.dump ends within a frame"),
         (SELECT, "calm-greedy needs a gmm_artifacts.npz"),
         ([*SELECT, "--strategy", "fps-extra"], "Did you mean 'fps-extrap'?"),

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.cli.label_flags import add_type_map, parse, read_options
+from tensorpotential.cli.label_flags import add_label_flags, parse, read_options
 from tensorpotential.cli.running import run
 
 _log = logging.getLogger(__name__)
@@ -21,13 +21,13 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     text = "a model's folder or file, or a name of `grace_models list`; default: %(default)s"
     add("-m", "--model_path", default="saved_model", metavar="MODEL", help=text)
-    text = "a DataFrame, extxyz, MTP .cfg, or any file that ASE reads; default: %(default)s"
+    text = "a DataFrame, extxyz, or any other data that gracemaker reads; default: %(default)s"
     add("-d", "--dataset", type=Path, default="dataset.pkl.gz", metavar="FILE", help=text)
     text = "a DataFrame, or by its ending .extxyz, .traj, .db or .json; default: %(default)s"
     add("-o", "--output", type=Path, default="predicted_dataset.pkl.gz", metavar="FILE", help=text)
     text = "stop at a structure that fails, which otherwise gets empty values and a warning"
     add("-e", "--raise-errors", action="store_true", help=text)
-    add_type_map(add)
+    add_label_flags(parser)
     return parser
 
 
@@ -39,12 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _predict(arguments: argparse.Namespace) -> None:
     from tensorpotential.calculator import TPCalculator
     from tensorpotential.calculator.bulk import Request, computations
-    from tensorpotential.data.files import check_is_file
     from tensorpotential.data.prediction_files import (
         PREDICTED,
         check_prediction_output,
         write_predictions,
     )
+    from tensorpotential.data.reading import check_source
     from tensorpotential.data.structure_file import StructureFile
     from tensorpotential.formats.locate import locate
 
@@ -52,7 +52,7 @@ def _predict(arguments: argparse.Namespace) -> None:
         return {PREDICTED[name]: value for name, value in compute()[0].items()}
 
     path, output = arguments.dataset.expanduser(), arguments.output.expanduser()
-    check_is_file(path)
+    check_source(path)
     check_prediction_output(output, [path])  # before a download
     calc = TPCalculator(arguments.model_path)
     if output.exists():

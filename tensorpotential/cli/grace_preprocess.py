@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
         "A run that was stopped goes on when it is started again.",
     )
     add = parser.add_argument
-    add("input", nargs="+", type=Path, help="any files that gracemaker reads")
+    add("input", nargs="+", type=Path, help="any files or folders that gracemaker reads")
     add("-o", "--output", type=Path, default=Path("tf_dataset"), help="default: %(default)s")
     add("-e", "--elements", help="Mo,Nb, or ALL, Alexandria or MP; default: those in the data")
     add("--energy-col", help="default: energy_corrected if there is one, else energy")

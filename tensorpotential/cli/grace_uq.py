@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.cli.label_flags import add_type_map, parse
+from tensorpotential.cli.label_flags import add_label_flags, parse
 from tensorpotential.cli.running import run
 from tensorpotential.errors import OptionError
 from tensorpotential.limits import MAX_CLUSTERS, MAX_THREADS, MAX_WIDTH
@@ -95,7 +95,6 @@ def _model_and_pool(add: Callable[..., Any], required: bool) -> None:
     text = "a gmm_artifacts.npz or an .asi file; by default the model's own"
     add("--artifact", *["--uq"] * (not required), type=_path, help=text)
     add("--dataset", type=_path, required=required, help="any data file, or a LAMMPS text dump")
-    add("--dump-elements", nargs="+", metavar="El", help="of the types 1, 2, … of a dump")
 
 
 def _predict(add: Callable[..., Any]) -> None:
@@ -153,12 +152,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="SUBCOMMAND")
     for name, (flags, _, text) in _COMMANDS.items():
-        add = commands.add_parser(name, help=text, description=text).add_argument
+        command = commands.add_parser(name, help=text, description=text)
+        add = command.add_argument
         flags(add)
         text = "list each cluster" if name == "info" else _NO_EFFECT
         add("-v", "--verbose", action="store_true", help=text)
         if name != "info":
-            add_type_map(add)
+            add_label_flags(command)
             add("--threads-per-worker", type=_threads, metavar="N", help="default: all cores")
             for flag in ("--n-workers", "--gpus"):
                 add(flag, metavar="X", help=f"{_NO_EFFECT}: one process runs on all cores")

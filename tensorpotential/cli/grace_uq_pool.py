@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from tensorpotential.cli.label_flags import read_options, split_symbols
+from tensorpotential.cli.label_flags import read_options
 from tensorpotential.errors import OptionError, suggest
 from tensorpotential.uq import predicting, selecting
 from tensorpotential.uq.pool import PoolJob
@@ -13,10 +13,9 @@ from tensorpotential.uq.strategies import STRATEGIES
 
 
 def _job(arguments: Namespace, pool: Path) -> PoolJob:
-    elements = split_symbols(" ".join(arguments.dump_elements or ()))
     return PoolJob(
         pool,
-        replace(read_options(vars(arguments)), dump_elements=elements),
+        read_options(vars(arguments)),
         arguments.output,
         arguments.model,
         arguments.checkpoint,

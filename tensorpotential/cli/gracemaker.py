@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import logging
 import math
 import signal
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from tensorpotential.atomic_write import note_inputs
 from tensorpotential.backends.cluster import cluster_position
+from tensorpotential.cli import label_flags
 from tensorpotential.cli.running import Stopped, run
 from tensorpotential.errors import InputError
 from tensorpotential.training.interruption import Interrupted, interruptible
@@ -75,12 +77,13 @@ def _parser() -> argparse.ArgumentParser:
     add("-cm", "--check-model", action="store_true", help="only count the weights, for 89 elements")
     add("-l", "--log", default="log.txt", metavar="NAME", help="the log's name in seed/N")
     add("-nj", "--no-jit", "-e", "--eager", action="store_true", help="run without XLA")
+    label_flags.add_label_flags(parser)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     began, parser = time.monotonic(), _parser()
-    arguments = parser.parse_args(argv)
+    arguments = label_flags.parse(parser, argv)
     if arguments.test_data and not arguments.data:
         parser.error("--test-data needs --data. In an input file it is data.test_filename")
     loads = arguments.potential or arguments.checkpoint_name or arguments.save_model
@@ -132,6 +135,8 @@ def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None
         "fit.strategy": "mirrored" if arguments.multigpu else None,
         "fit.jit_compile": "false" if arguments.no_jit else None,
     }
+    for name, value in label_flags.given_flags(vars(arguments)).items():
+        flags[f"data.{name}"] = json.dumps(value, ensure_ascii=False)
     overrides = [*arguments.set, *(f"{key}={x}" for key, x in flags.items() if x is not None)]
     if arguments.save_model:
         seed = read_seed(arguments.input, overrides)

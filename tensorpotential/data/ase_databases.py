@@ -1,7 +1,6 @@
-"""Reading the databases of ASE, in SQLite or JSON."""
+"""Reading the databases of ASE, in SQLite, JSON or LMDB."""
 
 import contextlib
-import logging
 import sqlite3
 from collections.abc import Iterator
 from functools import partial
@@ -10,35 +9,45 @@ from typing import Any
 
 from tensorpotential.data.record import Guard, Record, record_of_atoms
 from tensorpotential.errors import DataError
+from tensorpotential.extras import require
 
-_log = logging.getLogger(__name__)
-_ELECTRONVOLTS = {
-    "ev": 1.0,
-    "mev": 1e-3,
-    "ha": 27.211386245988,
-    "hartree": 27.211386245988,
-    "ry": 13.605693122994,
-    "kcal/mol": 0.04336410424180094,
-    "kj/mol": 0.010364269656262175,
-}
-_ANGSTROMS = {"": 1.0, "a": 1.0, "ang": 1.0, "angstrom": 1.0, "bohr": 0.529177210903}
+
+def is_lmdb(start: bytes) -> bool:
+    """Whether a file that begins with these bytes is an LMDB database."""
+    return start[16:20] == (0xBEEFC0DE).to_bytes(4, "little")
 
 
 def read_rows(file: Path, path: Path, format: str, guard: Guard) -> Iterator[Record]:
-    """`file` is what the user calls `path`, unpacked and absolute. `format` is db or json."""
+    """The rows of a database of the type db, json or aselmdb.
+
+    `file` is what the user calls `path`, unpacked and absolute.
+    """
+    with _connected(file, path, format) as database:
+        database.count()  # which loads the metadata
+        units = _declared_units(database.metadata)
+        for index, row in enumerate(database.select()):
+            place = f"{path}, structure {index}"
+            record = guard(partial(record_of_atoms, row.toatoms(), index, place))
+            record.add(row.key_value_pairs, "info")
+            record.add(row.data, "data")
+            record.units = units
+            yield record
+
+
+@contextlib.contextmanager
+def _connected(file: Path, path: Path, format: str) -> Iterator[Any]:
     import ase.db
 
+    if format == "aselmdb":
+        backend = require("ase_db_backends.aselmdb", "data")
+        _check_lmdb(file, path)
+        database = backend.LMDBDatabase(file, use_lock_file=False, readonly=True)
+        with contextlib.closing(database):
+            yield database
+        return
     if format == "db" and not _has_structures(file):
         raise DataError(f"{path} is an SQLite database, but not one of ASE. Check the name.")
-    database = ase.db.connect(str(file), type=format, use_lock_file=False, serial=True)
-    database.count()  # which loads the metadata
-    factors = _declared_units(database.metadata, path)
-    for index, row in enumerate(database.select()):
-        record = guard(partial(record_of_atoms, row.toatoms(), index, f"{path}, structure {index}"))
-        record.add(row.key_value_pairs, "info")
-        record.add(row.data, "data")
-        record.factors = factors
-        yield record
+    yield ase.db.connect(str(file), type=format, use_lock_file=False, serial=True)
 
 
 def _has_structures(file: Path) -> bool:
@@ -48,18 +57,22 @@ def _has_structures(file: Path) -> bool:
         return connection.execute(query).fetchone() is not None
 
 
-def _declared_units(metadata: dict[str, Any], path: Path) -> dict[str, float]:
-    """SchNetPack notes the unit of each property."""
-    if _ANGSTROMS.get(str(metadata.get("_distance_unit") or "").lower()) != 1:
-        raise DataError(f"{path}: lengths are in {metadata['_distance_unit']}. Convert them to Å.")
-    factors, units = {}, set()
-    for key, unit in metadata.get("_property_unit_dict", {}).items():
-        for name, energy in _ELECTRONVOLTS.items():
-            if str(unit).lower().partition(name)[:2] == ("", name):
-                length = _ANGSTROMS.get(str(unit).lower()[len(name) :].lstrip("/"))
-                if length and energy / length != 1:
-                    factors[key] = energy / length
-                    units.add(unit)
-    if units:
-        _log.info("%s: labels in %s are converted to eV and Å.", path, ", ".join(sorted(units)))
-    return factors
+def _check_lmdb(file: Path, path: Path) -> None:
+    """LMDB maps the file into memory, and would crash the program beyond the end of a cut one."""
+    lmdb = require("lmdb", "data")
+    with lmdb.open(str(file), subdir=False, readonly=True, lock=False) as environment:
+        size = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+        if file.stat().st_size < size:
+            raise DataError(f"{path} is cut short. Copy it again.")
+        with environment.begin() as transaction:
+            if transaction.get(b"nextid") is None:
+                raise DataError(
+                    f"{path} is an LMDB database, but holds no rows of ASE. The older .lmdb files "
+                    "of fairchem hold pickles, which are not read; convert them to .aselmdb."
+                )
+
+
+def _declared_units(metadata: dict[str, Any]) -> dict[str, str]:
+    """SchNetPack notes the unit of lengths, and that of each property."""
+    units = {**metadata.get("_property_unit_dict", {}), "length": metadata.get("_distance_unit")}
+    return {key: unit for key, unit in units.items() if isinstance(unit, str) and unit}

@@ -3,13 +3,16 @@
 import codecs
 import contextlib
 import itertools
+import logging
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from tensorpotential.data.ase_databases import read_rows
+from tensorpotential.data.ase_databases import is_lmdb, read_rows
 from tensorpotential.data.files import (
     UTF16_MARKS,
     is_compressed,
@@ -17,8 +20,16 @@ from tensorpotential.data.files import (
     open_text,
     plain_name,
 )
-from tensorpotential.data.record import Guard, Record, left_to_ase, record_of_atoms, unguarded
-from tensorpotential.data.vasp import warn_about_run
+from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.lammps_types import TypeElements
+from tensorpotential.data.record import (
+    UNKNOWN_UNIT,
+    Guard,
+    Record,
+    left_to_library,
+    record_of_atoms,
+    unguarded,
+)
 from tensorpotential.errors import DataError
 from tensorpotential.limits import MAX_UNPACKED_BYTES
 from tensorpotential.progress import progress
@@ -26,25 +37,34 @@ from tensorpotential.progress import progress
 # These reach a server, unpickle, or start another program. Real dumps never come here.
 _REFUSED = ("postgresql", "mysql", "bundletrajectory", "gpw", "py", "lammps-dump-text")
 _KNOWN = "extxyz, MTP .cfg, a pickled DataFrame, or a format that ASE reads"
+# These hold numbers in whatever units their writer had. All other formats have fixed units.
+_CONTAINERS = ("traj", "xyz", "extxyz", "lammps-data", "runnerdata")
+# What CASTEP, Quantum ESPRESSO, FHI-aims, ABINIT, ORCA, Gaussian and GPAW print when they give up.
+_UNCONVERGED = re.compile(
+    rb"has not reached the groundstate|convergence NOT achieved|CYCLE DID NOT CONVERGE"
+    rb"|not enough SCF cycles to converge|SCF NOT CONVERGED|Convergence criterion not met"
+    rb"|Did not converge!"
+)
+
+_log = logging.getLogger(__name__)
 
 
-def read_with_ase(
-    path: Path, format: str | None = None, guard: Guard = unguarded
-) -> Iterator[Record]:
+def read_with_ase(path: Path, options: ReadOptions, guard: Guard = unguarded) -> Iterator[Record]:
+    """The structures of any file that ASE reads safely."""
     with _as_ase_needs_it(path) as file, progress(f"Reading {path}") as show:
-        format = format or _format(file, path)
-        read = read_rows if format in ("db", "json") else _read_images
-        records = read(file, path, format, guard)
+        format = _format(file, path)
+        if format in ("db", "json", "aselmdb"):
+            records = read_rows(file, path, format, guard)
+        else:
+            records = _read_images(file, path, format, options, guard)
         for count in itertools.count():
             place = f"{path}, structure {count}"
-            with left_to_ase(place, format, f"Is it complete, and {_KNOWN}?"):
+            with left_to_library(place, format, f"Is it complete, and {_KNOWN}?"):
                 record = next(records, None)
             if record is None:
                 break
             yield record
             show(None, f"{count + 1:,} structures")
-        if format in ("vasp-out", "vasp-xml") and count:
-            warn_about_run(file, str(path), format, count)
 
 
 @contextlib.contextmanager
@@ -86,10 +106,12 @@ def _format(file: Path, path: Path) -> str:
         start = stream.read(1 << 12)
     if start.startswith(b"SQLite format 3"):
         return "db"
-    if b"<modeling>" in start:
-        return "vasp-xml"
-    if start.lstrip().startswith(b"vasp."):
-        return "vasp-out"
+    if is_lmdb(start):
+        return "aselmdb"
+    if re.search(rb"(?m)^\s*begin\b", start) and re.search(rb"(?m)^\s*atom\s", start):
+        if "runnerdata" not in ioformats:
+            raise DataError(f"{path}: ASE reads n2p2 files since 3.29. Run `pip install -U ase`.")
+        return "runnerdata"
     if b" atom types" in start and b"xlo xhi" in start:
         return "lammps-data"
     try:
@@ -101,13 +123,51 @@ def _format(file: Path, path: Path) -> str:
     return format
 
 
-def _read_images(file: Path, path: Path, format: str, guard: Guard) -> Iterator[Record]:
+def _read_images(
+    file: Path, path: Path, format: str, options: ReadOptions, guard: Guard
+) -> Iterator[Record]:
     import ase.io
 
-    if format == "lammps-data":
-        with file.open("rb") as stream:
-            if b"Masses" not in stream.read(1 << 20):  # ASE would take type 1 for hydrogen
-                raise DataError(f"{path} has atom types, but no Masses. Add that section.")
-    images = ase.io.iread(str(file), ":", format, parallel=False, do_not_split_by_at_sign=True)
-    for index, atoms in enumerate(images):
-        yield guard(partial(record_of_atoms, atoms, index, f"{path}, structure {index}"))
+    settings: dict[str, Any] = {"parallel": False, "do_not_split_by_at_sign": True}
+    if format == "runnerdata":
+        from ase.io.runner.runneratoms import Units
+
+        _require_n2p2_units(path, options)
+        settings["input_units"] = Units.ASE  # so that ASE leaves the numbers as they are
+
+    def record(atoms: Any, index: int) -> Record:
+        place = f"{path}, structure {index}"
+        if format == "lammps-data":
+            types, masses = atoms.arrays["type"], atoms.arrays.get("masses")
+            atoms.numbers = TypeElements(options).numbers(types, None, masses, place)
+        made = record_of_atoms(atoms, index, place)
+        made.units = {"energy": UNKNOWN_UNIT} if format == "runnerdata" else {}
+        made.converted_from = None if format in _CONTAINERS else {}
+        return made
+
+    has_results = False
+    for index, atoms in enumerate(ase.io.iread(str(file), ":", format, **settings)):
+        has_results = has_results or atoms.calc is not None
+        yield guard(partial(record, atoms, index))
+    if has_results and format not in _CONTAINERS:
+        _warn_if_unconverged(file, path)
+
+
+def _require_n2p2_units(path: Path, options: ReadOptions) -> None:
+    if not options.length_units:
+        cure = options.how_to_set({"energy_units": "hartree", "length_units": "bohr"})
+        raise DataError(
+            f"{path}: a file of n2p2 or RuNNer does not say which units it is in. Name them: for "
+            f"atomic units, {cure}; otherwise write eV and A there."
+        )
+
+
+def _warn_if_unconverged(file: Path, path: Path) -> None:
+    """ASE does not tell this, nor which of its structures a line of the file belongs to."""
+    with file.open("rb") as lines:
+        found = [at for at, line in enumerate(lines, 1) if _UNCONVERGED.search(line)]
+    if found:
+        _log.warning(
+            "%s: the calculations at the lines %s are unconverged. Their labels may be wrong.",
+            *(path, ", ".join(map(str, found[:10])) + ", …" * (len(found) > 10)),
+        )

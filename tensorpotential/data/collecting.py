@@ -4,22 +4,26 @@ import dataclasses
 import logging
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.data.ase_files import read_with_ase
+from tensorpotential.data.duplicates import find_originals, warn_about_duplicates
+from tensorpotential.data.files import plain_name
 from tensorpotential.data.frame import Frame, ReadOptions
-from tensorpotential.data.framing import Notes, conclude, make_frame
-from tensorpotential.data.outputs import check_output
-from tensorpotential.data.record import ATOMIC_NUMBERS
+from tensorpotential.data.framing import Notes, conclude, make_frame, warn_about_convergence
+from tensorpotential.data.outputs import check_named_format, check_output
+from tensorpotential.data.plausibility import warn_about_labels
+from tensorpotential.data.record import ATOMIC_NUMBERS, unguarded
 from tensorpotential.data.tables import to_dataframe, write_dataframe
+from tensorpotential.data.vasp import read_outcar, read_vasprun
 from tensorpotential.errors import DataError, OptionError
 from tensorpotential.progress import tracked, working
 
 _log = logging.getLogger(__name__)
-_FORMATS = {"OUTCAR": "vasp-out", "vasprun.xml": "vasp-xml"}
+_READERS = {"OUTCAR": read_outcar, "vasprun.xml": read_vasprun}
 _SELECTIONS = {"first": [0], "last": [-1], "first_and_last": [0, -1]}
 _FREE_ATOM_VOLUME = 500.0  # Å³
 _OPTIONS = ReadOptions(by_flags=True)
@@ -33,16 +37,18 @@ def collect(folder: Path, output: Path, free_atoms: Sequence[str], selection: st
     with working("Looking for runs"):
         runs = list(_find_runs(folder.absolute()))
     check_output(output, (path for paths in runs for path in paths), "--output-dataset-filename")
+    check_named_format(output, "pickle", "--output-dataset-filename")
     notes: Notes = Counter()
-    frames: list[Frame] = []
-    for paths in tracked(runs, len(runs), "Reading the runs"):
-        frames += _read_run(paths, selection, notes)
+    found = [_read_run(x, selection, notes) for x in tracked(runs, len(runs), "Reading the runs")]
+    frames = _each_run_once([run for run in found if run])
     if not frames:
         raise DataError(
             f"{folder}: no structure was found in any OUTCAR or vasprun.xml below it. "
             "Check --working-dir and --selection."
         )
     conclude(str(folder), _OPTIONS, notes)
+    warn_about_labels(frames, _OPTIONS, str(folder))
+    warn_about_duplicates({"": frames})
     zeros = {}
     for number in sorted({z for frame in frames for z in frame.structure.numbers.tolist()}):
         given = energies.get(number, None if is_auto else 0.0)
@@ -93,35 +99,60 @@ def _find_runs(top: Path) -> Iterator[list[Path]]:
 
     for folder, subfolders, names in os.walk(top, onerror=complain):
         subfolders.sort()
-        if exact := [Path(folder, name) for name in _FORMATS if name in names]:
-            yield exact
-        else:
-            yield from ([Path(folder, x)] for x in sorted(names) if any(y in x for y in _FORMATS))
+        runs: dict[str, list[Path]] = {}
+        for kind in _READERS:
+            for name in sorted(x for x in names if kind in x):
+                # OUTCAR.relax1.gz and vasprun.xml.relax1 are of one run.
+                label = re.sub(r"^[\W_]+", "", plain_name(Path(name)).replace(kind, "", 1))
+                runs.setdefault(label, []).append(Path(folder, name))
+        yield from [runs[""]] if "" in runs else (runs[label] for label in sorted(runs))
 
 
 def _read_run(paths: list[Path], selection: str, notes: Notes) -> list[Frame]:
     for path in paths:
-        format = next(format for name, format in _FORMATS.items() if name in path.name)
+        read = next(read for name, read in _READERS.items() if name in path.name)
         found: Notes = Counter()
         try:
-            records = list(read_with_ase(path, format)) if path.is_file() else []
-            if not records:
-                raise DataError(f"{path} holds no finished step.")
-            frames = []
+            if not path.is_file():
+                raise DataError(f"{path} is not a regular file.")
+            records, frames = list(read(path, unguarded)), []
             for at in _select(selection, len(records)):
+                results = dict(records[at].values)
+                info = {key: results.pop(key) for key in ("scf_converged",) if key in results}
                 frame = make_frame(records[at], str(path), _OPTIONS, found)
-                if frame.energy is None or frame.forces is None:
-                    raise DataError(f"{frame.place} lacks the energy or the forces.")
-                extra = {"results": dict(records[at].values)}
+                extra = {"results": results}
                 frames.append(
-                    dataclasses.replace(frame, name=f"{path}##{at}", extra=extra, info={})
+                    dataclasses.replace(frame, name=f"{path}##{at}", extra=extra, info=info)
                 )
         except (DataError, OSError) as error:
             _log.warning("Skipped: %s", error)
         else:
-            notes.update(found)
+            warn_about_convergence(str(path), found)
+            notes.update({key: n for key, n in found.items() if "unconverged" not in key[0]})
             return frames
     return []
+
+
+def _each_run_once(runs: list[list[Frame]]) -> list[Frame]:
+    """The frames of all runs, but not of a link to a run, or of a copy in the run's own folder."""
+    last_frames = [run[-1] for run in runs]
+    kept: dict[int, list[list[Frame]]] = {}
+    frames = []
+    for run, original in zip(runs, find_originals(last_frames).tolist(), strict=True):
+        alike = kept.setdefault(original, [])
+        if first := next((other for other in alike if _is_same_run(run, other)), None):
+            _log.info("Skipped %s, which is the same run as %s.", run[0].source, first[0].source)
+        else:
+            alike.append(run)
+            frames += run
+    return frames
+
+
+def _is_same_run(first: list[Frame], second: list[Frame]) -> bool:
+    """Of two runs that end with the same structure."""
+    a, b = (Path(run[0].source).resolve().parent for run in (first, second))
+    energies = [[round(frame.energy or 0, 6) for frame in run] for run in (first, second)]
+    return a == b and energies[0] == energies[1]
 
 
 def _free_atom_energy(number: int, frames: list[Frame]) -> float:

@@ -6,10 +6,14 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
+from tensorpotential.data.duplicates import warn_about_duplicates
 from tensorpotential.data.extxyz_writer import Content, write_structures
 from tensorpotential.data.frame import Frame, ReadOptions
+from tensorpotential.data.framing import tells_convergence
 from tensorpotential.data.label_keys import meaning
-from tensorpotential.data.outputs import check_output
+from tensorpotential.data.outputs import check_named_format, check_output
 from tensorpotential.data.plausibility import warn_about_labels
 from tensorpotential.data.reading import read_frames
 from tensorpotential.data.tables import from_columns, to_columns, write_dataframe
@@ -21,9 +25,15 @@ _log = logging.getLogger(__name__)
 def to_table(path: Path, output: Path | None, options: ReadOptions) -> Path:
     output = output or _renamed(path, r"\.(ext)?xyz(\.(gz|bz2|xz))?", ".pkl.gz")
     check_output(output, [path], "--output-dataset-filename")
+    check_named_format(output, "pickle", "--output-dataset-filename")
     frames = read_frames(path, options)
     warn_about_labels(frames, options)
+    warn_about_duplicates({"": frames})
     columns = to_columns(frames)
+    for key in columns.keys() & {"energy_weight", "force_weight", "virial_weight"}:
+        ones = (np.ones(x.atom_count) if key == "force_weight" else 1.0 for x in frames)
+        # Other programs that read DataFrames expect a weight in every row.
+        columns[key] = [one if x is None else x for x, one in zip(columns[key], ones, strict=True)]
     columns.setdefault("info", [dict(frame.info) for frame in frames])
     write_dataframe(from_columns(columns), output)
     return output
@@ -32,7 +42,10 @@ def to_table(path: Path, output: Path | None, options: ReadOptions) -> Path:
 def to_extxyz(path: Path, output: Path | None, options: ReadOptions, energy: str | None) -> Path:
     output = output or _renamed(path, r"\.(pkl|pckl|pickle)(\.(gz|gzip))?", ".xyz")
     check_output(output, [path], "--output")
+    check_named_format(output, "extxyz", "--output")
     frames = read_frames(path, options)
+    warn_about_labels(frames, options)
+    warn_about_duplicates({"": frames})
     corrected = sum(x.corrected_energy is not None for x in frames)
     with_energy = sum(x.corrected_energy is not None or x.energy is not None for x in frames)
     if uses_corrected_energy(energy, corrected, with_energy, "--energy-column"):
@@ -59,11 +72,15 @@ def uses_corrected_energy(column: str | None, corrected: int, with_energy: int, 
 
 
 def _renamed(path: Path, old: str, new: str) -> Path:
+    path = path if path.name not in ("", "..") else path.resolve()  # a folder, such as .
     return path.parent / (re.sub(f"(?i){old}$", "", path.name) + new)
 
 
 def write_extxyz(frames: Iterable[Frame], path: Path) -> None:
-    """With all digits, and each label twice: for ASE, and as REF_* for other fitting codes."""
+    """With all digits, and each label twice: for ASE, and as REF_* for other fitting codes.
+
+    Weights get the names that MACE reads, but those that differ among the atoms `force_weight`.
+    """
     write_structures(map(_content, frames), path)
 
 
@@ -74,4 +91,15 @@ def _content(frame: Frame) -> Content:
     values = {key: x for key, x in frame.info.items() if meaning(key) is None}
     values |= {"config_type": frame.config_type, "REF_energy": frame.energy, "energy": frame.energy}
     values |= {"REF_stress": frame.stress, "stress": frame.stress}
+    of_all = {
+        "config_energy_weight": frame.energy_weight,
+        "config_stress_weight": frame.virial_weight,
+    }
+    values |= {key: x for key, x in of_all.items() if x is not None}
+    if (weights := frame.force_weight) is not None:
+        if (weights == weights[0]).all():
+            values["config_forces_weight"] = float(weights[0])
+        else:
+            arrays["force_weight"] = weights
+    values |= {key: x for key, x in frame.extra.items() if tells_convergence(key)}
     return frame.structure, values, arrays

@@ -10,17 +10,21 @@ import numpy as np
 
 from tensorpotential.data.files import UnfinishedLine, is_blank, read_lines
 from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.lammps_types import TypeElements
 from tensorpotential.data.record import (
     Guard,
     Record,
-    atomic_numbers,
     check_text_size,
-    left_to_ase,
+    left_to_library,
     record_of_atoms,
 )
 from tensorpotential.errors import DataError
 
 _ATOMS = "ITEM: ATOMS"
+_CONVERTED = {
+    "real": {"energy": "kcal/mol", "forces": "kcal/mol/A"},
+    "electron": {"energy": "hartree", "forces": "hartree/bohr", "length": "bohr"},
+}
 
 
 class _Text(NamedTuple):
@@ -33,8 +37,8 @@ class _Text(NamedTuple):
 
 
 def read_dump(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]:
-    numbers = atomic_numbers(options.dump_elements or (), "--dump-elements")
-    units = "metal"
+    """The frames of a dump, with their forces if it has any."""
+    elements, units = TypeElements(options), None
     for index, text in enumerate(_frames(path)):
         place = f"{path}, structure {index}"
         if (declared := text.after("ITEM: NUMBER OF ATOMS")) != str(len(text.rows)):
@@ -43,8 +47,7 @@ def read_dump(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record
                 f"NUMBER OF ATOMS is {str(declared)[:20]}. Remove that frame."
             )
         units = text.after("ITEM: UNITS") or units
-        of_types = numbers if _needs_elements(text.head[-1].split(), path, options) else None
-        yield guard(partial(_record, text, index, place, units, of_types))
+        yield guard(partial(_record, text, index, place, units, elements))
 
 
 def _frames(path: Path) -> Iterator[_Text]:
@@ -69,33 +72,28 @@ def _frames(path: Path) -> Iterator[_Text]:
     yield text
 
 
-def _needs_elements(columns: list[str], path: Path, options: ReadOptions) -> bool:
-    """Masses tell the elements only where none are given. ASE would take type 1 for hydrogen."""
-    if options.dump_elements and "type" in columns:
-        return "element" not in columns
-    if "element" in columns or "mass" in columns:
-        return False
-    cure = "Dump the column element or mass too"
-    if options.dump_elements is not None:
-        cure = "Give the symbols of the types 1, 2, … as in --dump-elements Al Li"
-    raise DataError(f"{path} has atom types, but neither elements nor masses. {cure}.")
-
-
-def _record(text: _Text, index: int, place: str, units: str, of_types: Any) -> Record:
+def _record(text: _Text, index: int, place: str, units: str | None, of: TypeElements) -> Record:
     import ase.io
 
     if text.head.count("ITEM: TIMESTEP") != 1:
         raise DataError(f"{place}: a frame must have one ITEM: TIMESTEP. Remove this one.")
-    with left_to_ase(
-        place, "a dump", "Write it with `dump custom`, and the columns id type x y z."
-    ):
+    columns, masses = text.head[-1].split()[2:], None
+    cure = "Write it with `dump custom`, and the columns id type x y z."
+    with left_to_library(place, "a dump", cure):
         file = io.StringIO("\n".join([*text.head, *text.rows, ""]))
-        atoms: Any = ase.io.read(file, 0, "lammps-dump-text", parallel=False, units=units)
-    if of_types is not None:
-        types = atoms.arrays["type"]
-        for wrong in types[(types < 1) | (types > len(of_types))]:
-            raise DataError(f"{place}: --dump-elements names no element for the type {wrong}.")
-        atoms.numbers = np.array(of_types)[types - 1]
+        atoms: Any = ase.io.read(
+            file, 0, "lammps-dump-text", parallel=False, units=units or "metal"
+        )
+        if "mass" in columns:
+            masses = np.loadtxt(text.rows, usecols=columns.index("mass"), ndmin=1)
+            if "id" in columns:  # ASE sorts the atoms
+                masses = masses[
+                    np.loadtxt(text.rows, usecols=columns.index("id"), ndmin=1).argsort()
+                ]
+    named = atoms.numbers if "element" in columns else None
+    atoms.numbers = of.numbers(atoms.arrays.get("type"), named, masses, place)
     if atoms.calc:
         atoms.calc.results.pop("energy", None)  # ASE makes up a zero to go with the forces
-    return record_of_atoms(atoms, index, place)
+    record = record_of_atoms(atoms, index, place)
+    record.converted_from = _CONVERTED.get(units, {}) if units else None
+    return record

@@ -1,14 +1,19 @@
 """Reading extended XYZ files: first cut into blocks, which is cheap, and then parsed."""
 
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorpotential.data.extxyz_header import Column, parse_header, parse_properties, to_truth
+from tensorpotential.data.extxyz_header import (
+    Column,
+    is_header,
+    parse_header,
+    parse_properties,
+    to_truth,
+)
 from tensorpotential.data.files import UnfinishedLine, is_blank, read_lines, to_float
 from tensorpotential.data.record import (
     ATOMIC_NUMBERS,
@@ -34,10 +39,6 @@ class Block(NamedTuple):
     header: str
     atom_count: int
     rows: str
-
-
-def is_header(line: str) -> bool:
-    return re.search(r"(?i)\b(properties|lattice)\s*=", line) is not None
 
 
 def split_blocks(path: Path) -> Iterator[Block]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.data.extxyz_header import parse_numbers, parse_value
 from tensorpotential.data.outputs import writing
 from tensorpotential.data.record import to_reals
 from tensorpotential.neighbors.structure import Structure
@@ -79,11 +80,13 @@ def _text(value: Any) -> str | None:
         return None if value is None else _word(value)
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in _KINDS:
         value = " ".join(map(_word, value.tolist()))
-    elif not isinstance(value, str):
+        if value and " " not in value:  # one word in quotes would be text
+            return value
+    elif not isinstance(value, str) or not isinstance(parse_value(value, True), str):
         try:
             value = "_JSON " + json.dumps(value, default=np.ndarray.tolist)
         except (TypeError, ValueError):
             return None
-    if re.fullmatch(r"[\w.:/+-]+", value):
+    if re.fullmatch(r"[\w.:/+-]+", value) and isinstance(parse_numbers(value), str):
         return value
     return '"' + re.sub(r'(["\\])', r"\\\1", " ".join(_BREAKS.split(value))) + '"'

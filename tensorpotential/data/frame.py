@@ -2,36 +2,51 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tensorpotential.data.units import GPA as GPA
+from tensorpotential.data.units import KINDS_WITH_UNITS
 from tensorpotential.neighbors.structure import Structure
 
-# What a stress in these units is multiplied by. VASP prints -kbar.
-STRESS_UNITS = {
-    "eV/A3": 1.0,
-    "GPa": 1 / 160.2176621,
-    "kbar": 1 / 1602.176621,
-    "-kbar": -1 / 1602.176621,
-}
-GPA = 1 / STRESS_UNITS["GPa"]  # in one eV/Å³
+KINDS = ("energy", "forces", "stress", "virial")
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """A key that is given is the only candidate for its label."""
+    """What the user says about data files, where these leave something in doubt."""
 
-    energy_key: str | None = None
+    energy_key: str | None = None  # a key that is given is the only candidate for its label
     forces_key: str | None = None
     stress_key: str | None = None
     virial_key: str | None = None
-    stress_units: str = "eV/A3"  # of stresses alone: a virial is in eV
-    type_map: tuple[str, ...] | None = None  # the elements of the types 0, 1, … of an MTP file
+    energy_units: str | None = None
+    forces_units: str | None = None
+    stress_units: str | None = None
+    virial_units: str | None = None
+    length_units: str | None = None
+    type_map: tuple[str, ...] | None = None  # the elements of the types 0, 1, … (MTP, DeePMD)
+    dump_elements: tuple[str, ...] | None = None  # those of the types 1, 2, … (LAMMPS)
+    mtp_stress_sign: str | None = None  # "plus" if Stress: means the same as PlusStress:
     by_flags: bool = False  # whether the user sets these by flags, and not in input.yaml
-    # Those of the types 1, 2, … of a LAMMPS dump. None for a command that cannot be told them.
-    dump_elements: tuple[str, ...] | None = None
+
+    @cached_property
+    def keys(self) -> dict[str, str]:
+        """The keys that are given, by the kind of label."""
+        return {kind: key for kind in KINDS if (key := getattr(self, f"{kind}_key"))}
+
+    @cached_property
+    def units(self) -> dict[str, str]:
+        """The units that are given, by the kind of quantity."""
+        return {kind: x for kind in KINDS_WITH_UNITS if (x := getattr(self, f"{kind}_units"))}
+
+    @property
+    def example_list(self) -> str:
+        """How the user writes a list of elements."""
+        return "Mo,Nb" if self.by_flags else "[Mo,Nb]"
 
     def setting(self, name: str) -> str:
         """What the user calls one of the above."""
@@ -60,6 +75,7 @@ class Frame:
     energy_weight: float | None = None
     force_weight: np.ndarray | None = None  # [atom]
     virial_weight: float | None = None
+    is_force_weight_final: bool = True  # false for a factor or a mask, which may be normalised
     name: str | None = None
     config_type: str | None = None
     groups: tuple[str, ...] = ()  # the x of each column group__x that is true
@@ -78,6 +94,24 @@ class Frame:
     @property
     def volume(self) -> float:
         return volume_of(self.structure.cell)
+
+    @property
+    def known_forces(self) -> np.ndarray | None:
+        """The forces of the atoms whose weight is not 0."""
+        if self.forces is None or self.force_weight is None:
+            return self.forces
+        return self.forces[self.force_weight > 0]
+
+    def without_placeholders(self) -> "Frame":
+        """This frame without the labels whose weight is 0."""
+        masked: dict[str, Any] = {}
+        if self.energy_weight == 0:
+            masked |= {"energy": None, "corrected_energy": None}
+        if self.force_weight is not None and not self.force_weight.any():
+            masked["forces"] = None
+        if self.virial_weight == 0:
+            masked["stress"] = None
+        return replace(self, **masked) if masked else self
 
 
 def volume_of(cell: np.ndarray) -> float:

@@ -1,18 +1,25 @@
 """Making frames of the records of one file, and telling the user how."""
 
 import logging
+import re
 from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tensorpotential.data.frame import STRESS_UNITS, Frame, ReadOptions
+from tensorpotential.data.frame import KINDS, Frame, ReadOptions
 from tensorpotential.data.label_keys import meaning
-from tensorpotential.data.labels import KINDS, find_labels
+from tensorpotential.data.labels import find_labels
 from tensorpotential.data.record import Record, atomic_numbers, to_reals
+from tensorpotential.data.stated_units import convert_values
+from tensorpotential.data.units import not_a_unit, parse_unit
+from tensorpotential.data.weights import find_weights, zeroed_atoms
 from tensorpotential.errors import DataError, suggest
 
 GROUP = "group__"
+MOST_NAMED = 10  # structures in one warning
 _log = logging.getLogger(__name__)
 
 # How many structures have what: ("energy", "REF_energy"), ("key", "config_type"), ("all", "") …
@@ -20,31 +27,51 @@ Notes = Counter[tuple[str, str]]
 
 
 def check_options(options: ReadOptions) -> None:
-    if options.stress_units not in STRESS_UNITS:
-        raise DataError(
-            f"{options.setting('stress_units')} cannot be {options.stress_units!r}. "
-            f"Choose from: {', '.join(STRESS_UNITS)}."
-        )
-    atomic_numbers(options.type_map or (), options.setting("type_map"))
+    """Refuses a unit or an element that does not exist, before any file is read."""
+    for kind, text in options.units.items():
+        if parse_unit(text, kind) is None:
+            raise DataError(f"{options.setting(f'{kind}_units')}: {not_a_unit(text, kind)}")
+    for name in ("type_map", "dump_elements"):
+        atomic_numbers(getattr(options, name) or (), options.setting(name))
 
 
 def make_frame(record: Record, source: str, options: ReadOptions, notes: Notes) -> Frame:
-    chosen, spent = find_labels(record, options, notes)
+    """The labels and weights of a record whose units have been resolved. It uses up the record."""
+    given = find_weights(record)
+    chosen, weights, spent = find_labels(record, given, options, notes)
     notes["all", ""] += 1
-    if options.energy_key or options.forces_key or options.stress_key or options.virial_key:
+    if options.keys:
         notes.update(("key", key) for key in {*record.values, *record.arrays, *record.columns})
     label = {name: candidate.value for name, candidate in chosen.items()}
-    extra = {
-        key: x for key, x in record.columns.items() if key not in spent and key not in KINDS[:3]
-    }
-    info = {key: x for key, x in record.values.items() if key not in spent}
-    corrected = _number(extra, "energy_corrected", record)
-    if options.energy_key:  # or else a fit would pass over the key that the user chose
-        corrected = None
-    elif corrected is not None:
+    notes.update(("weights", key) for key in given.keys)
+    for key, unit in record.units_used.items():
+        if key in spent or key in ("positions", "energy_corrected"):
+            notes["unit", f"{key} from {unit}"] += 1
+
+    force_weight = weights.get("forces")
+    if force_weight is not None:
+        force_weight = np.resize(force_weight, len(record.structure.numbers))
+    if "forces" in label and (zeroed := zeroed_atoms(record, label["forces"])).any():
+        force_weight = ~zeroed * (1.0 if force_weight is None else force_weight)
+        notes["frozen", ""] += int(zeroed.sum())
+    # A key that the user chose wins, or else a fit would pass over it.
+    corrected = None if options.energy_key else _corrected_energy(record)
+    if corrected is not None:
         notes["corrected energy", "energy_corrected"] += 1
+    is_final = force_weight is None or record.columns.get("force_weight") is not None
+
+    for part in (record.values, record.arrays, record.columns):
+        for key in part.keys() & (spent | given.keys):
+            del part[key]
+    convert_values(record)
+    empty = (*KINDS[:3], "energy_corrected", "energy_weight", "force_weight", "virial_weight")
+    extra = {key: x for key, x in record.columns.items() if key not in empty}
     groups = {key: extra.pop(key) for key in list(extra) if key.startswith(GROUP)}
-    name, config_type = _text("name", extra, info), _text("config_type", extra, info)
+    name, config_type = (_text(key, extra, record.values) for key in ("name", "config_type"))
+    if _is_unconverged({**record.values, **extra}):
+        notes["unconverged", ""] += 1
+        if notes["unconverged", ""] <= MOST_NAMED:
+            notes["unconverged at", str(record.index)] += 1
     return Frame(
         record.structure,
         source,
@@ -53,15 +80,33 @@ def make_frame(record: Record, source: str, options: ReadOptions, notes: Notes) 
         forces=label.get("forces"),
         stress=label.get("stress"),
         corrected_energy=corrected,
-        energy_weight=_number(extra, "energy_weight", record),
-        force_weight=_array(extra, "force_weight", record, len(record.structure.numbers)),
-        virial_weight=_number(extra, "virial_weight", record),
+        energy_weight=weights["energy"].item() if "energy" in weights else None,
+        force_weight=force_weight,
+        virial_weight=weights["stress"].item() if "stress" in weights else None,
+        is_force_weight_final=is_final,
         name=name,
         config_type=config_type,
         groups=tuple(key[len(GROUP) :] for key, x in groups.items() if _is_true(x, key, record)),
         extra=extra,
-        info=info,
-        arrays={key: x for key, x in record.arrays.items() if key not in spent},
+        info=record.values,
+        arrays=record.arrays,
+    )
+
+
+def _is_unconverged(values: dict[str, Any]) -> bool:
+    flags = (x for key, x in values.items() if tells_convergence(key) and np.isscalar(x))
+    return any(str(x).lower() in ("f", "false", "no", "0", "0.0") for x in flags)
+
+
+@lru_cache(maxsize=4096)
+def tells_convergence(key: str) -> bool:
+    """Whether a key, such as `scf_converged`, says that the electronic loop converged.
+
+    The ions do not count: the steps of an unfinished relaxation have good labels.
+    """
+    words = set(re.findall("[a-z]+", re.sub("(?i)converged", "_converged_", key).lower()))
+    return "converged" in words and words.isdisjoint(
+        "un not non ionic ions geometry geo opt relax relaxation steps iterations".split()
     )
 
 
@@ -79,31 +124,36 @@ def _text(name: str, extra: dict[str, Any], info: dict[str, Any]) -> str | None:
     return None if value is None else str(value)
 
 
-def _number(extra: dict[str, Any], key: str, record: Record) -> float | None:
-    array = _array(extra, key, record, 1)
-    return None if array is None else float(array[0])
-
-
-def _array(extra: dict[str, Any], key: str, record: Record, size: int) -> np.ndarray | None:
-    """One number stands for all of them."""
-    if (value := extra.pop(key, None)) is None:
+def _corrected_energy(record: Record) -> float | None:
+    key = "energy_corrected"
+    if (value := record.columns.get(key)) is None:
         return None
     try:
-        array = to_reals(value).ravel()
+        energy = to_reals(value).item()
     except (TypeError, ValueError, OverflowError):
-        array = np.array([np.nan])
-    if array.size > 1 and (array == array[0]).all() and key == "virial_weight":
-        array = array[:1]
-    is_weight = key.endswith("_weight")
-    if (
-        array.size not in (1, size)
-        or not np.isfinite(array).all()
-        or (is_weight and array.min() < 0)
-    ):
-        expected = "one finite number" + (" for each atom" if size > 1 else "")
-        sign = ", and not negative" if is_weight else ""
-        raise DataError(f"{record.place}: {key} must be {expected}{sign}. Correct it.")
-    return np.resize(array, size)
+        energy = np.nan
+    if not np.isfinite(energy):
+        raise DataError(f"{record.place}: {key} must be one finite number. Correct it.")
+    if key in record.doubts:
+        raise DataError(f"{record.place}: {record.doubts[key]}")
+    return energy * record.factors.get(key, 1.0)
+
+
+def some_of(names: Sequence[object], count: int, total: int) -> str:
+    """A phrase like `2 of 30 structures (4, 7)`. `names` are the first of `count` structures."""
+    shown = ", ".join(map(str, names[:MOST_NAMED])) + ", …" * (count > MOST_NAMED)
+    return f"{count:,} of {total:,} structures ({shown})"
+
+
+def warn_about_convergence(source: str, notes: Notes) -> None:
+    """Names the structures whose calculation, as the file says, did not converge."""
+    if count := notes["unconverged", ""]:
+        indices = sorted(int(index) for what, index in notes if what == "unconverged at")
+        _log.warning(
+            "%s: %s are unconverged: the electronic loop stopped early, as at VASP's NELM. Their "
+            "labels may be wrong; leave them out, or compute them again with more iterations.",
+            *(source, some_of(indices, count, notes["all", ""])),
+        )
 
 
 def conclude(source: str, options: ReadOptions, notes: Notes) -> None:
@@ -127,9 +177,19 @@ def conclude(source: str, options: ReadOptions, notes: Notes) -> None:
     if 0 < len(predicted) < len(sources):  # grace_predict adds a stress where the labels had none
         message = "%s: the labels include a model's predictions, %s. Remove those, unless meant."
         _log.warning(message, source, ", ".join(map(repr, predicted)))
-    if counts("stress") and options.stress_units != "eV/A3":
-        parts.append(f"stresses converted from {options.stress_units}")
+    if keys := ", ".join(f"{key!r} ({n:,})" for key, n in sorted(counts("weights").items())):
+        parts.append(f"weights from {keys}")
+    if count := notes["frozen", ""]:
+        parts.append(f"the zero forces of {count:,} frozen atoms are left out")
+    if converted := sorted(counts("unit")):
+        parts.append(f"converted to eV and Å: {', '.join(converted)}")
     _log.info("%s: %s structures; %s.", source, f"{total:,}", "; ".join(parts))
+    for kind in KINDS:
+        is_used = notes["kind", kind] or (kind == "energy" and counts("corrected energy"))
+        if kind in options.units and not is_used:
+            key = options.setting(f"{kind}_units").strip("`")
+            _log.warning("%s has no effect on %s, which has no %s.", key, source, kind)
+    warn_about_convergence(source, notes)
     for key in counts("ignored"):
         _log.warning(
             "%s: %r is not taken for the energy. If it is, %s.",
@@ -140,8 +200,8 @@ def conclude(source: str, options: ReadOptions, notes: Notes) -> None:
 
 
 def check_named_keys(source: str, options: ReadOptions, notes: Notes) -> None:
-    for kind in KINDS:
-        if (key := getattr(options, f"{kind}_key")) and not notes["named", kind]:
+    for kind, key in options.keys.items():
+        if not notes["named", kind]:
             known = sorted(name for what, name in notes if what == "key")
             raise DataError(
                 f"{source}: no structure has {key!r}, which {options.setting(f'{kind}_key')} "

@@ -1,17 +1,19 @@
 """Telling a structure's labels from its other values."""
 
+import math
 from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorpotential.data.frame import STRESS_UNITS, ReadOptions, volume_of
+from tensorpotential.data.extxyz_header import parse_numbers
+from tensorpotential.data.frame import KINDS, ReadOptions, volume_of
 from tensorpotential.data.label_keys import meaning
 from tensorpotential.data.record import Record, to_reals
+from tensorpotential.data.weights import Weights
 from tensorpotential.errors import DataError
 from tensorpotential.limits import MAX_LABEL
 
-KINDS = ("energy", "forces", "stress", "virial")
 # Two values that differ by more are never the same one rounded. In eV and Å.
 _COARSEST_DIGIT = {"energy": 1e-3, "forces": 1e-4, "stress": 1e-5, "virial": 1e-3}
 _NEP_NO_VIRIAL = -1e6
@@ -30,7 +32,8 @@ class Candidate(NamedTuple):
     @property
     def rounding(self) -> float:
         """The unit of the last digit that was printed."""
-        last = _COARSEST_DIGIT[self.kind] / (abs(self.factor) if self.kind == "stress" else 1)
+        last = _COARSEST_DIGIT[self.kind] / (1 if self.kind == "virial" else abs(self.factor))
+        last = 10.0 ** math.floor(math.log10(last) + 1e-9)
         while (
             last > 1e-13 and np.abs(self.written / last - np.rint(self.written / last)).max() > 1e-3
         ):
@@ -40,25 +43,47 @@ class Candidate(NamedTuple):
 
 class Labels(NamedTuple):
     chosen: dict[str, Candidate]  # by label; a virial is a stress
+    weights: dict[str, np.ndarray]  # by label, where the file gives any
     spent: set[str]  # their keys, and those of their duplicates
 
 
-def find_labels(record: Record, options: ReadOptions, notes: Counter[tuple[str, str]]) -> Labels:
-    """`notes` counts (label, key) for what was used, and ("ignored", key) for what was not."""
+def find_labels(
+    record: Record, weights: Weights, options: ReadOptions, notes: Counter[tuple[str, str]]
+) -> Labels:
+    """Chooses the energy, the forces and the stress among the values of a record.
+
+    `notes` counts (label, key) for what was used, and ("ignored", key) for what was not.
+    """
     values = {**record.values, **record.arrays, **record.columns}
-    labels, conflicts = Labels({}, set()), []
+    labels, conflicts = Labels({}, {}, set()), []
     for label, kinds in (("energy", KINDS[:1]), ("forces", KINDS[1:2]), ("stress", KINDS[2:])):
-        found = _candidates(record, values, kinds, options, notes)
-        if label == "energy" and len(found) > 1:
-            found = _rival_energies(found, values, notes)
-        if not found:
-            continue
-        if not all(_agree(found[0], other) for other in found[1:]):
-            conflicts.append(found)
-        best = found[0] if len(found) == 1 else min(found, key=_rank)
-        labels.chosen[label] = best
-        labels.spent.update(candidate.key for candidate in found)
-        notes[label, best.key] += 1
+        keys = _possible_keys(record, values, kinds, options, notes)
+        # A weight of the stress also holds for a virial, unless the structure has both.
+        absent = next((x for x in kinds if all(kind != x for _, kind, _ in keys)), None)
+        weight = {kind: weights.of(kind, absent) for kind in kinds}
+        masked = [kind for kind, x in weight.items() if x is not None and not x.any()]
+        found = []
+        for key, kind, is_strict in keys:
+            try:
+                found += _candidate(record, values[key], key, kind, is_strict, notes)
+            except DataError:
+                if kind not in masked:  # a placeholder may be anything, even NaN
+                    raise
+                labels.spent.add(key)
+        labels.spent.update(x.key for x in found if x.kind in masked)
+        found = [x for x in found if x.kind not in masked] or sorted(found, key=_rank)[:1]
+        if label == "energy" and (len(found) > 1 or "energy_corrected" in record.columns):
+            found = found if "energy" in options.keys else _rival_energies(found, values, notes)
+        if found:
+            if not all(_agree(found[0], other) for other in found[1:]):
+                conflicts.append(found)
+            best = found[0] if len(found) == 1 else min(found, key=_rank)
+            labels.chosen[label] = best
+            labels.spent.update(candidate.key for candidate in found)
+            notes[label, best.key] += 1
+            notes.update(("kind", x) for x in {candidate.kind for candidate in found})
+        if (own := weight[best.kind if found else label]) is not None:
+            labels.weights[label] = own
     if conflicts:
         raise _conflict(conflicts, record.place, options)
     return labels
@@ -68,45 +93,61 @@ def _rank(candidate: Candidate) -> tuple[bool, float, int]:
     return candidate.kind == "virial", candidate.rounding, len(candidate.key)
 
 
-def _candidates(
+def _possible_keys(
     record: Record,
     values: dict[str, Any],
     kinds: tuple[str, ...],
     options: ReadOptions,
     notes: Counter[tuple[str, str]],
-) -> list[Candidate]:
-    named = {kind: key for kind in kinds if (key := getattr(options, f"{kind}_key"))}
-    keys: list[tuple[str, str, bool]] = []  # with the kind, and whether it must be of that kind
-    if named:
+) -> list[tuple[str, str, bool]]:
+    """Each key with its kind, and whether it is an error if its value is not of that kind."""
+    keys: list[tuple[str, str, bool]] = []
+    if named := {kind: options.keys[kind] for kind in kinds if kind in options.keys}:
         for kind, name in named.items():
             matches = [name] if name in values else [x for x in values if x.lower() == name.lower()]
             keys += [(key, kind, True) for key in matches]
             notes["named", kind] += bool(matches)
-    elif kinds[0] in record.columns:
-        keys = [(kinds[0], kinds[0], True)]
-    else:
-        for key in values:
-            if (what := meaning(key)) and what.label in kinds:
-                is_total = what.label == "forces" or key not in record.arrays
-                if is_total:
-                    keys.append((key, what.label, what.is_usual))
-    found = []
-    for key, kind, is_strict in keys:
-        written = _numbers(values[key], key, kind, record, is_strict)
-        factor = record.factors.get(key, 1.0)
-        if written is not None and kind in ("stress", "virial"):
-            if (volume := volume_of(record.structure.cell)) < 1e-9:
-                notes["no volume", key] += 1
-                continue
-            factor *= -1 / volume if kind == "virial" else STRESS_UNITS[options.stress_units]
-        if written is not None:
-            found.append(Candidate(key, kind, written, factor))
-    return found
+        return keys
+    if kinds[0] in record.columns:
+        return [(kinds[0], kinds[0], True)]
+    gradients = []
+    for key in values:
+        if (what := meaning(key)) and what.label in kinds:
+            if what.is_gradient:
+                gradients += [(key, what.label, False)] * what.is_usual
+            elif what.label == "forces" or key not in record.arrays:
+                keys.append((key, what.label, what.is_usual))
+    return keys or gradients
+
+
+def _candidate(
+    record: Record,
+    value: Any,
+    key: str,
+    kind: str,
+    is_strict: bool,
+    notes: Counter[tuple[str, str]],
+) -> list[Candidate]:
+    """The candidate that this value is, if it is one."""
+    if (written := _numbers(value, key, kind, record, is_strict)) is None:
+        return []
+    factor = record.factors.get(key, 1.0)
+    if kind in ("stress", "virial"):
+        if (volume := volume_of(record.structure.cell)) < 1e-9:
+            notes["no volume", key] += 1
+            return []
+        factor *= -1 / volume if kind == "virial" else 1
+    elif kind == "forces" and (what := meaning(key)) and what.is_gradient:
+        factor = -abs(factor)
+    if key in record.doubts and written.any():
+        raise DataError(f"{record.place}: {record.doubts[key]}")
+    return [Candidate(key, kind, written, factor)]
 
 
 def _numbers(value: Any, key: str, kind: str, record: Record, is_strict: bool) -> np.ndarray | None:
     if value is None or (isinstance(value, str) and value.strip() in ("", "None")):
         return None
+    value = parse_numbers(value) if isinstance(value, str) else value
     count = len(record.structure.numbers)
     shapes: list[tuple[int, ...]] = [(6,), (9,), (3, 3), (1, 6), (1, 9), (1, 3, 3)]
     expected = "6 or 9 numbers"
@@ -156,7 +197,8 @@ def _rival_energies(
     rivals = []
     for x in found:
         is_near = any(abs(x.value - energy) <= 0.25 * abs(energy) for energy in usual)
-        if is_near or not usual or keys[x.key].method in with_forces:
+        is_alone = not usual and values.get("energy_corrected") is None
+        if is_near or is_alone or keys[x.key].method in with_forces:
             rivals.append(x)
         else:
             notes["ignored", x.key] += 1
@@ -167,6 +209,8 @@ def _agree(a: Candidate, b: Candidate) -> bool:
     gap = np.abs(a.value - b.value).max()
     # The volume that turns a virial into a stress is rounded too.
     noise = np.abs(a.value).max() * {"energy": 1e-10, "forces": 2e-7}.get(a.kind, 1e-5)
+    if abs(a.factor) != abs(b.factor):  # programs differ in the last digits of a hartree
+        noise = max(noise, 1e-6 * np.abs(a.value).max())
     return bool(gap <= noise or gap <= noise + 0.51 * (a.rounding + b.rounding))
 
 

@@ -1,13 +1,19 @@
 """Reading the .cfg files of MLIP (moment tensor potentials)."""
 
+import contextlib
+import itertools
+import logging
+from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from tensorpotential.data.files import is_blank, read_lines, to_float
 from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.framing import make_frame
+from tensorpotential.data.plausibility import sign_of_stress
 from tensorpotential.data.record import (
     Guard,
     Record,
@@ -16,13 +22,14 @@ from tensorpotential.data.record import (
     check_text_size,
     checked_structure,
 )
+from tensorpotential.data.stated_units import resolve_units
 from tensorpotential.errors import DataError
 
 _VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
-# Both `PlusStress` and the older `Stress` hold the virial in eV.
-_SECTIONS = {"plusstress": "stress", "atomic_data": "atomdata"} | {
-    name: name for name in ("size", "supercell", "atomdata", "energy", "stress")
-}
+_SECTIONS = {"plusstress": "stress", "virial": "stress", "atomic_data": "atomdata"}
+_MOST_SURVEYED = 20_000  # structures, for the sign of `Stress:`
+
+_log = logging.getLogger(__name__)
 
 
 class _Section:
@@ -41,8 +48,45 @@ class _Section:
 
 
 def read_mtp(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]:
+    """The structures of a .cfg file.
+
+    `PlusStress:` and `Virial:` hold the virial in eV. MLIP reads `Stress:` as minus the virial,
+    but some programs write the virial there, so the user or the data have to settle its sign.
+    """
+    settled_sign = cache(partial(_sign_of_stress, path, options))
+
+    def record(lines: list[str], index: int, start: int) -> Record:
+        made, is_ambiguous = _record(lines, index, path, start, options)
+        if is_ambiguous and (sign := settled_sign()):
+            made.values["virial"] *= sign
+        elif is_ambiguous:
+            made.doubts["virial"] = (
+                "`Stress:` is minus the virial in MLIP, but the virial, like `PlusStress:`, in "
+                "files of mlearn and maml, and these data do not show which. If it is positive "
+                f"under compression, {options.how_to_set({'mtp_stress_sign': 'plus'})}; otherwise "
+                "write minus there."
+            )
+        return made
+
     for index, (start, lines) in enumerate(_blocks(path)):
-        yield guard(partial(_record, lines, index, path, start, options))
+        yield guard(partial(record, lines, index, start))
+
+
+def _sign_of_stress(path: Path, options: ReadOptions) -> int | None:
+    """1 if `Stress:` holds the virial, and -1 if minus that. None if the data leave it open."""
+    if options.mtp_stress_sign:
+        return 1 if options.mtp_stress_sign == "plus" else -1
+    frames = []
+    with contextlib.suppress(DataError):  # the reading itself will report it
+        for index, (start, lines) in enumerate(itertools.islice(_blocks(path), _MOST_SURVEYED)):
+            record, is_ambiguous = _record(lines, index, path, start, options)
+            if is_ambiguous:
+                record = resolve_units(record, options)
+                frames.append(make_frame(record, str(path), options, Counter()))
+    if (sign := sign_of_stress(frames)) is not None:
+        meaning = "the virial, like PlusStress:" if sign > 0 else "minus the virial, as in MLIP"
+        _log.info("%s: its energies and forces show that Stress: holds %s.", path, meaning)
+    return sign
 
 
 def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -106,7 +150,10 @@ def _numbers(words: list[str], place: str) -> list[float]:
         raise DataError(f"{place}: expected numbers, but found {found!r}. Correct it.") from None
 
 
-def _record(lines: list[str], index: int, path: Path, start: int, options: ReadOptions) -> Record:
+def _record(
+    lines: list[str], index: int, path: Path, start: int, options: ReadOptions
+) -> tuple[Record, bool]:
+    """Also whether the sign of its virial is in doubt."""
     sections, features = _parse(lines, index, path, start)
     place = f"{path}, line {start} (structure {index})"
     if "size" not in sections or "atomdata" not in sections:
@@ -149,16 +196,17 @@ def _record(lines: list[str], index: int, path: Path, start: int, options: ReadO
             raise DataError(f"{stress.place}: expected the components {' '.join(_VOIGT)}.")
         record.values["virial"] = stress.table(1, 6)[0, [names.index(x) for x in _VOIGT]]
     record.add(features, "feature")
-    return record
+    is_ambiguous = stress and stress.title.lower() == "stress" and record.values["virial"].any()
+    return record, bool(is_ambiguous)
 
 
 def _elements(types: np.ndarray, place: str, options: ReadOptions) -> np.ndarray:
     symbols = options.type_map or ()
     unknown = types[~np.isin(types, np.arange(len(symbols)))]
     if unknown.size:
-        example = "Mo,Nb" if options.by_flags else "[Mo,Nb]"
+        cure = options.how_to_set({"type_map": options.example_list})
         raise DataError(
             f"{place}: the file does not say which element type {unknown[0]:g} is. To name the "
-            f"elements of the types 0, 1, … in order, {options.how_to_set({'type_map': example})}."
+            f"elements of the types 0, 1, … in order, {cure}."
         )
     return np.array(atomic_numbers(symbols, options.setting("type_map")))[types.astype(int)]

@@ -4,13 +4,21 @@ import bz2
 import contextlib
 import gzip
 import lzma
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from tensorpotential.atomic_write import blaming, note_inputs, put_in_place, scratch_beside
+from tensorpotential.data.files import plain_name
 from tensorpotential.errors import DataError
 from tensorpotential.progress import working
+
+_OTHER_ENDINGS = """
+    csv tsv tab psv txt text md tex html yaml yml toml jsonl ndjson xls xlsx ods parquet feather
+    arrow h5 hdf hdf5 nc npy npz mat pt sql sqlite sqlite3 lmdb aselmdb lmp dump lammpstrj
+    zip tar tgz zst 7z pdf svg jpg
+    """.split()
 
 
 def check_output(output: Path, inputs: Iterable[Path], flag: str) -> None:
@@ -24,6 +32,34 @@ def check_output(output: Path, inputs: Iterable[Path], flag: str) -> None:
         raise DataError(f"{output} is an input, and would be lost. Name another file with {flag}.")
     with scratch_beside(output):
         pass
+
+
+def named_format(path: Path) -> str | None:
+    """The format that a name promises: pickle, extxyz, or "other". None if it promises none."""
+    from ase.io.formats import extension2format, ioformats
+
+    name = Path(plain_name(path))
+    ending = name.suffix.lower()[1:]
+    if ending in ("pkl", "pckl", "pickle"):
+        return "pickle"
+    if ending in ("xyz", "extxyz", "exyz"):
+        return "extxyz"
+    known = {*extension2format, *ioformats, *_OTHER_ENDINGS} - {"", "dat", "data", "out"}
+    return "other" if ending in known or re.search("POSCAR|CONTCAR", name.name) else None
+
+
+def check_named_format(output: Path, format: str, flag: str) -> None:
+    """Refuses a name that promises another format than the one that will be written."""
+    is_text = format == "extxyz" and plain_name(output).lower().endswith(".txt")
+    if named_format(output) not in (None, format) and not is_text:
+        what = {
+            "pickle": "a pickled DataFrame, as in .pkl.gz",
+            "extxyz": "extended XYZ, as in .xyz",
+        }
+        raise DataError(
+            f"{output}: the name promises another format, but this command writes {what[format]}. "
+            f"Name such a file with {flag}."
+        )
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorpotential.data.record import Guard, Record, checked_structure
+from tensorpotential.data.record import Guard, Record, checked_structure, frozen_axes
 from tensorpotential.data.unpickling import Stub, load_pickle
 from tensorpotential.errors import DataError, suggest
 from tensorpotential.limits import MAX_CELL_VALUES
@@ -195,6 +195,9 @@ def _record(state: dict[str, Any], index: int, place: str) -> Record:
         cell = cell.state["array"]
     structure = checked_structure(arrays.pop("numbers"), arrays.pop("positions"), cell, pbc, place)
     record = Record(structure, index, place, arrays=arrays)
+    constraints = [x for x in state.get("_constraints") or () if isinstance(x, Stub)]
+    held = ((x.kind, _plain(x.state)) for x in constraints)
+    record.frozen = frozen_axes(held, len(structure.numbers))
     record.add(_plain(state.get("info", {})), "info")
     calculator = state.get("_calc", state.get("calc"))
     if isinstance(calculator, Stub) and isinstance(calculator.state, dict):

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tensorpotential.data import extxyz
 from tensorpotential.data.extxyz_writer import Content, write_structures
 from tensorpotential.data.files import plain_name
-from tensorpotential.data.outputs import check_output
+from tensorpotential.data.outputs import check_output, named_format
 from tensorpotential.data.record import Record, to_reals
 from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.data.tables import from_columns, from_rows, write_dataframe
@@ -33,14 +32,11 @@ _log = logging.getLogger(__name__)
 
 def output_format(path: Path) -> str:
     """A name that says nothing else is a DataFrame's."""
-    from ase.io.formats import extension2format, ioformats
-
     name = Path(plain_name(path))
-    format = _FORMATS.get(ending := name.suffix.lower())
+    format = _FORMATS.get(name.suffix.lower())
     if format in ("traj", "db", "json") and name.name != path.name:
         raise DataError(f"{path}: ASE cannot read such a file. Leave out {path.suffix}.")
-    is_known = ending[1:] in {*extension2format, *ioformats, "csv", "lmp"} - {"", "dat", "out"}
-    if not format and (is_known or re.search("POSCAR|CONTCAR", name.name)):
+    if not format and named_format(path):
         raise DataError(
             f"{path}: this format cannot hold predictions. Let the name of --output end in "
             ".pkl.gz, .extxyz, .traj, .db or .json."
@@ -86,6 +82,12 @@ def _table(
 ) -> "pd.DataFrame":
     if source.table:
         table = source.table.without_atoms()
+        for key in sorted(source.converted):
+            if any(key in record.columns for record in source.records):
+                cells = [record.columns.get(key) for record in source.records]
+                table[key] = from_columns({key: cells})[key].to_numpy()
+            else:
+                table = table.drop(columns=key, errors="ignore")
     else:
         table = from_rows([record.values | record.arrays for record in source.records])
     if list(rows) != list(range(len(table))):

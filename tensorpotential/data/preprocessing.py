@@ -12,11 +12,12 @@ from typing import Any
 from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.data import shard_format as layout
 from tensorpotential.data.conversions import uses_corrected_energy
-from tensorpotential.data.files import check_is_file
+from tensorpotential.data.duplicates import warn_about_duplicates
 from tensorpotential.data.framing import Notes, check_named_keys, check_options, conclude
 from tensorpotential.data.plausibility import warn_about_labels
+from tensorpotential.data.reading import check_source
 from tensorpotential.data.record import atomic_numbers
-from tensorpotential.data.shard_ledger import Ledger, read_sealed
+from tensorpotential.data.shard_ledger import Ledger, files_of, read_sealed
 from tensorpotential.data.shard_making import Recipe, make_shard, split_chunks
 from tensorpotential.data.shards import is_reference_made, open_shards
 from tensorpotential.data.workers import Workers, worker_count
@@ -38,7 +39,7 @@ class Job:
     output: Path
     recipe: Recipe
     elements: Sequence[str] | None  # None for those in the data
-    batch_size: int  # these three only go into the statistics
+    batch_size: int  # in the unit that `strategy` names; these three only go into the statistics
     strategy: str
     precision: str
     task: int = 0
@@ -70,12 +71,14 @@ def preprocess(job: Job, flags: dict[str, Any]) -> None:
     """Does this task's share. Whichever task finds all shards there completes the folder."""
     check_options(job.recipe.options)
     for path in job.inputs:
-        check_is_file(path)
+        check_source(path)
     ledger = Ledger(job.output, job.inputs, job.recipe, job.task)
     _check_output(job, ledger)
     ledger.prepare()
     ledger.write(ledger.work / _FLAGS, layout.encode_json(layout.sealed({"flags": flags})))
-    is_large = sum(path.stat().st_size for path in job.inputs) > _PARALLEL_BYTES
+    is_large = (
+        sum(x.stat().st_size for path in job.inputs for x in files_of(path)) > _PARALLEL_BYTES
+    )
     done = 0
     with (
         contextlib.closing(Workers(worker_count() if is_large else 1)) as workers,
@@ -105,6 +108,8 @@ def _check_output(job: Job, ledger: Ledger) -> None:
                 f"{folder} holds the reference's TensorFlow datasets. Name another --output."
             )
         for path in job.inputs:
+            if path.resolve() in folder.resolve().parents:
+                raise DataError(f"{job.output} lies in the input {path}. Name another --output.")
             if folder.resolve() in path.resolve().parents:
                 raise DataError(f"{path} is an input, and lies in {folder}. Name another --output.")
 
@@ -168,7 +173,9 @@ def _complete(job: Job, ledger: Ledger, shards: list[dict[str, Any]]) -> None:
     ledger.write(ledger.result / layout.STATS, layout.encode_json(stats))
     ledger.write(ledger.result / layout.MANIFEST, layout.encode_json(layout.sealed(manifest)))
     if job.task_count == 1 or job.takes_all:  # or else another task may be writing its shards again
-        warn_about_labels(open_shards(ledger.result), job.recipe.options)
+        frames = open_shards(ledger.result)
+        warn_about_labels(frames, job.recipe.options)
+        warn_about_duplicates({"": frames})
     count = f"{stats['total_num_structures']:,}"
     _log.info("%s is complete: %s structures in %d shards.", ledger.result, count, len(shards))
 
@@ -186,6 +193,7 @@ def _statistics(job: Job, shards: list[dict[str, Any]]) -> dict[str, Any]:
         "cutoff": job.recipe.cutoff,
         "cutoff_dict": job.recipe.cutoff_dict,
         "batch_size": job.batch_size,
+        "strategy": job.strategy,
         "precision": job.precision,
         "sum_sqr_forces": squares,
         "total_num_of_neighs": total("bonds"),

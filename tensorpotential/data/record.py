@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.errors import DataError
+from tensorpotential.errors import DataError, TensorPotentialError
 from tensorpotential.limits import (
     MAX_COORDINATE,
     MAX_FRAME_ATOMS,
@@ -20,6 +20,7 @@ from tensorpotential.limits import (
 from tensorpotential.neighbors.structure import Structure
 
 ATOMIC_NUMBERS = {symbol: number for number, symbol in enumerate(SYMBOLS) if number}
+UNKNOWN_UNIT = "unknown"  # what a format without fixed units states
 
 
 @dataclass
@@ -30,7 +31,18 @@ class Record:
     values: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # one row for each atom
     columns: dict[str, Any] = field(default_factory=dict)  # a table's; None in an empty cell
-    factors: Mapping[str, float] = field(default_factory=dict)  # to eV and Å, if the file says
+    frozen: np.ndarray | None = None  # [atom, 3]: the axes along which a constraint holds an atom
+
+    # The units that the format or its metadata state, by key or by kind of quantity.
+    units: Mapping[str, str] = field(default_factory=dict)
+    # Set if the units are fixed and already converted: those that were not eV and Å in the file.
+    converted_from: Mapping[str, str] | None = None
+
+    # The rest is filled in by resolve_units().
+    factors: dict[str, float] = field(default_factory=dict)  # by key: to eV and Å
+    units_used: dict[str, str] = field(default_factory=dict)  # the units behind those factors
+    doubts: dict[str, str] = field(default_factory=dict)  # by key: why its unit is not known
+    unit_keys: list[str] = field(default_factory=list)  # that state units which no longer hold
 
     def value(self, key: str) -> Any:
         """None if there is none."""
@@ -64,26 +76,42 @@ def atomic_numbers(symbols: Sequence[str], setting: str) -> list[int]:
 
 
 @contextlib.contextmanager
-def left_to_ase(place: str, format: str, cure: str) -> Iterator[None]:
+def left_to_library(place: str, format: str, cure: str, library: str = "ASE") -> Iterator[None]:
+    """Turns whatever another library's parser raises into an error for the user."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they are about ASE's own interface
+            warnings.simplefilter("ignore")  # they are about the library's own interface
             yield
-    except (DataError, MemoryError):
+    except (TensorPotentialError, MemoryError):
         raise
-    except Exception as error:  # ASE's parsers raise anything at a malformed file
+    except Exception as error:  # parsers raise anything at a malformed file
         why = f"{type(error).__name__}: {str(error)[:200]}"
-        raise DataError(f"{place}: ASE cannot read it as {format} ({why}). {cure}") from None
+        raise DataError(f"{place}: {library} cannot read it as {format} ({why}). {cure}") from None
 
 
 def record_of_atoms(atoms: Any, index: int, place: str) -> Record:
     structure = checked_structure(atoms.numbers, atoms.positions, atoms.cell[:], atoms.pbc, place)
     arrays = {key: x for key, x in atoms.arrays.items() if key not in ("numbers", "positions")}
     record = Record(structure, index, place, arrays=arrays)
+    constraints = ((type(x).__name__, vars(x)) for x in atoms.constraints)
+    record.frozen = frozen_axes(constraints, len(atoms))
     # Not get_forces(), which gives zero for atoms that a constraint holds.
     record.add(getattr(atoms.calc, "results", {}), "calc")
     record.add(atoms.info, "info")
     return record
+
+
+def frozen_axes(
+    constraints: Iterable[tuple[str, Mapping[str, Any]]], atom_count: int
+) -> np.ndarray | None:
+    """The axes that ASE's constraints hold, given the name and the attributes of each."""
+    frozen = None
+    for name, state in constraints:
+        if name in ("FixAtoms", "FixCartesian", "FixScaled"):
+            frozen = np.zeros((atom_count, 3), bool) if frozen is None else frozen
+            with contextlib.suppress(IndexError, KeyError, TypeError, ValueError):
+                frozen[np.asarray(state["index"])] |= np.asarray(state.get("mask", True), bool)
+    return frozen
 
 
 def to_reals(value: Any) -> np.ndarray:

@@ -22,6 +22,7 @@ from tensorpotential.atomic_write import (
     write_atomically,
 )
 from tensorpotential.data import shard_format as layout
+from tensorpotential.data.reading import format_of
 from tensorpotential.data.shard_making import Recipe
 from tensorpotential.data.shards import file_checksum
 from tensorpotential.progress import working
@@ -60,9 +61,10 @@ class Ledger:
     def content_hash(self, source: int) -> str:
         if source not in self._hashes:
             digest = hashlib.sha256()
-            with self.inputs[source].open("rb") as file, working(f"Checking {self.inputs[source]}"):
-                while block := file.read(1 << 20):
-                    digest.update(block)
+            for path in files_of(self.inputs[source]):
+                with path.open("rb") as file, working(f"Checking {path}"):
+                    while block := file.read(1 << 20):
+                        digest.update(block)
             self._hashes[source] = digest.hexdigest()
         return self._hashes[source]
 
@@ -128,6 +130,16 @@ class Ledger:
                     return None
                 shards.append(facts)
         return shards
+
+
+def files_of(source: Path) -> list[Path]:
+    """The files whose content makes an input."""
+    if source.is_dir():
+        return sorted(path for path in source.rglob("*") if path.is_file())
+    if format_of(source) == "cp2k":  # its trajectory lies beside it
+        beside = (x for pattern in ("*-1.xyz", "*-1.cell") for x in source.parent.glob(pattern))
+        return [source, *sorted(beside)]
+    return [source]
 
 
 def _holds(path: Path, content: bytes) -> bool:

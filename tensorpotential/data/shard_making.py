@@ -18,6 +18,7 @@ from tensorpotential.data.framing import Notes, make_frame
 from tensorpotential.data.reading import format_of, read_records
 from tensorpotential.data.record import Record
 from tensorpotential.data.shard_format import encode_record, encode_shard
+from tensorpotential.data.stated_units import resolve_units
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.instructions.cutoffs import cutoff_matrix
 
@@ -54,8 +55,9 @@ def make_shard(chunk: list[Any], source: str, recipe: Recipe) -> tuple[bytes, di
     notes: Notes = Counter()
     frames = []
     for item in chunk:
-        record = item if isinstance(item, Record) else extxyz.parse_block(item, source)
-        frame = make_frame(record, source, recipe.options, notes)
+        if not isinstance(item, Record):
+            item = resolve_units(extxyz.parse_block(item, source), recipe.options)
+        frame = make_frame(item, source, recipe.options, notes)
         if recipe.energy_column == "energy":
             frame = dataclasses.replace(frame, corrected_energy=None)
         frames.append(frame)
@@ -64,7 +66,7 @@ def make_shard(chunk: list[Any], source: str, recipe: Recipe) -> tuple[bytes, di
     for frame in frames:
         for number in set(frame.structure.numbers.tolist()):
             first_seen.setdefault(SYMBOLS[number], frame.index)
-    forces = [frame.forces for frame in frames if frame.forces is not None]
+    forces = [x for frame in frames if (x := frame.known_forces) is not None]
     return content, {
         "first_frame": frames[0].index,
         "records": len(frames),

@@ -114,6 +114,20 @@ class ShardSet(Sequence[Frame]):
                 self._files.append(os.dup(file.fileno()))
         self._offsets.append(offsets)
 
+    @property
+    def batch_measure(self) -> str:
+        """What the `batch_size` of the statistics counts: structures, atoms or neighbours."""
+        stats, size = self.stats, self.stats["batch_size"]
+        if "strategy" in stats:
+            return str(stats["strategy"])
+        # Release 1.0 did not note it, but counted the batches in that way.
+        totals = {"atoms": "total_num_of_atoms", "neighbours": "total_num_of_neighs"}
+        counts = {"structures": len(self)} | {x: stats.get(key, 0) for x, key in totals.items()}
+        batches = {x: min(len(self), -(-count // size)) for x, count in counts.items()}
+        return next(
+            (x for x in counts if batches[x] == stats["total_num_of_batches"]), "structures"
+        )
+
     def __len__(self) -> int:
         return self._starts[-1]
 

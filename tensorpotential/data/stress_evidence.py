@@ -39,14 +39,48 @@ def _consensus(ratios: list[float], least: int, spread: float) -> float | None:
 
 def from_work(frames: list[Frame]) -> Estimate | None:
     """Between two similar frames, ΔE = V σ:ε − F·u, with the means of both ends for σ and F."""
+    factor = _consensus(_work_ratios(frames), 6, 1.5)
+    return Estimate(factor, 2.5, "the energies of strained cells") if factor else None
+
+
+def sign_of_stress(frames: list[Frame]) -> int | None:
+    """1 if the stresses have the right sign, -1 if the wrong one, and None if the data do not tell.
+
+    Their units must be right. That makes a few structures enough, since the size of an estimate
+    then shows whether it can be trusted.
+    """
+    ratios = np.array(_work_ratios(frames))
+    for sign in (1, -1):
+        if len(ratios) and np.mean(np.abs(sign * ratios - 1) < 0.3) >= 0.75:
+            return sign
+    if (estimate := from_work(frames)) is None:
+        rough = [x for x in (from_pair_forces(frames), from_volumes(frames)) if x]
+        if not rough:
+            return _sign_from_few_frames(frames)
+        estimate = rough[0] if rough[0].factor * rough[-1].factor > 0 else None
+    return int(np.sign(estimate.factor)) if estimate else None
+
+
+def _sign_from_few_frames(frames: list[Frame]) -> int | None:
+    """Two frames of an alloy have been seen to reach a cosine of 0.85 with the wrong sign."""
+    frames = [x for x in frames if x.atom_count >= 16]
+    if (found := _pair_stresses(frames, 2)) is None:
+        return None
+    model, given = found
+    squares = model @ model, given @ given
+    cosine = model @ given / (np.sqrt(np.prod(squares)) or 1)
+    is_clear = abs(cosine) > 0.9 and 0.25 * squares[0] < squares[1] < 4 * squares[0]
+    return int(np.sign(cosine)) if is_clear else None
+
+
+def _work_ratios(frames: list[Frame]) -> list[float]:
     ratios = []
     for group in _grouped(x for x in frames if x.energy is not None and x.forces is not None):
         for at, a in enumerate(group):
             for b in group[at + 1 : at + 3]:
                 if (ratio := _work_ratio(a, b)) is not None:
                     ratios.append(ratio)
-    factor = _consensus(ratios, 6, 1.5)
-    return Estimate(factor, 2.5, "the energies of strained cells") if factor else None
+    return ratios
 
 
 def _work_ratio(a: Frame, b: Frame) -> float | None:
@@ -74,8 +108,18 @@ def _work_ratio(a: Frame, b: Frame) -> float | None:
 
 def from_pair_forces(frames: list[Frame]) -> Estimate | None:
     """Fit a pair force to the forces alone. Its virial follows the changes of the true stress."""
-    frames = [x for x in frames if x.atom_count <= 1000 and _is_disordered(x)]
-    if len(frames) < 3:
+    if (found := _pair_stresses(frames, 3)) is None:
+        return None
+    # In a tiny cell the pulls of a neighbour's images cancel, and the forces leave much open.
+    is_tiny = np.median([x.atom_count for x in frames if is_disordered(x)]) < 8
+    factor = _slope(*found, 0.92 if is_tiny else 0.75)
+    return Estimate(factor, 6.0, "the forces") if factor else None
+
+
+def _pair_stresses(frames: list[Frame], least: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The changes of the stress that the pair force gives, and those of the labels."""
+    frames = [x for x in frames if x.atom_count <= 1000 and is_disordered(x)]
+    if len(frames) < least:
         return None
     most = min(_PAIR_FRAMES, max(8, int(_PAIR_ATOMS / np.mean([x.atom_count for x in frames]))))
     frames = [frames[at] for at in np.unique(np.linspace(0, len(frames) - 1, most).astype(int))]
@@ -97,14 +141,16 @@ def from_pair_forces(frames: list[Frame]) -> Estimate | None:
         _changes(np.array(stress), frames)
         for stress in ([term[1] @ weights for term in terms], [x.stress for x in frames])
     )
-    # In a tiny cell the pulls of a neighbour's images cancel, and the forces leave much open.
-    is_tiny = np.median([x.atom_count for x in frames]) < 8
-    factor = _slope(model.ravel(), given.ravel(), 0.92 if is_tiny else 0.75)
-    return Estimate(factor, 6.0, "the forces") if factor else None
+    return model.ravel(), given.ravel()
 
 
-def _is_disordered(frame: Frame) -> bool:
-    """The few distances in a strained crystal say nothing about a pair force."""
+def is_disordered(frame: Frame) -> bool:
+    """Whether the forces vary enough to say something about the force between two atoms.
+
+    The few distances in a strained crystal do not, and neither do the zeros of frozen atoms.
+    """
+    if frame.force_weight is not None and not frame.force_weight.all():
+        return False
     if frame.forces is None or frame.atom_count < 3 or np.abs(frame.forces).max() < 0.02:
         return False
     sizes = np.unique(np.linalg.norm(frame.forces, axis=1).round(4))

@@ -12,8 +12,9 @@ import numpy as np
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.framing import check_options
 from tensorpotential.data.pickled_table import PickledTable
-from tensorpotential.data.reading import format_of, read_records
+from tensorpotential.data.reading import format_of, read_records, with_units
 from tensorpotential.data.record import Record, to_reals
+from tensorpotential.data.stated_units import convert_values
 from tensorpotential.data.tables import bare_atoms
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.neighbors.structure import Structure
@@ -39,9 +40,13 @@ class StructureFile:
         self.problems: dict[int, DataError] = {}
         self.table = PickledTable(path) if format_of(path) == "pickle" else None
         table, guard = self.table, self._guard
-        for record in table.records(guard) if table else read_records(path, options, guard):
-            for key in record.factors.keys() & record.values.keys():  # the output names no units
-                record.values[key] = to_reals(record.values[key]) * record.factors[key]
+        self.converted: set[str] = set()  # the keys whose values are no longer those in the file
+        if table:
+            records = with_units(table.records(guard), options, guard)
+        else:
+            records = read_records(path, options, guard)
+        for record in records:
+            self.converted.update(convert_values(record))
             self.records.append(record)
         if not self.records:
             raise DataError(f"{path} holds no structures.")
@@ -52,7 +57,7 @@ class StructureFile:
         try:
             return make()
         except DataError as error:
-            self.problems[len(self.records)] = error
+            self.problems.setdefault(len(self.records), error)
             return Record(_NO_ATOMS, len(self.records), "")
 
     @property

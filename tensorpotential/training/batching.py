@@ -64,6 +64,6 @@ def batching_of_fit(settings: Input, train: Dataset, bonds: np.ndarray, replicas
     if data.pipeline == "streaming":
         measure, target = data.streaming.metric_strategy, data.streaming.target_metric
     elif data.distributed and isinstance(part, ShardSet):
-        measure, target = part.stats.get("strategy", measure), part.stats["batch_size"]
+        measure, target = part.batch_measure, part.stats["batch_size"]
     sizes = {"structures": np.ones(len(train), int), "atoms": train.census["atoms"]}
     return Batching(sizes.get(measure, bonds), target, settings.seed, fit.train_shuffle, replicas)

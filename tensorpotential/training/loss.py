@@ -32,7 +32,7 @@ def labels_of(frame: Frame) -> dict[str, np.ndarray]:
         "volume": np.array([0.0 if stress is None else frame.volume]),
         "per_volume": np.array([0.0 if stress is None else 1 / frame.volume]),
         "has_energy": weights(None, frame.energy, 1),
-        "has_forces": weights(None, frame.forces, atoms),
+        "has_forces": np.sign(weights(frame.force_weight, frame.forces, atoms)),
         "energy_weight": weights(frame.energy_weight, frame.energy, 1),
         "forces_weight": weights(frame.force_weight, frame.forces, atoms),
         "stress_weight": weights(frame.virial_weight, stress, 1),

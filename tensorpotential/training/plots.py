@@ -22,7 +22,7 @@ def _stress(frame: Frame) -> np.ndarray | None:
 
 _HISTOGRAMS: dict[str, tuple[str, Callable[[Frame], np.ndarray | None]]] = {
     "energy_corrected_per_atom.png": ("Corrected energy (eV/atom)", _energy_per_atom),
-    "forces.png": ("Force component (eV/Å)", lambda frame: frame.forces),
+    "forces.png": ("Force component (eV/Å)", lambda frame: frame.known_forces),
     "stress.png": ("Stress component (GPa)", _stress),
 }
 

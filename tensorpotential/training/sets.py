@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorpotential.data.duplicates import warn_about_duplicates
 from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.plausibility import warn_about_labels
-from tensorpotential.data.reading import read_frames
+from tensorpotential.data.reading import format_of, read_frames
 from tensorpotential.data.shards import ShardSet, is_shard_folder, open_shards
-from tensorpotential.errors import DataError, InputError
+from tensorpotential.data.units import parse_unit
+from tensorpotential.errors import DataError, InputError, suggest
 from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.settings import Data, Input
 
@@ -34,25 +36,51 @@ def data_paths(data: Data) -> tuple[list[Path], list[Path]]:
 
 
 def read_dataset(paths: Sequence[Path], data: Data) -> Dataset:
-    options = ReadOptions(
-        data.energy_key, data.forces_key, data.stress_key, data.virial_key,
-        data.stress_units, data.type_map,
-    )  # fmt: skip
+    """The structures of these files and shards. It warns about labels that look wrong."""
+    options = data.read_options
     parts: list[Sequence[Frame]] = []
     for path in paths:
         if data.distributed or is_shard_folder(path):
-            if replace(options, type_map=None) != ReadOptions():
-                raise InputError(
-                    f"{path} holds shards, whose labels are already chosen and in eV/Å³. Remove "
-                    "stress_units and the keys of labels from data; grace_preprocess takes those."
-                )
+            _check_options_for_shards(path, options)
             parts.append(open_shards(path))
         else:
             parts.append(read_frames(path, options))
         if not len(parts[-1]):
             raise DataError(f"{path} holds no structures.")
         warn_about_labels(parts[-1])
-    return Dataset.of(parts)
+    return Dataset.of(parts, data.config_type_weights)
+
+
+def _check_options_for_shards(path: Path, options: ReadOptions) -> None:
+    given = [f"{kind}_key" for kind in options.keys]
+    for kind, text in options.units.items():
+        if (unit := parse_unit(text, kind)) and (unit.factor != 1 or unit.is_per_atom):
+            given.append(f"{kind}_units")
+    if given:
+        raise InputError(
+            f"{path} holds shards, whose labels are already chosen and in eV and Å. Remove "
+            f"{' and '.join(given)} from data; grace_preprocess takes such options."
+        )
+
+
+def _report_keys_without_a_file(data: Data, paths: Sequence[Path]) -> None:
+    for key, formats, file in (
+        ("dump_elements", ("dump", "ase"), "a file of LAMMPS"),
+        ("mtp_stress_sign", ("mtp",), "an MTP .cfg file"),
+        ("type_map", ("mtp", "deepmd"), "an MTP .cfg file or a DeePMD folder"),
+    ):
+        files = (path for path in paths if not (data.distributed or is_shard_folder(path)))
+        if getattr(data, key) and not any(format_of(path) in formats for path in files):
+            _log.warning("data.%s has no effect without %s", key, file)
+
+
+def _check_config_types(data: Data, datasets: Sequence[Dataset]) -> None:
+    known = sorted({name for dataset in datasets for name in dataset.census.config_types})
+    for name in sorted(data.config_type_weights.keys() - known):
+        raise InputError(
+            f"data.config_type_weights: no structure has the config_type {name!r}. "
+            + suggest(name, known)
+        )
 
 
 def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
@@ -62,6 +90,8 @@ def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
     if train is None:
         train = read_dataset(train_paths, data)
     test = read_dataset(test_paths, data) if test_paths else None
+    _report_keys_without_a_file(data, train_paths + test_paths)
+    _check_config_types(data, [train] if test is None else [train, test])
     unit = _frames_in_batch(train) if data.distributed else 1
     if data.test_shards:
         sizes = [n for part in train.parts if isinstance(part, ShardSet) for n in part.shard_sizes]
@@ -88,6 +118,7 @@ def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
         sets["train"], sets[name] = _split(train, held, "validation_size")
     if test is not None:
         sets["test"] = test
+    warn_about_duplicates(sets)
     return _with_reference_energy(sets, data)
 
 

@@ -1,6 +1,7 @@
 """The keys of input.yaml. A key's default is None where it matters whether it was given."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,6 +15,8 @@ from pydantic import (
 )
 
 from tensorpotential.chemistry import SYMBOLS
+from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.units import not_a_unit, parse_unit
 from tensorpotential.errors import suggest
 from tensorpotential.instructions.cutoffs import PairCutoffs
 from tensorpotential.instructions.instruction import Index, Number, Positive, Settings
@@ -133,6 +136,35 @@ class Streaming(Section):
         initial_buckets verbose prefetch_queue_size"""
 
 
+class TypeWeights(Section):
+    """What the weights of the structures of one config_type are multiplied by."""
+
+    energy: NonNegative = 1.0
+    forces: NonNegative = 1.0
+    stress: NonNegative = 1.0
+
+    misspelt = {"virial": "stress"}
+
+
+def _by_type(value: Any) -> Any:
+    """A config_type may look like a number, and one number is the weight of all three labels."""
+    if not isinstance(value, Mapping):
+        return value
+    return {
+        str(name): x if isinstance(x, Mapping) else dict.fromkeys(TypeWeights.model_fields, x)
+        for name, x in value.items()
+    }
+
+
+def _unit_of(kind: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if parse_unit(text, kind) is None:
+            raise ValueError(not_a_unit(text, kind).removesuffix("."))
+        return text
+
+    return AfterValidator(check)
+
+
 class Data(Section):
     filename: FileNames | None = None
     test_filename: FileNames | None = None
@@ -140,12 +172,19 @@ class Data(Section):
     validation_size: PositiveAmount | None = None
     train_size: PositiveAmount | None = None
     reference_energy: Literal[0, "auto"] | dict[Symbol | Literal["shift"], Number] | None = None
-    stress_units: Literal["eV/A3", "GPa", "kbar", "-kbar"] = "eV/A3"
+    energy_units: Annotated[str, _unit_of("energy")] | None = None
+    forces_units: Annotated[str, _unit_of("forces")] | None = None
+    stress_units: Annotated[str, _unit_of("stress")] | None = None
+    virial_units: Annotated[str, _unit_of("virial")] | None = None
+    length_units: Annotated[str, _unit_of("length")] | None = None
     energy_key: str | None = None
     forces_key: str | None = None
     stress_key: str | None = None
     virial_key: str | None = None
     type_map: Elements | None = None
+    dump_elements: Annotated[tuple[Symbol, ...], BeforeValidator(_listed)] | None = None
+    mtp_stress_sign: Literal["plus", "minus"] | None = None
+    config_type_weights: Annotated[dict[str, TypeWeights], BeforeValidator(_by_type)] = {}
     save_dataset: bool = True
     pipeline: Literal["in_memory", "streaming"] = "in_memory"
     streaming: Streaming = Streaming()
@@ -156,6 +195,12 @@ class Data(Section):
 
     without_effect = "max_workers distribute_values prefetch_autotune"
     unsupported = {"extra_components": _TENSORS}
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """The keys that say how the files are to be read."""
+        names = [field.name for field in fields(ReadOptions) if field.name != "by_flags"]
+        return ReadOptions(**{name: getattr(self, name) for name in names})
 
 
 class Potential(Section):
@@ -374,7 +419,12 @@ class Fit(Section):
     unsupported = dict.fromkeys(
         ["compute_function", "train_function", "compute_function_config"], _OWN_FUNCTION
     )
-    elsewhere = {"learning_rate": "fit.opt_params", "switch": "fit.loss", "l2_reg": "fit.loss"}
+    elsewhere = {
+        "learning_rate": "fit.opt_params",
+        "switch": "fit.loss",
+        "l2_reg": "fit.loss",
+        "config_type_weights": "data",
+    }
 
     @property
     def full_loss(self) -> LossSettings:

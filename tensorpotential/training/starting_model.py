@@ -97,7 +97,7 @@ def _facts(settings: Input, elements: Sequence[str], train: Dataset, bonds: int)
     potential, census = settings.potential, train.census
     scale = float(potential.scale or 1)
     if potential.scale is True:
-        atoms = census["atoms"][~np.isnan(census["force_squares"])].sum()
+        atoms = census["atoms_with_forces"].sum()
         rms = np.sqrt(np.nansum(census["force_squares"]) / (3 * atoms)) if atoms else 1.0
         scale = max(float(rms), _SMALLEST_SCALE)
         _log.info("Data (auto) scale: %s", scale)

@@ -107,7 +107,8 @@ def _of_data(settings: Input) -> Iterator[Unused]:
             yield Unused("fit", "batch_size", reason, logging.INFO)
     if not fit.full_loss.terms.keys() & {"stress", "virial"}:
         reason = "on the loss, which has no stress or virial term"
-        yield Unused("data", "stress_units stress_key virial_key", reason, logging.INFO)
+        keys = "stress_units virial_units stress_key virial_key mtp_stress_sign"
+        yield Unused("data", keys, reason, logging.INFO)
     if rules := fit.weighting:
         yield Unused("fit", "normalize_force_per_structure", "beside fit.weighting")
         if (rules.n_lower, rules.n_upper) != (None, None):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import DataError, InputError
-from tensorpotential.training.dataset import Dataset
+from tensorpotential.training.dataset import Dataset, with_type_weights
 from tensorpotential.training.elemental_energies import ELEMENTAL_ENERGIES
 from tensorpotential.training.hull import height_above_hull
 from tensorpotential.training.loss import labels_of
@@ -23,14 +23,19 @@ def weighted(sets: Sets, fit: Fit) -> Sets:
     rules, result = fit.weighting, {}
     needs_hull = fit.compute_convex_hull or (rules and rules.energy == "convex_hull")
     heights = _heights_above_hull(sets) if needs_hull else {}
+    # As in upstream GRACE, the column force_weight is not normalised. A mask or a factor is.
+    are_final = all(x.census["has_final_force_weights"].all() for x in sets.values())
+    if fit.normalize_force_per_structure and are_final and not rules:
+        _log.warning("fit.normalize_force_per_structure has no effect on the column force_weight")
     for name, dataset in sets.items():
         if fit.compute_convex_hull:
             dataset = dataset.with_values(heights[name], _in_group_low)
         if rules:
+            _require_energies(dataset)
             excess = heights[name] if rules.energy == "convex_hull" else _excess(dataset, rules)
             dataset = _by_energy(name, dataset, excess, rules)
-        if fit.normalize_force_per_structure:
-            dataset = dataset.with_values(1 / (3 * dataset.census["atoms"]), _default_force_weight)
+        elif fit.normalize_force_per_structure and not are_final:
+            dataset = dataset.with_values(1 / (3 * dataset.census["atoms"]), _scaled_force_weight)
         result[name] = _normalized(dataset) if fit.normalize_weights else dataset
     return result
 
@@ -42,22 +47,17 @@ def _in_group_low(frame: Frame, height: float) -> Frame:
     return replace(frame, groups=groups, extra={**frame.extra, "e_chull_dist_per_atom": height})
 
 
-def _default_force_weight(frame: Frame, weight: float) -> Frame:
-    given = frame.force_weight
-    return (
-        frame
-        if given is not None
-        else replace(frame, force_weight=np.full(frame.atom_count, weight))
-    )
+def _scaled_force_weight(frame: Frame, factor: float) -> Frame:
+    given = np.ones(frame.atom_count) if frame.force_weight is None else frame.force_weight
+    return replace(frame, force_weight=given * factor)
 
 
-def _per_atom(dataset: Dataset) -> np.ndarray:
+def _require_energies(dataset: Dataset) -> None:
     for position in np.flatnonzero(np.isnan(dataset.energies)):
         raise DataError(
-            f"{dataset.as_read(position).place} has no energy, which fit.weighting and "
-            "fit.compute_convex_hull need of every structure. Remove it, or those keys."
+            f"{dataset.as_read(position).place} has no energy, or one of weight 0, but "
+            "fit.weighting needs that of every structure. Remove it, or that key."
         )
-    return dataset.energies / dataset.census["atoms"]
 
 
 def _heights_above_hull(sets: Sets) -> dict[str, np.ndarray]:
@@ -66,14 +66,17 @@ def _heights_above_hull(sets: Sets) -> dict[str, np.ndarray]:
     for census in (dataset.census for dataset in sets.values()):
         placing = np.eye(len(elements))[[elements.index(symbol) for symbol in census.elements]]
         concentrations.append(census.counts @ placing / census["atoms"][:, None])
-    energies = np.concatenate([_per_atom(dataset) for dataset in sets.values()])
-    heights = height_above_hull(np.vstack(concentrations), energies)
+    energies = np.concatenate([x.energies / x.census["atoms"] for x in sets.values()])
+    heights, known = np.full(len(energies), np.nan), ~np.isnan(energies)
+    if not known.any():
+        raise DataError("no structure has an energy, which a convex hull needs.")
+    heights[known] = height_above_hull(np.vstack(concentrations)[known], energies[known])
     ends = np.cumsum([len(dataset) for dataset in sets.values()])
     return dict(zip(sets, np.split(heights, ends[:-1]), strict=True))
 
 
 def _excess(dataset: Dataset, rules: Weighting) -> np.ndarray:
-    energies, census = _per_atom(dataset), dataset.census
+    energies, census = dataset.energies / dataset.census["atoms"], dataset.census
     if rules.energy == "zero_formation_energy":
         for symbol in sorted(set(census.elements) - set(ELEMENTAL_ENERGIES)):
             raise InputError(
@@ -107,6 +110,8 @@ def _by_energy(name: str, dataset: Dataset, excess: np.ndarray, rules: Weighting
         raise InputError(f"fit.weighting leaves nothing of the {name} set. Raise DEup or DFup.")
     _log.info("fit.weighting keeps %d of the %d %s structures", len(kept), len(dataset), name)
     dataset, excess = dataset.select(kept), excess[kept]
+    if any(dataset.as_read(k).energy_weight is not None for k in range(len(dataset))):
+        _log.warning("fit.weighting replaces the weights in the %s data, but keeps zeros", name)
     weights, is_low = 1 / (excess + rules.DE) ** 2, excess < rules.DElow
     if rules.wlow is not None and is_low.any() and not is_low.all():
         weights[is_low] *= rules.wlow / weights[is_low].sum()
@@ -116,14 +121,16 @@ def _by_energy(name: str, dataset: Dataset, excess: np.ndarray, rules: Weighting
     def of_atoms(frame: Frame) -> np.ndarray:
         if frame.forces is None:
             return np.zeros(frame.atom_count)
-        return 1 / ((frame.forces**2).sum(axis=1) + rules.DF)
+        is_label = True if frame.force_weight is None else frame.force_weight > 0
+        return is_label / ((frame.forces**2).sum(axis=1) + rules.DF)
 
     total = sum(w * of_atoms(frame).sum() for w, frame in zip(weights, dataset, strict=True)) or 1
 
     def change(frame: Frame, w: float) -> Frame:
-        return replace(
+        frame = replace(
             frame, energy_weight=w, force_weight=of_atoms(frame) * w / total, virial_weight=w
         )
+        return with_type_weights(frame, dataset.type_weights)
 
     return dataset.with_values(weights, change)
 

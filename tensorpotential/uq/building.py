@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,8 @@ class TrainingData:
         if _INPUT.is_file() and (data := read_input(_INPUT).data).filename:
             _log.info("Taking the training data that %s names", _INPUT)
             files = [(_INPUT.parent / Path(name).expanduser(), 1.0) for name in data.filename]
-            options = replace(self.options, type_map=self.options.type_map or data.type_map)
+            flags = {key: x for key, x in asdict(self.options).items() if x}
+            options = replace(data.read_options, **flags)
             return replace(self, files=files, options=options)
         raise DataError(
             f"there is no {_TRAINING_SET} here. Run this in a fit's seed/1, or give --train-data."

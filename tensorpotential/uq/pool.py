@@ -10,7 +10,6 @@ from typing import TypeVar
 from tensorpotential.backends.graders import Grader
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.calculator.grading import NoGradesError
-from tensorpotential.data.files import check_is_file
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.prediction_files import (
     PREDICTED,
@@ -19,6 +18,7 @@ from tensorpotential.data.prediction_files import (
     output_format,
     write_predictions,
 )
+from tensorpotential.data.reading import check_source
 from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.errors import DataError
 from tensorpotential.formats.locate import locate
@@ -45,7 +45,7 @@ class PoolJob:
     threads: int | None = None
 
     def check_files(self) -> None:
-        check_is_file(self.pool)  # before a download
+        check_source(self.pool)  # before a download
         inputs = [self.pool, *filter(None, [self.artifact])]
         if self.model:
             inputs += locate(self.model, self.checkpoint).files

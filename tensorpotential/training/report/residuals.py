@@ -34,7 +34,9 @@ def paired(
         return np.array([frame.energy / count]), np.array([predicted.energy / count], float)
     label, value = frame.stress, predicted.stress
     if quantity is FORCES:
-        label, value = frame.forces, predicted.forces
+        label, value = frame.known_forces, predicted.forces
+        if label is not None and frame.force_weight is not None:
+            value = predicted.forces[frame.force_weight > 0]
     return None if label is None or value is None else (label.ravel(), value.ravel())
 
 
