@@ -15,8 +15,8 @@ from rich.console import Console
 from rich.table import Table
 
 from tensorpotential import Model
+from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.calculator import TPCalculator, predict_structures
-from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.potentials import get_preset, get_preset_settings
 
 ALLOY, ALL = ("Mo", "Nb", "Ta", "W"), SYMBOLS[1:90]

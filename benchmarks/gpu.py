@@ -19,14 +19,14 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from tensorpotential.backends.dense import DenseResults
-from tensorpotential.backends.jax.dense import JaxRun
-from tensorpotential.backends.stages import frozen_weights
-from tensorpotential.neighbors.slots import Slots
+from tensorpotential.execution.bonds import Slots
+from tensorpotential.execution.chunked.dense import DenseResults
+from tensorpotential.execution.chunked.stages import frozen_weights
+from tensorpotential.execution.jax.dense import JaxRun
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import for_inference
-from tensorpotential.program.plain_data import from_plain_data
 from tensorpotential.program.schedule import schedule
+from tensorpotential.program.serialization import from_plain_data
 
 INPUTS = ROOT / "benchmarks" / "gpu_inputs.json.xz"
 CASES = ROOT / "tests" / "cases"

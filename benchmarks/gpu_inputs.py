@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorpotential import Model
-from tensorpotential.atomic_write import write_atomically
-from tensorpotential.neighbors.search import find_bonds
-from tensorpotential.neighbors.slots import in_slots, most_neighbors
-from tensorpotential.neighbors.structure import species_of
+from tensorpotential._support.atomic_write import write_atomically
+from tensorpotential.execution.bonds import find_bonds, in_slots, most_neighbors
+from tensorpotential.execution.structure import species_of
 from tensorpotential.potentials import get_preset, get_preset_settings
 from tensorpotential.program.passes.prune import prune_rows
-from tensorpotential.program.plain_data import to_plain_data
 from tensorpotential.program.schedule import Schedule
+from tensorpotential.program.serialization import to_plain_data
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))

@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from measure import alloy
 
 from tensorpotential import load_model
-from tensorpotential.backends.machine import usable_cpus
 from tensorpotential.calculator import TPCalculator
-from tensorpotential.neighbors.search import find_bonds
-from tensorpotential.neighbors.structure import Structure, species_of
+from tensorpotential.execution.bonds import find_bonds
+from tensorpotential.execution.native.machine import usable_cpus
+from tensorpotential.execution.structure import Structure, species_of
 from tensorpotential.program.cost import multiply_adds
 from tensorpotential.program.inference import for_inference
 from tensorpotential.program.schedule import schedule

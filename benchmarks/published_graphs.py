@@ -22,12 +22,12 @@ import yaml
 from ase.build import bulk
 from ase.calculators.emt import EMT
 
-from tensorpotential.atomic_write import write_atomically
-from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.formats.checkpoint_writer import encode_checkpoint
-from tensorpotential.instructions.codec import read_model_yaml
+from tensorpotential._support.atomic_write import write_atomically
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential.instructions.model_yaml import read_model_yaml
 from tensorpotential.model import Model
-from tensorpotential.training.template import recommended_variables
+from tensorpotential.model.formats.checkpoint import encode_checkpoint
+from tensorpotential.training.input.template import recommended_variables
 
 CASES = Path(__file__).resolve().parents[1] / "tests" / "cases"
 OMAT_ELEMENTS = sorted(set(SYMBOLS[1:95]) - {"Po", "At", "Rn", "Fr", "Ra"})

@@ -24,7 +24,7 @@ from in_lammps import Lammps
 from rich.console import Console
 from rich.table import Table
 
-from tensorpotential.backends.machine import usable_cpus
+from tensorpotential.execution.native.machine import usable_cpus
 
 HERE = Path(__file__).resolve().parent
 OF_THE_REFERENCE = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]

@@ -18,8 +18,8 @@ from rich.table import Table
 
 from tensorpotential import Model, load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator
-from tensorpotential.formats.npz import encode_archive
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.execution.structure import Structure
+from tensorpotential.grades.npz import encode_archive
 from tensorpotential.potentials import get_preset, get_preset_settings
 from tensorpotential.uq.cluster_model import Recipe, build_cluster_model
 from tensorpotential.uq.maxvol import build_active_set

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import published_graphs
 
-from tensorpotential.atomic_write import write_atomically
-from tensorpotential.formats.checkpoint_writer import encode_checkpoint
-from tensorpotential.instructions.codec import encode_model_yaml
+from tensorpotential._support.atomic_write import write_atomically
+from tensorpotential.instructions.model_yaml import encode_model_yaml
 from tensorpotential.model import Model
+from tensorpotential.model.formats.checkpoint import encode_checkpoint
 from tensorpotential.potentials import get_preset, get_preset_settings
 
 FOUR = ["Mo", "Nb", "Ta", "W"]
@@ -22,7 +22,7 @@ def many_elements(folder: Path) -> None:
     preset, elements = "GRACE_2LAYER_latest", {symbol: k for k, symbol in enumerate(MANY)}
     settings = {**get_preset_settings(preset)["large"], "avg_n_neigh": 58.0}
     model = Model(get_preset(preset)(elements, **settings), dtype="float32")
-    description = encode_model_yaml(list(model.instructions.values()), model.dtype)
+    description = encode_model_yaml(model.instructions, model.dtype)
     files = encode_checkpoint(model, folder / "checkpoint")
     write_atomically({folder / "model.yaml": description, **files})
 

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tensorpotential.backends.sources import load_model
-    from tensorpotential.formats.runtime_file import save_runtime_file
+    from tensorpotential.compat.tensorpot import TensorPotential
+    from tensorpotential.compat.tpmodel import TPModel
+    from tensorpotential.execution.loading import load_model
+    from tensorpotential.export.runtime_file import save_runtime_file
     from tensorpotential.model import Model
-    from tensorpotential.tensorpot import TensorPotential
-    from tensorpotential.tpmodel import TPModel
 
 __version__ = "1.0.0"
 __all__ = ["Model", "TPModel", "TensorPotential", "__version__", "load_model", "save_runtime_file"]
@@ -17,8 +17,8 @@ _HOMES = {
     "Model": "model",
     "TPModel": "tpmodel",
     "TensorPotential": "tensorpot",
-    "load_model": "backends.sources",
-    "save_runtime_file": "formats.runtime_file",
+    "load_model": "execution.loading",
+    "save_runtime_file": "export.runtime_file",
 }
 
 

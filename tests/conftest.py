@@ -14,7 +14,7 @@ os.environ.setdefault(  # for quick compiling; XLA_FLAGS="" tests without them
 )
 gc.set_threshold(20_000)  # with three frameworks loaded, collecting takes a twentieth of the time
 pytest.register_assert_rewrite("support")
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=5, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
@@ -59,7 +59,7 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def plugin(tmp_path_factory):
     """For LAMMPS, by way of paths with spaces and accents."""
-    from lammps_support import HEADERS, build
+    from support.lammps import HEADERS, build
 
     folder = tmp_path_factory.mktemp("mon modèle")
     shutil.copytree(HEADERS, folder / "en-têtes")
@@ -69,6 +69,6 @@ def plugin(tmp_path_factory):
 
 @pytest.fixture
 def lammps(plugin, tmp_path):
-    from lammps_support import Lammps
+    from support.lammps import Lammps
 
     return Lammps(plugin, tmp_path)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from foundation_support import cached_by_the_reference
-from manual_support import blocks
-from public_surface import COMMANDS
 from support import ROOT, run_python
+from support.foundation import cached_by_the_reference
+from support.manual import blocks
+from support.public_surface import COMMANDS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
 NOISE = re.compile(
@@ -50,7 +50,7 @@ def test_the_examples_of_a_page(page, sample_data, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", folder / "examples")
     monkeypatch.chdir(folder)
     cached_by_the_reference("GRACE-2L-OAM", "omat_2layer")  # a stand-in with random weights
-    as_a_user(ROOT / "tests" / "manual_support.py", page)
+    as_a_user(ROOT / "tests" / "support" / "manual.py", page)
 
 
 def test_active_learning_lowers_the_error(here):

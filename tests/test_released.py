@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from ase import Atoms
 from numpy.testing import assert_allclose
-from public_surface import facts
 from support import ROOT, assert_close, results, run_python
+from support.public_surface import facts
 
-from tensorpotential.backends.library import library_path
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.cli import df2extxyz, gracemaker
+from tensorpotential.execution.native.library import library_path
 
 TESTS = ROOT / "tests"
 FORMATS = TESTS / "formats"

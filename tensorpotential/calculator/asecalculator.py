@@ -12,12 +12,7 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 from ase.outputs import Properties, all_outputs
 
-from tensorpotential import descriptors
-from tensorpotential.backends.choice import FRAMEWORKS, has_gpu
-from tensorpotential.backends.executor import Detail
-from tensorpotential.backends.locks import ForkSafeLock
-from tensorpotential.backends.predictor import Predictor, Source
-from tensorpotential.backends.sources import ModelHolder, open_source
+from tensorpotential._support.locks import ForkSafeLock
 from tensorpotential.calculator.changes import changes
 from tensorpotential.calculator.dispersion import Dispersion
 from tensorpotential.calculator.grading import Grading
@@ -35,11 +30,15 @@ from tensorpotential.calculator.properties import (
 from tensorpotential.calculator.results import Results
 from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import MinimumDistanceError, OptionError, suggest
-from tensorpotential.formats.locate import AnyPath
-from tensorpotential.formats.runtime_file import RuntimeFile
-from tensorpotential.model import Model
-from tensorpotential.neighbors.search import find_bonds
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.execution.bonds import find_bonds
+from tensorpotential.execution.choice import FRAMEWORKS, has_gpu
+from tensorpotential.execution.executor import Detail
+from tensorpotential.execution.loading import ModelHolder, open_source
+from tensorpotential.execution.predictor import Predictor, Source
+from tensorpotential.execution.structure import Structure
+from tensorpotential.model import Model, descriptors
+from tensorpotential.model.formats.runtime_file import RuntimeFile
+from tensorpotential.model.locate import AnyPath
 
 _PATIENCE = 2  # structures whose forces nobody reads, before the backward pass is left out
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from ase.units import Bohr, Hartree
 
-from tensorpotential.backends.locks import ForkSafeLock
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.extras import require
+from tensorpotential._support.locks import ForkSafeLock
 from tensorpotential.calculator.properties import cell_volume
 from tensorpotential.calculator.results import Values
-from tensorpotential.chemistry import SYMBOLS
 from tensorpotential.errors import InstallationError, OptionError, StructureError
-from tensorpotential.extras import require
-from tensorpotential.neighbors.slots import periodic_part
-from tensorpotential.neighbors.structure import VOIGT_AXES, Structure
+from tensorpotential.execution.bonds import periodic_part
+from tensorpotential.execution.structure import VOIGT_AXES, Structure
 
 _HEAVIEST = 103  # beyond it dftd3 gives zero, or crashes
 _VACUUM = 40.0  # Å; dftd3 sums pairs up to 60 Bohr

@@ -7,10 +7,10 @@ from typing import Any
 
 from tensorpotential.calculator.asecalculator import TPCalculator
 from tensorpotential.errors import MissingFileError, ModelError
-from tensorpotential.formats.locate import AnyPath, locate_named
-from tensorpotential.formats.tensor_bundle import DamagedCheckpoint
-from tensorpotential.foundation import providing, published, registry
+from tensorpotential.foundation import fetching, published, registry
 from tensorpotential.foundation.cache import CHECKPOINTS, cache_folder
+from tensorpotential.model.formats.tensor_bundle import DamagedCheckpoint
+from tensorpotential.model.locate import AnyPath, locate_named
 
 FOUNDATION_CACHE_DIR = str(cache_folder())
 FOUNDATION_CHECKPOINTS_CACHE_DIR = str(cache_folder() / CHECKPOINTS)
@@ -59,23 +59,23 @@ def grace_fm(
             raise
         # It may use an instruction that we lack. Its SavedModel needs none.
         _log.warning("Falling back on the SavedModel of %s, which is slower: %s", entry.name, error)
-        return TPCalculator(providing.provide(entry, entry.saved_model), **options)
+        return TPCalculator(fetching.provide(entry, entry.saved_model), **options)
 
 
 def get_or_download_model(model: str) -> str:
     """The folder of the SavedModel."""
-    return str(providing.provide_saved_model(registry.lookup(model)))
+    return str(fetching.provide_saved_model(registry.lookup(model)))
 
 
 def get_or_download_checkpoint(model: str) -> str:
     """The folder with model.yaml and the checkpoint."""
     entry = registry.lookup(model)
-    return str(providing.provide(entry, entry.checkpoint))
+    return str(fetching.provide(entry, entry.checkpoint))
 
 
 def get_or_download_kokkos(model: str) -> str:
     """The file that the reference's Kokkos pair styles read."""
-    return str(providing.provide_kokkos(registry.lookup(model)))
+    return str(fetching.provide_kokkos(registry.lookup(model)))
 
 
 download_fm = get_or_download_model

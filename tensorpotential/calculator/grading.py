@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.backends.graders import Grader, ModelGrader, RuntimeFileGrader, SignatureGrader
-from tensorpotential.backends.locks import ForkSafeLock
-from tensorpotential.backends.predictor import Predictor
-from tensorpotential.backends.sources import load_model, reading, with_architecture
+from tensorpotential._support.locks import ForkSafeLock
 from tensorpotential.calculator.results import Results, Values
 from tensorpotential.errors import OptionError, suggest
-from tensorpotential.formats import saved_model
-from tensorpotential.formats.grade_files import read_grade_file
-from tensorpotential.formats.locate import AnyPath, Location, locate
-from tensorpotential.formats.own_grades import files_beside, own_cluster_file
-from tensorpotential.formats.runtime_file import RuntimeFile
-from tensorpotential.instructions.grades import GRADES
+from tensorpotential.execution.loading import load_model, reading, with_architecture
+from tensorpotential.execution.predictor import Predictor
+from tensorpotential.execution.structure import Structure
+from tensorpotential.grades.files import files_beside, own_cluster_file, read_grade_file
+from tensorpotential.grades.graders import Grader, ModelGrader, RuntimeFileGrader, SignatureGrader
 from tensorpotential.model import Model
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.model.formats import saved_model
+from tensorpotential.model.formats.runtime_file import RuntimeFile
+from tensorpotential.model.locate import AnyPath, Location, locate
+from tensorpotential.program.inference import GRADES
 
 MODES = ("full", "gamma_only")
 _OF_CLUSTERS = ("atomic_sigma", "gmm_cluster", "total_sigma", "features")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from ase import Atoms
 
-from tensorpotential.backends.predictor import Predictor
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.execution.predictor import Predictor
+from tensorpotential.execution.structure import Structure
 
 
 class HeatFlux(NamedTuple):

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorpotential._support.precision import precision_name
 from tensorpotential.errors import OptionError, suggest
-from tensorpotential.precision import precision_name
 
 DEFAULTS: dict[str, Any] = {
     "backend": "auto",

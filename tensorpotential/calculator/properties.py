@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.backends.executor import Detail, Prediction
-from tensorpotential.backends.predictor import Predictor
 from tensorpotential.calculator.results import Results, Values
 from tensorpotential.errors import OptionError, StructureError
-from tensorpotential.neighbors.structure import VIRIAL_TO_VOIGT, Structure
+from tensorpotential.execution.executor import Detail, Prediction
+from tensorpotential.execution.predictor import Predictor
+from tensorpotential.execution.structure import VIRIAL_TO_VOIGT, Structure
 
 # A model's raw outputs, under the names of its exported signature, and what each of them costs.
 RAW_OUTPUTS = {

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.backends.bond_finder import BondSearch, bond_search
-from tensorpotential.backends.predictor import Predictor
-from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.formats.onnx_file import OnnxFile
-from tensorpotential.formats.runtime_file import RuntimeFile
-from tensorpotential.instructions.shortest_distances import Distances, recorded
-from tensorpotential.limits import MIN_DISTANCE
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.limits import MIN_DISTANCE
+from tensorpotential.execution.native.bond_finder import BondSearch, bond_search
+from tensorpotential.execution.predictor import Predictor
+from tensorpotential.execution.structure import Bonds, Structure
+from tensorpotential.instructions.shortest_distances import Distances
 from tensorpotential.model import Model
-from tensorpotential.neighbors.structure import Bonds, Structure
+from tensorpotential.model.formats.onnx_file import OnnxFile
+from tensorpotential.model.formats.runtime_file import RuntimeFile
 
 WELL_BELOW = 0.85  # of the shortest distance; thermal motion often goes a little below it
 
@@ -71,9 +71,7 @@ class ShortBonds:
 
 def _record(predictor: Predictor) -> Distances | None:
     model = predictor.model
-    if isinstance(model, Model):
-        return recorded(model.instructions)
-    return model.shortest_distances if isinstance(model, (RuntimeFile, OnnxFile)) else None
+    return model.shortest_distances if isinstance(model, (Model, RuntimeFile, OnnxFile)) else None
 
 
 def _matrix(distances: Distances, elements: Sequence[str]) -> np.ndarray:

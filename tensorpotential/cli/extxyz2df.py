@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorpotential.cli.label_flags import add_label_flags, parse, read_options
-from tensorpotential.cli.running import run
+from tensorpotential.cli._label_flags import add_label_flags, parse, read_options
+from tensorpotential.cli._running import run
 from tensorpotential.data.conversions import to_table
 
 

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorpotential.cli.label_flags import parse
-from tensorpotential.cli.running import run
+from tensorpotential.cli._label_flags import parse
+from tensorpotential.cli._running import run
 from tensorpotential.data.collecting import collect
 
 

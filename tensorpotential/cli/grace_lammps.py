@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorpotential.cli.running import run
-from tensorpotential.lammps_plugin import build_plugin
+from tensorpotential.cli._running import run
+from tensorpotential.export.lammps_plugin import build_plugin
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from tensorpotential.cli.running import run
+from tensorpotential.cli._running import run
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
 
     def act() -> None:
-        from tensorpotential.cli.foundation_commands import COMMANDS
+        from tensorpotential.cli._subcommands.grace_models import COMMANDS
 
         if isinstance(sys.stdout, io.TextIOWrapper):  # the registry's text, in an ASCII locale
             sys.stdout.reconfigure(errors="backslashreplace")

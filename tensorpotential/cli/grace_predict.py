@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.cli.label_flags import add_label_flags, parse, read_options
-from tensorpotential.cli.running import run
+from tensorpotential.cli._label_flags import add_label_flags, parse, read_options
+from tensorpotential.cli._running import run
 
 _log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def _predict(arguments: argparse.Namespace) -> None:
     )
     from tensorpotential.data.reading import check_source
     from tensorpotential.data.structure_file import StructureFile
-    from tensorpotential.formats.locate import locate
+    from tensorpotential.model.locate import locate
 
     def row(compute: Callable[[], Any]) -> dict[str, Any]:
         return {PREDICTED[name]: value for name, value in compute()[0].items()}

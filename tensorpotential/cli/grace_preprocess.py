@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.cli import label_flags
-from tensorpotential.cli.running import run
+from tensorpotential.cli import _label_flags as label_flags
+from tensorpotential.cli._running import run
 from tensorpotential.errors import ModelError, OptionError
 
 # The later stages take these from the first, unless they are given again.
@@ -67,8 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _preprocess(arguments: argparse.Namespace) -> None:
-    from tensorpotential.data import preprocessing
-    from tensorpotential.data.shard_making import Recipe
+    from tensorpotential.data.shards import preprocessing
+    from tensorpotential.data.shards.making import Recipe
 
     is_later = not arguments.stage_1 and (
         arguments.stage_2 or arguments.stage_3 or arguments.stage_4
@@ -106,7 +106,7 @@ def _preprocess(arguments: argparse.Namespace) -> None:
 def _pair_cutoffs(text: str | None) -> dict[str, float] | str | None:
     import yaml
 
-    from tensorpotential.instructions.cutoffs import cutoff_matrix
+    from tensorpotential.instructions.builtin.cutoffs import cutoff_matrix
 
     if not text:
         return None

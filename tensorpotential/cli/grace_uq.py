@@ -4,14 +4,13 @@ import argparse
 import math
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.cli.label_flags import add_label_flags, parse
-from tensorpotential.cli.running import run
+from tensorpotential._support.limits import MAX_CLUSTERS, MAX_THREADS, MAX_WIDTH
+from tensorpotential.cli._label_flags import add_label_flags, parse
+from tensorpotential.cli._running import run
 from tensorpotential.errors import OptionError
-from tensorpotential.limits import MAX_CLUSTERS, MAX_THREADS, MAX_WIDTH
 
 _NO_HAL = (
     "this package has no `grace_uq hal`. Run hot MD in ASE or LAMMPS, keep the frames with a high "
@@ -138,11 +137,11 @@ def _select(add: Callable[..., Any]) -> None:
 
 # For each: its flags, the module that carries it out, and what it does.
 _COMMANDS = {
-    "build": (_build, "grace_uq_data", "build a cluster model, for any model"),
-    "activeset": (_activeset, "grace_uq_data", "build an active set, for an FS model"),
-    "info": (_info, "grace_uq_data", "describe a cluster model or an active set"),
-    "predict": (_predict, "grace_uq_pool", "add energies, forces and grades to a data set"),
-    "select": (_select, "grace_uq_pool", "choose the structures to label next"),
+    "build": (_build, "build a cluster model, for any model"),
+    "activeset": (_activeset, "build an active set, for an FS model"),
+    "info": (_info, "describe a cluster model or an active set"),
+    "predict": (_predict, "add energies, forces and grades to a data set"),
+    "select": (_select, "choose the structures to label next"),
 }
 
 
@@ -151,7 +150,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="grace_uq", description="Extrapolation grades: when not to trust a GRACE model."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="SUBCOMMAND")
-    for name, (flags, _, text) in _COMMANDS.items():
+    for name, (flags, text) in _COMMANDS.items():
         command = commands.add_parser(name, help=text, description=text)
         add = command.add_argument
         flags(add)
@@ -179,7 +178,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 "this package has no workers. Leave out --worker-id and --step: one process does "
                 "all steps, on all cores."
             )
-        module = import_module(f"tensorpotential.cli.{_COMMANDS[arguments.command][1]}")
-        getattr(module, arguments.command)(arguments)
+        from tensorpotential.cli._subcommands import grace_uq
+
+        getattr(grace_uq, arguments.command)(arguments)
 
     return run(act)

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from tensorpotential.cli.running import run
+from tensorpotential.cli._running import run
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -83,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
 
     def act() -> None:
-        from tensorpotential.cli import model_commands
+        from tensorpotential.cli._subcommands import grace_utils as model_commands
 
         getattr(model_commands, arguments.command)(arguments)
 

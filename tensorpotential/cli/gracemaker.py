@@ -10,13 +10,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorpotential.atomic_write import note_inputs
-from tensorpotential.backends.cluster import cluster_position
-from tensorpotential.cli import label_flags
-from tensorpotential.cli.running import Stopped, run
+from tensorpotential._support.atomic_write import note_inputs
+from tensorpotential.cli import _label_flags as label_flags
+from tensorpotential.cli._running import Stopped, run
 from tensorpotential.errors import InputError
 from tensorpotential.training.interruption import Interrupted, interruptible
-from tensorpotential.training.log_file import LogFile
+from tensorpotential.training.output.log_file import LogFile
+from tensorpotential.training.trainers.devices import cluster_position
 
 _log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _act(arguments: argparse.Namespace, began: float) -> None:
     if arguments.template:
-        from tensorpotential.cli.wizard import run_wizard
+        from tensorpotential.cli._wizard import run_wizard
 
         return run_wizard(arguments.input)
     if cluster_position()[0]:
@@ -114,11 +114,11 @@ def _act(arguments: argparse.Namespace, began: float) -> None:
 def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None:
     from tensorpotential.training import without_data
     from tensorpotential.training.fit import Fitting
-    from tensorpotential.training.folder import BEST, Folder
-    from tensorpotential.training.input_file import marked_in_use, read_input, read_seed
-    from tensorpotential.training.recipe import write_recipe
-    from tensorpotential.training.start import LATEST, Request
-    from tensorpotential.training.unused_keys import report, unused_in_file
+    from tensorpotential.training.initial.origin import LATEST, Request
+    from tensorpotential.training.input.reading import marked_in_use, read_input, read_seed
+    from tensorpotential.training.input.recipe import write_recipe
+    from tensorpotential.training.input.unused_keys import report, unused_in_file
+    from tensorpotential.training.output.folder import BEST, Folder
 
     suffix = arguments.restart_suffix and arguments.restart_suffix.removesuffix(".index")
     restart = LATEST if arguments.restart_latest else suffix

@@ -9,18 +9,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.data.duplicates import find_originals, warn_about_duplicates
-from tensorpotential.data.files import plain_name
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.progress import tracked, working
+from tensorpotential.data.checks.duplicates import find_originals, warn_about_duplicates
+from tensorpotential.data.checks.plausibility import warn_about_labels
 from tensorpotential.data.frame import Frame, ReadOptions
-from tensorpotential.data.framing import Notes, conclude, make_frame, warn_about_convergence
-from tensorpotential.data.outputs import check_named_format, check_output
-from tensorpotential.data.plausibility import warn_about_labels
+from tensorpotential.data.io.dataframe import to_dataframe, write_dataframe
+from tensorpotential.data.io.files import check_named_format, check_output, plain_name
+from tensorpotential.data.io.vasp import read_outcar, read_vasprun
+from tensorpotential.data.labels.framing import Notes, conclude, make_frame, warn_about_convergence
 from tensorpotential.data.record import ATOMIC_NUMBERS, unguarded
-from tensorpotential.data.tables import to_dataframe, write_dataframe
-from tensorpotential.data.vasp import read_outcar, read_vasprun
 from tensorpotential.errors import DataError, OptionError
-from tensorpotential.progress import tracked, working
 
 _log = logging.getLogger(__name__)
 _READERS = {"OUTCAR": read_outcar, "vasprun.xml": read_vasprun}

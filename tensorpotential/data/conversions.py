@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorpotential.data.duplicates import warn_about_duplicates
-from tensorpotential.data.extxyz_writer import Content, write_structures
+from tensorpotential.data.checks.duplicates import warn_about_duplicates
+from tensorpotential.data.checks.plausibility import warn_about_labels
 from tensorpotential.data.frame import Frame, ReadOptions
-from tensorpotential.data.framing import tells_convergence
-from tensorpotential.data.label_keys import meaning
-from tensorpotential.data.outputs import check_named_format, check_output
-from tensorpotential.data.plausibility import warn_about_labels
+from tensorpotential.data.io.dataframe import from_columns, to_columns, write_dataframe
+from tensorpotential.data.io.extxyz import Content, write_structures
+from tensorpotential.data.io.files import check_named_format, check_output
+from tensorpotential.data.labels.framing import tells_convergence
+from tensorpotential.data.labels.keys import meaning
 from tensorpotential.data.reading import read_frames
-from tensorpotential.data.tables import from_columns, to_columns, write_dataframe
 from tensorpotential.errors import DataError
 
 _log = logging.getLogger(__name__)

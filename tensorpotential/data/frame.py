@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.data.units import GPA as GPA
-from tensorpotential.data.units import KINDS_WITH_UNITS
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.data.labels.units import GPA as GPA
+from tensorpotential.data.labels.units import KINDS_WITH_UNITS
+from tensorpotential.execution.structure import Structure
 
 KINDS = ("energy", "forces", "stress", "virial")
 

@@ -6,13 +6,12 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensorpotential.data import extxyz
-from tensorpotential.data.extxyz_writer import Content, write_structures
-from tensorpotential.data.files import plain_name
-from tensorpotential.data.outputs import check_output, named_format
+from tensorpotential.data.io import extxyz
+from tensorpotential.data.io.dataframe import from_columns, from_rows, write_dataframe
+from tensorpotential.data.io.extxyz import Content, write_structures
+from tensorpotential.data.io.files import check_output, named_format, plain_name
 from tensorpotential.data.record import Record, to_reals
 from tensorpotential.data.structure_file import StructureFile
-from tensorpotential.data.tables import from_columns, from_rows, write_dataframe
 from tensorpotential.errors import DataError
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ def write_predictions(
     if format == "extxyz":
         write_structures(contents, path)
     else:
-        from tensorpotential.data.ase_writer import write_with_ase
+        from tensorpotential.data.io.ase_writer import write_with_ase
 
         write_with_ase(contents, path, format, searchable=PREDICTED["energy"])
 

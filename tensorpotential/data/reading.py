@@ -8,28 +8,28 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from tensorpotential.data import extxyz
-from tensorpotential.data.ase_files import read_with_ase
-from tensorpotential.data.cp2k import find_logs, is_cp2k_log, read_cp2k
-from tensorpotential.data.deepmd import find_systems, read_deepmd
-from tensorpotential.data.dumps import read_dump
-from tensorpotential.data.extxyz_header import is_header
-from tensorpotential.data.files import check_is_file, is_blank, open_bytes, open_text, plain_name
 from tensorpotential.data.frame import Frame, ReadOptions
-from tensorpotential.data.framing import (
+from tensorpotential.data.io import extxyz
+from tensorpotential.data.io.ase_formats import read_with_ase
+from tensorpotential.data.io.cp2k import find_logs, is_cp2k_log, read_cp2k
+from tensorpotential.data.io.dataframe import PickledTable
+from tensorpotential.data.io.deepmd import find_systems, read_deepmd
+from tensorpotential.data.io.extxyz_header import is_header
+from tensorpotential.data.io.files import check_is_file, is_blank, open_bytes, open_text, plain_name
+from tensorpotential.data.io.lammps import read_dump
+from tensorpotential.data.io.ml_ab import read_ml_ab
+from tensorpotential.data.io.mtp import read_mtp
+from tensorpotential.data.io.pymatgen_json import is_pymatgen_json, read_pymatgen_json
+from tensorpotential.data.io.vasp import read_outcar, read_vasprun
+from tensorpotential.data.labels.framing import (
     Notes,
     check_named_keys,
     check_options,
     conclude,
     make_frame,
 )
-from tensorpotential.data.ml_ab import read_ml_ab
-from tensorpotential.data.mtp import read_mtp
-from tensorpotential.data.pickled_table import PickledTable
-from tensorpotential.data.pymatgen_json import is_pymatgen_json, read_pymatgen_json
+from tensorpotential.data.labels.stated_units import resolve_units
 from tensorpotential.data.record import Guard, Record, unguarded
-from tensorpotential.data.stated_units import resolve_units
-from tensorpotential.data.vasp import read_outcar, read_vasprun
 from tensorpotential.errors import DataError
 
 _TELLING_LINES = 30  # there may be a title before the first structure

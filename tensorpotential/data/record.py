@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.errors import DataError, TensorPotentialError
-from tensorpotential.limits import (
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.limits import (
     MAX_COORDINATE,
     MAX_FRAME_ATOMS,
     MAX_FRAME_CHARACTERS,
     MAX_FRAME_LINES,
 )
-from tensorpotential.neighbors.structure import Structure
+from tensorpotential.errors import DataError, TensorPotentialError
+from tensorpotential.execution.structure import Structure
 
 ATOMIC_NUMBERS = {symbol: number for number, symbol in enumerate(SYMBOLS) if number}
 UNKNOWN_UNIT = "unknown"  # what a format without fixed units states

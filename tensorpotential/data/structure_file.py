@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from tensorpotential._support.progress import TimeLeft, progress
 from tensorpotential.data.frame import ReadOptions
-from tensorpotential.data.framing import check_options
-from tensorpotential.data.pickled_table import PickledTable
+from tensorpotential.data.io.dataframe import PickledTable, bare_atoms
+from tensorpotential.data.labels.framing import check_options
+from tensorpotential.data.labels.stated_units import convert_values
 from tensorpotential.data.reading import format_of, read_records, with_units
 from tensorpotential.data.record import Record, to_reals
-from tensorpotential.data.stated_units import convert_values
-from tensorpotential.data.tables import bare_atoms
 from tensorpotential.errors import DataError, StructureError
-from tensorpotential.neighbors.structure import Structure
-from tensorpotential.progress import TimeLeft, progress
+from tensorpotential.execution.structure import Structure
 
 if TYPE_CHECKING:
     from ase import Atoms

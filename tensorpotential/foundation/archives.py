@@ -9,8 +9,8 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from tensorpotential._support.limits import MAX_UNPACKED_BYTES
 from tensorpotential.errors import ModelError
-from tensorpotential.limits import MAX_UNPACKED_BYTES
 
 
 class DamagedArchive(Exception):

@@ -7,10 +7,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from tensorpotential._support.yaml_text import flag_from_text, parse_yaml
 from tensorpotential.errors import ModelError, closest, printable, suggest
 from tensorpotential.foundation import published
 from tensorpotential.foundation.cache import CHECKPOINTS, Download, cache_folder, warn_once
-from tensorpotential.yaml_text import flag_from_text, parse_yaml
 
 _FLAGS, _PROSE = ("uq", "parallel"), ("description", "license", "precision")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

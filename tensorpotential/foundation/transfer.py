@@ -16,10 +16,10 @@ from typing import Any, BinaryIO
 from huggingface_hub import constants
 from huggingface_hub.utils import get_token_to_send, http_stream_backoff  # type: ignore[attr-defined]
 
+from tensorpotential._support.progress import progress, working
 from tensorpotential.errors import ModelError
 from tensorpotential.foundation.archives import DamagedArchive
 from tensorpotential.foundation.published import HOST
-from tensorpotential.progress import progress, working
 
 PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds, between attempts that get no further
 _TIMEOUTS = (10.0, 60.0, 60.0, 60.0)  # seconds to connect, read, write and get a connection

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.atomic_write import write_atomically
-from tensorpotential.instructions.codec import encode_model_yaml, read_model_yaml
-from tensorpotential.instructions.instruction import Instruction, in_sequence
-from tensorpotential.instructions.manager import InstructionManager
-from tensorpotential.precision import precision_name
+from tensorpotential._support.atomic_write import write_atomically
+from tensorpotential._support.precision import precision_name
+from tensorpotential.instructions.instruction import Instruction, InstructionManager, in_sequence
+from tensorpotential.instructions.model_yaml import encode_model_yaml, read_model_yaml
+from tensorpotential.instructions.shortest_distances import InstructionDict, recorded
 
 __all__ = ["InstructionManager", "load_instructions", "save_instructions_dict"]
 
@@ -21,7 +21,7 @@ def load_instructions(
     description = read_model_yaml(Path(filename).expanduser())
     if description.keyed_by_position:
         return list(description.instructions)
-    return {item.name: item for item in description.instructions}
+    return InstructionDict(description.instructions, description.shortest_distances)
 
 
 def save_instructions_dict(
@@ -33,5 +33,6 @@ def save_instructions_dict(
     come from, and else float64."""
     items = in_sequence(instructions)
     dtype = precision_name(param_dtype or next((i.origin_dtype for i in items), None) or "float64")
-    content = encode_model_yaml([item.for_dtype(dtype) for item in items], dtype)
+    typed = [item.for_dtype(dtype) for item in items]
+    content = encode_model_yaml(InstructionDict(typed, recorded(instructions)), dtype)
     write_atomically({Path(filename).expanduser(): content})

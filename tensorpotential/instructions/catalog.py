@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Iterator
 
 from tensorpotential.errors import ModelError, suggest
-from tensorpotential.instructions import (
+from tensorpotential.instructions.builtin import (
     geometry,
     linear_maps,
     norms,

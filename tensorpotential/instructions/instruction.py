@@ -3,16 +3,50 @@
 import logging
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
-from tensorpotential.chemistry import symbol_problem
+from tensorpotential._support.chemistry import symbol_problem
+from tensorpotential._support.limits import MAX_DEGREE, MAX_INSTRUCTIONS, MAX_WIDTH
+from tensorpotential._support.yaml_text import flag_from_text
 from tensorpotential.errors import ModelError, closest, suggest
-from tensorpotential.instructions.manager import announce
-from tensorpotential.limits import MAX_DEGREE, MAX_INSTRUCTIONS, MAX_WIDTH
-from tensorpotential.yaml_text import flag_from_text
+
+_log = logging.getLogger(__name__)
+
+
+# Collects the instructions that a piece of Python makes.
+
+_OPEN: ContextVar[tuple["InstructionManager", ...]] = ContextVar("open_managers", default=())
+
+
+class InstructionManager(dict[str, "Instruction"]):
+    """Instructions by name. Within a `with` block it takes in every new one."""
+
+    def __init__(self, dense_nbr: bool = False) -> None:
+        super().__init__()
+
+    def register(self, instruction: "Instruction") -> None:
+        if self.setdefault(instruction.name, instruction) is not instruction:
+            raise ModelError(f"two instructions are named {instruction.name!r}. Rename one.")
+
+    def get_instructions(self) -> dict[str, "Instruction"]:
+        return dict(self)
+
+    def __enter__(self) -> "InstructionManager":
+        _OPEN.set((*_OPEN.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _OPEN.set(_OPEN.get()[:-1])
+
+
+def announce(instruction: "Instruction") -> None:
+    for manager in _OPEN.get()[-1:]:
+        manager.register(instruction)
+
 
 if TYPE_CHECKING:
     from tensorpotential.instructions.lowering import Context, Value
@@ -23,8 +57,6 @@ _INERT_KEYS = frozenset(_TRAINING_HINTS).union(
     "dense_nbr lm_first return_hidden_target n_in init_norm downscale_embedding_size "
     "full_origin_norm".split()
 )
-
-_log = logging.getLogger(__name__)
 
 
 class Name(str):

@@ -1,39 +1,48 @@
-"""How close the atoms of each pair of elements came in the data of a model's recorded fits.
+"""The shortest distance between each pair of elements in a model's training data.
 
-A model's first instruction carries this record, so it goes wherever the instructions go. A pair
-that it lacks was never seen as neighbours. A model without a record, None, may have seen anything.
+A fit records these distances in model.yaml, so that MD can warn when two atoms come much closer.
+A pair that the record lacks was never seen as neighbours. A model without a record (None) may have
+been trained on anything.
 """
 
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tensorpotential.chemistry import SYMBOLS
+from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.errors import ModelError
-from tensorpotential.instructions.instruction import Instruction, in_sequence
 
 Distances = Mapping[tuple[str, str], float]  # in Å, by pair in alphabetical order
-Instructions = Mapping[str, Instruction] | Iterable[Instruction]
 
 KEY = "shortest_distances"
 
 
-def recorded(instructions: Instructions) -> Distances | None:
-    """For the elements that the instructions still have."""
-    items = in_sequence(instructions)
-    distances = (items[0].__pydantic_private__ or {}).get(KEY) if items else None
-    if distances is None:
-        return None
-    elements = {symbol for item in items for symbol in getattr(item, "element_map", None) or ()}
-    return {pair: x for pair, x in distances.items() if elements.issuperset(pair)}
+class InstructionDict(dict[str, Any]):
+    """A model's instructions by name, together with its record of shortest distances.
+
+    Scripts pass the instructions alone from `load_instructions` to a model, and on to a new
+    model.yaml. They are an ordinary dict to such a script, and the record is not lost on the way.
+    """
+
+    def __init__(
+        self,
+        instructions: Mapping[str, Any] | Iterable[Any] = (),
+        shortest_distances: Distances | None = None,
+    ) -> None:
+        is_mapping = isinstance(instructions, Mapping)
+        super().__init__(instructions if is_mapping else {x.name: x for x in instructions})  # type: ignore
+        self.shortest_distances = shortest_distances
 
 
-def with_record(instructions: Instructions, distances: Distances | None) -> tuple[Instruction, ...]:
-    first, *others = in_sequence(instructions)
-    first = first.model_copy()
-    assert first.__pydantic_private__ is not None
-    first.__pydantic_private__[KEY] = distances
-    return first, *others
+def recorded(instructions: object) -> Distances | None:
+    """The record that comes with these instructions. A plain dict or list has none."""
+    return instructions.shortest_distances if isinstance(instructions, InstructionDict) else None
+
+
+def of_elements(distances: Distances | None, elements: Iterable[str]) -> Distances | None:
+    """The part of a record that concerns only these elements."""
+    kept = set(elements)
+    return distances and {pair: x for pair, x in distances.items() if kept.issuperset(pair)}
 
 
 def merged(known: Distances, seen: Distances) -> Distances:

@@ -6,8 +6,7 @@ from typing import Any
 
 from tensorpotential.errors import OptionError
 from tensorpotential.instructions.catalog import CLASSES
-from tensorpotential.instructions.instruction import Instruction
-from tensorpotential.instructions.manager import InstructionManager
+from tensorpotential.instructions.instruction import Instruction, InstructionManager
 
 Parities = Sequence[tuple[int, int]]
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from tensorpotential.program import build as b
 from tensorpotential.program import primitives as p
-from tensorpotential.program.graph import Node, in_order
+from tensorpotential.program.graph import EarliestStages, Node, in_order
 from tensorpotential.program.primitives import Table
-from tensorpotential.program.stages import EarliestStages
 
 
 def bond_gradient(output: Node, weights: Node | None = None) -> Node:

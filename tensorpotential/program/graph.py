@@ -1,4 +1,4 @@
-"""Nodes and programs."""
+"""A stage is one visit to every atom. What neighbours exchange is complete only after it."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorpotential.program.primitives import Aggregate, Primitive, Table
+
+# Nodes and programs.
 
 Domain = Literal["weight", "atom", "bond"]
 
@@ -133,3 +135,19 @@ class Program:
             lines.append(f"{name[node]}: {kind} = {type(node.op).__name__}({', '.join(arguments)})")
         lines += [f"{output} = {name[node]}" for output, node in self.outputs.items()]
         return "\n".join(lines)
+
+
+def crosses_atoms(source: Node, reader: Node) -> bool:
+    """Whether `reader` has to wait until `source` has been computed for all atoms."""
+    return source.scatters or reader.gathered is source
+
+
+class EarliestStages(dict[Node, int]):
+    """For any node, the first stage in which it can be computed."""
+
+    def __missing__(self, wanted: Node) -> int:
+        for node in in_order([wanted], stop=self):
+            if node not in self:
+                ready = (self[source] + crosses_atoms(source, node) for source in node.inputs)
+                self[node] = max(ready, default=0)
+        return self[wanted]

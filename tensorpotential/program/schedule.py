@@ -13,9 +13,36 @@ from dataclasses import dataclass, replace
 from tensorpotential.program import build as b
 from tensorpotential.program import primitives as p
 from tensorpotential.program.cost import multiply_adds
-from tensorpotential.program.graph import Node, Program, in_order
-from tensorpotential.program.min_cut import source_side
-from tensorpotential.program.stages import EarliestStages, crosses_atoms
+from tensorpotential.program.graph import EarliestStages, Node, Program, crosses_atoms, in_order
+
+# A minimum cut of a small graph. Importing SciPy's would take longer than loading a model does.
+
+
+def source_side(capacities: Mapping[tuple[int, int], int], source: int, sink: int) -> set[int]:
+    """The smallest set of vertices around `source` that has a cheapest cut from `sink`."""
+    left: dict[int, dict[int, int]] = defaultdict(dict)
+    for (tail, head), capacity in capacities.items():
+        left[tail][head] = capacity
+        left[head].setdefault(tail, 0)
+    while True:
+        parent, queue = {source: source}, [source]
+        for tail in queue:  # grows while it is walked
+            for head, capacity in left[tail].items():
+                if capacity and head not in parent and head != sink:
+                    parent[head] = tail
+                    queue.append(head)
+        ends = [tail for tail in queue if left[tail].get(sink)]
+        if not ends:
+            return set(queue)
+        for end in ends:
+            path = [(end, sink)]
+            while path[-1][0] != source:
+                path.append((parent[path[-1][0]], path[-1][0]))
+            flow = min(left[tail][head] for tail, head in path)
+            for tail, head in path:
+                left[tail][head] -= flow
+                left[head][tail] += flow
+
 
 # Multiply-adds that storing one number is worth. It is far above the cost in time: for a tenth more
 # arithmetic, a 2-layer model keeps 1 kB for each atom instead of 30. A compiler, which needs no

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib import resources
 
+from tensorpotential._support.limits import MAX_BLOCKS, MAX_FACTORS
 from tensorpotential.errors import ModelError
-from tensorpotential.limits import MAX_BLOCKS, MAX_FACTORS
 from tensorpotential.symmetry.blocks import Block, Blocks
 
 

@@ -6,12 +6,12 @@ import time
 
 import numpy as np
 
-from tensorpotential.backends.tf.adam import Adam, Slots
-from tensorpotential.formats.fit_checkpoint import FitState
-from tensorpotential.progress import Show, TimeLeft, progress
-from tensorpotential.training.folder import BEST
+from tensorpotential._support.progress import Show, TimeLeft, progress
+from tensorpotential.model.formats.fit_checkpoint import FitState
+from tensorpotential.training.adam import Adam, Slots
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.metrics import Row, Tally
+from tensorpotential.training.output.folder import BEST
 from tensorpotential.training.schedules import Schedule
 from tensorpotential.training.session import Session
 
@@ -22,7 +22,7 @@ class AdamFit:
     def __init__(self, session: Session, state: FitState) -> None:
         self._session, self._records, self._fit = session, session.records, session.fit
         self._params, vector = session.fit.adam, session.vector
-        self._adam = Adam(self._params, vector.sizes, vector.decays, session.fit.jit_compile)
+        self._adam = Adam(self._params, vector)
         self._schedule = Schedule.of(session.fit, session.records.batching.updates, session.epochs)
         self._progress, self._time_left = state.progress.model_copy(), TimeLeft()
         self._take_weights_of(state)
@@ -120,11 +120,12 @@ class AdamFit:
             tally.sums[:] = at.epoch_sums
         start, earlier_atoms = time.perf_counter(), records.of_all_workers(tally)["atoms"]
         batches, replicas = [[batch] for batch in batching.batches(at.epoch)], batching.replicas
-        steps = range(at.steps_in_epoch, batching.updates)
-        goes = ((batches[k * replicas : (k + 1) * replicas] + [[]] * replicas) for k in steps)
+        batches += [[]] * (-len(batches) % replicas)  # in the last step some devices may be idle
+        updates = range(at.steps_in_epoch, batching.updates)
+        plan = (batches[k * replicas : (k + 1) * replicas] for k in updates)
 
-        for works in session.objective.prepared(goes, loss):
-            gradient = session.objective.gradient(self._slots["weights"], works, loss, tally)
+        for step in session.objective.steps(plan, loss):
+            gradient = session.objective.gradient(self._slots["weights"], step, loss, tally)
             slots = self._adam.update(
                 self._slots, gradient, self._schedule.rate(at), at.iterations + 1
             )

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensorpotential.backends.executor import Detail
-from tensorpotential.backends.predictor import Predictor
+from tensorpotential._support.progress import tracked, working
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import StructureError
+from tensorpotential.execution.executor import Detail
+from tensorpotential.execution.predictor import Predictor
+from tensorpotential.execution.structure import VIRIAL_TO_VOIGT
 from tensorpotential.model import Model
-from tensorpotential.neighbors.structure import VIRIAL_TO_VOIGT
-from tensorpotential.progress import tracked, working
-from tensorpotential.training.comparison import Comparison, Predicted
-from tensorpotential.training.dataset import Dataset
 from tensorpotential.training.loss import Loss, labels_of
 from tensorpotential.training.metrics import Tally
+from tensorpotential.training.sets.dataset import Dataset
+from tensorpotential.validation.comparison import Comparison, Predicted
 
 _ATOMS_FOR_TABLES = 30_000  # from here on, spline tables save more time than they take to make
 

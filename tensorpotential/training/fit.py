@@ -9,32 +9,35 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorpotential.atomic_write import note_inputs, write_atomically
-from tensorpotential.conversions import require_room_for_saved_model
+from tensorpotential._support.atomic_write import note_inputs, write_atomically
+from tensorpotential._support.progress import working
 from tensorpotential.errors import FitError
-from tensorpotential.formats.fit_checkpoint import FitState, write_fit_state
-from tensorpotential.formats.fs_writer import encode_fs_file
-from tensorpotential.instructions.codec import encode_model_yaml, read_model_yaml
-from tensorpotential.instructions.shortest_distances import recorded
+from tensorpotential.export.writing import require_room_for_saved_model
+from tensorpotential.instructions.model_yaml import encode_model_yaml, read_model_yaml
 from tensorpotential.model import Model
-from tensorpotential.progress import working
-from tensorpotential.training import results
-from tensorpotential.training.dataset import Dataset
-from tensorpotential.training.folder import Folder
+from tensorpotential.model.formats.fit_checkpoint import FitState, write_fit_state
+from tensorpotential.model.formats.fs_writer import encode_fs_file
+from tensorpotential.training.adam_fit import AdamFit
+from tensorpotential.training.bfgs_fit import BfgsFit
+from tensorpotential.training.initial.origin import (
+    LATEST,
+    Origin,
+    Request,
+    find_origin,
+    restart_checkpoint,
+)
+from tensorpotential.training.input.settings import Input
+from tensorpotential.training.input.unused_keys import report, unused_with_data, unused_with_origin
 from tensorpotential.training.interruption import Interrupted
-from tensorpotential.training.libraries import tensorflow_started
+from tensorpotential.training.output import results
+from tensorpotential.training.output.folder import Folder
 from tensorpotential.training.preparation import Prepared, prepare
-from tensorpotential.training.sets import data_paths, judge_of
-from tensorpotential.training.settings import Input
-from tensorpotential.training.start import LATEST, Origin, Request, find_origin, restart_checkpoint
-from tensorpotential.training.unused_keys import report, unused_with_data, unused_with_origin
-
-if TYPE_CHECKING:
-    from tensorpotential.training.session import Session
+from tensorpotential.training.session import Session, open_session
+from tensorpotential.training.sets.dataset import Dataset
+from tensorpotential.training.sets.loading import data_paths, judge_of
 
 _log = logging.getLogger(__name__)
 
@@ -62,14 +65,12 @@ class Fitting:
             if self.with_fs_file:
                 encode_fs_file(prepared.state.model)  # refuses any other model, before the fit
             require_room_for_saved_model(self._folder.path / "final_model")
-            with tensorflow_started():
+            from tensorpotential.execution.tf import without_remarks
+
+            with without_remarks():
                 self._fit(origin, prepared)
 
     def _fit(self, origin: Origin, prepared: Prepared) -> None:
-        from tensorpotential.training.adam_fit import AdamFit
-        from tensorpotential.training.scipy_fit import ScipyFit
-        from tensorpotential.training.session import open_session
-
         fit = self.settings.fit
         with working("Planning the fit"):
             session, state = open_session(self.settings, self.request, origin, prepared, self.began)
@@ -89,7 +90,7 @@ class Fitting:
             records.note("INITIAL   ", rows, {"epoch": state.progress.epoch})
 
         with session.signals.deferred():
-            last = (AdamFit if fit.optimizer == "Adam" else ScipyFit)(session, state).run()
+            last = (AdamFit if fit.optimizer == "Adam" else BfgsFit)(session, state).run()
             if signal := session.agree(last.progress.model_copy())[0]:
                 raise Interrupted(signal)
         final = records.best or last
@@ -114,7 +115,7 @@ class Fitting:
             folder.set_aside_earlier_fit(inputs, at.epoch)
         is_described = origin.is_restart and folder.model_yaml.exists()
         if not is_described or _has_older_record(folder.model_yaml, model):
-            description = encode_model_yaml(list(model.instructions.values()), model.dtype)
+            description = encode_model_yaml(model.instructions, model.dtype)
             write_atomically({folder.model_yaml: description})
         if not origin.is_restart:
             write_fit_state(state, folder.start_checkpoint)
@@ -144,10 +145,10 @@ def _advising_on_writes() -> Iterator[None]:
 
 def _has_older_record(yaml: Path, model: Model) -> bool:
     """Of the shortest distances. A file without one may be the reference's, and is left alone."""
-    return recorded(read_model_yaml(yaml).instructions) not in (None, recorded(model.instructions))
+    return read_model_yaml(yaml).shortest_distances not in (None, model.shortest_distances)
 
 
-def _require_same_start(session: "Session", state: FitState) -> None:
+def _require_same_start(session: Session, state: FitState) -> None:
     records = session.records
     weights = zlib.crc32(session.vector.joined(state.model.weights).astype("float32").tobytes())
     own = np.array([weights, state.progress.step, records.sets["train"].atom_count], float)

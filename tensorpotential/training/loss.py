@@ -7,8 +7,8 @@ import numpy as np
 
 from tensorpotential.data.frame import Frame
 from tensorpotential.program.arrays import Array, Arrays
-from tensorpotential.training.dataset import fitted_stress
-from tensorpotential.training.settings import ForceTerm, LossSettings, Term
+from tensorpotential.training.input.settings import ForceTerm, LossSettings, Term
+from tensorpotential.training.sets.dataset import fitted_stress
 
 Labels = Mapping[str, Array]
 Outputs = Sequence[Array]  # energies, forces, and stresses times volumes

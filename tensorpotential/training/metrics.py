@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorpotential.data.frame import GPA
 from tensorpotential.program.arrays import NumpyArrays
+from tensorpotential.training.input.settings import TERMS
 from tensorpotential.training.loss import Labels, Loss, Outputs, residuals
-from tensorpotential.training.settings import TERMS
 
 Row = dict[str, Any]
 

@@ -1,142 +1,70 @@
-"""The loss of batches and its gradient, over all devices."""
+"""The function that an optimizer minimises: the loss of some batches, with its L2 term."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorpotential.backends.machine import usable_cpus
-from tensorpotential.backends.pack_shapes import choose_packer, estimate_costs
-from tensorpotential.backends.packs import Pack, Sample, fill
-from tensorpotential.backends.tf.arrays import without_tf32
-from tensorpotential.backends.tf.devices import Devices
-from tensorpotential.backends.tf.gradients import Gradients
-from tensorpotential.model import Model
-from tensorpotential.program.arrays import Array
-from tensorpotential.progress import working
 from tensorpotential.training.loss import Loss
 from tensorpotential.training.metrics import Tally
-from tensorpotential.training.samples import Samples
+from tensorpotential.training.sets.samples import Sample, Samples
+from tensorpotential.training.trainers.trainer import Trainer
 from tensorpotential.training.weight_vector import WeightVector
 
 Batches = Sequence[np.ndarray]  # each holds positions in the training set
 
-_TRIED_STRUCTURES, _TRIED_BATCHES = 200, 24
 
-_log = logging.getLogger(__name__)
+class Step(NamedTuple):
+    """The structures of one call of the trainer. The lists have an item for each own device."""
 
-
-class Work(NamedTuple):
-    """What one device does in one go."""
-
-    batch_count: int
-    packs: list[Pack]
-    members: list[list[tuple[Sample, tuple[str, ...]]]]  # of each pack, with their groups
+    samples: list[list[Sample]]
+    inputs: list[Any]  # what the trainer has made of the samples
+    own_batches: int  # how many batches this worker has
+    all_batches: int  # and how many all workers have
 
 
 class Objective:
-    def __init__(
-        self,
-        model: Model,
-        vector: WeightVector,
-        samples: Samples,
-        loss: Loss,
-        devices: Devices,
-        jit_compile: bool,
-    ) -> None:
-        self._samples, self._devices, self._vector = samples, devices, vector
-        self._far = 2 * model.cutoff
-        local = len(devices.local)
-        self._threads = 1 if devices.is_gpu else max(usable_cpus() // local, 1)
-        self._gradients = Gradients(
-            model, vector.names, loss.total, jit_compile, self._threads * local
-        )
-        self._l2_factors = vector.l2_factors if loss.settings.l2_reg else 0
-        self._callers, self._preparer = ThreadPoolExecutor(local), ThreadPoolExecutor(1)
-        self._met: set[tuple[int, int]] = set()
+    """Feeds a trainer with batches of the training set, and adds up the errors that it reports."""
 
-    def plan(self, typical: Batches, extreme: Iterable[int], goes: int, seconds: float) -> None:
-        """Chooses the shapes to compile, for so many goes like the typical ones, or so long."""
-        count = int(np.clip(_TRIED_STRUCTURES // len(typical[0]), 1, _TRIED_BATCHES))
-        chosen = np.random.default_rng(0).permutation(len(typical))[:count]
-        tried = [[self._samples[k][0].neighbor_counts for k in typical[n].tolist()] for n in chosen]
-        structures = [counts for batch in tried for counts in batch]
-        neighbors = float(np.concatenate(structures).mean())
-        structures += [self._samples[k][0].neighbor_counts for k in extreme]
-        nodes, gpu = self._gradients.program.nodes, self._devices.is_gpu
-        costs = estimate_costs(nodes, neighbors, len(self._vector), self._threads, gpu)
-        self.packer = choose_packer(structures, tried, costs, goes, seconds)
-        shapes = ", ".join(
-            f"{s.atoms} atoms with {s.tiles * s.width} bonds" for s in self.packer.shapes
-        )
-        _log.info("XLA will compile once for each of these packs: %s", shapes)
+    def __init__(self, trainer: Trainer, samples: Samples, vector: WeightVector, l2: bool) -> None:
+        self.trainer, self._samples = trainer, samples
+        self._l2_factors = vector.l2_factors if l2 else 0
+        self._background = ThreadPoolExecutor(1)
 
-    @property
-    def compilation_seconds(self) -> float:
-        return max(self._gradients.compiled_in.values(), default=0)
+    def steps(self, plan: Iterable[Sequence[Batches]], loss: Loss) -> Iterator[Step]:
+        """Load the steps of `plan`, each of which lists the batches of every device.
 
-    def _work(self, batches: Batches, loss: Loss) -> Work:
-        members = []
-        for batch in batches:
-            found = [self._samples[k] for k in batch.tolist()]
-            weighted = loss.weighted([sample.labels for sample, _ in found])
-            for (sample, groups), labels in zip(found, weighted, strict=True):
-                members.append((sample._replace(labels=labels), groups))
-        plan = self.packer.plan([sample.neighbor_counts for sample, _ in members])
-        packs = [fill([members[k][0] for k in some], shape, self._far) for shape, some in plan]
-        return Work(len(batches), packs, [[members[k] for k in some] for _, some in plan])
+        The next step is loaded in the background while the caller works on the present one.
+        """
+        loading = None
+        for batches_by_device in plan:
+            loading, loaded = self._background.submit(self._load, batches_by_device, loss), loading
+            if loaded:
+                yield loaded.result()
+        if loading:
+            yield loading.result()
 
-    def prepared(self, goes: Iterable[Sequence[Batches]], loss: Loss) -> Iterator[list[Work]]:
-        """Each go has the batches of every replica. One is prepared while the last one runs."""
-        first, local = self._devices.first_replica, len(self._devices.local)
+    def _load(self, batches_by_device: Sequence[Batches], loss: Loss) -> Step:
+        own = batches_by_device[self.trainer.devices.own]
+        samples = [[x for batch in batches for x in self._weighted(batch, loss)] for batches in own]
+        inputs = [self.trainer.prepare(of_device) for of_device in samples]
+        return Step(samples, inputs, sum(map(len, own)), sum(map(len, batches_by_device)))
 
-        def prepare(go: Sequence[Batches]) -> list[Work]:
-            return [self._work(batches, loss) for batches in go[first : first + local]]
+    def _weighted(self, batch: np.ndarray, loss: Loss) -> list[Sample]:
+        samples = [self._samples[k] for k in batch.tolist()]
+        labels = loss.weighted([sample.labels for sample in samples])
+        return [sample._replace(labels=x) for sample, x in zip(samples, labels, strict=True)]
 
-        waiting = None
-        for go in goes:
-            waiting, ready = self._preparer.submit(prepare, go), waiting
-            if ready:
-                yield ready.result()
-        if waiting:
-            yield waiting.result()
-
-    def _compiling(self, works: Sequence[Work]) -> AbstractContextManager[None]:
-        """Shows the wait for a shape that has not been met."""
-        shapes = {(len(pack.species), len(pack.used)) for work in works for pack in work.packs}
-        is_known, self._met = shapes <= self._met, shapes | self._met
-        return nullcontext() if is_known else working("Compiling")
-
-    def gradient(self, weights: Array, works: Sequence[Work], loss: Loss, tally: Tally) -> Array:
-        """Summed over all replicas. `tally` gets the share of this worker."""
-
-        def run(work: Work, device: str) -> tuple[Sequence[Sequence[np.ndarray]], Array]:
-            return self._gradients(weights, work.packs, loss.deltas, device)
-
-        with without_tf32(), self._compiling(works):
-            results = list(self._callers.map(run, works, self._devices.local))
-        gradients = []
-        for work, (outputs, gradient) in zip(works, results, strict=True):
-            _count(tally, loss, work, outputs)
-            if strength := loss.settings.l2_reg * work.batch_count:
-                regularized = np.asarray(weights) * self._l2_factors
-                tally.count(l2_reg=strength * (regularized * np.asarray(weights)).sum(dtype=float))
-                gradient = gradient + 2 * strength * regularized
-            gradients.append(gradient)
-        return self._devices.sum(gradients)
-
-
-def _count(tally: Tally, loss: Loss, work: Work, outputs: Sequence[Sequence[np.ndarray]]) -> None:
-    unpadded = []
-    for pack, members, (energy, forces, slopes) in zip(
-        work.packs, work.members, outputs, strict=True
-    ):
-        unpadded.append((energy[: len(members)], forces[pack.is_real], slopes[: len(members)]))
-    if unpadded:
-        samples, groups = zip(*(x for members in work.members for x in members), strict=True)
-        joined = [np.concatenate(x) for x in zip(*unpadded, strict=True)]
-        tally.add(loss, [sample.labels for sample in samples], joined, groups)
-    tally.count(batches=work.batch_count)
+    def gradient(self, weights: np.ndarray, step: Step, loss: Loss, tally: Tally) -> np.ndarray:
+        """The gradient of the loss of all workers. `tally` gets this worker's errors and loss."""
+        predictions, gradient = self.trainer.gradient(weights, step.inputs, loss)
+        for samples, outputs in zip(step.samples, predictions, strict=True):
+            if samples:
+                tally.add(loss, [x.labels for x in samples], outputs, [x.groups for x in samples])
+        tally.count(batches=step.own_batches)
+        if strength := loss.settings.l2_reg:  # the loss of each batch has this term
+            scaled = weights * self._l2_factors
+            tally.count(l2_reg=strength * step.own_batches * (scaled * weights).sum(dtype=float))
+            gradient = gradient + 2 * strength * step.all_batches * scaled
+        return gradient

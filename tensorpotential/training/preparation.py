@@ -5,26 +5,29 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensorpotential._support.limits import MAX_BFGS_WEIGHTS
+from tensorpotential._support.progress import working
 from tensorpotential.errors import DataError, InputError
-from tensorpotential.formats.fit_checkpoint import FitState
 from tensorpotential.instructions.shortest_distances import (
     Distances,
+    InstructionDict,
     merged,
-    recorded,
-    with_record,
 )
-from tensorpotential.limits import MAX_BFGS_WEIGHTS
 from tensorpotential.model import Model
-from tensorpotential.progress import working
-from tensorpotential.training.dataset import Dataset
+from tensorpotential.model.formats.fit_checkpoint import FitState
+from tensorpotential.training.initial.from_data import (
+    elements_of_fit,
+    sampler_of_fit,
+    starting_state,
+)
+from tensorpotential.training.initial.origin import Origin
+from tensorpotential.training.input.settings import Fit, Input
 from tensorpotential.training.loss import Loss
-from tensorpotential.training.samples import Neighborhoods, Sampler, survey_bonds
-from tensorpotential.training.sets import Sets, load_sets
-from tensorpotential.training.settings import Fit, Input
-from tensorpotential.training.start import Origin
-from tensorpotential.training.starting_model import elements_of_fit, sampler_of_fit, starting_state
+from tensorpotential.training.sets.dataset import Dataset
+from tensorpotential.training.sets.loading import Sets, load_sets
+from tensorpotential.training.sets.samples import Neighborhoods, Sampler, survey_bonds
+from tensorpotential.training.sets.weighting import weighted
 from tensorpotential.training.weight_vector import WeightVector
-from tensorpotential.training.weighting import weighted
 
 _log = logging.getLogger(__name__)
 
@@ -75,8 +78,8 @@ def prepare(settings: Input, origin: Origin, train: Dataset | None = None) -> Pr
 
 
 def _remembering(model: Model, shortest: Distances) -> Model:
-    known = recorded(model.instructions) or {}
-    instructions = with_record(model.instructions, merged(known, shortest))
+    known = model.shortest_distances or {}
+    instructions = InstructionDict(model.instructions, merged(known, shortest))
     return Model(instructions, model.weights, dtype=model.dtype)
 
 

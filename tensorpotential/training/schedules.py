@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorpotential.formats.fit_checkpoint import Progress
-from tensorpotential.training.settings import Fit, SchedulerParams, Switch
+from tensorpotential.model.formats.fit_checkpoint import Progress
+from tensorpotential.training.input.settings import Fit, SchedulerParams, Switch
 
 _AUTO_SWITCH = 0.75
 _LEAST_SHARE = 0.2  # of a time budget, that goes into updates

@@ -3,31 +3,78 @@
 import contextlib
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorpotential.backends.tf.devices import Devices
 from tensorpotential.errors import ModelError
-from tensorpotential.formats.fit_checkpoint import FitState, Progress, read_fit_state
-from tensorpotential.training.batching import batching_of_fit
-from tensorpotential.training.continuation import continued, epochs_of_fit
-from tensorpotential.training.folder import Folder
+from tensorpotential.model import Model
+from tensorpotential.model.formats.fit_checkpoint import FitState, Progress, read_fit_state
+from tensorpotential.training.initial.origin import Origin, Request
+from tensorpotential.training.input.settings import Fit, Input
 from tensorpotential.training.interruption import SIGNALS, Signals
 from tensorpotential.training.loss import Loss
 from tensorpotential.training.objective import Objective
+from tensorpotential.training.output.folder import Folder
+from tensorpotential.training.output.records import Records
+from tensorpotential.training.output.results import closing_seconds
 from tensorpotential.training.preparation import Prepared
-from tensorpotential.training.records import Records
-from tensorpotential.training.results import closing_seconds
-from tensorpotential.training.samples import Samples
 from tensorpotential.training.schedules import Budget, Schedule
-from tensorpotential.training.settings import Fit, Input
-from tensorpotential.training.start import Origin, Request
+from tensorpotential.training.sets.batching import batching_of_fit
+from tensorpotential.training.sets.samples import Samples
+from tensorpotential.training.trainers.trainer import Trainer, Workload
 from tensorpotential.training.weight_vector import WeightVector
 
-_EXTREMES = 4  # of each measure; the compiled shapes are made to hold them
-
 _log = logging.getLogger(__name__)
+
+
+# How long a fit is, and what it keeps of the counters and the optimizer that it has loaded.
+
+_FEWEST_EPOCHS, _MOST_EPOCHS = 10, 5000
+
+
+def epochs_of_fit(settings: Input, updates: int) -> int:
+    """`updates` are those of one epoch."""
+    fit, is_tuning = settings.fit, bool(settings.potential.finetune_foundation_model)
+    if fit.maxiter != "auto" and not fit.target_total_updates:
+        return fit.maxiter
+    if fit.optimizer == "Adam":
+        epochs = math.ceil(
+            (fit.target_total_updates or (10_000 if is_tuning else 50_000)) / updates
+        )
+    else:
+        epochs = fit.target_total_updates or (100 if is_tuning else 500)
+    limited = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    if fit.target_total_updates and limited != epochs:
+        message = "fit.target_total_updates means %d epochs, and is limited to %d; maxiter is not"
+        _log.warning(message, epochs, limited)
+    return limited
+
+
+def continued(
+    state: FitState, fit: Fit, request: Request, origin: Origin, updates: int, finished: bool
+) -> FitState:
+    """`finished` says whether the fit in the folder ran to its end."""
+    at = state.progress.model_copy(update={"finished": False})
+    # The resets in input.yaml were meant for the fit's start, and not for going on after a kill.
+    obeys = not (origin.is_restart and at.began_with_reset and not finished)
+    if not origin.is_restart or finished:
+        at.seconds, at.time_share, at.stalled = 0.0, 0.0, False
+    if not origin.is_restart:
+        at.switched, at.rate_factor, at.plateau_loss, at.plateau_epochs = None, 1.0, None, 0
+        at.steps_in_epoch, at.epoch_sums, at.began_with_reset = 0, [], False
+    if request.reset_epoch_and_step or (obeys and fit.reset_epoch_and_step):
+        rate = at.learning_rate if origin.is_restart else None
+        at = Progress(iterations=at.iterations, learning_rate=rate, began_with_reset=True)
+    if obeys and fit.reset_optimizer:
+        state = replace(state, slots={})
+        at.iterations, at.learning_rate, at.began_with_reset = 0, None, True
+    if at.steps_in_epoch and request.skip_rest_of_epoch:
+        at.steps_in_epoch = updates
+    return replace(state, progress=at)
+
+
+_EXTREMES = 4  # of each measure; the compiled shapes are made to hold them
 
 
 @dataclass(frozen=True)
@@ -56,19 +103,29 @@ class Session:
         return max(x * bool(n) for x, n in zip(SIGNALS, counts, strict=True)), math.isfinite(loss)
 
 
+def _choose_trainer(fit: Fit, model: Model, vector: WeightVector) -> Trainer:
+    from tensorpotential.training.trainers.tf.trainer import TensorFlowTrainer
+
+    mirrored = fit.strategy == "mirrored"
+    return TensorFlowTrainer(model, vector, Loss(fit.full_loss), mirrored, fit.jit_compile)
+
+
 def open_session(
     settings: Input, request: Request, origin: Origin, prepared: Prepared, began: float
 ) -> tuple[Session, FitState]:
     """With the state that the first update starts from."""
     fit, folder, train = settings.fit, Folder.of(settings.seed), prepared.sets["train"]
     found, model, is_adam = prepared.neighborhoods, prepared.state.model, fit.optimizer == "Adam"
-    devices = Devices(fit.strategy == "mirrored")
-    batching = batching_of_fit(settings, train, found.bonds, devices.replicas)
-    kind = "GPU" if devices.is_gpu else "CPU"
+    trainer = _choose_trainer(fit, model, prepared.vector)
+    devices = trainer.devices
+    batching = batching_of_fit(settings, train, found.bonds, devices.count)
     _log.info(
-        "Fitting on %d %s device(s), with %d batches", devices.replicas, kind, batching.batch_count
+        "Fitting on %d %s device(s), with %d batches",
+        devices.count,
+        devices.kind,
+        batching.batch_count,
     )
-    if fit.strategy and devices.replicas == 1:
+    if fit.strategy and devices.count == 1:
         _log.info("fit.strategy has no effect with one device")
 
     finished = origin.is_restart and prepared.state.progress.finished
@@ -93,21 +150,20 @@ def open_session(
         at.switched = bool(switch and schedule and schedule.switch_is_due(switch, before))
 
     samples = Samples(train, prepared.sampler)
-    objective = Objective(
-        model, prepared.vector, samples, Loss(fit.full_loss), devices, fit.jit_compile
-    )
+    objective = Objective(trainer, samples, prepared.vector, bool(fit.full_loss.l2_reg))
     typical = batching.batches(0)
     if not is_adam:
-        typical = [np.concatenate(go[0]) for go in batching.portions(train.atom_count)]
+        typical = [np.concatenate(step[0]) for step in batching.portions(train.atom_count)]
     measures = train.census["atoms"], found.bonds, found.most_neighbors
     extremes = sorted({k for x in measures for k in np.argsort(x)[-_EXTREMES:].tolist()})
-    objective.plan(typical, extremes, epochs * len(typical), (fit.minutes or math.inf) * 60)
+    seconds = (fit.minutes or math.inf) * 60
+    trainer.plan(Workload(samples, typical, extremes, epochs * len(typical), seconds))
 
     records = Records(fit, prepared.sets, prepared.groups, batching, folder, devices)
     budget = Budget(
         fit.minutes,
         began,
         at,
-        lambda: closing_seconds(model, prepared.sets, objective.compilation_seconds),
+        lambda: closing_seconds(model, prepared.sets, trainer.compilation_seconds),
     )
     return Session(fit, prepared.vector, objective, records, budget, Signals(), epochs), state

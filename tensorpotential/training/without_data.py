@@ -2,16 +2,15 @@
 
 import logging
 
-from tensorpotential import conversions
-from tensorpotential.backends.sources import load_model
-from tensorpotential.chemistry import SYMBOLS
+from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.errors import InputError, MissingFileError
+from tensorpotential.execution.loading import load_model
+from tensorpotential.export import writing
 from tensorpotential.model import Model
-from tensorpotential.training.architecture import NO_MODEL, DataFacts, new_instructions
-from tensorpotential.training.folder import Folder
-from tensorpotential.training.libraries import tensorflow_started
-from tensorpotential.training.settings import Input
-from tensorpotential.training.start import Request, find_origin, restart_checkpoint
+from tensorpotential.training.initial.architecture import NO_MODEL, DataFacts, new_instructions
+from tensorpotential.training.initial.origin import Request, find_origin, restart_checkpoint
+from tensorpotential.training.input.settings import Input
+from tensorpotential.training.output.folder import Folder
 from tensorpotential.training.weight_vector import WeightVector
 
 _log = logging.getLogger(__name__)
@@ -28,9 +27,11 @@ def export_checkpoint(seed: int, request: Request, with_fs_file: bool, jit_compi
         checkpoint = restart_checkpoint(folder, request.restart)
     model = load_model(request.potential or folder.model_yaml, checkpoint)
     for name in ("saved_model.yaml", "FS_model.yaml") if with_fs_file else ():
-        conversions.export_fs_file(model, folder.path / name)
-    with tensorflow_started():
-        conversions.export_saved_model(model, folder.path / "saved_model", None, jit_compile)
+        writing.export_fs_file(model, folder.path / name)
+    from tensorpotential.execution.tf import without_remarks
+
+    with without_remarks():
+        writing.export_saved_model(model, folder.path / "saved_model", None, jit_compile)
 
 
 def require_model(settings: Input, request: Request) -> None:

@@ -6,19 +6,23 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tensorpotential import conversions
-from tensorpotential.atomic_write import blaming, scratch_beside, write_atomically
-from tensorpotential.backends.sources import open_location, with_architecture
+from tensorpotential._support.atomic_write import (
+    naming_file_in_errors,
+    scratch_beside,
+    write_atomically,
+)
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.errors import DataError, OptionError
-from tensorpotential.formats.active_set import basis_functions, encode_active_set
-from tensorpotential.formats.cluster_file import ClusterFile, encode_cluster_file
-from tensorpotential.formats.locate import Location
-from tensorpotential.formats.npz import Archive
-from tensorpotential.formats.runtime_file import SUFFIX
+from tensorpotential.execution.loading import open_location, with_architecture
+from tensorpotential.export import writing
 from tensorpotential.foundation.cache import UQ_ARTIFACTS
+from tensorpotential.grades.active_set import basis_functions, encode_active_set
+from tensorpotential.grades.cluster_file import ClusterFile, encode_cluster_file
+from tensorpotential.grades.npz import Archive
 from tensorpotential.model import Model
-from tensorpotential.training.input_file import read_input
+from tensorpotential.model.formats.runtime_file import SUFFIX
+from tensorpotential.model.locate import Location
+from tensorpotential.training.input.reading import read_input
 from tensorpotential.uq import reports
 from tensorpotential.uq.cluster_model import Recipe, build_cluster_model
 from tensorpotential.uq.maxvol import Search, build_active_set
@@ -87,21 +91,21 @@ def make_cluster_file(
 ) -> None:
     model = with_architecture(open_location(location))
     if export:
-        conversions.spare_inputs([export], [*location.files, path])
+        writing.spare_inputs([export], [*location.files, path])
         if export.suffix != SUFFIX:
-            conversions.require_room_for_saved_model(export)
+            writing.require_room_for_saved_model(export)
     if path.exists() and not restart:
         _log.warning("%s exists, and is used as it is. --restart builds it anew.", path)
     else:
         data = data.or_those_of_the_fit()
-        conversions.spare_inputs([path], [*location.files, *filter(Path.exists, data.paths)])
+        writing.spare_inputs([path], [*location.files, *filter(Path.exists, data.paths)])
         _write_clusters(model, data, recipe, path, threads)
     file = ClusterFile(path, Archive(path))
     file.grade_of(model)  # says so if it is another model's
     if export and export.suffix == SUFFIX:
-        conversions.export_runtime_file(model, export, grades=file)
+        writing.export_runtime_file(model, export, grades=file)
     elif export:
-        conversions.export_saved_model(model, export, clusters=file)
+        writing.export_saved_model(model, export, clusters=file)
 
 
 def _write_clusters(
@@ -109,7 +113,7 @@ def _write_clusters(
 ) -> None:
     with scratch_beside(path) as scratch:
         samples = data.samples(recipe.seed)
-        with blaming(path):
+        with naming_file_in_errors(path):
             arrays, inertias = build_cluster_model(model, samples, recipe, scratch, threads)
     files = {path: encode_cluster_file(model, arrays)}
     if len(set(recipe.n_clusters)) > 1:
@@ -126,10 +130,10 @@ def make_active_set(
     basis_functions(model)  # says so, before the work, if it is no FS model
     beside = location.path if location.kind == "FS file" else Path("FS_model")
     path = _ending_in(".asi", path or beside.with_suffix(".asi"))
-    conversions.spare_inputs([path], [*location.files, *filter(Path.exists, data.paths)])
+    writing.spare_inputs([path], [*location.files, *filter(Path.exists, data.paths)])
     with scratch_beside(path) as scratch:
         samples = data.samples()
-        with blaming(path):
+        with naming_file_in_errors(path):
             inverses = build_active_set(model, samples, search, scratch, threads)
     write_atomically({path: encode_active_set(model, inverses)})
     _log.info("Wrote %s", path)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.backends.graders import HeadPredictor
-from tensorpotential.formats.cluster_file import DIGEST, VERSION
-from tensorpotential.instructions.grades import UNUSED_CENTER, Clusters, ProjectedBasis, Projection
-from tensorpotential.instructions.invariants import basis_digest, invariant_basis
+from tensorpotential._support.progress import working
+from tensorpotential.grades.basis import basis_digest, invariant_basis
+from tensorpotential.grades.cluster_file import DIGEST, VERSION
+from tensorpotential.grades.graders import HeadPredictor
+from tensorpotential.grades.instructions import UNUSED_CENTER, Clusters, ProjectedBasis, Projection
 from tensorpotential.model import Model
-from tensorpotential.progress import working
 from tensorpotential.uq.centers import elbow, k_means, sample_of, settled
 from tensorpotential.uq.training_atoms import Sample, TrainingAtoms, collect
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensorpotential.calculator import TPCalculator
-from tensorpotential.formats.locate import AnyPath
+from tensorpotential.model.locate import AnyPath
 
 __all__ = ["get_gmm_uq_calculator"]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import scipy.linalg
 
-from tensorpotential.backends.graders import HeadPredictor
-from tensorpotential.formats.active_set import basis_functions
+from tensorpotential._support.progress import working
+from tensorpotential.grades.active_set import basis_functions
+from tensorpotential.grades.graders import HeadPredictor
 from tensorpotential.model import Model
-from tensorpotential.progress import working
 from tensorpotential.uq.training_atoms import Sample, TrainingAtoms, collect
 
 # The set starts from unit vectors of this length, in units of each function's largest value. Where

@@ -7,7 +7,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
-from tensorpotential.backends.graders import Grader
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.calculator.grading import NoGradesError
 from tensorpotential.data.frame import ReadOptions
@@ -21,7 +20,8 @@ from tensorpotential.data.prediction_files import (
 from tensorpotential.data.reading import check_source
 from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.errors import DataError
-from tensorpotential.formats.locate import locate
+from tensorpotential.grades.graders import Grader
+from tensorpotential.model.locate import locate
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.backends.graders import Grader, ModelGrader
 from tensorpotential.data.record import Record, to_reals
 from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.errors import DataError, OptionError
+from tensorpotential.grades.graders import Grader, ModelGrader
 
 _log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorpotential.formats.active_set import ActiveSet
-from tensorpotential.formats.cluster_file import ClusterFile
-from tensorpotential.formats.npz import numbers_in
-from tensorpotential.instructions.grades import UNUSED_CENTER
+from tensorpotential.grades.active_set import ActiveSet
+from tensorpotential.grades.cluster_file import ClusterFile
+from tensorpotential.grades.instructions import UNUSED_CENTER
+from tensorpotential.grades.npz import numbers_in
 from tensorpotential.uq.centers import elbow
 from tensorpotential.uq.cluster_model import Inertias
 

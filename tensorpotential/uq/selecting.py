@@ -1,28 +1,63 @@
 """What `grace_uq select` does: grade a pool, follow the strategies, and save the picks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from tensorpotential.backends.graders import Grader, ModelGrader
+from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.errors import DataError, OptionError
-from tensorpotential.formats.active_set import ActiveSet
-from tensorpotential.formats.cluster_file import ClusterFile
-from tensorpotential.formats.grade_files import GradeFile, read_grade_file
 from tensorpotential.foundation.cache import UQ_ARTIFACTS
-from tensorpotential.uq.floors import with_floors
+from tensorpotential.grades.active_set import ActiveSet
+from tensorpotential.grades.cluster_file import ClusterFile
+from tensorpotential.grades.files import GradeFile, read_grade_file
+from tensorpotential.grades.graders import Grader, ModelGrader
 from tensorpotential.uq.pool import PoolJob, digest_of, grade_each, grader_of
 from tensorpotential.uq.pool_atoms import Needs, PoolAtoms, computed_atoms, stored_atoms
-from tensorpotential.uq.strategies import Selector
-
-Parts = Sequence[tuple[str, int | None]]  # strategies, each with its number of structures
+from tensorpotential.uq.strategies import Picks, Selector
 
 _log = logging.getLogger(__name__)
+
+
+# Sees to it that a selection has enough atoms of each element.
+
+
+def with_floors(
+    picks: Picks, numbers: Mapping[int, np.ndarray], floor: int, may_grow: bool = False
+) -> Picks:
+    """Trades the last picks for structures that bring each element up to `floor` atoms, or to what
+    so many structures can hold. `numbers` are the atomic numbers of those that may be taken."""
+    frames = list(numbers)
+    counts = np.array([np.bincount(x, minlength=len(SYMBOLS)) for x in numbers.values()])
+    if not picks:
+        return picks
+    largest = np.sort(counts, axis=0)[::-1][: None if may_grow else len(picks)]
+    floors = np.minimum(floor, largest.sum(axis=0))
+    picks, is_free = dict(picks), ~np.isin(frames, list(picks))
+
+    def lack(held: np.ndarray) -> np.ndarray:
+        return (floors - held).clip(0).sum(axis=-1)
+
+    for leaving in [None] * len(frames) if may_grow else list(picks)[::-1]:
+        held = counts[~is_free].sum(axis=0)
+        rest = held if leaving is None else held - counts[frames.index(leaving)]
+        best = np.argmin(np.where(is_free, lack(rest + counts), np.inf))
+        if not is_free[best] or lack(rest + counts[best]) >= lack(held):
+            break
+        if leaving is not None:
+            del picks[leaving]
+            is_free[frames.index(leaving)] = True
+        picks[frames[best]], is_free[best] = {"strategy": "floors"}, False
+    if short := [SYMBOLS[z] for z in np.flatnonzero(counts[~is_free].sum(axis=0) < floors)]:
+        _log.warning("The selection has fewer than %d atoms of %s", floor, ", ".join(short))
+    return picks
+
+
+Parts = Sequence[tuple[str, int | None]]  # strategies, each with its number of structures
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential.chemistry import SYMBOLS
-from tensorpotential.instructions.grades import Clusters
-from tensorpotential.progress import working
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.progress import working
+from tensorpotential.grades.instructions import Clusters
 from tensorpotential.uq.maxvol import swap_in
 from tensorpotential.uq.pool_atoms import PoolAtoms
 

@@ -9,17 +9,17 @@ from typing import IO, Any
 
 import numpy as np
 
-from tensorpotential.backends.graders import HeadPredictor
-from tensorpotential.chemistry import SYMBOLS
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.progress import tracked
 from tensorpotential.data.frame import ReadOptions
-from tensorpotential.data.framing import check_options
+from tensorpotential.data.io.dataframe import bare_atoms
+from tensorpotential.data.labels.framing import check_options
 from tensorpotential.data.reading import read_records
-from tensorpotential.data.shards import is_shard_folder, open_shards
-from tensorpotential.data.tables import bare_atoms
+from tensorpotential.data.shards.reading import is_shard_folder, open_shards
 from tensorpotential.errors import DataError, StructureError
-from tensorpotential.instructions.grades import FEATURES
-from tensorpotential.neighbors.structure import Structure
-from tensorpotential.progress import tracked
+from tensorpotential.execution.structure import Structure
+from tensorpotential.grades.graders import HeadPredictor
+from tensorpotential.grades.instructions import FEATURES
 
 _ROWS_AT_ONCE = 8192
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorpotential.formats.runtime_file import encode
+from tensorpotential.model.formats.runtime_file import encode
 from tensorpotential.program import build as b
 from tensorpotential.program.graph import Node, Program
-from tensorpotential.program.hessian import force_as_energy
-from tensorpotential.program.inference import ENERGY, for_inference
+from tensorpotential.program.inference import ENERGY, for_inference, force_as_energy
 from tensorpotential.program.primitives import SPLINE_TERMS, Chebyshev, Spline, Table
 
 rng = np.random.default_rng(0)

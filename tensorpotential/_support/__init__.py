@@ -1,0 +1,1 @@
+"""Private plumbing that all packages share: files, text, limits and progress."""

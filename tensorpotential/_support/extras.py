@@ -1,0 +1,44 @@
+"""Third-party packages: importing the optional ones, and silencing the talkative ones."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from importlib import import_module
+from types import ModuleType
+
+from tensorpotential.errors import MissingExtraError
+
+_PACKAGES = {
+    "data": "ase-db-backends dpdata",
+    "dispersion": "dftd3",
+    "jax": "jax",
+    "onnx": "onnx onnxruntime tf2onnx",
+    "torch": "torch",
+    "torchsim": "torch-sim-atomistic",
+}
+
+
+def missing(module: str, extra: str, reason: object) -> MissingExtraError:
+    return MissingExtraError(
+        f"this needs {module} ({reason}). Run `pip install {_PACKAGES[extra]}`, or install "
+        f"tensorpotential with its extra `{extra}`."
+    )
+
+
+def require(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise missing(module, extra, error) from None
+
+
+@contextlib.contextmanager
+def only_errors_from(library: str) -> Iterator[None]:
+    """Within this block, the logger of this library drops all messages but errors."""
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,209 @@
+"""YAML as people save it, and within limits. Errors give the line; the caller adds the file."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from tensorpotential._support.limits import (
+    MAX_YAML_BYTES,
+    MAX_YAML_DEPTH,
+    MAX_YAML_VALUES,
+    read_bounded,
+)
+from tensorpotential.errors import ModelError
+
+_TAG = "tag:yaml.org,2002:"
+_NUMBER_TAGS = f"{_TAG}int", f"{_TAG}float"
+_OCTAL_OR_BASE_60 = re.compile(r"[-+]?0[0-9_]+|.*:.*")
+_UNDECODED = "\ufffd"
+_NO_BREAK = "it has no-break spaces, as from a web page. Type plain ones instead."
+_LONGEST_NUMBER = 200  # characters; in any notation that is still a finite float
+_LETTERS_OF_A_VALUE = 64  # a longer text counts as several, or aliases could multiply it freely
+
+
+def decoded(content: bytes) -> str:
+    """The text of a UTF-8 file. A byte of another encoding does no harm in a comment."""
+    text = content.decode("utf-8-sig", errors="replace")
+    return re.sub(r"(?m)^[ \t]+(?=#|\r?$)", "", text) if "\t" in text else text
+
+
+@contextlib.contextmanager
+def explaining_syntax(text: str) -> Iterator[None]:
+    """Turns the complaints of PyYAML about this text into their probable cause."""
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        raise ModelError(_cause(text, error)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        raise ModelError(
+            f"line {line} holds the control character {error.character:#04x}, so this is not "
+            "YAML in UTF-8. Check that it is the right file, and save it as UTF-8."
+        ) from None
+
+
+def _cause(text: str, error: yaml.MarkedYAMLError) -> str:
+    number = error.problem_mark.line + 1 if error.problem_mark else 1
+    lines = re.split("\r\n|[\r\n\x85\u2028\u2029]", f"{text}\n", maxsplit=number)[
+        :number
+    ]  # as YAML
+    if re.match(r" *(- *)?\t", lines[-1]):
+        return f"line {number}: a tab cannot indent YAML. Mend the file; indent with spaces."
+    if lines[-1].startswith("```"):
+        return f"line {number}: ``` belongs to Markdown. Remove such lines."
+    for k in (k for k in (number - 1, number) if k and "\xa0" in lines[k - 1]):
+        return f"line {k}: {_NO_BREAK}"
+    content = (pair for pair in enumerate(lines, 1) if re.match(r"\s*[^\s#%]", pair[1]))
+    first, line = next((pair for pair in content if pair[1].strip() != "---"), (number, ""))
+    if first < number and not re.match(r"\s*[-\[{]\s|\s*[\[{]|.*:(\s|$)", line):
+        return f"line {first} is no `key: value`. If it is a title, put a # in front of it."
+    if "single document" in (error.context or ""):
+        return f"line {number}: `---` begins a second document. Remove it, or all above it."
+    return f"line {number}: {error.problem}. Mend the YAML; indent with spaces."
+
+
+def _refusal(mark: Any, problem: str) -> ModelError:
+    return ModelError(f"line {mark.line + 1}: {problem}")
+
+
+class LocatedMapping(dict[Any, Any]):
+    """An instruction's entry, which knows where it began."""
+
+    line: int
+
+
+if TYPE_CHECKING or not yaml.__with_libyaml__:
+    _SafeLoader = yaml.SafeLoader
+else:
+
+    class _SafeLoader(yaml.composer.Composer, yaml.CSafeLoader):
+        """Parses in C, but nests in Python, where the limits can be kept."""
+
+        def __init__(self, stream: str) -> None:
+            yaml.CSafeLoader.__init__(self, stream)
+            yaml.composer.Composer.__init__(self)
+
+
+class _Loader(_SafeLoader):
+    """Reads YAML without the surprises of its version 1.1.
+
+    No is nobelium and not false. 010 and 12:00:00 are text, and not 8 and 43,200. A key that is
+    repeated with another value is an error.
+    """
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._values = self._depth = self._deepest = 0  # with every alias written out
+        self._extents: dict[str, tuple[int, int]] = {}  # the values and depth of each anchor
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)
+        is_word = tag == f"{_TAG}bool" and value.lower() not in ("true", "false")
+        is_odd_number = tag in _NUMBER_TAGS and _OCTAL_OR_BASE_60.fullmatch(value)
+        return f"{_TAG}str" if is_word or is_odd_number or tag == f"{_TAG}timestamp" else tag
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        if isinstance(event, yaml.AliasEvent):
+            node = super().compose_node(parent, index)
+            if event.anchor not in self._extents:
+                raise _refusal(event.start_mark, "an alias stands for a block that holds it.")
+            self._count(event, *self._extents[event.anchor])
+            return node
+        values, deepest, self._deepest = self._values, self._deepest, 0
+        self._count(event, 1 + len(getattr(event, "value", "")) // _LETTERS_OF_A_VALUE, 1)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if event.anchor:
+            self._extents[event.anchor] = self._values - values, self._deepest - self._depth
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _count(self, event: Any, values: int, depth: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, self._depth + depth)
+        if self._values > MAX_YAML_VALUES:
+            problem = f"with aliases written out, it holds over {MAX_YAML_VALUES:,} values"
+            raise _refusal(event.start_mark, f"{problem}, far more than any model or fit needs.")
+        if self._deepest > MAX_YAML_DEPTH:
+            problem = f"it is nested too deeply, by over {MAX_YAML_DEPTH} levels"
+            raise _refusal(event.start_mark, f"{problem}. Is a bracket not closed?")
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if not isinstance(node, yaml.ScalarNode):
+            return super().construct_object(node, deep)
+        if _UNDECODED in node.value:
+            raise _refusal(node.start_mark, "a letter is not in UTF-8. Save the file as UTF-8.")
+        if node.value.startswith("\xa0"):
+            raise _refusal(node.start_mark, _NO_BREAK)
+        if node.tag in _NUMBER_TAGS and len(node.value) > _LONGEST_NUMBER:
+            raise _refusal(node.start_mark, f"a number has over {_LONGEST_NUMBER} digits.")
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):  # PyYAML trusts a tag such as !!int
+            kind = node.tag.removeprefix(_TAG)
+            raise _refusal(node.start_mark, f"{node.value[:40]!r} is no {kind}.") from None
+
+    def construct_located(self, node: yaml.Node) -> dict[Any, Any]:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        for (_, before), (key, value) in itertools.pairwise(pairs):
+            is_adjacent = key.start_mark.index == before.end_mark.index + 1
+            if is_adjacent and value.value == "" and str(key.value)[:1].isdigit():
+                problem = f"{before.value},{key.value} has a decimal comma. Write a point instead."
+                raise _refusal(key.start_mark, problem)
+        seen: dict[str, yaml.Node] = {}
+        for key, value in pairs:
+            first = seen.setdefault(key.value, value) if isinstance(key, yaml.ScalarNode) else value
+            if first is not value:
+                if not _same(*(self.construct_object(x, deep=True) for x in (first, value))):
+                    problem = f"{key.value!r} is given twice, with different values. Remove one."
+                    raise _refusal(key.start_mark, problem)
+        mapping = self.construct_mapping(node, deep=True)  # type: ignore[arg-type]
+        if "__cls__" in mapping:
+            mapping = LocatedMapping(mapping)
+            mapping.line = node.start_mark.line + 1
+        return mapping
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Like ==, except that true is not 1: `scale: true` and `scale: 1` mean different things."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    return a == b and isinstance(a, bool) == isinstance(b, bool)
+
+
+_Loader.add_constructor(f"{_TAG}map", _Loader.construct_located)
+
+
+def flag_from_text(value: Any) -> Any:
+    """The loader leaves these words alone, since No is also nobelium."""
+    words = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def parse_yaml(path: Path) -> Any:
+    return parse_yaml_text(read_bounded(path, MAX_YAML_BYTES, "YAML"))
+
+
+def parse_yaml_text(content: bytes) -> Any:
+    with explaining_syntax(text := decoded(content)):
+        return _Loader(text).get_single_data()
+
+
+def compose_yaml(path: Path) -> yaml.Node | None:
+    """The nodes behind `parse_yaml`, which know their lines."""
+    with explaining_syntax(text := decoded(read_bounded(path, MAX_YAML_BYTES, "YAML"))):
+        return _Loader(text).get_single_node()
+
+
+class Dumper(yaml.SafeDumper):
+    """Quotes N and Y, which other readers of YAML 1.1 take for false and true, as all do No."""
+
+
+Dumper.add_implicit_resolver(f"{_TAG}bool", re.compile("^[NYny]$"), list("NYny"))

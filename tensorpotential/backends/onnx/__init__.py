@@ -1,1 +1,0 @@
-"""Writing and running ONNX files. Their graph is built in `backends.tf`."""

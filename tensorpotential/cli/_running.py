@@ -1,0 +1,122 @@
+"""What all commands share: their log, and how they end."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tensorpotential._support.atomic_write import protecting_inputs
+from tensorpotential._support.progress import running_command
+from tensorpotential.errors import TensorPotentialError, printable
+from tensorpotential.training.interruption import handling
+
+_log = logging.getLogger("tensorpotential")
+
+
+class _ToStderr(logging.StreamHandler):
+    """Follows sys.stderr, which a progress bar replaces so that lines appear above it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr
+        super().emit(record)
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+class Stopped(Exception):
+    """A command that was told to stop has tidied up, and ends with this code."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Show our log and all warnings on stderr, and afterwards leave logging as it was."""
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        _log.warning("%s", message)
+
+    handler = _ToStderr()
+    handler.setFormatter(
+        logging.Formatter("%(asctime)s %(levelname).1s - %(message)s", "%Y/%m/%d %H:%M:%S")
+    )
+    level, propagates = _log.level, _log.propagate
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    last_resort, logging.lastResort = logging.lastResort, logging.NullHandler()  # of libraries
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            yield
+    finally:
+        _log.removeHandler(handler)
+        _log.setLevel(level)
+        _log.propagate, logging.lastResort = propagates, last_resort
+
+
+class _SharedLog:
+    """Logging belongs to the process, so the first command sets it up and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._commands, self._stack = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._commands:
+                self._stack.enter_context(_logging_to_stderr())
+            self._commands += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._commands -= 1
+            if not self._commands:
+                self._stack.close()
+
+
+_shared_log = _SharedLog()
+
+
+def run(action: Callable[[], None]) -> int:
+    """Run a command, in any thread, and return its exit code.
+
+    A user's mistake gives one line, and a traceback means a bug of ours.
+    """
+    token = running_command.set(object())
+    try:
+        # SIGTERM acts like Ctrl-C, so that temporary files are removed.
+        with (
+            _shared_log,
+            handling(signal.default_int_handler, [signal.SIGTERM]),
+            protecting_inputs(),
+        ):
+            action()
+            sys.stdout.flush()
+        return 0
+    except Stopped as stopped:
+        return stopped.code
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except TensorPotentialError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except MemoryError:
+        return _fail("out of memory.")
+    except KeyboardInterrupt:
+        return _fail("interrupted.", 130)
+    finally:
+        running_command.reset(token)
+
+
+def _fail(message: str, code: int = 1) -> int:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return code

@@ -1,0 +1,1 @@
+"""The logic behind upstream GRACE's classes and functions, which users' scripts import."""

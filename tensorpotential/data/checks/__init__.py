@@ -1,0 +1,1 @@
+"""Warnings about labels that look wrong, and about structures that occur twice."""

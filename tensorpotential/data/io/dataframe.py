@@ -1,0 +1,334 @@
+"""Frames as a pandas DataFrame, in the reference's layout."""
+
+import contextlib
+import itertools
+import logging
+import pickle
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorpotential._support.limits import MAX_CELL_VALUES
+from tensorpotential._support.progress import tracked
+from tensorpotential.data.frame import Frame
+from tensorpotential.data.io.files import writing
+from tensorpotential.data.io.unpickling import Stub, load_pickle
+from tensorpotential.data.labels.framing import GROUP
+from tensorpotential.data.record import Guard, Record, checked_structure, frozen_axes
+from tensorpotential.errors import DataError, suggest
+from tensorpotential.execution.structure import Structure
+
+_log = logging.getLogger(__name__)
+
+
+# Reading a pickled DataFrame from the stubs that stand for pandas' and ASE's objects.
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MALFORMED = (
+    *(AttributeError, TypeError, ValueError, LookupError, ArithmeticError),
+    *(RecursionError, StopIteration),
+)
+_MASKED = ("BooleanArray", "IntegerArray", "FloatingArray")
+
+
+class PickledTable:
+    def __init__(self, path: Path) -> None:
+        self._path, table = path, load_pickle(path)
+        if _kind(table) not in ("DataFrame", "DataFrameWithMetadata"):
+            raise DataError(
+                f"{path} holds a {_kind(table) or type(table).__name__}, not a pandas DataFrame. "
+                "Save a DataFrame with the column ase_atoms, or an extxyz file."
+            )
+        with self._reading():
+            self._columns, self._index = _columns_and_index(table)
+        if "ase_atoms" not in self._columns:
+            hint = suggest("ase_atoms", self._columns)
+            raise DataError(f"{path} has no column 'ase_atoms'. {hint}")
+        self._atoms = self._columns.pop("ase_atoms")
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except _MALFORMED as error:
+            raise DataError(
+                f"{self._path}: the DataFrame cannot be read ({error}). Save it again."
+            ) from None
+
+    def records(self, guard: Guard) -> Iterator[Record]:
+        count = len(self._atoms)
+        for index in tracked(range(count), count, f"Reading the rows of {self._path}"):
+            yield guard(partial(self._row, index))
+
+    def _row(self, index: int) -> Record:
+        atoms, place = self._atoms[index], f"{self._path}, structure {index}"
+        if _kind(atoms) not in ("Atoms", "Lattice"):
+            raise DataError(f"{place}: ase_atoms does not hold an ase.Atoms. Remove this row.")
+        try:
+            record = _record(atoms.state, index, place)
+            record.columns = {key: _cell(cells[index]) for key, cells in self._columns.items()}
+        except DataError:
+            raise
+        except _MALFORMED as error:
+            raise DataError(f"{place}: the row is malformed ({error}). Remove it.") from None
+        results = record.columns.get("results")
+        if "stress" not in self._columns and isinstance(results, dict) and "stress" in results:
+            record.columns["stress"] = _cell(results["stress"])
+        return record
+
+    def constraints(self, index: int) -> list[tuple[str, Any]]:
+        """Of a sound row: the name of each class, and the atoms that it acts on."""
+        with self._reading():
+            found = self._atoms[index].state.get("_constraints") or ()
+            return [(_kind(x), _plain((x.state or {}).get("index"))) for x in found]
+
+    def without_atoms(self) -> "pd.DataFrame":
+        """The other columns, and the index. A cell that holds another class's object is empty."""
+        import pandas as pd
+
+        with self._reading():
+            columns = {key: _plain_cells(cells) for key, cells in self._columns.items()}
+            for key, cells in self._columns.items():
+                if cells.dtype.hasobject and any(_kind(x) not in ("", "NA") for x in cells):
+                    _log.warning("%s: the objects in the column %r are left out", self._path, key)
+            table = pd.DataFrame(
+                {key: pd.Series(x, dtype=x.dtype) for key, x in columns.items()},
+                pd.RangeIndex(len(self._atoms)),
+            )
+            table.columns, table.index = pd.Index(list(columns), object), _index(self._index)
+        return table
+
+
+def _plain_cells(cells: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(_plain, cells), object, len(cells)) if cells.dtype.hasobject else cells
+
+
+def _index(axis: Stub) -> "pd.Index":
+    import pandas as pd
+
+    parts = axis.arguments[1]
+    if "levels" in parts:
+        codes = [np.asarray(x) for x in parts["codes"]]
+        return pd.MultiIndex(
+            list(map(_index, parts["levels"])), codes, names=_plain(parts["names"])
+        )
+    name = _plain(parts.get("name"))
+    if "data" not in parts:
+        return pd.RangeIndex(parts["start"], parts["stop"], parts["step"], name=name)
+    labels = _plain_cells(_values(axis).ravel())
+    return pd.Index(labels, labels.dtype, name=name, tupleize_cols=False)
+
+
+def _kind(value: Any) -> str:
+    return value.kind if isinstance(value, Stub) else ""
+
+
+def _columns_and_index(table: Stub) -> tuple[dict[str, Any], Stub]:
+    state = table.state
+    manager = (state.get("_mgr") or state["_data"]) if isinstance(state, dict) else state
+    if manager.state is None:
+        blocks, axes = manager.arguments[:2]
+        parts = [block.arguments[:2] for block in blocks]
+    else:  # before pandas 1.3
+        layout = manager.state[3]["0.14.1"]
+        axes, parts = layout["axes"], [(x["values"], x["mgr_locs"]) for x in layout["blocks"]]
+    names = [str(_plain(name)) for name in _values(axes[0])]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"it has two columns {twice[0]!r}")
+    columns = {}
+    for block, where in parts:
+        where = where.arguments[0] if isinstance(where, Stub) else where
+        places = range(len(names))[where] if isinstance(where, slice) else where
+        values = _values(block)
+        for place, cells in zip(places, values if values.ndim == 2 else [values], strict=True):
+            columns[names[place]] = cells
+    if len({len(cells) for cells in columns.values()}) > 1:
+        raise ValueError("its columns differ in length")
+    return {name: columns[name] for name in names}, axes[1]
+
+
+def _values(array: Any) -> np.ndarray:
+    """Of an index, or of any of pandas' arrays."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(array)
+    if array.kind in ("_new_Index", "_new_DatetimeIndex"):
+        index = array.arguments[1]
+        if "data" not in index:
+            raise ValueError("its columns have no plain names")
+        return _values(index["data"])
+    if array.kind == "_restore_array":
+        return _arrow_strings(*array.arguments[0])
+    if array.kind == "chunked_array":
+        return np.concatenate([_arrow_strings(*x.arguments[0]) for x in array.arguments[0]])
+    state = array.state
+    if array.kind in _MASKED:
+        return np.where(np.asarray(state["_mask"]), None, np.asarray(state["_data"], object))  # type: ignore[call-overload]
+    parts = list(state.values() if isinstance(state, dict) else state)
+    arrow = ("_restore_array", "chunked_array")
+    values = _values(next(x for x in parts if isinstance(x, np.ndarray) or _kind(x) in arrow))
+    for part in parts:
+        if _kind(part) == "CategoricalDtype":
+            categories = part.state.get("categories") or part.state["_categories"]
+            return np.array([*_values(categories).tolist(), None], object)[values]
+    return values
+
+
+def _arrow_strings(kind: Stub, count: int, _: int, start: int, buffers: Any, *__: Any) -> Any:
+    """Where pyarrow is installed, pandas 3 keeps all text in its arrays."""
+    width = {"string": "<i4", "large_string": "<i8"}[kind.arguments[0]]
+    valid, offsets, text = (x and bytes(memoryview(x.arguments[0])) for x in buffers)
+    ends = np.frombuffer(offsets, width)[start : start + count + 1].tolist()
+    if ends != sorted(ends):
+        raise ValueError("a column of text is malformed")
+    strings = np.array([(text or b"")[a:b].decode() for a, b in itertools.pairwise(ends)], object)
+    if valid:
+        bits = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")
+        strings[bits[start : start + count] == 0] = None
+    return strings
+
+
+def _record(state: dict[str, Any], index: int, place: str) -> Record:
+    arrays = {
+        str(key): x for key, x in _plain(state["arrays"]).items() if isinstance(x, np.ndarray)
+    }
+    cell = state["_cellobj"] if "_cellobj" in state else state["_cell"]
+    pbc = state.get("_pbc")
+    if isinstance(cell, Stub):
+        pbc = cell.state.get("_pbc", cell.state.get("pbc")) if pbc is None else pbc  # ASE 3.18
+        cell = cell.state["array"]
+    structure = checked_structure(arrays.pop("numbers"), arrays.pop("positions"), cell, pbc, place)
+    record = Record(structure, index, place, arrays=arrays)
+    constraints = [x for x in state.get("_constraints") or () if isinstance(x, Stub)]
+    held = ((x.kind, _plain(x.state)) for x in constraints)
+    record.frozen = frozen_axes(held, len(structure.numbers))
+    record.add(_plain(state.get("info", {})), "info")
+    calculator = state.get("_calc", state.get("calc"))
+    if isinstance(calculator, Stub) and isinstance(calculator.state, dict):
+        computed_for = calculator.state.get("atoms")  # a calculator may be shared, or out of date
+        if isinstance(computed_for, Stub) and np.array_equal(
+            computed_for.state["arrays"]["positions"], structure.positions
+        ):
+            record.add(_plain(calculator.state.get("results", {})), "calc")
+    return record
+
+
+def _cell(value: Any) -> Any:
+    value = _plain(value)
+    return None if isinstance(value, float) and value != value else value
+
+
+def _plain(value: Any) -> Any:
+    """With None for each stub."""
+    room = MAX_CELL_VALUES  # ends a list that holds another many times over
+
+    def plain(x: Any, is_item: bool = False) -> Any:
+        nonlocal room
+        if isinstance(x, str | int | float | complex | bytes):
+            return x
+        if isinstance(x, np.ndarray) and not x.dtype.hasobject:
+            room -= x.size // 16 * is_item  # as a label, the list would be copied into one array
+            return np.asarray(x)
+        if not isinstance(x, dict | list | tuple | set | frozenset | np.ndarray):
+            return None
+        room -= max(x.size if isinstance(x, np.ndarray) else len(x), 8)
+        if room < 0:
+            raise ValueError("a cell holds too many values")
+        if isinstance(x, dict):
+            return {plain(key): plain(item) for key, item in x.items() if not callable(key)}
+        if isinstance(x, np.ndarray):
+            return plain(x.tolist())
+        return type(x)([plain(item, True) for item in x])
+
+    if isinstance(value, np.generic):
+        return str(value) if value.dtype.kind in "Mm" else value.item()
+    result = plain(value)
+    if room < 0:
+        raise ValueError("a cell holds too many values")
+    return result
+
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from ase import Atoms
+
+_OPTIONAL = {
+    "energy": "energy",
+    "energy_corrected": "corrected_energy",
+    "forces": "forces",
+    "stress": "stress",
+    "energy_weight": "energy_weight",
+    "force_weight": "force_weight",
+    "virial_weight": "virial_weight",
+    "config_type": "config_type",
+}
+
+
+def bare_atoms(x: Structure) -> "Atoms":
+    from ase import Atoms
+
+    return Atoms(numbers=x.numbers, positions=x.positions, cell=x.cell, pbc=x.pbc)
+
+
+def to_atoms(frame: Frame) -> "Atoms":
+    atoms = bare_atoms(frame.structure)
+    atoms.info.update(frame.info)
+    atoms.arrays.update(frame.arrays)
+    return atoms
+
+
+def to_dataframe(frames: Iterable[Frame]) -> "pd.DataFrame":
+    return from_columns(to_columns(list(frames)))
+
+
+def to_columns(frames: Sequence[Frame]) -> dict[str, list[Any]]:
+    """A column is there if any frame has a value for it."""
+    columns: dict[str, list[Any]] = {
+        "ase_atoms": [to_atoms(x) for x in frames],
+        "name": [x.name or f"{x.source}:{x.index}" for x in frames],
+    }
+    for column, field in _OPTIONAL.items():
+        cells = [getattr(x, field) for x in frames]
+        if any(cell is not None for cell in cells):
+            columns[column] = cells
+    for group in dict.fromkeys(group for x in frames for group in x.groups):
+        columns[GROUP + group] = [group in x.groups for x in frames]
+    for key in dict.fromkeys(key for x in frames for key in x.extra):
+        columns.setdefault(key, [x.extra.get(key) for x in frames])
+    return columns
+
+
+def from_columns(columns: Mapping[str, Sequence[Any]]) -> "pd.DataFrame":
+    """Text is kept as objects, since pandas 2 cannot load the strings of pandas 3."""
+    import pandas as pd
+
+    arrays = {key: _array(cells) for key, cells in columns.items()}
+    table = pd.DataFrame({key: pd.Series(x, dtype=x.dtype) for key, x in arrays.items()})
+    table.columns = pd.Index(list(columns), dtype=object)
+    return table
+
+
+def from_rows(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+    keys = dict.fromkeys(key for row in rows for key in row)
+    table = from_columns({key: [row.get(key) for row in rows] for key in keys})
+    return table.reindex(range(len(rows)))
+
+
+def _array(cells: Sequence[Any]) -> np.ndarray:
+    types = set(map(type, cells))
+    if types == {bool} or (types == {int} and max(map(abs, cells)) < 2**63):
+        return np.array(cells)
+    if types - {type(None)} and types <= {float, np.float64, int, type(None)}:
+        if all(abs(x) <= 2**53 for x in cells if type(x) is int):  # a float would round an id
+            return np.array(cells, float)
+    return np.fromiter(cells, object, len(cells))
+
+
+def write_dataframe(table: "pd.DataFrame", path: Path, ending: str | None = None) -> None:
+    with writing(path, ending) as file:
+        pickle.dump(table, file, protocol=4)

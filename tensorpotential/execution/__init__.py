@@ -1,0 +1,1 @@
+"""Runs a model on a structure: finds the bonds, and chooses and drives an executor."""

@@ -1,0 +1,43 @@
+"""Whether two forms of a model give the same numbers."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential.execution.executor import Detail
+from tensorpotential.execution.predictor import Predictor
+from tensorpotential.execution.structure import Structure
+
+
+def probes(elements: Sequence[str]) -> list[Structure]:
+    """A disordered crystal of all elements, and dimers that reach into any core repulsion."""
+    rng = np.random.default_rng(0)
+    numbers = np.array([SYMBOLS.index(symbol) for symbol in elements])
+    edge = max(3, math.ceil(len(numbers) ** (1 / 3)))
+    cell = 2.6 * edge * (np.eye(3) + rng.uniform(-0.05, 0.05, (3, 3)))
+    sites = np.array(list(np.ndindex(edge, edge, edge))) + rng.uniform(-0.1, 0.1, (edge**3, 3))
+    mixture = rng.permutation(np.resize(numbers, len(sites)))
+    crystal = Structure(mixture, sites / edge @ cell, cell, np.ones(3, bool))
+
+    pairs = [
+        (a, b) for shift in (0, 1) for a, b in zip(numbers, np.roll(numbers, shift), strict=True)
+    ]
+    positions = np.repeat(np.outer(range(len(pairs)), [100.0, 0, 0]), 2, axis=0)
+    positions[1::2] += np.outer(rng.uniform(1.0, 1.3, len(pairs)), [0.36, 0.48, 0.8])
+    return [crystal, Structure(np.ravel(pairs), positions, np.zeros((3, 3)), np.zeros(3, bool))]
+
+
+def deviation(first: Predictor, second: Predictor, of_virial: bool = False) -> float:
+    """Of energies and forces for the second's elements, relative to the largest or to 1."""
+    worst = 0.0
+    for structure in probes(second.elements):
+        a, b = (predictor.predict(structure, Detail.GRADIENT) for predictor in (first, second))
+        assert a.gradient and b.gradient
+        pairs = [(a.energies, b.energies), (a.gradient.forces, b.gradient.forces)]
+        if of_virial:
+            pairs.append((a.gradient.virial / len(a.energies), b.gradient.virial / len(a.energies)))
+        for x, y in pairs:
+            worst = np.maximum(worst, np.abs(x - y).max() / max(np.abs(x).max(), 1))  # keeps NaN
+    return worst

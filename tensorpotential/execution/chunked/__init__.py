@@ -1,0 +1,1 @@
+"""What TensorFlow, JAX, PyTorch and ONNX share: running a program on chunks of atoms."""

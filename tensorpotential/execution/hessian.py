@@ -1,0 +1,54 @@
+"""The Hessian, row by row. Each takes a few times the memory and the time of the forces."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorpotential.errors import InstallationError
+from tensorpotential.execution.native.executor import NativeExecutor
+from tensorpotential.execution.numpy_executor import NumpyExecutor
+from tensorpotential.execution.structure import Structure
+from tensorpotential.model.formats import runtime_file
+from tensorpotential.program.graph import Program
+from tensorpotential.program.inference import force_as_energy
+
+_PATIENCE = 30  # seconds
+
+_log = logging.getLogger(__name__)
+
+
+def _executor(
+    program: Program, natively: bool, threads: int | None
+) -> NativeExecutor | NumpyExecutor:
+    try:
+        if natively:
+            return NativeExecutor(runtime_file.encode(program, "float64"), "float64", threads)
+    except InstallationError:
+        _log.warning("Without the native runtime, the Hessian is computed slowly, in NumPy")
+    return NumpyExecutor(program, "float64")
+
+
+def hessian_rows(
+    program: Program,
+    structure: Structure,
+    species: np.ndarray,
+    atoms: Sequence[int],
+    natively: bool = True,
+    threads: int | None = None,
+) -> np.ndarray:
+    """d²E / dx[i, a] dx[j, b] as [i, a, j, b], for the atoms i that are given and all j."""
+    rows = np.zeros((len(atoms), 3, len(species), 3))
+    for axis in range(3 if len(atoms) else 0):
+        executor = _executor(force_as_energy(program, axis), natively, threads)
+        for k, atom in enumerate(atoms):
+            started = time.perf_counter()
+            weights = (np.arange(len(species)) == atom).astype(float)
+            rows[k, axis] = -executor.weighted_forces(structure, species, weights)
+            expected = 3 * len(atoms) * (time.perf_counter() - started)
+            if (axis, k) == (0, 0) and expected > _PATIENCE:
+                _log.warning(
+                    "The Hessian's %d rows will take about %.0f s", 3 * len(atoms), expected
+                )
+    return rows

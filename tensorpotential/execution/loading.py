@@ -1,0 +1,144 @@
+"""From whatever a user passes as a model to something that can be run."""
+
+import contextlib
+import logging
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensorpotential._support.atomic_write import note_inputs, write_atomically
+from tensorpotential.errors import ModelError, OptionError, StructureError
+from tensorpotential.execution.agreement import deviation
+from tensorpotential.execution.predictor import Predictor, Source
+from tensorpotential.foundation import registry
+from tensorpotential.foundation.cache import cache_folder
+from tensorpotential.instructions.model_yaml import ModelYaml, read_model_yaml
+from tensorpotential.model import Model
+from tensorpotential.model.formats import saved_model
+from tensorpotential.model.formats.checkpoint import read_model, restore
+from tensorpotential.model.formats.fs_reader import read_fs_file
+from tensorpotential.model.formats.onnx_file import OnnxFile, read_onnx_file
+from tensorpotential.model.formats.runtime_file import RuntimeFile, read_runtime_file
+from tensorpotential.model.formats.saved_model import OpaqueSavedModel
+from tensorpotential.model.locate import AnyPath, Location, locate
+
+# Older graphs guard against zero distances in another way, which moves results by up to 1e-7.
+GRAPH_TOLERANCES = {"float64": 1e-6, "float32": 5e-5}
+
+_log = logging.getLogger(__name__)
+
+
+class ModelHolder:
+    """An object whose model can change. A calculator follows it."""
+
+    descriptor_sources: dict[str, str]  # the reduction of each descriptor, where one is named
+
+    def snapshot(self) -> Model:
+        """The same object for as long as nothing has changed."""
+        raise NotImplementedError
+
+
+@contextlib.contextmanager
+def reading(path: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, ModelError):
+            raise
+        raise ModelError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
+
+
+def open_source(model: Any, checkpoint: AnyPath | None = None) -> Source:
+    if isinstance(model, (str, os.PathLike)):
+        with reading(model):
+            return open_location(locate(model, checkpoint))
+    if not isinstance(model, (Model, ModelHolder)):
+        kind = type(model).__name__
+        raise OptionError(f"the model must be a path, a Model or a TPModel, not a {kind}.")
+    if checkpoint is not None:
+        raise OptionError("a model in memory has its own weights. Leave out checkpoint=.")
+    return model if isinstance(model, Model) else model.snapshot()
+
+
+def open_location(location: Location, description: ModelYaml | None = None) -> Source:
+    """`description` is the model.yaml of a checkpoint, if the caller has read it already."""
+    note_inputs(location.files)
+    if location.kind == "runtime file":
+        return read_runtime_file(location.path)
+    if location.kind == "ONNX file":
+        return read_onnx_file(location.path)
+    if location.kind == "FS file":
+        return read_fs_file(location.path)
+    if location.kind == "SavedModel":
+        source = _open_saved_model(location.path, location.yaml)
+        if isinstance(source, OpaqueSavedModel):
+            saved_model.warn_if_misdescribed(source)
+        return source
+    assert location.prefix
+    _log.info("Loading %s with the checkpoint %s", location.path, location.prefix)
+    try:
+        description = description or read_model_yaml(location.path)
+        return restore(description, location.prefix, location.path)
+    except ModelError as error:
+        owner = registry.owner_of(location.prefix.parent)
+        if owner and owner.checkpoint.can_be_replaced:
+            cure = f"`grace_models update --force {shlex.quote(owner.name)}` downloads it again."
+            raise type(error)(f"{error} {cure}") from None
+        raise
+
+
+def load_model(path: AnyPath, checkpoint: AnyPath | None = None) -> Model:
+    """Read a model.yaml or its folder with a checkpoint, an FS file, a SavedModel, or the
+    foundation model of this name.
+
+    Without `checkpoint`, the one beside model.yaml or in checkpoints/ is used: the best of a fit,
+    else its latest.
+    """
+    return with_architecture(open_source(path, checkpoint))
+
+
+def with_architecture(source: Source) -> Model:
+    if isinstance(source, (RuntimeFile, OnnxFile)):
+        raise ModelError(
+            f"{source.path} is {source.kind}, which holds a compiled program and no "
+            "instructions. Pass the model that it was exported from."
+        )
+    if isinstance(source, OpaqueSavedModel):
+        raise ModelError(f"the architecture of {source.path} is unknown: {source.advice}")
+    return source
+
+
+def _open_saved_model(folder: Path, yaml: Path | None) -> Source:
+    opaque = saved_model.read_metadata(folder)
+    if yaml is None:
+        return opaque
+    content = saved_model.content_hash(folder, yaml)
+    if saved_model.is_sealed(folder, content):
+        return read_model(yaml, folder / saved_model.VARIABLES)
+    try:
+        model = read_model(yaml, folder / saved_model.VARIABLES)
+    except ModelError as error:
+        return replace(opaque, why_opaque=f"{yaml} does not fit it ({error})")
+
+    remembered = cache_folder() / ".verdicts" / content
+    try:
+        agrees = {b"agree": True, b"differ": False}[remembered.read_bytes()]
+    except (OSError, KeyError):
+        _log.warning("Checking once, with TensorFlow, that %s describes %s", yaml, folder)
+        agrees = _agree(opaque, model)
+        with contextlib.suppress(OSError):  # a read-only cache costs only time
+            write_atomically({remembered: b"agree" if agrees else b"differ"})
+    return model if agrees else replace(opaque, why_opaque=f"{yaml} gives other numbers")
+
+
+def _agree(opaque: OpaqueSavedModel, model: Model) -> bool:
+    if opaque.elements != model.elements:
+        return False
+    try:
+        found = deviation(Predictor(opaque, quiet=True), Predictor.for_checking(model))
+    except StructureError:  # one of the two overflows
+        return False
+    return found <= GRAPH_TOLERANCES[model.dtype]

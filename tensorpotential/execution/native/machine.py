@@ -1,0 +1,23 @@
+"""What this process may use of its machine."""
+
+import ctypes
+
+from tensorpotential.errors import InstallationError
+from tensorpotential.execution.native.library import load_library
+
+
+def usable_cpus() -> int:
+    """The number of CPUs that the affinity mask, cgroup quotas, Slurm and OMP_NUM_THREADS allow.
+
+    The native runtime finds it, so that Python and C programs agree. Without the runtime it is 1.
+    """
+    try:
+        return int(load_library().grace_default_thread_count())
+    except InstallationError:
+        return 1
+
+
+def release_freed_memory() -> None:
+    """A compiler leaves hundreds of megabytes in glibc's heaps."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -1,0 +1,79 @@
+"""Everything that needs TensorFlow. Import this package only when that is so."""
+
+import contextlib
+import gc
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+from tensorpotential._support.extras import only_errors_from
+from tensorpotential._support.progress import is_shown, working
+from tensorpotential.errors import InstallationError
+
+__all__ = [
+    "tf",
+    "without_remarks",
+]  # other packages take TensorFlow from here, so that it starts quietly
+
+
+def _own_stderr() -> AbstractContextManager[object]:
+    """So that a command's progress is seen while the descriptor is muted. The copy stays open,
+    since TensorFlow's loggers may hold on to it."""
+    if (stderr := sys.__stderr__) is None or sys.stderr is not stderr or not is_shown():
+        return contextlib.nullcontext()
+    copy = open(os.dup(2), "w", 1, stderr.encoding, "backslashreplace", closefd=False)
+    return contextlib.redirect_stderr(copy)
+
+
+@contextlib.contextmanager
+def _quiet_start() -> Iterator[None]:
+    """TensorFlow's libraries write to the descriptor of stderr while they load."""
+    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ or not sys.__stderr__:
+        yield
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+    stderr = os.dup(2)
+    try:
+        with tempfile.TemporaryFile() as sink, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            os.dup2(sink.fileno(), 2)
+            yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        del os.environ["TF_CPP_MIN_LOG_LEVEL"]
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """It would spend a fifth of the import on objects that all stay."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def without_remarks() -> AbstractContextManager[None]:
+    """Silence TensorFlow's warnings, such as the one that a function is traced for several shapes.
+
+    A user who has set TF_CPP_MIN_LOG_LEVEL still gets them.
+    """
+    is_wanted = "TF_CPP_MIN_LOG_LEVEL" in os.environ
+    return contextlib.nullcontext() if is_wanted else only_errors_from("tensorflow")
+
+
+try:
+    with _own_stderr(), working("Loading TensorFlow"), _quiet_start(), _without_collecting():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()  # complains where there is no CUDA driver
+except ImportError as error:
+    raise InstallationError(
+        f"this needs TensorFlow ({error}). Run `pip install tensorflow`."
+    ) from None

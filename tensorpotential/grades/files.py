@@ -1,0 +1,80 @@
+"""Finds the cluster model that belongs to a model. To lie beside it is not enough: the fit may have
+gone on since, and the grades would then be wrong."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential.errors import ModelError
+from tensorpotential.foundation import registry
+from tensorpotential.foundation.cache import UQ_ARTIFACTS
+from tensorpotential.grades.active_set import ActiveSet
+from tensorpotential.grades.cluster_file import DIGEST, ClusterFile
+from tensorpotential.grades.npz import Archive
+from tensorpotential.model import Model
+from tensorpotential.model.formats import saved_model
+from tensorpotential.model.formats.tensor_bundle import TensorBundle
+from tensorpotential.model.locate import Location
+
+_log = logging.getLogger(__name__)
+
+
+# Reads the data of either grade.
+
+GradeFile = ActiveSet | ClusterFile
+
+
+def read_grade_file(path: Path) -> GradeFile:
+    """The content tells which kind it is."""
+    arrays = Archive(path)
+    is_active_set = len(arrays) > 0 and set(arrays) <= set(SYMBOLS)
+    return ActiveSet(path, arrays) if is_active_set else ClusterFile(path, arrays)
+
+
+_IN_GRAPH = "_gmm_uq_model/{}/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+def files_beside(location: Location) -> list[Path]:
+    folders = [location.path] if location.kind == "SavedModel" else []
+    folders += [path.parent for path in (location.prefix, location.yaml) if path]
+    return [x for folder in dict.fromkeys(folders) if (x := folder / UQ_ARTIFACTS).is_file()]
+
+
+def own_cluster_file(location: Location, model: Model) -> ClusterFile | None:
+    for path in files_beside(location):
+        try:
+            file = ClusterFile(path, Archive(path))
+            if _is_vouched_for(file, location):
+                file.grade_of(model)
+                return file
+        except (ModelError, OSError) as error:
+            _log.warning("A cluster model is not used: %s", error)
+    return None
+
+
+def _is_vouched_for(file: ClusterFile, location: Location) -> bool:
+    assert location.prefix
+    if location.kind == "SavedModel" and saved_model.has_grades(location.path):
+        variables = TensorBundle(location.prefix)
+        if _IN_GRAPH.format("centroids") in variables.keys():
+            return _is_in_graph(file, variables)
+        return file.path.parent == location.path
+    folder = location.prefix.parent
+    is_published = location.prefix.name == "checkpoint" and registry.owner_of(folder)
+    return DIGEST in file.arrays or bool(is_published and file.path.parent == folder)
+
+
+def _is_in_graph(file: ClusterFile, variables: TensorBundle) -> bool:
+    """The reference's exports hold centres and thresholds as variables."""
+    centers, thresholds = (
+        variables.read(_IN_GRAPH.format(name)) for name in ("centroids", "interp_thresholds")
+    )
+    if (thresholds.shape, centers.shape) != (file.thresholds.shape, (len(thresholds), *file.shape)):
+        return False
+    return all(
+        np.allclose(centers[k], file.centers(k), rtol=1e-6, atol=0)
+        and np.allclose(thresholds[k], file.thresholds[k], rtol=1e-6, atol=0)
+        for k in file.indices.values()
+    )

@@ -1,0 +1,1 @@
+"""The instruction classes of GRACE, by family. `catalog.py` lists these modules."""

@@ -1,0 +1,130 @@
+"""model.yaml in its three generations: a list, a flat mapping, and a mapping with metadata."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tensorpotential import __version__
+from tensorpotential._support.precision import PRECISIONS
+from tensorpotential._support.yaml_text import Dumper, LocatedMapping, parse_yaml
+from tensorpotential.errors import MissingFileError, ModelError, suggest
+from tensorpotential.instructions import shortest_distances
+from tensorpotential.instructions.catalog import class_path, find_class
+from tensorpotential.instructions.instruction import (
+    Instruction,
+    InstructionManager,
+    Name,
+    Settings,
+    in_sequence,
+)
+from tensorpotential.instructions.lowering import check_count
+from tensorpotential.instructions.shortest_distances import Distances
+
+
+@dataclass(frozen=True)
+class ModelYaml:
+    instructions: tuple[Instruction, ...]
+    keyed_by_position: bool  # how the checkpoint of a list file names the instructions
+    shortest_distances: Distances | None = None
+
+
+def _entries(document: Any) -> list[tuple[Any, Any]]:
+    if isinstance(document, list) and document:
+        return list(enumerate(document))
+    if not isinstance(document, dict) or not document:
+        raise ModelError("it holds no instructions. Pass the model.yaml that a fit wrote.")
+    if "instructions" in document:
+        for key in document.keys() - {"metadata", "instructions"}:
+            raise ModelError(f"unknown key {key!r}. {suggest(key, ['metadata', 'instructions'])}")
+        return _entries(document["instructions"])
+    if "radial_basis" in document and "functions" in document:
+        raise ModelError("it is an FS export, which holds its own weights. Pass it alone.")
+    if "potential" in document and "data" in document:
+        raise ModelError("it is the input of a fit. Pass the seed/1 folder that the fit wrote.")
+    metadata = document.get("metadata", {"__cls__": None})
+    if not isinstance(metadata, dict) or "__cls__" not in metadata:
+        raise ModelError("it has 'metadata' but no key 'instructions'. Is that misspelt?")
+    return [(key, entry) for key, entry in document.items() if key != "__metadata__"]
+
+
+def _instruction(key: Any, entry: Any) -> Instruction:
+    if not isinstance(entry, LocatedMapping):
+        raise ModelError(f"the entry {key!r} has no key '__cls__', which every instruction needs.")
+    given = {str(k): value for k, value in entry.items() if k != "__cls__"}
+    if isinstance(key, str):
+        given.setdefault("name", key)
+    try:
+        with InstructionManager():  # so that none of the caller's takes it in
+            return find_class(entry["__cls__"])(**given)
+    except ModelError as error:
+        raise ModelError(f"line {entry.line}: {error}") from None
+
+
+def _metadata(document: Any) -> dict[str, Any]:
+    metadata = document.get("metadata") if isinstance(document, dict) else None
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def _declared_dtype(document: Any) -> str:
+    dtype = _metadata(document).get("param_dtype")
+    if dtype is not None and dtype not in PRECISIONS:
+        raise ModelError(f"param_dtype cannot be {dtype!r}. Use float32 or float64.")
+    return dtype or "float64"
+
+
+def read_model_yaml(path: Path) -> ModelYaml:
+    try:
+        document = parse_yaml(path)
+        entries, dtype = _entries(document), _declared_dtype(document)
+        check_count(len(entries))
+        instructions = tuple(_instruction(key, entry).for_dtype(dtype) for key, entry in entries)
+        distances = shortest_distances.from_entries(_metadata(document))
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+    return ModelYaml(instructions, isinstance(document, list), distances)
+
+
+class _Dumper(Dumper):
+    """A line for each key, but not for each number of a list."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
+        on_one_line = not any(isinstance(item, dict) for item in sequence)
+        return super().represent_sequence(tag, sequence, on_one_line)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Name):
+        return {"_instruction_": True, "name": str(value)}
+    if isinstance(value, Settings):  # older releases refuse newer keys, so defaults stay unwritten
+        return {key: _plain(x) for key, x in vars(value).items() if key in value.model_fields_set}
+    if isinstance(value, Mapping):
+        return {key: _plain(x) for key, x in value.items()}
+    return [_plain(x) for x in value] if isinstance(value, (list, tuple)) else value
+
+
+def listed_elements(instruction: Instruction) -> dict[str, int]:
+    """Readers expect them by index. Only the charges of ZBL depend on the order, which it keeps."""
+    listed: dict[str, int] = getattr(instruction, "element_map", {})
+    if type(instruction).__name__ == "ZBLPotential":
+        return listed
+    return dict(sorted(listed.items(), key=lambda entry: entry[1]))
+
+
+def encode_model_yaml(instructions: Mapping[str, Any] | Iterable[Any], dtype: str) -> bytes:
+    entries = {}
+    for item in in_sequence(instructions):
+        entries[item.name] = {"__cls__": class_path(type(item)), **_plain(item)}
+        entries[item.name] |= item.training_hints
+        if elements := listed_elements(item):
+            entries[item.name]["element_map"] = dict(elements)
+    metadata = {"tensorpotential_version": __version__, "param_dtype": dtype}
+    metadata |= shortest_distances.to_entries(shortest_distances.recorded(instructions))
+    document = {"metadata": metadata, "instructions": entries}
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, encoding="utf-8")

@@ -1,0 +1,289 @@
+"""A model from its model.yaml and a TensorFlow checkpoint.
+
+The key of a tensor depends on how the checkpoint came about, so variables are found by walking
+the checkpoint's object graph: root → model → instructions → instruction → variable.
+"""
+
+import glob
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tensorpotential._support.atomic_write import note_inputs
+from tensorpotential.errors import ModelError
+from tensorpotential.instructions.display_names import display_name
+from tensorpotential.instructions.lowering import lower
+from tensorpotential.instructions.model_yaml import ModelYaml, listed_elements, read_model_yaml
+from tensorpotential.instructions.shortest_distances import InstructionDict
+from tensorpotential.instructions.weights import WeightSpec
+from tensorpotential.model.formats.protobuf import Message, WireError, field
+from tensorpotential.model.formats.tensor_bundle import (
+    DamagedCheckpoint,
+    TensorBundle,
+    damaged,
+    encode_bundle,
+)
+from tensorpotential.model.model import Model
+from tensorpotential.program.weight_store import StoredArray, WeightStore
+
+# A model's weights as a TensorFlow checkpoint: a tree of objects with the variables as leaves.
+
+_WITH_ELEMENT_TABLE = ("ScalarChemicalEmbedding", "ZBLPotential")
+
+
+def stored_variables(model: Model) -> dict[str, dict[str, np.ndarray]]:
+    """By instruction and path: the weights, and the element tables that files hold beside them."""
+    variables: dict[str, dict[str, np.ndarray]] = {name: {} for name in model.instructions}
+    for name, array in model.weights.items():
+        instruction, path = name.split("/", 1)
+        variables[instruction][path] = array
+    for name, item in model.instructions.items():
+        if type(item).__name__ in _WITH_ELEMENT_TABLE:
+            listed = listed_elements(item)
+            variables[name]["element_map_symbols"] = np.array([s.encode() for s in listed], object)
+            variables[name]["element_map_index"] = np.array(list(listed.values()), np.int32)
+    return variables
+
+
+class _Tree:
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[str, ...], int] = {(): 0}
+        self._nodes = [b""]
+        self._tensors: dict[str, np.ndarray] = {}
+
+    def _node(self, path: tuple[str, ...]) -> int:
+        if path not in self._numbers:
+            parent = self._node(path[:-1])
+            self._numbers[path] = len(self._nodes)
+            self._nodes[parent] += field(1, field(1, len(self._nodes)) + field(2, path[-1]))
+            self._nodes.append(b"")
+        return self._numbers[path]
+
+    def add(self, path: tuple[str, ...], array: np.ndarray, shown: str) -> None:
+        key = "/".join(edge.replace(".", "..") for edge in path) + "/.ATTRIBUTES/VARIABLE_VALUE"
+        number = self._node(path)
+        self._nodes[number] += field(
+            2, field(1, "VARIABLE_VALUE") + field(2, shown) + field(3, key)
+        )
+        self._tensors[key] = array
+
+    def add_alias(self, path: tuple[str, ...], edge: str) -> None:
+        child = self._node(path)
+        self._nodes[self._node(path[:-1])] += field(1, field(1, child) + field(2, edge))
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        graph = b"".join(field(1, node) for node in self._nodes)
+        return {**self._tensors, "_CHECKPOINTABLE_OBJECT_GRAPH": np.array(graph, object)}
+
+
+def checkpoint_tensors(
+    model: Model,
+    keyed_by_position: bool = False,
+    counters: Mapping[str, int] = {},
+    beside: Mapping[str, np.ndarray] = {},
+) -> dict[str, np.ndarray]:
+    """`beside` holds further variables, by their paths from the root."""
+    tree = _Tree()
+    for position, (name, variables) in enumerate(stored_variables(model).items()):
+        owner = ("model", "instructions", str(position) if keyed_by_position else name)
+        if keyed_by_position and not name.isdigit():  # it then fits its model.yaml in either form
+            tree.add_alias(owner, name)
+        for path, array in variables.items():
+            tree.add(
+                (*owner, *path.split("/")), array, display_name(model.instructions[name], path)
+            )
+    for name in COUNTERS:
+        tree.add((name,), np.array(counters.get(name, 0), np.int32), name)
+    for path, array in {"intra_epoch_save": np.array(False), **beside}.items():
+        tree.add(tuple(path.split("/")), array, path)
+    return tree.tensors()
+
+
+def encode_checkpoint(
+    model: Model, prefix: Path, keyed_by_position: bool = False
+) -> dict[Path, bytes]:
+    return encode_bundle(prefix, checkpoint_tensors(model, keyed_by_position))
+
+
+COUNTERS = ("step", "epoch")
+
+# Most systems need a small part of such a weight, so it stays in the file.
+_MANY_ELEMENTS, _MANY_NUMBERS = 16, 50_000
+_LONGEST_PATH = 4096
+
+
+class ObjectGraph:
+    """Nodes are numbers, and 0 is the root."""
+
+    def __init__(self, bundle: TensorBundle) -> None:
+        self.bundle = bundle
+        serialized = bundle.read("_CHECKPOINTABLE_OBJECT_GRAPH")
+        try:
+            if serialized.dtype != object or serialized.size != 1:
+                raise WireError("it is no string")
+            nodes = Message(serialized.item()).messages(1)
+            self._children = [{c.text(2): c.number(1) for c in n.messages(1)} for n in nodes]
+            self.keys = {k: a.text(3) for k, n in enumerate(nodes) for a in n.messages(2)}
+        except WireError as error:
+            raise damaged(bundle.index_path, f"object graph: {error}") from None
+
+    def children(self, node: int | None) -> dict[str, int]:
+        return self._children[node] if node is not None and node < len(self._children) else {}
+
+    def find(self, node: int | None, path: str) -> int | None:
+        for name in path.split("/"):
+            node = self.children(node).get(name)
+        return node
+
+    def value(self, node: int | None) -> np.ndarray | None:
+        return self.bundle.read(self.keys[node]) if node in self.keys else None
+
+    def variables_below(self, start: dict[str, int]) -> dict[int, str]:
+        """Each variable with its shortest path."""
+        paths = {node: name for name, node in start.items()}
+        queue = list(paths)
+        for node in queue:  # grows while it is walked
+            for name, child in self.children(node).items():
+                if child not in paths:
+                    paths[child] = f"{paths[node]}/{name}"
+                    if len(paths[child]) > _LONGEST_PATH:
+                        raise damaged(self.bundle.index_path, "its objects are nested too deeply")
+                    queue.append(child)
+        return {node: path for node, path in paths.items() if node in self.keys}
+
+
+def read_model(yaml_path: Path, prefix: Path) -> Model:
+    return restore(read_model_yaml(yaml_path), prefix, yaml_path)
+
+
+def read_counters(prefix: Path) -> dict[str, int]:
+    graph = ObjectGraph(TensorBundle(prefix))
+    values = {name: graph.value(graph.find(0, name)) for name in COUNTERS}
+    for name, value in values.items():
+        if value is not None and (
+            value.size != 1 or value.dtype.kind not in "if" or not np.isfinite(value)
+        ):
+            raise damaged(graph.bundle.index_path, f"its {name} is no number")
+    return {name: 0 if value is None else int(value.item()) for name, value in values.items()}
+
+
+def stored_elements_and_cutoffs(prefix: Path) -> tuple[list[str], np.ndarray] | None:
+    """One cutoff, or a matrix of them, from the variables alone; None if they do not tell."""
+    graph = ObjectGraph(TensorBundle(prefix))
+
+    def values(path: str) -> list[np.ndarray]:
+        nodes = graph.children(graph.find(0, "instructions")).values()
+        return [x for node in nodes if (x := graph.value(graph.find(node, path))) is not None]
+
+    tables = values("element_map_symbols"), values("element_map_index")
+    matrices, radii = values("bond_cutoff_map"), values("basis_function/rc") + values("rc")
+    try:
+        symbols = [symbol.decode() for symbol in tables[0][0][np.argsort(tables[1][0])]]
+        cutoffs = np.array(matrices or radii, float).max(axis=0)
+        return symbols, cutoffs.reshape((len(symbols),) * 2 if matrices else ())
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+
+
+def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the model") -> Model:
+    """The model has the dtype of the checkpoint: older model.yaml files do not state one."""
+    try:
+        lowered = lower(description.instructions, "float64")
+    except ModelError as error:
+        raise ModelError(f"{yaml_path}: {error}") from None
+    if lowered.outreached:
+        raise ModelError(
+            f"{yaml_path}: another radial basis reaches beyond the cutoffs by pair of "
+            f"{lowered.outreached[0]!r}. Upstream GRACE and our release 1.0 end all bonds at the "
+            "cutoffs by pair, so that the energy jumps there. If one of them fitted these weights, "
+            f"give {lowered.outreached[0]!r} the key `cuts_longer_bases: true` to keep its "
+            "results. With `cuts_longer_bases: false`, each basis has its whole range."
+        )
+    specs = lowered.weights
+
+    files = prefix.parent.glob(f"{glob.escape(prefix.name)}.*")
+    note_inputs(path for path in files if path.stem == prefix.name)
+    note_inputs([yaml_path] if isinstance(yaml_path, Path) else [])
+    graph = ObjectGraph(TensorBundle(prefix))
+    stored = graph.children(graph.find(0, "model/instructions") or graph.find(0, "instructions"))
+    try:
+        nodes = _instruction_nodes(description, stored)
+        _check_elements(description, graph, nodes)
+        variables = {name: _variable(graph, nodes, name) for name in specs}
+        for name, node in variables.items():  # before any is read, since it may be of any size
+            if not (entry := graph.bundle.entry(graph.keys[node])).is_real:
+                raise ModelError(f"the weight {name!r} holds no numbers in float32 or float64.")
+            specs[name].check_shape(name, entry.shape)
+    except DamagedCheckpoint:
+        raise
+    except ModelError as error:
+        raise _mismatch(yaml_path, prefix, error) from None
+
+    weights = {name: _weight(graph, node, specs[name]) for name, node in variables.items()}
+    unused = _unused_weights(graph, stored, variables.values())
+    dtypes = {array.dtype.name for name, array in weights.items() if specs[name].trainable}
+    try:
+        if unused:
+            raise ModelError(f"no instruction uses its weight {unused[0]!r}.")
+        dtype = "float32" if dtypes == {"float32"} else "float64"
+        instructions = InstructionDict(description.instructions, description.shortest_distances)
+        return Model(instructions, WeightStore(weights), dtype=dtype)
+    except ModelError as error:
+        raise _mismatch(yaml_path, prefix, error) from None
+
+
+def _weight(graph: ObjectGraph, node: int, spec: WeightSpec) -> np.ndarray | StoredArray:
+    is_large = math.prod(spec.shape) >= _MANY_NUMBERS
+    if is_large and spec.element_axes == (0,) and spec.shape[0] >= _MANY_ELEMENTS:
+        return graph.bundle.leave_stored(graph.keys[node])
+    return graph.bundle.read(graph.keys[node])
+
+
+def _mismatch(yaml_path: Path | str, prefix: Path, problem: ModelError) -> ModelError:
+    return ModelError(
+        f"the checkpoint {prefix} does not fit {yaml_path}: {problem} "
+        "Use a sound checkpoint of the fit that wrote this model.yaml."
+    )
+
+
+def _instruction_nodes(description: ModelYaml, stored: dict[str, int]) -> dict[str, int | None]:
+    if not stored:
+        raise ModelError("it holds no GRACE model.")
+    if description.keyed_by_position not in {key.isdigit() for key in stored}:
+        raise ModelError("one of the two is in the old list form, and the other is not.")
+    return {
+        item.name: stored.get(str(position) if description.keyed_by_position else item.name)
+        for position, item in enumerate(description.instructions)
+    }
+
+
+def _variable(graph: ObjectGraph, nodes: dict[str, int | None], name: str) -> int:
+    instruction, path = name.split("/", 1)
+    node = graph.find(nodes[instruction], path)
+    if node is None or node not in graph.keys:
+        raise ModelError(f"the weight {name!r} is missing.")
+    return node
+
+
+def _check_elements(
+    description: ModelYaml, graph: ObjectGraph, nodes: dict[str, int | None]
+) -> None:
+    for item in description.instructions:
+        symbols = graph.value(graph.find(nodes[item.name], "element_map_symbols"))
+        indices = graph.value(graph.find(nodes[item.name], "element_map_index"))
+        declared = getattr(item, "element_map", None)
+        if declared and symbols is not None and indices is not None and symbols.dtype == object:
+            names = (symbol.decode(errors="replace") for symbol in symbols.flat)
+            found = dict(zip(names, indices.ravel().tolist(), strict=False))
+            if found != declared:
+                raise ModelError(f"its elements are {found}, and not {declared}.")
+
+
+def _unused_weights(graph: ObjectGraph, stored: dict[str, int], used: Iterable[int]) -> list[str]:
+    """Left out, these would silently change the result. Scalars are mere settings."""
+    variables = graph.variables_below(stored)
+    unused = sorted(variables.keys() - set(used))
+    entries = {variables[node]: graph.bundle.entry(graph.keys[node]) for node in unused}
+    return [path for path, x in entries.items() if x.is_real and x.shape and all(x.shape)]

@@ -1,0 +1,198 @@
+"""The runtime file, *.grace: a scheduled program with its constants. See docs/formats.md."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from operator import index
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import safetensors.numpy
+
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.limits import MAX_COORDINATE, MAX_RUNTIME_FILE_BYTES, read_bounded
+from tensorpotential._support.precision import PRECISIONS
+from tensorpotential.errors import MissingFileError, ModelError
+from tensorpotential.instructions import shortest_distances
+from tensorpotential.instructions.shortest_distances import Distances
+from tensorpotential.program.graph import Program
+from tensorpotential.program.inference import BOND_GRADIENT, ENERGY, GRADES
+from tensorpotential.program.schedule import Schedule, schedule
+from tensorpotential.program.serialization import from_plain_data, to_plain_data
+
+# What runtime files and ONNX files have in common.
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledFile:
+    """The verified bytes of an exported program, and what a calculator has to know of them."""
+
+    kind: ClassVar[str]
+
+    path: Path
+    content: bytes
+    elements: tuple[str, ...]
+    cutoffs: np.ndarray
+    has_pair_cutoffs: bool
+    precision: str
+
+
+FORMAT_VERSION = "1"
+VERSION_WITH_GRADES = "2"  # so that an older runtime says what is wrong
+SUFFIX = ".grace"
+
+_MAX_JSON_BYTES = 16 << 20  # as in the runtime
+_MISFITS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+
+
+@dataclass(frozen=True, eq=False)
+class RuntimeFile(CompiledFile):
+    kind = "a runtime file"
+
+    exact: bool
+    shortest_distances: Distances | None = None
+    output_sizes: Mapping[str, int] = field(default_factory=dict)
+
+    def schedule(self) -> Schedule:
+        return _decode(self.content)[0]
+
+
+def _header(content: bytes) -> tuple[dict[str, Any], int]:
+    """That of safetensors, and where the arrays begin."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    if end > min(len(content), _MAX_JSON_BYTES):
+        raise ValueError("it has no header")
+    return json.loads(content[8:end]), end
+
+
+def _checksum(content: bytes) -> tuple[slice, bytes]:
+    """Where the checksum lies, and the CRC-32 of all other bytes."""
+    header, data_start = _header(content)
+    start = data_start + header["checksum"]["data_offsets"][0]
+    view = memoryview(content)
+    crc = zlib.crc32(view[start + 4 :], zlib.crc32(view[:start]))
+    return slice(start, start + 4), crc.to_bytes(4, "little")
+
+
+def encode(
+    program: Program,
+    precision: str,
+    has_pair_cutoffs: bool = False,
+    distances: Distances | None = None,
+) -> bytes:
+    """`program` is one that `for_inference` has made."""
+    description, arrays = to_plain_data(schedule(program))
+    description |= {"precision": precision, "has_pair_cutoffs": has_pair_cutoffs}
+    if distances is not None:
+        seen = shortest_distances.to_entries(distances)[shortest_distances.KEY]
+        description[shortest_distances.KEY] = {"pairs": list(seen), "lengths": str(len(arrays))}
+        arrays[str(len(arrays))] = np.array(list(seen.values()), np.float64)
+    version = VERSION_WITH_GRADES if GRADES in program.outputs else FORMAT_VERSION
+    return pack(description, arrays, version)
+
+
+def pack(description: Any, arrays: Mapping[str, np.ndarray], version: str) -> bytes:
+    """The container, with its checksum."""
+    text = json.dumps(description, separators=(",", ":")).encode()
+    own = {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
+    content = safetensors.numpy.save({**arrays, **own}, {"grace_format": version})
+    place, checksum = _checksum(content)
+    view = memoryview(content)
+    return b"".join([view[: place.start], checksum, view[place.stop :]])
+
+
+def _decode(content: bytes) -> tuple[Schedule, dict[str, Any]]:
+    arrays = safetensors.numpy.load(content)
+    if arrays["program"].nbytes > _MAX_JSON_BYTES:
+        raise ValueError("its program is too long")
+    description = json.loads(arrays["program"].tobytes())
+    if seen := description.get(shortest_distances.KEY):
+        lengths = arrays[seen["lengths"]].tolist()
+        description[shortest_distances.KEY] = dict(zip(seen["pairs"], lengths, strict=True))
+    return from_plain_data(description, arrays), description
+
+
+def is_runtime_file(path: Path) -> bool:
+    """By its name, or else by its first bytes."""
+    if path.suffix == SUFFIX and not path.is_dir():
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(40)[8:].startswith(b'{"__metadata__":{"grace_format"')
+    except OSError:
+        return False
+
+
+@contextmanager
+def _damaged_if_it_fails(path: Path, problem: str) -> Iterator[None]:
+    """A file's JSON can hold a value of any type in any place."""
+    try:
+        yield
+    except (*_MISFITS, safetensors.SafetensorError):
+        raise _damaged(path, problem) from None
+
+
+def _damaged(path: Path, problem: str) -> ModelError:
+    return ModelError(
+        f"{path}: the runtime file is damaged ({problem}). "
+        "Copy it again, or write it anew from its model."
+    )
+
+
+def _check_container(path: Path, content: bytes) -> None:
+    foreign = "it ends early, or is another kind of file"
+    with _damaged_if_it_fails(path, foreign):
+        place, checksum = _checksum(content)
+    if content[place] != checksum:
+        raise _damaged(path, "its checksum fails" if place.stop <= len(content) else foreign)
+    with _damaged_if_it_fails(path, "its version is no number"):
+        version = _header(content)[0]["__metadata__"]["grace_format"]
+        number = int(version)
+    if version not in (FORMAT_VERSION, VERSION_WITH_GRADES):
+        raise ModelError(
+            f"{path} has format version {number}, which is newer than this release. "
+            "Update tensorpotential."
+        )
+
+
+def _described(path: Path, content: bytes) -> RuntimeFile:
+    """Checks what a calculator reads itself. Whether the nodes fit is the runtime's check."""
+    planned, description = _decode(content)
+    elements, outputs = planned.program.elements, planned.program.outputs
+    cutoffs = planned.program.cutoffs.reshape((len(elements),) * 2)
+    sizes = {name: index(x.rows) * index(x.channels) for name, x in outputs.items()}
+    if not (
+        0 < len(elements) == len(set(elements) & set(SYMBOLS))
+        and np.all((cutoffs > 0) & (cutoffs < MAX_COORDINATE))
+        and {ENERGY, BOND_GRADIENT} <= sizes.keys()
+        and description["precision"] in PRECISIONS
+    ):
+        raise ValueError("its description does not fit")
+    return RuntimeFile(
+        path,
+        content,
+        elements,
+        cutoffs,
+        bool(description["has_pair_cutoffs"]),
+        description["precision"],
+        exact=all(node["op"] != "Spline" for node in description["nodes"]),
+        shortest_distances=shortest_distances.from_entries(description),
+        output_sizes=sizes,
+    )
+
+
+def read_runtime_file(path: Path) -> RuntimeFile:
+    try:
+        content = read_bounded(path, MAX_RUNTIME_FILE_BYTES, "a runtime file")
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+    _check_container(path, content)
+    with _damaged_if_it_fails(path, "its program cannot be read"):
+        return _described(path, content)

@@ -1,1 +1,0 @@
-"""Structures as plain arrays, and their bonds."""

@@ -1,0 +1,88 @@
+"""The instructions of a new model, from input.yaml and from what the data say."""
+
+import importlib
+import inspect
+import os
+import reprlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorpotential.errors import InputError, OptionError
+from tensorpotential.instructions.instruction import Instruction, in_sequence
+from tensorpotential.potentials import Preset, get_preset
+from tensorpotential.training.input.settings import Input
+
+NO_MODEL = (
+    "potential names no model. Give it preset, custom, filename or finetune_foundation_model."
+)
+_SET_ELSEWHERE = {"element_map": "potential.elements", "rcut": "cutoff"}
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    elements: Sequence[str]
+    avg_n_neigh: float = 1.0
+    scale: float = 1.0
+    shifts: Mapping[int, float] | None = None
+
+
+def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ...]:
+    potential = settings.potential
+    arguments: dict[str, Any] = {
+        "element_map": {symbol: index for index, symbol in enumerate(facts.elements)},
+        "rcut": settings.cutoff,
+        "cutoff_dict": settings.cutoff_dict,
+        "avg_n_neigh": facts.avg_n_neigh,
+        "constant_out_shift": 0.0,
+        "constant_out_scale": facts.scale,
+        "atomic_shift_map": facts.shifts,
+        "dense_nbr": False,
+    }
+    for key, place in _SET_ELSEWHERE.items():
+        if potential.kwargs.get(key, arguments[key]) != arguments[key]:
+            raise OptionError(f"{key} is set by the key {place}. Remove it from kwargs.")
+    arguments |= potential.kwargs
+    if potential.preset:
+        preset = get_preset(potential.preset)
+        _check_flags(preset, potential.kwargs)
+        try:
+            return in_sequence(preset(**arguments))
+        except (TypeError, IndexError) as error:
+            raise OptionError(
+                f"an argument of {potential.preset} has the wrong form: {error}. "
+                "Is a number in quotes, or a list too short?"
+            ) from None
+    if not potential.custom:
+        raise InputError(NO_MODEL)
+    return in_sequence(_custom(potential.custom, arguments)(**arguments))
+
+
+def _check_flags(preset: Preset, arguments: Mapping[str, Any]) -> None:
+    """To a preset, any word would be true."""
+    for key, parameter in inspect.signature(preset).parameters.items():
+        if isinstance(parameter.default, bool) and arguments.get(key) not in (None, True, False):
+            raise OptionError(f"{key} cannot be {reprlib.repr(arguments[key])}. Use true or false.")
+
+
+def _custom(name: str, arguments: Mapping[str, Any]) -> Preset:
+    module, _, function = name.rpartition(".")
+    sys.path.insert(0, folder := os.getcwd())
+    try:
+        preset: Preset = getattr(importlib.import_module(module), function)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(
+            f"potential.custom: {name} cannot be imported ({error}). Give it as module.function, "
+            "with the module in the working folder."
+        ) from None
+    finally:
+        sys.path.remove(folder)
+    try:
+        inspect.signature(preset).bind(**arguments)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"potential.custom: {name} cannot be called ({error}). It gets the keywords "
+            f"{', '.join(arguments)}."
+        ) from None
+    return preset

@@ -1,0 +1,1 @@
+"""input.yaml: its keys, reading and checking it, and writing one for the user."""

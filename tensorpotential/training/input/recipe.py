@@ -1,0 +1,239 @@
+"""Chooses a model and a way to fit it, from the training data and this machine alone."""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from tensorpotential._support.atomic_write import backup_path, write_atomically
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.progress import working
+from tensorpotential._support.yaml_text import Dumper
+from tensorpotential.errors import InputError
+from tensorpotential.execution.choice import has_gpu
+from tensorpotential.execution.native.machine import usable_cpus
+from tensorpotential.potentials import get_preset_settings
+from tensorpotential.training.input.reading import apply_overrides, is_in_use, validated
+from tensorpotential.training.input.settings import Fit, Input
+from tensorpotential.training.sets.dataset import Dataset
+from tensorpotential.training.sets.loading import data_paths, read_dataset
+from tensorpotential.training.sets.samples import Sampler, survey_bonds
+from tensorpotential.training.trainers.devices import cluster_position
+
+HEADER = (
+    "# Chosen by `gracemaker --data`. Change it as you like, and run `gracemaker` to fit again.\n"
+)
+DEFAULT_MINUTES = 30
+
+_CUTOFFS = 5.0, 7.0  # Å
+_NEIGHBORS, _SHELLS = 64, 2.4  # a cutoff takes in so many atoms, or spans so many bond lengths
+_RESOLUTION = 0.37  # Å of the cutoff for each function of the radial basis
+_CORE = 0.9  # of the sum of two covalent radii; core repulsion reaches no further
+_VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500
+_EPOCHS, _FEWEST_UPDATES, _MOST_EPOCHS = 200, 10_000, 1000
+_WANTED_EPOCHS = 30  # a wider model is chosen only if the time allows for so many
+_SECONDS_PER_CHANNEL = 2.2e-5  # for one atom in one epoch, on one core
+_FIXED_SECONDS = 60  # for starting, compiling and exporting
+_GPU_CORES = 50  # that do as much as one GPU
+# A width, and the atoms in the data from which on it pays.
+_WIDTHS = {16: 0, 24: 30_000, 32: 100_000, 48: 1_000_000}
+_ATOMS_FOR_TWO_LAYERS = 30_000
+
+_log = logging.getLogger(__name__)
+
+
+def write_recipe(
+    path: Path, files: Sequence[str], test_files: Sequence[str] | None, overrides: Sequence[str]
+) -> tuple[Input, Dataset]:
+    """Writes the input file. Returns its settings, and the training data that it has read."""
+    if cluster_position()[1] > 1:
+        raise InputError("--data runs on one machine. Run it with --check first, and then fit.")
+    data: dict[str, Any] = {"filename": _names(files)}
+    data |= {"test_filename": _names(test_files)} if test_files else {}
+    _require_room(path)
+
+    early = [x for x in overrides if x.lstrip().startswith(("data", "fit.minutes", "fit.maxiter"))]
+    draft: dict[str, Any] = {"data": dict(data), "potential": {}, "fit": {}}
+    apply_overrides(draft, early)
+    given = validated(draft, lambda keys: "--set")
+    train = read_dataset(data_paths(given.data)[0], given.data)
+
+    minutes = given.fit.minutes or DEFAULT_MINUTES
+    on_gpu, cores = has_gpu("tensorflow"), usable_cpus()
+    if held := min(round(_VALIDATION_SHARE * len(train)) or len(train) // 5, _MOST_VALIDATION):
+        data["validation_size"] = held
+    elif given.data.test_filename:
+        raise InputError("--test-data needs five training structures, so that one can validate.")
+    cores = _GPU_CORES if on_gpu else cores
+    with working("Choosing the cutoff"):
+        cutoff = _cutoff(train)
+    potential = _potential(train, cutoff, minutes * 60 * cores, on_gpu)
+    channels = np.sum(potential["kwargs"]["n_rad_max"]).item()
+    epoch_seconds = channels * _seconds_per_channel(train) / cores
+    document = {
+        "seed": 1,
+        "cutoff": cutoff,
+        "data": data | ({"reference_energy": 0} if _has(train, "energy") else {}),
+        "potential": potential,
+        "fit": _fit(train, given.fit, cores, epoch_seconds),
+    }
+    apply_overrides(document, overrides)
+    settings = validated(document, lambda keys: "--set")
+    _write(path, document)
+    return settings, train
+
+
+def _write(path: Path, document: dict[str, Any]) -> None:
+    text = yaml.dump(document, Dumper=Dumper, sort_keys=False, default_flow_style=None, width=100)
+    content, copy = (HEADER + text).encode(), {}
+    if path.exists() and (former := path.read_bytes()) != content:
+        if is_in_use(path):
+            if len({re.sub(rb"(?m)^seed: .*", b"", x) for x in (former, content)}) == 1:
+                return _log.info("%s stays as it is: a fit with another seed is using it", path)
+            raise InputError(
+                f"a running fit uses {path}, and --data would replace it. Name another file: "
+                "gracemaker NAME.yaml --data ..."
+            )
+        copy[backup_path(path)] = former
+    write_atomically({**copy, path: content})
+    for kept in copy:
+        _log.warning("Kept the former %s as %s", path, kept)
+    _log.info("Wrote %s", path)
+
+
+def _names(files: Sequence[str]) -> str | list[str]:
+    return files[0] if len(files) == 1 else list(files)
+
+
+def _has(train: Dataset, *columns: str) -> bool:
+    return not all(np.isnan(train.census[column]).all() for column in columns)
+
+
+def _require_room(path: Path) -> None:
+    """Only a file that was chosen here before makes way."""
+    if path.exists():
+        with path.open("rb") as file:
+            if file.readline(200) != HEADER.encode():
+                raise InputError(
+                    f"{path} exists, and --data would replace it. Move it away, or name another "
+                    "file: gracemaker NAME.yaml --data ..."
+                )
+
+
+def _cutoff(train: Dataset) -> float:
+    elements, nearest, farthest = train.census.elements, [], []
+    sampler = Sampler(elements, np.full((len(elements),) * 2, _CUTOFFS[1]))
+    for frame in train.sample(100):
+        sample = sampler(frame)
+        lengths, counts = np.linalg.norm(sample.bonds.vectors, axis=1), sample.neighbor_counts
+        for own in np.split(lengths, np.cumsum(counts)[:-1])[:: len(counts) // 16 + 1]:
+            padded = np.sort(np.append(own, [_CUTOFFS[1]] * _NEIGHBORS))
+            nearest.append(padded[0])
+            farthest.append(padded[_NEIGHBORS - 1])
+    wanted = min(np.median(farthest), _SHELLS * np.median(nearest))
+    return round(float(np.clip(wanted, *_CUTOFFS)), 1)
+
+
+def _core_radii(train: Dataset) -> dict[str, float]:
+    """The repulsion begins where the data end, so the model need not cancel it."""
+    from ase.data import covalent_radii
+
+    elements = train.census.elements
+    radii = covalent_radii[[SYMBOLS.index(symbol) for symbol in elements]]
+    reach = _CORE * (radii[:, None] + radii)
+    shortest = survey_bonds(train, Sampler(elements, reach)).shortest
+    own = np.array([shortest.get((x, x), reach[k, k]) for k, x in enumerate(elements)])
+    # Alloys are often only known relaxed, and unlike atoms do come as close as like ones.
+    reach = np.minimum(reach, (own[:, None] + own) / 2)
+    return {
+        first + second: math.floor(100 * min(shortest.get((first, second), np.inf), reach[i, j]))
+        / 100
+        for i, first in enumerate(elements)
+        for j, second in enumerate(elements[i:], i)
+    }
+
+
+def _seconds_per_channel(train: Dataset) -> float:
+    """Of one core in one epoch. Each of the first few elements has sums of its own."""
+    return train.atom_count * _SECONDS_PER_CHANNEL * (1 + min(len(train.census.elements), 4)) / 2
+
+
+def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool) -> dict[str, Any]:
+    atoms = train.atom_count
+    if on_gpu and atoms >= _ATOMS_FOR_TWO_LAYERS:
+        preset = "GRACE_2LAYER_latest"
+        kwargs = (get_preset_settings(preset) or {})["small"]
+        del kwargs["rcut"]
+    else:
+        affordable = core_seconds / (_WANTED_EPOCHS * _seconds_per_channel(train))
+        richness = atoms * len(train.census.elements)
+        width = max(
+            n
+            for n, least in _WIDTHS.items()
+            if not least or (richness >= least and n <= affordable)
+        )
+        preset = "GRACE_1LAYER_v1_24"
+        kwargs = {"lmax": 4, "n_rad_max": width, "n_mlp_dens": width // 2, "embedding_size": width}
+        kwargs |= {
+            "basis_type": "SBessel",
+            "n_rad_base": round(cutoff / _RESOLUTION),
+            "mlp_radial": False,
+        }
+    kwargs["zbl_cutoff"] = _core_radii(train)
+    has_energies = _has(train, "energy", "corrected_energy")
+    return {"preset": preset, "kwargs": kwargs, "scale": True, "shift": has_energies}
+
+
+def _loss(train: Dataset) -> dict[str, Any]:
+    """Nearly the absolute errors, which a few bad labels do not rule."""
+    terms = {
+        "energy": (200, 0.01, _has(train, "energy", "corrected_energy")),
+        "forces": (25, 0.02, _has(train, "force_squares")),
+        "stress": (50, 0.01, train.census["has_stress"].any()),
+    }
+    has_any = any(is_labelled for *_, is_labelled in terms.values())
+    return {
+        name: {"type": "huber", "weight": weight, "delta": delta}
+        for name, (weight, delta, is_labelled) in terms.items()
+        if is_labelled or not has_any  # the fit then says what is missing
+    }
+
+
+def _fit(train: Dataset, given: Fit, cores: int, epoch_seconds: float) -> dict[str, Any]:
+    """Warm-up, averaging and weight decay go by the number of updates to be expected."""
+    atoms_in_batch = np.clip(50 * cores, 100, 400)
+    fitting = round(atoms_in_batch * len(train) / train.atom_count)
+    batch_size = max(min(fitting, len(train) // 8), 2)
+    updates = math.ceil(len(train) / batch_size)
+    epochs = given.maxiter
+    if epochs == "auto":
+        epochs = min(max(_FEWEST_UPDATES // updates, _EPOCHS), _MOST_EPOCHS)
+    minutes = given.minutes or DEFAULT_MINUTES
+    seconds = max(60 * minutes - _FIXED_SECONDS, 12 * minutes)
+    expected = max(updates * min(epochs, seconds / epoch_seconds), 1)
+    return {
+        "loss": _loss(train),
+        "optimizer": "Adam",
+        "opt_params": {
+            "learning_rate": 0.015,
+            "clipnorm": 1.0,
+            "weight_decay": round(min(2000 / expected, 0.1), 5),
+            "use_ema": True,
+            "ema_momentum": round(1 - min(max(30 / expected, 0.002), 1), 4),
+        },
+        "scheduler": "cosine_decay",
+        "scheduler_params": {
+            "minimum_learning_rate": 1e-4,
+            "warmup_epochs": round(min(100, expected / 20) / updates, 4),
+        },
+        "maxiter": epochs,
+        "minutes": minutes,
+        "batch_size": batch_size,
+        "test_batch_size": 32,
+        "checkpoint_freq": max(500 // updates, 1),
+    }

@@ -1,0 +1,172 @@
+"""Some of the frames of some files, with the energies and weights that a fit gives them."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.progress import tracked
+from tensorpotential.data.frame import Frame
+from tensorpotential.training.input.settings import TypeWeights
+
+DEFAULT_TYPE = "Default"  # the config_type of a structure that has none, as in MACE
+
+Change = Callable[[int, Frame], Frame]  # of the frame with this number among all that were read
+
+_COLUMNS = np.dtype(
+    [
+        ("atoms", np.int64),
+        ("energy", float),  # NaN where there is none
+        ("corrected_energy", float),
+        ("force_squares", float),
+        ("atoms_with_forces", np.int64),
+        ("has_final_force_weights", bool),
+        ("largest_force", float),
+        ("has_stress", bool),
+        ("is_bulk", bool),
+        ("kind", np.int32),  # a number for each config_type
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Census:
+    """What is kept in memory of frames that may stay on disk."""
+
+    table: np.ndarray
+    counts: np.ndarray  # [frame, element]
+    elements: tuple[str, ...]  # in alphabetical order
+    config_types: tuple[str, ...]  # by the numbers in the column `kind`
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.table[column]
+
+    def select(self, rows: np.ndarray) -> "Census":
+        counts = self.counts[rows]
+        present = counts.any(axis=0)
+        elements = tuple(itertools.compress(self.elements, present))
+        return Census(self.table[rows], counts[:, present], elements, self.config_types)
+
+
+def take_census(parts: Sequence[Sequence[Frame]], weights: Mapping[str, TypeWeights]) -> Census:
+    total = sum(map(len, parts))
+    table, columns = np.zeros(total, _COLUMNS), {}
+    kinds: dict[str, int] = {}
+    for row, frame in enumerate(tracked(itertools.chain(*parts), total, "Surveying the data")):
+        frame = with_type_weights(frame, weights).without_placeholders()
+        forces = frame.known_forces
+        squares = np.array([np.nan]) if forces is None else (forces**2).sum(axis=1)
+        table[row] = (
+            frame.atom_count,
+            np.nan if frame.energy is None else frame.energy,
+            np.nan if frame.corrected_energy is None else frame.corrected_energy,
+            squares.sum(),
+            0 if forces is None else len(forces),
+            forces is None or (frame.force_weight is not None and frame.is_force_weight_final),
+            np.sqrt(squares.max()),
+            fitted_stress(frame) is not None,
+            np.all(frame.extra.get("pbc", frame.structure.pbc)),
+            kinds.setdefault(frame.config_type or DEFAULT_TYPE, len(kinds)),
+        )
+        counts = np.bincount(frame.structure.numbers)
+        for number in np.flatnonzero(counts):
+            if SYMBOLS[number] not in columns:
+                columns[SYMBOLS[number]] = np.zeros(total, np.int32)
+            columns[SYMBOLS[number]][row] = counts[number]
+    elements = tuple(sorted(columns))
+    counts = np.column_stack([columns[symbol] for symbol in elements])
+    return Census(table, counts, elements, tuple(kinds))
+
+
+def with_type_weights(frame: Frame, weights: Mapping[str, TypeWeights]) -> Frame:
+    """The frame with its own weights multiplied by those of its config_type."""
+    if (factors := weights.get(frame.config_type or DEFAULT_TYPE)) is None:
+        return frame
+
+    def times(weight: Any, factor: Any) -> Any:
+        return factor if weight is None else weight * factor
+
+    return replace(
+        frame,
+        energy_weight=times(frame.energy_weight, factors.energy),
+        force_weight=times(frame.force_weight, np.full(frame.atom_count, factors.forces)),
+        virial_weight=times(frame.virial_weight, factors.stress),
+        is_force_weight_final=frame.is_force_weight_final and frame.force_weight is not None,
+    )
+
+
+def fitted_stress(frame: Frame) -> np.ndarray | None:
+    """The stress of a cluster or a slab refers to a made-up volume."""
+    return frame.stress if frame.structure.pbc.all() else None
+
+
+@dataclass(frozen=True)
+class Dataset(Sequence[Frame]):
+    """A frame's `energy` is the one to be learnt, and a label whose weight is 0 is None."""
+
+    parts: tuple[Sequence[Frame], ...]
+    ends: tuple[int, ...]
+    rows: np.ndarray  # among the frames of all parts
+    census: Census
+    energies: np.ndarray
+    type_weights: Mapping[str, TypeWeights]
+    changes: tuple[Change, ...] = ()
+
+    @classmethod
+    def of(
+        cls, parts: Sequence[Sequence[Frame]], type_weights: Mapping[str, TypeWeights] | None = None
+    ) -> "Dataset":
+        """All frames of these files, with the weights of their config_types."""
+        weights = type_weights or {}
+        census, ends = take_census(parts, weights), tuple(itertools.accumulate(map(len, parts)))
+        return cls(tuple(parts), ends, np.arange(ends[-1]), census, census["energy"], weights)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def as_read(self, position: int | np.integer) -> Frame:
+        row = int(self.rows[position])
+        number = bisect.bisect_right(self.ends, row)
+        return self.parts[number][row - (self.ends[number - 1] if number else 0)]
+
+    def __getitem__(self, position: int) -> Frame:  # type: ignore[override]
+        energy = float(self.energies[position])
+        frame = with_type_weights(self.as_read(position), self.type_weights).without_placeholders()
+        frame = replace(frame, energy=None if np.isnan(energy) else energy)
+        for change in self.changes:
+            frame = change(int(self.rows[position]), frame)
+        return frame
+
+    def __iter__(self) -> Iterator[Frame]:
+        return map(self.__getitem__, range(len(self)))
+
+    def select(self, positions: np.ndarray) -> "Dataset":
+        """By their numbers, or by a mask."""
+        census, energies = self.census.select(positions), self.energies[positions]
+        return replace(self, rows=self.rows[positions], census=census, energies=energies)
+
+    def sample(self, most: int) -> "Dataset":
+        """Always the same ones, in their order."""
+        chosen = np.random.default_rng(0).permutation(len(self))[:most]
+        return self.select(np.sort(chosen))
+
+    def with_values(self, values: np.ndarray, change: Callable[[Frame, float], Frame]) -> "Dataset":
+        """Each frame is changed, by its own of the values, whenever it is read."""
+        by_row = np.zeros(self.ends[-1])
+        by_row[self.rows] = values
+        return replace(self, changes=(*self.changes, lambda k, frame: change(frame, by_row[k])))
+
+    @property
+    def atom_count(self) -> int:
+        return int(self.census["atoms"].sum())
+
+    def energy_per_element(self, energies: np.ndarray | None = None) -> dict[str, float]:
+        """The least-squares fit of the energies to the numbers of atoms."""
+        energies = self.energies if energies is None else energies
+        known = ~np.isnan(energies)
+        solution = np.linalg.lstsq(self.census.counts[known], energies[known], rcond=1e-10)[0]
+        return dict(zip(self.census.elements, solution.tolist(), strict=True))

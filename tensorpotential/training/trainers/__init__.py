@@ -1,0 +1,1 @@
+"""Trainers: each computes the gradient of the loss for given weights and batches."""

@@ -1,0 +1,1 @@
+"""The trainer that uses TensorFlow and XLA, on CPUs or GPUs."""

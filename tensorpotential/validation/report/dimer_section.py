@@ -1,0 +1,116 @@
+"""Dimer curves, and what the report says about their holes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorpotential.validation.dimers import (
+    CLOSEST,
+    LOWEST_WALL,
+    SAFE_BARRIER,
+    SMALLEST_FALL,
+    Dimer,
+    Hole,
+)
+from tensorpotential.validation.report import canvas, markup
+from tensorpotential.validation.report.tables import number
+
+_MOST_DRAWN = 15
+_MOST_WARNINGS = 5
+_ALARM = "#b42318"
+_CURE = (
+    "Add training structures with shorter distances, or core repulsion that reaches the barrier: "
+    "`potential.kwargs.zbl_cutoff`."
+)
+
+
+def warnings_about(dimers: Sequence[Dimer], pair_count: int) -> list[str]:
+    holes = [(dimer, dimer.hole) for dimer in dimers if dimer.hole and dimer.is_dangerous]
+    warnings = [
+        f"The {dimer.name} dimer has a hole, into which MD can collapse: {_shape(hole)}. "
+        f"The training data reach down to {dimer.shortest:.2f} Å."
+        for dimer, hole in holes[:_MOST_WARNINGS]
+    ]
+    if rest := [dimer for dimer, _ in holes[_MOST_WARNINGS:]]:
+        more = f" and {len(rest) - 10:,} more pairs" if len(rest) > 10 else ""
+        warnings.append(f"There are also holes for {_names(rest[:10])}{more}.")
+    if warnings:
+        warnings[-1] += f" {_CURE}"
+    if len(dimers) < pair_count:
+        warnings.append(
+            f"To save time, only {len(dimers):,} of {pair_count:,} pairs of elements were checked "
+            "for holes: those that the training data keep furthest apart."
+        )
+    return warnings
+
+
+def section(dimers: Sequence[Dimer], pair_count: int) -> markup.Html:
+    if not dimers:
+        return markup.note("No atoms are neighbours in the training data, so no pair was checked.")
+    result = markup.note(
+        f"The energy of two atoms alone, from the cutoff down to {CLOSEST} Å. The training data "
+        "have no distance in the shaded range. A hole is a fall there of more than "
+        f"{SMALLEST_FALL:g} eV and half the barrier before it, unless that barrier reaches "
+        f"{SAFE_BARRIER:g} eV or the fall is an ordinary bond; or a core that never repels by "
+        f"{LOWEST_WALL:g} eV. A barrier is measured from the lowest energy further out. Sound "
+        "dimers do not rule out holes among more atoms. Pairs that are never neighbours "
+        "in the training data are not checked."
+    )
+    result += markup.gallery(map(_figure, dimers[:_MOST_DRAWN]))
+    if len(dimers) > _MOST_DRAWN:
+        result += markup.note(
+            f"Drawn are {_MOST_DRAWN} of the {len(dimers):,} pairs that were checked, out of "
+            f"{pair_count:,}, the lowest barriers first."
+        )
+        holed = [dimer for dimer in dimers if dimer.is_dangerous]
+        if holed:
+            listed = (f"{d.name} ({d.hole.barrier:.1f} eV), " for d in holed if d.hole)
+            heading = markup.tag("summary", f"All {len(holed):,} holes, with their barriers")
+            result += markup.tag("details", heading, markup.tag("p", *listed, class_="note"))
+    return result
+
+
+def _names(dimers: Sequence[Dimer]) -> str:
+    return ", ".join(dimer.name for dimer in dimers)
+
+
+def _shape(hole: Hole) -> str:
+    barrier = f"{number(hole.barrier)} eV at {hole.distance:.2f} Å"
+    is_negligible = hole.barrier < 0.01
+    if not hole.fall:
+        if is_negligible:
+            return "the two atoms do not repel each other"
+        return f"the repulsion reaches only {barrier}"
+    where = "with no barrier" if is_negligible else f"behind a barrier of {barrier}"
+    if math.isinf(hole.fall):
+        return f"{where}, the energy overflows on compression"
+    return f"{where}, the energy falls by {number(hole.fall)} eV on compression"
+
+
+def _figure(dimer: Dimer) -> markup.Html:
+    hole, energies = dimer.hole, dimer.energies
+    remark = f"Shortest trained distance: {dimer.shortest:.2f} Å. "
+    if hole is None:
+        remark += "No hole."
+    elif hole.is_dangerous:
+        remark += f"Hole: {_shape(hole)}."
+    else:
+        remark += f"No danger in ordinary MD, but mind collision cascades: {_shape(hole)}."
+
+    # The core reaches keV, which would flatten all that matters.
+    reached = dimer.distances >= min(dimer.shortest, hole.distance if hole else np.inf)
+    matters = np.append(energies[reached & np.isfinite(energies)], 0)
+    span = max(np.ptp(matters), 2.0)
+    low = max(np.nanmin(np.append(energies, 0)), matters.min() - 2 * span) - 0.1 * span
+    high = matters.max() + (0.5 * span if hole else max(span, 10))
+    with canvas.plot("Distance (Å)", "Energy (eV)") as axes:
+        axes.axvspan(0, dimer.shortest, color=canvas.GREY, alpha=0.12, linewidth=0)
+        axes.axvline(dimer.shortest, color=canvas.GREY, linestyle="--", linewidth=0.9)
+        axes.plot(dimer.distances, np.clip(energies, low - 99 * span, high + 99 * span))
+        if hole and hole.barrier:
+            top = energies[np.argmin(np.abs(dimer.distances - hole.distance))]
+            axes.plot(hole.distance, top, "o", color=_ALARM if hole.is_dangerous else canvas.GREY)
+        axes.set(xlim=(0, dimer.distances[0]), ylim=(low, high))
+        kind = "hole" if dimer.is_dangerous else ""
+        return markup.figure(canvas.png(axes), dimer.name, remark, kind)
