@@ -1,4 +1,8 @@
-"""The few array operations that the interpreter needs from a library, and NumPy's."""
+"""The array operations that the interpreter needs from a library, and their NumPy version.
+
+TensorFlow, JAX and PyTorch each have a class like `NumpyArrays`, so one interpreter serves them
+all.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -9,10 +13,10 @@ Array = Any
 
 
 class Arrays(Protocol):
-    """Beyond these, arrays support arithmetic operators and basic slicing."""
+    """The operations of one array library. Its arrays must also support arithmetic and slicing."""
 
     def cast(self, x: Array, dtype: str) -> Array:
-        """Also takes NumPy arrays, booleans and numbers."""
+        """Convert to an array of this dtype. `x` may also be a NumPy array or a number."""
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array: ...
 
@@ -23,13 +27,13 @@ class Arrays(Protocol):
     def einsum(self, subscripts: str, *operands: Array) -> Array: ...
 
     def matmul(self, left: Array, right: Array) -> Array:
-        """[…, in] times the matrix [in, out]."""
+        """Multiply `left` […, in] by the matrix `right` [in, out]."""
 
     def mix_rows(self, matrix: Array, x: Array) -> Array:
-        """The matrix [out, in] times [in, …]."""
+        """Multiply the matrix [out, in] by `x` [in, …]."""
 
     def length(self, x: Array) -> Any:
-        """Of the first axis. It may be known only when the program runs."""
+        """The length of the first axis. It is a tensor if it is not known in advance."""
 
     def segment_sum(self, x: Array, segments: Array, count: int) -> Array:
         """out[s] = the sum of x[k] over all k with segments[k] == s."""
@@ -37,10 +41,12 @@ class Arrays(Protocol):
     def clip(self, x: Array, low: float, high: float) -> Array: ...
 
     def apply(self, name: str, x: Array) -> Array:
-        """exp, log, sqrt, sin, cos, tanh, sigmoid, sign or floor."""
+        """Apply exp, log, sqrt, sin, cos, tanh, sigmoid, sign or floor to each entry."""
 
 
 class NumpyArrays:
+    """The operations of `Arrays` in NumPy."""
+
     def cast(self, x: Array, dtype: str) -> Array:
         return np.asarray(x, dtype)
 

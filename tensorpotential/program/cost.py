@@ -1,14 +1,14 @@
-"""The arithmetic in a program, by which passes and the scheduler choose."""
+"""Estimates the arithmetic in a program, so that passes and the scheduler can compare choices."""
 
 from tensorpotential.program import primitives as p
 from tensorpotential.program.graph import Node
 
 TYPICAL_NEIGHBORS = 60
-_FUNCTION_COST = 10
+_FUNCTION_COST = 10  # multiply-adds for one exp, sin or the like
 
 
 def multiply_adds(node: Node, neighbors: float = TYPICAL_NEIGHBORS) -> int:
-    """Per atom."""
+    """Estimate the multiply-adds that this node costs for one atom and its bonds."""
     if node.domain == "weight":
         return 0
     size = node.rows * node.channels

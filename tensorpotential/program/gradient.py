@@ -1,4 +1,8 @@
-"""Reverse-mode differentiation with respect to the bond vectors, from primitives to primitives."""
+"""Reverse-mode differentiation of a program with respect to the bond vectors.
+
+The derivative is made of the same primitives as the program, so every executor can run it, and it
+can be differentiated again. The "adjoint" of a value is the derivative of the output by that value.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,10 +17,13 @@ from tensorpotential.program.primitives import Table
 
 
 def bond_gradient(output: Node, weights: Node | None = None) -> Node:
-    """The derivative of the (weighted) sum of all entries of `output` by each bond vector.
+    """Differentiate the sum of all entries of `output` by each bond vector.
 
-    The result is a sum with one term for each stage in which a gradient reaches the bonds. Kept
-    apart, each term can be finished in its own stage, and no per-bond array has to be stored.
+    If `weights` is given, each entry is first multiplied by its weight.
+
+    The result is a sum with one term for each stage in which a gradient reaches the bonds. Because
+    the terms are kept apart, each can be finished in its own stage, and no array over all bonds is
+    stored.
     """
     varying: set[Node] = set()
     nodes = in_order([output])
@@ -41,7 +48,11 @@ def bond_gradient(output: Node, weights: Node | None = None) -> Node:
 
 
 def pull_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
-    """Each input on atoms or bonds, with what the node contributes to its adjoint."""
+    """Apply the chain rule to one node.
+
+    Given the node's adjoint, yield each input on atoms or bonds with the term to add to its
+    adjoint.
+    """
     if node.domain == "weight" or isinstance(node.op, p.Lookup):
         return
     x = node.inputs[0]
@@ -93,6 +104,7 @@ def pull_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
 def _through_couple(
     table: Table, left: Node, right: Node, adjoint: Node
 ) -> Iterator[tuple[Node, Node]]:
+    """The product rule."""
     to_left, to_right = table.columns(1, 0, 2), table.columns(2, 0, 1)
     if left is right:
         both = Table(np.vstack([to_left.indices, to_right.indices]), np.tile(table.factors, 2))
@@ -103,7 +115,7 @@ def _through_couple(
 
 
 def _slope(op: p.Function, x: Node, y: Node) -> Node:
-    """f'(x), given y = f(x)."""
+    """The derivative f'(x) of a function, given x and y = f(x)."""
     match op.kind:
         case "power":
             return b.affine(b.power(x, op.a - 1 if op.a else 0), op.a)

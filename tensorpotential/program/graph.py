@@ -1,4 +1,11 @@
-"""A stage is one visit to every atom. What neighbours exchange is complete only after it."""
+"""A program as a graph of nodes, and the functions that walk and compare such graphs.
+
+Each node is one value, which a primitive computes from other nodes. Its domain says whether the
+value exists for each atom, for each bond, or only once ("weight").
+
+A program runs in stages. One stage visits every atom once. A value that atoms exchange with their
+neighbours is complete only at the end of a stage, so whatever reads it belongs to a later one.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -9,16 +16,15 @@ import numpy as np
 
 from tensorpotential.program.primitives import Aggregate, Primitive, Table
 
-# Nodes and programs.
-
 Domain = Literal["weight", "atom", "bond"]
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One value. `shape` is (rows, channels), or the whole shape in the weight domain.
+    """One value in a program: the result of applying `op` to `inputs`.
 
-    A `double` value is always float64; the others are in the precision that the executor is given.
+    `shape` is (rows, channels) for one atom or bond. In the weight domain it is the whole shape. A
+    `double` value is always float64. The others have the precision that the executor is given.
     """
 
     op: Primitive
@@ -37,7 +43,7 @@ class Node:
 
     @property
     def scatters(self) -> bool:
-        """Whether each atom's value is written by its neighbours."""
+        """Whether each atom's value is a sum of terms that its neighbours compute."""
         return isinstance(self.op, Aggregate) and self.op.result == "feature"
 
     @property
@@ -49,11 +55,15 @@ class Node:
 
 
 def settings(op: Any) -> dict[str, Any]:
+    """The fields of a primitive, by name."""
     return {item.name: getattr(op, item.name) for item in fields(op)}
 
 
 def in_order(outputs: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
-    """All nodes that the outputs need, inputs first, without looking behind those in `stop`."""
+    """List the outputs and all nodes that they need, with each node after its inputs.
+
+    The inputs of the nodes in `stop` are not followed.
+    """
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(node, False) for node in reversed(list(outputs))]
@@ -70,7 +80,7 @@ def in_order(outputs: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
 
 
 def read_in_double(nodes: Iterable[Node]) -> set[Node]:
-    """The inputs of the atom and bond values that are always float64."""
+    """Find the values that must be float64, because a float64 atom or bond value reads them."""
     return {x for node in nodes if node.double and node.domain != "weight" for x in node.inputs}
 
 
@@ -81,7 +91,7 @@ def _comparable(value: Any) -> Any:
 
 
 def signature(node: Node) -> tuple[Any, ...]:
-    """Equal for nodes that compute the same from the same inputs."""
+    """A hashable key that is equal for nodes that apply the same operation to their inputs."""
     values = map(_comparable, settings(node.op).values())
     return type(node.op), node.domain, node.shape, node.double, *values
 
@@ -94,23 +104,29 @@ def _brief(value: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Named outputs, and the bonds that they are to be computed from."""
+    """Named output nodes, with the elements and the cutoffs that define the bonds."""
 
     outputs: Mapping[str, Node]
     elements: tuple[str, ...]
-    cutoffs: np.ndarray  # [centre, neighbour]: bonds are the pairs that are closer than this
+    cutoffs: np.ndarray  # [element, element]: two atoms that are closer than this form a bond
 
     @property
     def nodes(self) -> list[Node]:
+        """All nodes, each after its inputs."""
         return in_order(self.outputs.values())
 
     def use_counts(self) -> Counter[Node]:
+        """Count how often each node is read, by other nodes or as an output."""
         uses = Counter(source for node in self.nodes for source in node.inputs)
         uses.update(self.outputs.values())
         return uses
 
     def rewrite(self, rule: Callable[[Node, Node], Node]) -> "Program":
-        """Replace each node by `rule(node, a copy of it that has the rewritten inputs)`."""
+        """Make a new program in which each node is replaced by `rule(old, new)`.
+
+        `old` is the node of this program, and `new` is a copy of it whose inputs are already
+        rewritten.
+        """
         new: dict[Node, Node] = {}
         for node in self.nodes:
             new[node] = rule(node, replace(node, inputs=tuple(new[n] for n in node.inputs)))
@@ -143,7 +159,7 @@ def crosses_atoms(source: Node, reader: Node) -> bool:
 
 
 class EarliestStages(dict[Node, int]):
-    """For any node, the first stage in which it can be computed."""
+    """Maps any node to the first stage in which it can be computed. It fills on demand."""
 
     def __missing__(self, wanted: Node) -> int:
         for node in in_order([wanted], stop=self):

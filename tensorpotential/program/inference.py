@@ -1,4 +1,9 @@
-"""A program with forces whose weights stay variables, for a framework to differentiate by."""
+"""Turns the program of a model's energy into the programs that executors run.
+
+- `for_inference` gives energies and forces, with the weights as constants.
+- `force_as_energy` gives rows of the Hessian.
+- `TrainableProgram` keeps the weights as variables, so that JAX or PyTorch can fit them.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,14 +25,14 @@ from tensorpotential.program.passes.prune import prune_rows
 from tensorpotential.program.passes.tabulate import tabulate
 from tensorpotential.program.schedule import Schedule, schedule
 
-# From a model's program to the one that executors run: frozen, simplified and with forces.
-
+# The names of a program's outputs.
 ENERGY = "energy"  # [atom, 1, 1]
 GRADES = "grades"  # gamma; for a cluster model also sigma and the cluster
 BOND_GRADIENT = "bond_gradient"  # [bond, 3, 1]: d(total energy) / d(bond vector)
 
 
 def with_gradient(program: Program) -> Program:
+    """Add the output BOND_GRADIENT, from which the forces and the virial follow."""
     gradient = bond_gradient(program.outputs[ENERGY], energy_weights())
     return replace(program, outputs={**program.outputs, BOND_GRADIENT: gradient})
 
@@ -38,9 +43,11 @@ def for_inference(
     elements: Sequence[str] | None = None,
     tables: str | None = None,
 ) -> Program:
-    """The outputs and the energy's gradient, for some of the elements or all.
+    """Freeze the weights, simplify the program, and add the gradient of the energy.
 
-    `tables` is the precision that spline tables must be good for; None keeps the program exact.
+    `elements` restricts the program to some of its elements. `tables` names the precision,
+    "float32" or "float64", for which radial functions are replaced by spline tables. With None they
+    stay exact.
     """
     program = prune_rows(program)
     if elements is not None:
@@ -52,12 +59,13 @@ def for_inference(
     return share_repeats(fold_weights(with_gradient(program), {}))
 
 
-# Second derivatives: a force is made an energy, and differentiated like one.
-
-
 def force_as_energy(program: Program, axis: int) -> Program:
-    """Each atom's energy becomes dE/d(its position along `axis`). With an energy weight of 1 for
-    one atom and 0 for all others, the forces of this program are a row of the Hessian, negated."""
+    """Make a program whose forces are second derivatives of the energy.
+
+    In the new program, the "energy" of each atom is dE/d(its position along `axis`). Run it with an
+    energy weight of 1 for one atom and 0 for all others: the forces are then minus one row of the
+    Hessian.
+    """
     slopes = b.take_rows(bond_gradient(program.outputs[ENERGY]), [axis])
     ones = b.filled(1, "bond", (1, 1), True)
     anything = b.constant(np.ones((len(program.elements), 1, 1)))
@@ -72,11 +80,14 @@ def force_as_energy(program: Program, axis: int) -> Program:
 
 @dataclass(frozen=True)
 class TrainableProgram:
+    """A program with forces whose weights stay variables, for JAX and PyTorch."""
+
     schedule: Schedule
-    operands: list[Node]  # what atoms and bonds read of the weights
+    operands: list[Node]  # the values, computed from weights alone, that atoms and bonds read
 
     @classmethod
     def of(cls, program: Program) -> "TrainableProgram":
+        """Prepare a model's program, using only the passes that do not freeze weights."""
         planned = schedule(share_repeats(with_gradient(prune_rows(program))), in_phases=False)
         weighted, operands = set[Node](), dict[Node, None]()
         for node in planned.program.nodes:
@@ -89,7 +100,10 @@ class TrainableProgram:
     def operand_values(
         self, xp: Arrays, weights: Mapping[str, Array], precision: str
     ) -> dict[Node, Array]:
-        """They do not depend on the structure, so they are computed once for all its chunks."""
+        """Compute the operands from the weights.
+
+        They do not depend on the structure, so this is done once for all chunks of atoms.
+        """
         values = Interpreter(weights=weights, precision=precision, xp=xp).run(self.operands)
         in_double = read_in_double(self.schedule.program.nodes)
         return {

@@ -1,12 +1,15 @@
-"""Runs a program one primitive at a time. With NumPy it is the plain twin of every fast path.
+"""Runs a program one primitive at a time, with the arrays of any library.
 
-Callers give and get values as [item, row, channel]. In between they are [row, item, channel], so
-that a row is one block of memory, and mixing rows or channels is one large matrix product.
+With NumPy it is the slow and simple implementation that all fast ones are tested against.
+
+Callers pass and receive values as [item, row, channel], where an item is an atom or a bond.
+Internally they are [row, item, channel]. A row is then one block of memory, and mixing rows or
+channels is one large matrix product.
 """
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,12 +19,12 @@ from tensorpotential.program.arrays import Array, Arrays, NumpyArrays
 from tensorpotential.program.graph import Node, in_order
 from tensorpotential.symmetry.harmonics import harmonic_polynomials
 
-_ROWS_AT_ONCE = 16  # bounds the temporaries of a product
+_ROWS_AT_ONCE = 16  # limits the size of the temporary arrays in a product
 
 
 @dataclass(frozen=True)
 class BondGraph:
-    """What a program is run on. Each pair appears in both directions."""
+    """The atoms and bonds that a program runs on. Each pair appears in both directions."""
 
     species: Array  # [atom]: the index of its element
     centers: Array  # [bond]
@@ -35,18 +38,25 @@ _NO_ATOMS = BondGraph(np.zeros(0, int), np.zeros(0, int), np.zeros(0, int), np.z
 
 @dataclass(frozen=True)
 class Interpreter:
+    """Computes the values of nodes for one bond graph, with the array operations `xp`.
+
+    Without a graph it can still compute values of the weight domain.
+    """
+
     graph: BondGraph = _NO_ATOMS
     weights: Mapping[str, Array] = field(default_factory=dict)
     precision: str = "float64"
     xp: Arrays = field(default_factory=NumpyArrays)
 
     def run(self, outputs: Sequence[Node], given: Mapping[Node, Array] = {}) -> list[Array]:
-        """The values of `outputs`. Nodes in `given` take that value instead of their own."""
+        """Compute `outputs`. A node in `given` is not computed, but takes the given value."""
         values = {node: self._swapped(node, x) for node, x in given.items()}
         nodes = [node for node in in_order(outputs, stop=given) if node not in given]
         readers = Counter([*outputs, *(source for node in nodes for source in node.inputs)])
+        rules = self._rules()
         for node in nodes:
-            rule = getattr(self, f"_{type(node.op).__name__.lower()}")
+            # The second way is for FitInterpreter, until that extends `_rules`.
+            rule = rules.get(type(node.op)) or getattr(self, f"_{type(node.op).__name__.lower()}")
             values[node] = rule(node, node.op, *(values[source] for source in node.inputs))
             for source in node.inputs:
                 readers[source] -= 1
@@ -55,12 +65,15 @@ class Interpreter:
         return [self._swapped(node, values[node]) for node in outputs]
 
     def _swapped(self, node: Node, x: Array) -> Array:
+        """Convert between [item, row, channel] and [row, item, channel]."""
         return x if node.domain == "weight" or x is None else self.xp.einsum("abn->ban", x)
 
     def _typed(self, node: Node, x: Array) -> Array:
+        """Convert `x` to the precision of `node`."""
         return self.xp.cast(x, "float64" if node.double else self.precision)
 
     def _keys(self, node: Node, by: p.LookupKey) -> Array:
+        """For each item of the node's domain, its index in a lookup table."""
         graph = self.graph
         center = graph.species
         if node.domain == "bond":
@@ -75,6 +88,7 @@ class Interpreter:
         return per_item[None, :, None] * self._typed(node, np.zeros((rows, 1, channels)))
 
     def _mixed(self, node: Node, matrix: np.ndarray, x: Array) -> Array:
+        """Multiply a fixed matrix [new row, row] by `x`."""
         return self.xp.mix_rows(self._typed(node, matrix), x)
 
     def _sum_into_rows(
@@ -86,6 +100,29 @@ class Interpreter:
         return self._mixed(node, matrix, terms)
 
     # ---- one rule per primitive
+
+    def _rules(self) -> dict[type[p.Primitive], Callable[..., Array]]:
+        """The method that computes each primitive. A subclass may add primitives of its own."""
+        return {
+            p.Weight: self._weight,
+            p.Constant: self._constant,
+            p.Reshape: self._reshape,
+            p.Einsum: self._einsum,
+            p.BondVectors: self._bond_vectors,
+            p.EnergyWeights: self._energy_weights,
+            p.Lookup: self._lookup,
+            p.Add: self._add,
+            p.Cast: self._cast,
+            p.Function: self._function,
+            p.Window: self._window,
+            p.Mix: self._mix,
+            p.Couple: self._couple,
+            p.Linear: self._linear,
+            p.Aggregate: self._aggregate,
+            p.Harmonics: self._harmonics,
+            p.Chebyshev: self._chebyshev,
+            p.Spline: self._spline,
+        }
 
     def _weight(self, node: Node, op: p.Weight) -> Array:
         return self._typed(node, self.weights[op.name])
@@ -99,10 +136,10 @@ class Interpreter:
     def _einsum(self, node: Node, op: p.Einsum, *operands: Array) -> Array:
         return self.xp.einsum(op.subscripts, *operands)
 
-    def _bondvectors(self, node: Node, op: p.BondVectors) -> Array:
+    def _bond_vectors(self, node: Node, op: p.BondVectors) -> Array:
         return self._swapped(node, self._typed(node, self.graph.vectors)[:, :, None])
 
-    def _energyweights(self, node: Node, op: p.EnergyWeights) -> Array:
+    def _energy_weights(self, node: Node, op: p.EnergyWeights) -> Array:
         return self._zeros(node, 1, 1) + 1
 
     def _lookup(self, node: Node, op: p.Lookup, table: Array) -> Array:
@@ -196,7 +233,8 @@ class Interpreter:
 
     def _harmonics(self, node: Node, op: p.Harmonics, u: Array) -> Array:
         exponents, coefficients = harmonic_polynomials(op.lmax, (op.dx, op.dy, op.dz))
-        # Factor k of a monomial is x, y, z or 1, chosen by weights: all of it is entry by entry.
+        # Factor k of each monomial is x, y, z or 1. Multiplying by zeros and ones selects it, so
+        # only entry-by-entry operations are needed, which a compiler can fuse.
         ends = np.cumsum(exponents, axis=1)
         monomials = u[:1] * 0 + self._typed(node, np.ones((len(ends), 1, 1)))
         for k in range(ends.max(initial=0)):

@@ -1,7 +1,9 @@
-"""The primitives. The derivative of each is made of these same primitives.
+"""The primitive operations that all programs are made of.
 
-A value of the atom or bond domain is an array [item, row, channel]. A value of the weight
-domain is any array, and does not depend on the structure.
+The derivative of each primitive is again made of primitives (see gradient.py).
+
+A value of the atom or bond domain is an array [item, row, channel]. A value of the weight domain
+can have any shape, and does not depend on the structure.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,14 +15,14 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The terms of a sparse multilinear form: indices [term, column] and a factor per term."""
+    """The terms of a sparse sum. Each term has a few indices, [term, column], and one factor."""
 
     indices: np.ndarray
     factors: np.ndarray
 
     @classmethod
     def of(cls, terms: Iterable[Sequence[float]], columns: int) -> "Table":
-        """From tuples (index, …, factor)."""
+        """Build a table from tuples of `columns` indices and a factor."""
         array = np.array(list(terms), float).reshape(-1, columns + 1)
         return cls(array[:, :-1].astype(np.int32), array[:, -1])
 
@@ -28,13 +30,15 @@ class Table:
         return len(self.factors)
 
     def columns(self, *order: int) -> "Table":
+        """The same terms with the index columns in another order."""
         return Table(self.indices[:, order], self.factors)
 
     def select(self, mask: np.ndarray) -> "Table":
+        """The terms that a mask, or an array of positions, picks."""
         return Table(self.indices[mask], self.factors[mask])
 
     def merged(self) -> "Table":
-        """Sorted by index, with equal terms summed and those that cancel left out."""
+        """Sort the terms by index, add those with equal indices, and drop any that cancel."""
         if not len(self):
             return self
         keys = np.ravel_multi_index(tuple(self.indices.T), self.indices.max(axis=0) + 1)
@@ -45,18 +49,23 @@ class Table:
 
 
 class Primitive:
-    """What a node does. Subclasses hold the settings; the node holds the inputs."""
+    """The operation of a node. A subclass holds the settings, and the node holds the inputs.
+
+    Runtime files store the names of these classes and of their fields, so those must not change.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Weight(Primitive):
-    """The model's array of this name."""
+    """The model's weight array of this name."""
 
     name: str
 
 
 @dataclass(frozen=True, eq=False)
 class Constant(Primitive):
+    """A fixed array."""
+
     value: np.ndarray
 
 
@@ -79,8 +88,10 @@ class BondVectors(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class EnergyWeights(Primitive):
-    """The factor on each atom's energy in the sum that is differentiated: 1, unless the caller of
-    the native runtime gives others."""
+    """The factor on each atom's energy in the sum that is differentiated.
+
+    It is 1 unless the caller gives other factors, as the Hessian does.
+    """
 
 
 LookupKey = Literal["nothing", "center", "neighbor", "pair"]
@@ -88,7 +99,11 @@ LookupKey = Literal["nothing", "center", "neighbor", "pair"]
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Primitive):
-    """out[item] = table[key]. The key is 0, an element, or centre · elements + neighbour."""
+    """out[item] = table[key]
+
+    Depending on `by`, the key is 0, the element of the centre, the element of the neighbour, or
+    centre · number of elements + neighbour.
+    """
 
     by: LookupKey
 
@@ -100,7 +115,7 @@ class Add(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Cast(Primitive):
-    """The input in the node's precision."""
+    """The input, converted to the node's precision."""
 
 
 FunctionKind = Literal[
@@ -110,7 +125,11 @@ FunctionKind = Literal[
 
 @dataclass(frozen=True, eq=False)
 class Function(Primitive):
-    """Entry by entry. affine: a·x + b; power: x^a; step: 1 where x > 0; clamp: x cut to [0, 1]."""
+    """A function that is applied to each entry.
+
+    "affine" is a·x + b, and "power" is x^a. "step" is 1 where x > 0 and 0 elsewhere. "clamp" limits
+    x to [0, 1].
+    """
 
     kind: FunctionKind
     a: float = 0.0
@@ -161,13 +180,16 @@ SLOTS: tuple[Slot, ...] = ("center", "radial", "angular", "feature")
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(Primitive):
-    """The only primitive that looks at neighbours: a derivative of the form
+    """A sum over neighbours, or one of its derivatives. No other primitive connects atoms.
+
+    Consider this sum, where (a, b, c) is `rows[k]`:
 
         Σ_bonds ij Σ_k Σ_n center[i, k, n] · radial[ij, a, n] · angular[ij, b] · feature[j, c, n]
 
-    where (a, b, c) is `rows[k]`. The output is the derivative with respect to the slot `result`,
-    and the inputs are the other three slots in order. So "center" is the sum over neighbours.
-    `feature` is an atom value, or a weight-domain array [element, row, channel].
+    Its four factors are called slots. The output is the derivative of the sum by the slot `result`,
+    and the inputs are the other three slots, in order. So `result="center"` is the ordinary sum
+    over neighbours, and the other choices are its derivatives. `feature` is an atom value, or a
+    weight-domain array [element, row, channel].
     """
 
     rows: np.ndarray
@@ -198,10 +220,11 @@ SPLINE_TERMS = 6
 
 @dataclass(frozen=True, eq=False)
 class Spline(Primitive):
-    """A piecewise quintic of a scalar in [0, 1], or a derivative of it.
+    """A piecewise polynomial of degree 5 in a scalar from 0 to 1, or a derivative of it.
 
-    The coefficients are [1 or pairs of elements, interval, power, row, channel], in the
-    coordinate that runs from 0 to 1 within each of the equal intervals.
+    The inputs are the scalar and the coefficients [1 or pairs of elements, interval, power, row,
+    channel]. All intervals are equally long, and each polynomial's variable runs from 0 to 1 within
+    its interval.
     """
 
     derivative: int = 0

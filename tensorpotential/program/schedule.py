@@ -1,9 +1,9 @@
 """Orders a program for an executor that takes a few atoms at a time through many primitives.
 
-Each stage visits every block of atoms once. Within a stage, phases on a block's atoms alternate
-with phases on each atom's bonds. A bond value never leaves its phase, so it is computed again
-where it is needed again. An atom value that a later stage needs is either stored for all atoms
-or computed again, whichever costs less.
+Each stage visits every block of atoms once. Within a stage, phases that work on the block's atoms
+alternate with phases that work on each atom's bonds. A bond value is never kept beyond its phase,
+so it is computed again wherever it is needed again. An atom value that a later stage needs is
+either stored for all atoms or computed again, whichever costs less.
 """
 
 from collections import defaultdict
@@ -15,18 +15,20 @@ from tensorpotential.program import primitives as p
 from tensorpotential.program.cost import multiply_adds
 from tensorpotential.program.graph import EarliestStages, Node, Program, crosses_atoms, in_order
 
-# A minimum cut of a small graph. Importing SciPy's would take longer than loading a model does.
-
 
 def source_side(capacities: Mapping[tuple[int, int], int], source: int, sink: int) -> set[int]:
-    """The smallest set of vertices around `source` that has a cheapest cut from `sink`."""
+    """Find a minimum cut of a small directed graph, and return the side with `source`.
+
+    If several cuts are equally cheap, this is the smallest such side. SciPy has a maximum flow too,
+    but importing it would take longer than loading a model does.
+    """
     left: dict[int, dict[int, int]] = defaultdict(dict)
     for (tail, head), capacity in capacities.items():
         left[tail][head] = capacity
         left[head].setdefault(tail, 0)
     while True:
         parent, queue = {source: source}, [source]
-        for tail in queue:  # grows while it is walked
+        for tail in queue:  # the queue grows during the loop
             for head, capacity in left[tail].items():
                 if capacity and head not in parent and head != sink:
                     parent[head] = tail
@@ -44,9 +46,9 @@ def source_side(capacities: Mapping[tuple[int, int], int], source: int, sink: in
                 left[head][tail] += flow
 
 
-# Multiply-adds that storing one number is worth. It is far above the cost in time: for a tenth more
-# arithmetic, a 2-layer model keeps 1 kB for each atom instead of 30. A compiler, which needs no
-# phases, pays more for what is computed twice.
+# The price of storing one number, in multiply-adds. It is set far above the true cost in time, to
+# save memory: for a tenth more arithmetic, a 2-layer model stores 1 kB per atom instead of 30 kB.
+# The price is lower for schedules without phases, because XLA pays more for computing twice.
 _STORAGE_COST_IN_PHASES, _STORAGE_COST = 160, 64
 
 Phase = list[Node]
@@ -54,10 +56,11 @@ Phase = list[Node]
 
 @dataclass(frozen=True)
 class Schedule:
-    """`program` lists each repeated computation as a node of its own.
+    """A program, with its nodes divided into stages and phases.
 
-    The stages hold all its atom and bond nodes, except a final sum of bond values from several
-    phases: the executor forms that sum as it goes.
+    In `program`, a value that is computed twice appears as two nodes. The stages hold all its atom
+    and bond nodes, with one exception: if an output is a sum of bond values from several phases,
+    the executor adds those up as they appear.
     """
 
     program: Program
@@ -65,7 +68,11 @@ class Schedule:
 
 
 def schedule(program: Program, in_phases: bool = True) -> Schedule:
-    """Without phases, a stage computes nothing twice, and keeps its bond values throughout."""
+    """Divide a program into stages, and decide which values are stored between them.
+
+    With `in_phases=False`, which frameworks use, each stage is a single phase. It then keeps its
+    bond values until its end, and computes nothing twice.
+    """
     earliest = EarliestStages()
     price = _STORAGE_COST_IN_PHASES if in_phases else _STORAGE_COST
 
@@ -79,7 +86,7 @@ def schedule(program: Program, in_phases: bool = True) -> Schedule:
         for term in output_terms(output):
             results[earliest[term]].append(term)
 
-    # From the last stage back, since what a stage loads becomes a result of an earlier one.
+    # Go backwards, because a value that a stage loads becomes a result of an earlier stage.
     exchanged = [source for n in program.nodes for source in n.inputs if crosses_atoms(source, n)]
     for node in exchanged:
         results[earliest[node]].append(node)
@@ -114,14 +121,18 @@ def _cheapest_to_load(
     earliest: Mapping[Node, int],
     price: int,
 ) -> set[Node]:
-    """The values that a stage should take from earlier ones: a minimum cut of the graph."""
+    """Choose the values that a stage loads from earlier stages instead of computing them.
+
+    The cheapest choice is a minimum cut of the graph.
+    """
     if stage == 0:
         return set()
     free = {node for node in earlier_results if node.domain == "atom"}
     computed_anyway = set(in_order(earlier_results))
     nodes = [n for n in in_order(results, stop=free) if n not in free and n.domain != "weight"]
 
-    # Node k is vertex 2k if it is needed and 2k + 1 if it is computed; the source's side is "yes".
+    # Node k has two vertices: 2k stands for "it is needed" and 2k + 1 for "it is computed here".
+    # A statement is true if its vertex ends up on the source's side of the cut.
     needed = {node: 2 * k for k, node in enumerate(nodes)}
     source, sink, unbounded = 2 * len(nodes), 2 * len(nodes) + 1, 2**60
     edges = {(source, needed[node]): unbounded for node in results}
@@ -143,7 +154,10 @@ def _on_bonds(node: Node) -> bool:
 def _copied(
     phases: list[Phase], stored: Mapping[Node, Node]
 ) -> tuple[list[Phase], dict[Node, Node]]:
-    """The phases with a node of its own for each computation, and the last copy of each node."""
+    """Copy the phases, so that each computation is a node of its own.
+
+    Also return the last copy of each node.
+    """
     copies: dict[Node, Node] = {}
 
     def copy(node: Node) -> Node:
@@ -155,8 +169,8 @@ def _copied(
 
 
 def _phases(nodes: list[Node], results: set[Node]) -> list[Phase]:
-    """One stage's nodes, in as few phases as possible."""
-    ready: dict[Node, int] = {}  # after how many bond phases
+    """Divide the nodes of one stage into as few phases as possible."""
+    ready: dict[Node, int] = {}  # the number of bond phases that must run before the node
     ends_of_bond_phase: dict[int, list[Node]] = defaultdict(list)
     for node in nodes:
         ready[node] = max((ready.get(source, 0) for source in node.inputs), default=0)
@@ -172,7 +186,7 @@ def _phases(nodes: list[Node], results: set[Node]) -> list[Phase]:
 
 
 def _shared_work(node: Node) -> Hashable:
-    """Equal for nodes that one kernel can compute together if they follow one another."""
+    """A key that is equal for nodes that one kernel can compute together, if they are adjacent."""
     if isinstance(node.op, p.Spline):
         return node.inputs
     if isinstance(node.op, p.Aggregate) and node.op.result != "center":
@@ -181,8 +195,9 @@ def _shared_work(node: Node) -> Hashable:
 
 
 def _bond_phase(ends: list[Node]) -> Phase:
+    """List the bond values that `ends` need, in an order that keeps shared work together."""
     members = list(ends)
-    for node in members:  # grows while it is walked
+    for node in members:  # the list grows during the loop
         members += [
             n for n in dict.fromkeys(node.inputs) if n.domain == "bond" and n not in members
         ]
@@ -199,7 +214,11 @@ def _bond_phase(ends: list[Node]) -> Phase:
 
 
 def _take_in_order(node: Node, groups: dict[Node, list[Node]]) -> Iterator[Node]:
-    """Not a closure, which would refer to itself and keep the weights until a collection."""
+    """Yield the group of `node` after its inputs, and remove what is yielded from `groups`.
+
+    This is not a nested function: a recursive closure is a reference cycle, which would keep the
+    weights in memory until the next garbage collection.
+    """
     group = groups.get(node, [])
     for member in group:
         del groups[member]

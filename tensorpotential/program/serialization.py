@@ -1,6 +1,6 @@
-"""A schedule as plain data: a description that JSON can hold, and the arrays that it names.
+"""Converts a schedule to plain data and back: a description in JSON's types, and named arrays.
 
-Real numbers are arrays too, so that no reader has to parse them from text.
+Single real numbers are stored as arrays too, so that no reader has to parse them from text.
 """
 
 from collections.abc import Mapping
@@ -13,14 +13,17 @@ from tensorpotential.program import primitives as p
 from tensorpotential.program.graph import Node, Program, settings
 from tensorpotential.program.schedule import Schedule
 
+# A file names each primitive by its class. The samples in tests/formats hold these names fixed.
 _PRIMITIVES = {cls.__name__: cls for cls in p.Primitive.__subclasses__()}
 
 
 def to_plain_data(schedule: Schedule) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the description of a schedule, and the arrays that the description names."""
     arrays: dict[str, np.ndarray] = {}
     names: dict[Any, str] = {}
 
-    def encode(value: Any) -> Any:  # not recursive: that cycle would keep all weights in memory
+    # Two functions, since a recursive one is a reference cycle that keeps the weights in memory.
+    def encode(value: Any) -> Any:
         if isinstance(value, p.Table):
             return {"indices": named(value.indices), "factors": named(value.factors)}
         return named(value)
@@ -59,6 +62,8 @@ def to_plain_data(schedule: Schedule) -> tuple[dict[str, Any], dict[str, np.ndar
 
 
 def from_plain_data(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Schedule:
+    """Rebuild the schedule that `to_plain_data` was given."""
+
     def decode(kind: Any, value: Any) -> Any:
         if kind is p.Table:
             return p.Table(arrays[value["indices"]], arrays[value["factors"]])

@@ -1,4 +1,7 @@
-"""Weights by name, of which the large ones stay in their file until they are needed."""
+"""A model's weights by name. Large ones stay in their file until they are needed.
+
+A foundation model has weights for 89 elements, and a simulation usually needs only a few of them.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,15 +11,17 @@ import numpy as np
 
 
 class StoredArray(ABC):
-    """An array of finite numbers in a file, which is read in slices along its first axis."""
+    """An array of finite numbers that is still in its file, and can be read in parts."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
 
     @abstractmethod
-    def slices(self, indices: Sequence[int]) -> np.ndarray: ...
+    def slices(self, indices: Sequence[int]) -> np.ndarray:
+        """Read the entries with these indices along the first axis."""
 
     def read(self) -> np.ndarray:
+        """Read the whole array. The result is read-only."""
         array = self.slices(range(self.shape[0]))
         array.flags.writeable = False
         return array
@@ -26,20 +31,25 @@ class StoredArray(ABC):
 
 
 class WeightStore(Mapping[str, np.ndarray]):
-    """A weight that has been asked for as a whole stays in memory."""
+    """A read-only mapping from names to weights, which reads a stored one on first use.
+
+    A weight that has been read as a whole stays in memory.
+    """
 
     def __init__(self, entries: Mapping[str, np.ndarray | StoredArray]) -> None:
         self._entries = dict(entries)
 
     @staticmethod
     def of(weights: Mapping[str, Any]) -> "WeightStore":
+        """Wrap a mapping, unless it is a WeightStore already."""
         return weights if isinstance(weights, WeightStore) else WeightStore(weights)
 
     def entries(self) -> dict[str, np.ndarray | StoredArray]:
-        """All weights, without reading any."""
+        """Return all weights as they are held now, without reading any from its file."""
         return dict(self._entries)
 
     def slices(self, name: str, indices: Sequence[int]) -> np.ndarray:
+        """Return some entries of a weight along its first axis, without reading the rest."""
         entry = self._entries[name]
         return entry.slices(indices) if isinstance(entry, StoredArray) else entry.take(indices, 0)
 

@@ -1,1 +1,1 @@
-"""Rewrites of a program with frozen weights. Each leaves its numbers as they were."""
+"""Passes: rewrites that make a program cheaper to run, and leave its results as they were."""

@@ -1,4 +1,4 @@
-"""Drops the elements that a system lacks."""
+"""Restricts a program to some of its elements, so that the weights of the others are never read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,8 +13,10 @@ from tensorpotential.program.weight_store import WeightStore
 
 
 def _inputs_to_slice(node: Node) -> list[bool] | None:
-    """If slice k of the node comes from slice k of some inputs and the whole of the others: which
-    are the former."""
+    """For each input, whether it must be sliced to get a slice of the node.
+
+    Slices are along the first axis. Return None if the node has to be computed as a whole.
+    """
     if isinstance(node.op, (p.Add, p.Cast, p.Function, p.Reshape)):
         if all(source.shape[:1] == node.shape[:1] for source in node.inputs):
             return [True] * len(node.inputs)
@@ -26,7 +28,7 @@ def _inputs_to_slice(node: Node) -> list[bool] | None:
 
 
 def _sliced(node: Node, indices: list[int], weights: WeightStore) -> Node:
-    """node[indices], taken as early as can be, so that the rest is neither read nor computed."""
+    """Build node[indices]. The inputs are sliced where possible, so the rest is not computed."""
     if isinstance(node.op, p.Weight):
         return b.constant(weights.slices(node.op.name, indices))
     if (marks := _inputs_to_slice(node)) is None:
@@ -41,7 +43,10 @@ def _sliced(node: Node, indices: list[int], weights: WeightStore) -> Node:
 def select_elements(
     program: Program, elements: Sequence[str], weights: Mapping[str, np.ndarray] = {}
 ) -> Program:
-    """The program for these of its elements, in this order. Unless folded, it needs `weights`."""
+    """Return the program for only these of its elements, in this order.
+
+    `weights` is needed unless they have already been folded into the program.
+    """
     singles = [program.elements.index(symbol) for symbol in elements]
     pairs = [center * len(program.elements) + other for center in singles for other in singles]
     store = WeightStore.of(weights)
@@ -50,11 +55,12 @@ def select_elements(
         table = node.inputs[-1] if node.inputs else node
         if node.domain == "weight" or table.domain != "weight" or table.shape[0] == 1:
             return node
-        by_pair = isinstance(node.op, p.Spline) or getattr(node.op, "by", None) == "pair"
+        op = node.op
+        by_pair = isinstance(op, p.Spline) or (isinstance(op, p.Lookup) and op.by == "pair")
         (value,) = Interpreter(weights=store).run(
             [_sliced(table, pairs if by_pair else singles, store)]
         )
-        selected = b.constant(np.ascontiguousarray(value))  # now, so that one copy is held
+        selected = b.constant(np.ascontiguousarray(value))  # so that only one copy is kept
         return replace(node, inputs=(*node.inputs[:-1], selected))
 
     cutoffs = program.cutoffs[np.ix_(singles, singles)]

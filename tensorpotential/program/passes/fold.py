@@ -1,4 +1,4 @@
-"""Freezes the weights, and computes once what does not depend on the structure or is repeated."""
+"""Passes that avoid repeated work: constant folding, and merging of equal nodes."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,11 +11,11 @@ from tensorpotential.program import primitives as p
 from tensorpotential.program.graph import Node, Program, signature
 from tensorpotential.program.interpreter import Interpreter
 
-_LARGEST_COMPARED_CONSTANT = 4096  # larger ones are weights, which are never equal
+_LARGEST_COMPARED_CONSTANT = 4096  # entries; larger constants are weights, and never equal
 
 
 def fold_weights(program: Program, weights: Mapping[str, np.ndarray]) -> Program:
-    """Replace each weight-domain computation by its value."""
+    """Replace each node of the weight domain by a constant with its value."""
     interpreter = Interpreter(weights=weights)
 
     def fold(old: Node, node: Node) -> Node:
@@ -25,6 +25,7 @@ def fold_weights(program: Program, weights: Mapping[str, np.ndarray]) -> Program
 
 
 def value_of(node: Node) -> np.ndarray:
+    """The array of a constant node."""
     assert isinstance(node.op, p.Constant), "the weights must be folded first"
     return node.op.value
 
@@ -42,7 +43,7 @@ def share_repeats(program: Program) -> Program:
 
 
 def share_constants(program: Program) -> Program:
-    """Merge equal constants of any size, and nothing else."""
+    """Merge equal constants, however large they are. No other nodes are merged."""
     seen: dict[Any, Node] = {}
 
     def share(old: Node, node: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Merges linear maps: those that are summed over one input, and chains where that is cheaper."""
+"""Merges linear maps, so that fewer matrix products remain."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -32,7 +32,10 @@ def _matrix(node: Node, number: int) -> np.ndarray:
 def _one_map(
     x: Node, rows: int, terms: Iterable[Term], matrix: Callable[[MatrixKey], np.ndarray]
 ) -> Node:
-    """A map with a single matrix for each pair of rows; equal sums share theirs."""
+    """Build a linear map that has a single matrix for each pair of output and input row.
+
+    That matrix is the sum of the pair's terms. Pairs with the same terms share one matrix.
+    """
     sums: dict[tuple[int, int], list[tuple[MatrixKey, float]]] = defaultdict(list)
     for out, source, key, factor in terms:
         sums[out, source].append((key, factor))
@@ -43,6 +46,7 @@ def _one_map(
 
 
 def _summed(maps: list[Node]) -> Node:
+    """Merge linear maps of the same input into one that gives their sum."""
     terms = [
         (out, source, (k, number), factor)
         for k, node in enumerate(maps)
@@ -52,6 +56,7 @@ def _summed(maps: list[Node]) -> Node:
 
 
 def _chained_if_cheaper(outer: Node) -> Node:
+    """Merge a linear map with the linear map that it reads, if that saves arithmetic."""
     inner = outer.inputs[0]
     feeding = defaultdict(list)
     for middle, source, number, factor in _terms(inner):
@@ -70,19 +75,25 @@ def _chained_if_cheaper(outer: Node) -> Node:
 
 
 def merge_linear_maps(program: Program) -> Program:
+    """Merge sums of linear maps of one input, and chains of maps where that is cheaper.
+
+    The weights must be folded first.
+    """
     uses = program.use_counts()
 
-    def is_private_map(old: Node, new: Node) -> bool:
+    def is_map_with_one_reader(old: Node, new: Node) -> bool:
         return isinstance(new.op, p.Linear) and len(new.op.table) > 0 and uses[old] == 1
 
     def merge(old: Node, node: Node) -> Node:
-        if isinstance(node.op, p.Linear) and is_private_map(old.inputs[0], node.inputs[0]):
+        if isinstance(node.op, p.Linear) and is_map_with_one_reader(old.inputs[0], node.inputs[0]):
             return _chained_if_cheaper(node)
         if not isinstance(node.op, p.Add):
             return node
         by_input: dict[Node | int, list[Node]] = defaultdict(list)
         for k, term in enumerate(node.inputs):
-            by_input[term.inputs[0] if is_private_map(old.inputs[k], term) else k].append(term)
+            by_input[term.inputs[0] if is_map_with_one_reader(old.inputs[k], term) else k].append(
+                term
+            )
         return b.add(*(_summed(maps) if len(maps) > 1 else maps[0] for maps in by_input.values()))
 
     return program.rewrite(merge)

@@ -1,6 +1,7 @@
-"""Sums fewer channels over the neighbours where most rows are read only in their first channels.
+"""Splits a sum over neighbours in two, if most of its rows are read only in their first channels.
 
-The products of an FS model take fewer radial functions than its first order does.
+This helps FS models, whose products use fewer radial functions than their first-order terms. After
+the split, `prune_rows` drops the unread rows from the sum over the remaining channels.
 """
 
 from dataclasses import replace
@@ -12,7 +13,8 @@ from tensorpotential.program.graph import Node, Program
 from tensorpotential.program.passes.fold import value_of
 from tensorpotential.program.passes.prune import prune_rows
 
-_WORTH = 0.9  # of the arithmetic in the sums, since a second one has costs of its own
+# A second sum has overheads, so a split must reduce the sums' arithmetic to below this fraction.
+_MAX_COST_RATIO = 0.9
 
 
 def _is_sum(node: Node) -> bool:
@@ -20,10 +22,12 @@ def _is_sum(node: Node) -> bool:
 
 
 def _behind_mixes(node: Node) -> Node:
+    """The node that a chain of `Mix` nodes starts from."""
     return _behind_mixes(node.inputs[0]) if isinstance(node.op, p.Mix) else node
 
 
 def _some_channels(node: Node, first: int, count: int) -> Node:
+    """The same sum over neighbours, for `count` channels from `first` on."""
     radial, angular, feature = node.inputs
     some = b.constant(value_of(feature)[:, :, first : first + count])
     inputs = b.window(radial, first, count), angular, some
@@ -35,7 +39,7 @@ def _split(program: Program) -> Program:
     for node in program.nodes:
         if isinstance(node.op, p.Window) and _is_sum(whole := _behind_mixes(node.inputs[0])):
             read[whole] = max(read.get(whole, 0), node.op.source + node.op.count)
-    narrow: dict[Node, Node] = {}  # for a node of the old program, its first channels in the new
+    narrow: dict[Node, Node] = {}  # from an old node to the new one with its first channels
 
     def rewrite(old: Node, node: Node) -> Node:
         if 1 < read.get(old, 0) < node.channels - 1 and node.inputs[-1].domain == "weight":
@@ -57,6 +61,6 @@ def _cost_of_sums(program: Program) -> int:
 
 
 def narrow_sums(program: Program) -> Program:
-    """The weights must be folded."""
+    """Split the sums over neighbours if that saves enough. The weights must be folded first."""
     split = _split(program)
-    return split if _cost_of_sums(split) < _WORTH * _cost_of_sums(program) else program
+    return split if _cost_of_sums(split) < _MAX_COST_RATIO * _cost_of_sums(program) else program

@@ -1,4 +1,4 @@
-"""Drops the rows that nothing reads, and the terms that read rows which nothing writes."""
+"""Removes the rows that nothing reads, and the terms that read rows which are always zero."""
 
 from dataclasses import replace
 
@@ -14,7 +14,10 @@ Masks = dict[Node, np.ndarray]
 
 
 def _terms(node: Node) -> Table | None:
-    """For a sparse form: column 0 is its own row, and column k + 1 a row of input k."""
+    """The terms of a node that is a sparse sum, or None for any other node.
+
+    In the table, column 0 is the row of the node, and column k + 1 is the row of its input k.
+    """
     if isinstance(node.op, (p.Mix, p.Couple, p.Linear)):
         return node.op.table
     if isinstance(node.op, p.Aggregate) and node.op.result == "center":
@@ -24,6 +27,7 @@ def _terms(node: Node) -> Table | None:
 
 
 def _row_inputs(node: Node) -> list[tuple[int, Node]]:
+    """The inputs on atoms or bonds, each after its column in the table of terms."""
     return [(k + 1, source) for k, source in enumerate(node.inputs) if source.domain != "weight"]
 
 
@@ -32,6 +36,7 @@ def _mask(count: int, rows: np.ndarray) -> np.ndarray:
 
 
 def _nonzero_terms(nodes: list[Node]) -> dict[Node, Table]:
+    """For each sparse sum, the terms that do not read a row which is always zero."""
     written: Masks = {}
     tables = {}
     for node in nodes:
@@ -50,6 +55,7 @@ def _nonzero_terms(nodes: list[Node]) -> dict[Node, Table]:
 
 
 def prune_rows(program: Program) -> Program:
+    """Return the program without unread rows and without terms that are zero."""
     nodes = [node for node in program.nodes if node.domain != "weight"]
     tables = _nonzero_terms(nodes)
 

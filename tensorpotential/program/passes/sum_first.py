@@ -1,9 +1,12 @@
-"""Takes the weights out of sums over neighbours, which then have no gradient by them.
+"""Moves the weights out of the sums over neighbours. Fits use this pass.
 
     A[k, n] = Σ_j R[ij, a, n] · Y[ij, b] · z[element of j, c, n]
 
-Where R is a linear map of some h, and the elements are few, h itself is summed for each element,
-and the map acts once per atom and not once per bond. Otherwise z goes into R.
+Here z is a weight. After the pass no sum reads a weight, so none has to be differentiated by one.
+
+If R is a linear map of some h, and there are few elements, then h itself is summed for each
+element. The map and z are applied afterwards, once per atom instead of once per bond. Otherwise z
+is multiplied into R.
 """
 
 import numpy as np
@@ -14,7 +17,7 @@ from tensorpotential.program.cost import multiply_adds
 from tensorpotential.program.graph import Node, Program
 from tensorpotential.program.primitives import Table
 
-_WORTH = 2  # arithmetic on bonds is this much dearer than in one large product per atom
+_BOND_COST_RATIO = 2  # arithmetic on bonds is this much slower than in a product per atom
 
 
 def _ones(elements: int, channels: int) -> Node:
@@ -22,6 +25,7 @@ def _ones(elements: int, channels: int) -> Node:
 
 
 def _with_factor_in_radial(node: Node, rows: np.ndarray) -> Node:
+    """Rewrite a sum over neighbours so that z is a factor of the radial function."""
     radial, angular, z = node.inputs
     pairs, position = np.unique(rows[:, [0, 2]], axis=0, return_inverse=True)
     table = Table.of(((k, a, c, 1) for k, (a, c) in enumerate(pairs.tolist())), 3)
@@ -31,7 +35,7 @@ def _with_factor_in_radial(node: Node, rows: np.ndarray) -> Node:
 
 
 def _summed_first(node: Node, rows: np.ndarray, last: Node) -> Node:
-    """`last` is the linear map that makes the radial function."""
+    """Rewrite a sum over neighbours so that `last`, the final map of R, comes after it."""
     assert isinstance(last.op, p.Linear)
     (_, angular, z), (h, matrices) = node.inputs, last.inputs
     elements, table = z.shape[0], last.op.table
@@ -59,6 +63,7 @@ def _summed_first(node: Node, rows: np.ndarray, last: Node) -> Node:
 
 
 def sum_first(program: Program) -> Program:
+    """Rewrite each sum over neighbours that reads a weight, in the cheaper of the two ways."""
     uses = program.use_counts()
 
     def rewrite(old: Node, node: Node) -> Node:
@@ -72,7 +77,7 @@ def sum_first(program: Program) -> Program:
             before = multiply_adds(node) + multiply_adds(last) * (uses[old.inputs[0]] == 1)
             wider = elements * last.inputs[0].channels / node.channels
             per_atom = node.rows * node.channels**2
-            if wider * (multiply_adds(node) + per_atom) < _WORTH * before:
+            if wider * (multiply_adds(node) + per_atom) < _BOND_COST_RATIO * before:
                 return _summed_first(node, node.op.rows, last)
         return _with_factor_in_radial(node, node.op.rows)
 

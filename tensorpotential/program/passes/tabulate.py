@@ -1,8 +1,11 @@
-"""Replaces functions of a bond's length by spline tables, sized from their measured error.
+"""Replaces functions of the bond length by spline tables, which are faster to evaluate.
 
 A function qualifies if it depends on the structure only through one clamped scalar, x = r / cutoff,
-and perhaps through the bond's two elements. The clamp makes it constant beyond the cutoff, so a
-table over [0, 1] covers every length. What no table fits stays as it is.
+and perhaps through the two elements of the bond. The clamp makes it constant beyond the cutoff, so
+a table from 0 to 1 covers every length.
+
+Each table is refined until its measured error is small enough. A function that no table fits stays
+exact.
 """
 
 from dataclasses import dataclass
@@ -18,24 +21,28 @@ from tensorpotential.program.graph import Node, Program, in_order
 from tensorpotential.program.interpreter import BondGraph, Interpreter
 from tensorpotential.program.primitives import SPLINE_TERMS
 
-# Fits a piecewise quintic, continuous in value, slope and curvature, to equidistant samples.
+# ---- fitting a spline to samples
 
 SAMPLES_PER_INTERVAL = 4
 _REACH = 4  # derivatives come from the polynomial through this many samples on either side
 _WINDOW = SAMPLES_PER_INTERVAL + 1 + 2 * _REACH
 _NEARLY_FLAT = 0.01  # of the largest slope
-_STRICTEST = 0.02
-_VANISHING = np.array([0, 1e-6, 1e-4])  # a slope and a curvature that are only the stencil's error
+_STRICTEST = 0.02  # in flat intervals, the tolerance shrinks by at most this factor
+# At the cutoff, a relative value, slope or curvature below this is only the error of the stencil.
+_VANISHING = np.array([0, 1e-6, 1e-4])
 _BETWEEN = range(1, SAMPLES_PER_INTERVAL)
 
 
 def _derivatives(order: int, points: np.ndarray, terms: int) -> np.ndarray:
-    """[point, power]: a derivative of t^power."""
+    """The derivative of t^power of this order at some points, as [point, power]."""
     return polynomial.polyval(points, polynomial.polyder(np.eye(terms), order)).T
 
 
 def _stencil(order: int, at: np.ndarray) -> np.ndarray:
-    """[point, sample]: a derivative from the samples around 0, with one interval as the unit."""
+    """Finite-difference weights [point, sample] for a derivative, from the samples around 0.
+
+    The points `at` are counted in samples. The unit of length for the derivative is one interval.
+    """
     offsets = np.arange(-_REACH, _REACH + 1)
     interpolate = np.linalg.inv(np.vander(offsets, increasing=True))
     return _derivatives(order, at, len(offsets)) @ interpolate * SAMPLES_PER_INTERVAL**order
@@ -43,8 +50,12 @@ def _stencil(order: int, at: np.ndarray) -> np.ndarray:
 
 @cache
 def _operators() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From the samples around an interval to the data at its knots, and to the values and slopes
-    between them; and from the data at the knots to the coefficients."""
+    """The three fixed matrices of a fit.
+
+    The first maps the samples around an interval to the values, slopes and curvatures at its two
+    knots. The second maps them to the values and slopes between the knots. The third maps the data
+    at the knots to the coefficients.
+    """
 
     def measured(order: int, samples: range) -> np.ndarray:
         weights = _stencil(order, np.zeros(1))[0]
@@ -60,11 +71,14 @@ def _operators() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def fit_quintic(samples: np.ndarray) -> tuple[np.ndarray, float]:
-    """`samples` is [intervals · SAMPLES_PER_INTERVAL + 1, column].
+    """Fit a spline of degree 5, with continuous slope and curvature, to equidistant samples.
 
-    Returns the coefficients [interval, power, column], and the largest error of a value or slope
-    between the knots, relative to the largest value or slope. Where all columns are nearly flat,
-    as at the cutoff, it counts more: there a norm in the model can magnify the little that is left.
+    `samples` has the shape [intervals · SAMPLES_PER_INTERVAL + 1, column].
+
+    Return the coefficients [interval, power, column], and the largest error of a value or slope
+    between the knots, relative to the largest value or slope. An error counts more where all
+    columns are nearly flat, as at the cutoff, because a normalization in the model can magnify the
+    small values there.
     """
     beyond = _stencil(0, np.arange(_REACH + 1, 2 * _REACH + 1))
     before, after = beyond @ samples[2 * _REACH :: -1], beyond @ samples[-2 * _REACH - 1 :]
@@ -87,7 +101,10 @@ def fit_quintic(samples: np.ndarray) -> tuple[np.ndarray, float]:
     return coefficients, float((errors.max(axis=2) / largest[:2] / strictness[:, None]).max())
 
 
-# Of value and slope, relative to the largest in the table. Forces are a few times worse.
+# ---- replacing parts of a program by splines
+
+# The allowed error of values and slopes, relative to the largest in the table. The errors of the
+# forces are a few times larger.
 TOLERANCES = {"float32": 2e-6, "float64": 2e-8}
 PAIR_TABLE_BUDGET = 128 << 20  # bytes, for one function that depends on the elements
 
@@ -100,7 +117,7 @@ _WARP = ((1.0, 1.0, 0.0125), (-0.5, -1.0, 1.01))
 
 
 def _warp(x: Node) -> Node:
-    """s, from 0 to 1."""
+    """Map x to the table's variable s. Both run from 0 to 1."""
     low, high = (sum(w * np.sqrt(a * end + c) for w, a, c in _WARP) for end in (0, 1))
     roots = (b.affine(b.power(b.affine(x, a, c), 0.5), w) for w, a, c in _WARP)
     return b.affine(b.add(*roots), 1 / (high - low), -low / (high - low))
@@ -108,7 +125,7 @@ def _warp(x: Node) -> Node:
 
 @cache
 def _samples(intervals: int, warped: bool) -> np.ndarray:
-    """The x at which s is equidistant."""
+    """The values of x to sample, which are equidistant in s if `warped`, and otherwise in x."""
     s = np.linspace(0, 1, intervals * SAMPLES_PER_INTERVAL + 1)
     if not warped:
         return s.clip(_NEARLY_ZERO)
@@ -122,13 +139,16 @@ def _samples(intervals: int, warped: bool) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Function:
+class _RadialFunction:
+    """A node that is to be tabulated, as a function of the node `argument`."""
+
     node: Node
     argument: Node
     elements: int
     pairs: int
 
     def fit(self, pair: int, intervals: int, warped: bool) -> tuple[np.ndarray, float]:
+        """Sample the function for one pair of elements, and fit a spline to it."""
         x = _samples(intervals, warped)
         first = np.zeros(len(x), int)
         species = np.array(divmod(pair, self.elements))
@@ -138,6 +158,7 @@ class _Function:
             return fit_quintic(values.reshape(len(x), -1))
 
     def table(self, warped: bool, tolerance: float) -> np.ndarray | None:
+        """The coefficients of the smallest table that is accurate enough, if any."""
         bytes_per_interval = 8 * self.pairs * p.SPLINE_TERMS * self.node.rows * self.node.channels
         needed = 0.0
         for intervals in _INTERVAL_COUNTS:
@@ -157,6 +178,7 @@ class _Function:
         return None
 
     def spline(self, x: Node, tolerance: float) -> Node | None:
+        """The node that replaces the function, or None if no table fits it."""
         errors = [self.fit(0, _INTERVAL_COUNTS[0], warped)[1] for warped in (False, True)]
         warped = errors[1] < errors[0]
         table = self.table(warped, tolerance)
@@ -171,7 +193,7 @@ def _reads_elements(node: Node) -> bool:
 
 
 def _arguments(program: Program, by_pair: bool) -> dict[Node, frozenset[Node]]:
-    """The nodes that qualify, each with the clamped scalar that it depends on, if any."""
+    """Find the nodes that qualify for a table, each with the clamped scalar that it reads."""
     arguments: dict[Node, frozenset[Node]] = {}
     for node in program.nodes:
         if isinstance(node.op, p.Function) and node.op.kind == "clamp":
@@ -203,16 +225,20 @@ def _tabulate(program: Program, tolerance: float, by_pair: bool) -> Program:
         replaced = [n for n in in_order([old], stop={argument}) if n is not argument]
         spline_cost = multiply_adds(Node(p.Spline(), (), "bond", old.shape, old.double))
         if old.shape == (1, 1) or sum(map(multiply_adds, replaced)) <= spline_cost:
-            return node  # a scalar is computed for a vector of bonds at once, but looked up singly
+            return node  # SIMD computes a scalar for many bonds at once, faster than lookups
         elements = len(program.elements)
         pairs = elements**2 if any(map(_reads_elements, replaced)) else 1
-        function = _Function(old, argument, elements, pairs)
+        function = _RadialFunction(old, argument, elements, pairs)
         return function.spline(rewritten[argument], tolerance) or node
 
     return program.rewrite(replace_by_spline)
 
 
 def tabulate(program: Program, precision: str) -> Program:
-    """Whole functions first; where those need too many tables, the parts that all pairs share."""
+    """Replace radial functions by spline tables that are accurate enough for `precision`.
+
+    Whole functions are tried first, with a table for each pair of elements. Where those tables
+    would be too large, only the parts that all pairs share are tabulated.
+    """
     tolerance = TOLERANCES[precision]
     return _tabulate(_tabulate(program, tolerance, by_pair=True), tolerance, by_pair=False)
