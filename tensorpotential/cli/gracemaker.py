@@ -1,7 +1,6 @@
-"""The arguments of gracemaker."""
+"""The command gracemaker, which fits a model. The work is done in training/commands.py."""
 
 import argparse
-import contextlib
 import json
 import logging
 import math
@@ -10,10 +9,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorpotential._support.atomic_write import note_inputs
 from tensorpotential.cli import _label_flags as label_flags
 from tensorpotential.cli._running import Stopped, run
-from tensorpotential.errors import InputError
 from tensorpotential.training.interruption import Interrupted, interruptible
 from tensorpotential.training.output.log_file import LogFile
 from tensorpotential.training.trainers.devices import cluster_position
@@ -37,12 +34,8 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     add = parser.add_argument_group("without an input file").add_argument
-    add(
-        "--data",
-        nargs="+",
-        metavar="FILE",
-        help="choose a model and a recipe for these data, write the input file, and fit",
-    )
+    text = "choose a model and all settings for these data, write the input file, and fit"
+    add("--data", nargs="+", metavar="FILE", help=text)
     add("--test-data", nargs="+", metavar="FILE", help="data whose errors are only reported")
     add("-t", "--template", action="store_true", help="ask questions and write the input file")
 
@@ -65,14 +58,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("output and checks").add_argument
     add("-s", "--save-model", action="store_true", help="do not fit: write seed/N/saved_model")
-    add(
-        "-sf",
-        "--save--fs",
-        "--save-fs",
-        dest="save_fs",
-        action="store_true",
-        help="write the FS file too",
-    )
+    text = "write the FS file too"
+    add("-sf", "--save--fs", "--save-fs", dest="save_fs", action="store_true", help=text)
     add("--check", action="store_true", help="only validate the input file")
     add("-cm", "--check-model", action="store_true", help="only count the weights, for 89 elements")
     add("-l", "--log", default="log.txt", metavar="NAME", help="the log's name in seed/N")
@@ -82,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run gracemaker with these arguments, or those of the process, and return the exit code."""
     began, parser = time.monotonic(), _parser()
     arguments = label_flags.parse(parser, argv)
     if arguments.test_data and not arguments.data:
@@ -95,11 +83,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _act(arguments: argparse.Namespace, began: float) -> None:
+    """Run the wizard, or else run the job with its log and with the handling of signals."""
     if arguments.template:
         from tensorpotential.cli._wizard import run_wizard
 
         return run_wizard(arguments.input)
-    if cluster_position()[0]:
+    if cluster_position()[0]:  # only the first worker reports on the fit
         logging.getLogger("tensorpotential").setLevel(logging.ERROR)
     log = LogFile()
     with log.listening(), interruptible():
@@ -112,13 +101,9 @@ def _act(arguments: argparse.Namespace, began: float) -> None:
 
 
 def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None:
-    from tensorpotential.training import without_data
-    from tensorpotential.training.fit import Fitting
+    from tensorpotential.training import commands  # imported late, so that --help is quick
     from tensorpotential.training.initial.origin import LATEST, Request
-    from tensorpotential.training.input.reading import marked_in_use, read_input, read_seed
-    from tensorpotential.training.input.recipe import write_recipe
-    from tensorpotential.training.input.unused_keys import report, unused_in_file
-    from tensorpotential.training.output.folder import BEST, Folder
+    from tensorpotential.training.output.folder import BEST
 
     suffix = arguments.restart_suffix and arguments.restart_suffix.removesuffix(".index")
     restart = LATEST if arguments.restart_latest else suffix
@@ -129,6 +114,20 @@ def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None
         arguments.reset_epoch_and_step,
         arguments.no_intra_epoch_redo,
     )
+    overrides = _overrides(arguments)
+    job = commands.Job(arguments.input, overrides, request, arguments.data, arguments.test_data)
+    if arguments.save_model:
+        commands.export_checkpoint(job, arguments.save_fs, not arguments.no_jit)
+    elif arguments.check:
+        commands.check_input(job)
+    elif arguments.check_model:
+        commands.count_weights(job)
+    else:
+        commands.fit(job, log, arguments.log, arguments.save_fs, began)
+
+
+def _overrides(arguments: argparse.Namespace) -> list[str]:
+    """The values of --set, and the other flags that stand for a key of input.yaml, as KEY=VALUE."""
     flags = {
         "seed": arguments.seed,
         "fit.minutes": arguments.minutes,
@@ -137,44 +136,4 @@ def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None
     }
     for name, value in label_flags.given_flags(vars(arguments)).items():
         flags[f"data.{name}"] = json.dumps(value, ensure_ascii=False)
-    overrides = [*arguments.set, *(f"{key}={x}" for key, x in flags.items() if x is not None)]
-    if arguments.save_model:
-        seed = read_seed(arguments.input, overrides)
-        return without_data.export_checkpoint(
-            seed, request, arguments.save_fs, not arguments.no_jit
-        )
-
-    with contextlib.ExitStack() as locks:
-
-        def claim(seed: int) -> None:
-            """Comes before anything is written, so that a job which is refused changes nothing."""
-            if not (arguments.check or arguments.check_model or cluster_position()[0]):
-                folder = Folder.of(seed)
-                folder.log(arguments.log)  # refuses the name of another file of the fit
-                locks.enter_context(folder.claimed(request.restart is not None))
-
-        train = None
-        if arguments.data and (request.restart is None or not arguments.input.exists()):
-            claim(read_seed(None, overrides))
-            files = arguments.data, arguments.test_data
-            settings, train = write_recipe(arguments.input, *files, overrides)
-        else:
-            settings = read_input(arguments.input, overrides)
-            given = {"filename": arguments.data, "test_filename": arguments.test_data}
-            if any(x and tuple(x) != getattr(settings.data, key) for key, x in given.items()):
-                raise InputError(
-                    f"a restart reads {arguments.input}, which names other data than --data or "
-                    "--test-data."
-                )
-            without_data.require_model(settings, request)
-            claim(settings.seed)
-        report(settings, unused_in_file(settings))
-        if arguments.check:
-            return _log.info("%s is valid", arguments.input)
-        if arguments.check_model:
-            return without_data.count_weights(settings, request)
-        note_inputs([arguments.input])
-        locks.enter_context(marked_in_use(arguments.input))
-        if not cluster_position()[0]:
-            log.send_to(Folder.of(settings.seed).log(arguments.log))
-        Fitting(settings, request, arguments.save_fs, began).run(train)
+    return [*arguments.set, *(f"{key}={x}" for key, x in flags.items() if x is not None)]

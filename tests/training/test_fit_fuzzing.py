@@ -1,4 +1,4 @@
-"""Seeded damage to what a fit reads. Only errors of our own may come of it."""
+"""Random, seeded damage to the files that a fit reads must give one of our own errors, or none."""
 
 import contextlib
 import copy
@@ -67,6 +67,7 @@ def test_settings(seed, here):
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.slow
 def test_the_stored_state(seed, here):
     """Behind sound checksums. What is accepted can be saved again."""
     rng, model, refused = random.Random(seed), load_model(FIT), 0
@@ -93,6 +94,7 @@ def test_the_stored_state(seed, here):
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.slow
 def test_metrics_on_a_restart(seed, here):
     rng, file = random.Random(seed), MetricsFile(here / "test_metrics.yaml")
     rows = [{"epoch": k, "total_loss/test": 1 / k} for k in range(1, 9)]

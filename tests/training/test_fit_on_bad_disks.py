@@ -33,6 +33,7 @@ def fill_disk_during(patches, owner, name, number, room):
     patches.setattr(owner, name, starved)
 
 
+@pytest.mark.slow
 def test_a_full_disk_names_the_file_and_the_fit_goes_on_to_the_same_bits(here, monkeypatch, capsys):
     set_up_fit(here)
     expected, flags = uninterrupted(), []

@@ -52,6 +52,7 @@ def test_arguments_of_a_preset_cannot_change_a_loaded_model(here, capsys):
     assert "they cannot change it" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_restart_warns_only_if_its_input_describes_another_model(here, capsys):
     set_up_fit(here, labelled_cells(4), fit={"maxiter": 0})
     gracemaker()

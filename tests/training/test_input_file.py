@@ -46,6 +46,19 @@ def test_a_file_as_people_save_it_is_the_same(here):
     )
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_a_file_in_utf_16_is_refused_with_the_cure(encoding, here, capsys):
+    (here / "input.yaml").write_text(WIZARD.read_text(), encoding)
+    assert main(["--check"]) == 1
+    error = capsys.readouterr().err
+    assert error.startswith("error: input.yaml: ") and "save it as utf-8" in error.lower()
+
+
+def test_a_byte_of_another_encoding_does_no_harm_in_a_comment(here):
+    (here / "input.yaml").write_bytes("# in Å\n".encode("latin-1") + WIZARD.read_bytes())
+    assert read_input(here / "input.yaml") == read_input(WIZARD)
+
+
 def test_yes_no_and_exponents_mean_the_same_among_a_presets_arguments():
     preset = [
         "potential.preset=GRACE_1LAYER",

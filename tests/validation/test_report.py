@@ -18,7 +18,7 @@ from tensorpotential.calculator import TPCalculator
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import StructureError
 from tensorpotential.execution.predictor import Predictor
-from tensorpotential.training.output.results import write_histograms
+from tensorpotential.training.output.histograms import write_histograms
 from tensorpotential.validation import dimers
 from tensorpotential.validation.comparison import Comparison, Predicted, Residuals
 from tensorpotential.validation.dimers import find_hole

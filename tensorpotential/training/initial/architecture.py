@@ -1,4 +1,4 @@
-"""The instructions of a new model, from input.yaml and from what the data say."""
+"""Builds the instructions of a new model, from a preset or from the user's own function."""
 
 import importlib
 import inspect
@@ -17,18 +17,25 @@ from tensorpotential.training.input.settings import Input
 NO_MODEL = (
     "potential names no model. Give it preset, custom, filename or finetune_foundation_model."
 )
+# Arguments of a preset that potential.kwargs must not change, each with the key that sets it.
 _SET_ELSEWHERE = {"element_map": "potential.elements", "rcut": "cutoff"}
 
 
 @dataclass(frozen=True)
 class DataFacts:
+    """The settings of a new model that come from the training data.
+
+    The defaults serve for building a model on trial, before any data are read.
+    """
+
     elements: Sequence[str]
     avg_n_neigh: float = 1.0
-    scale: float = 1.0
-    shifts: Mapping[int, float] | None = None
+    scale: float = 1.0  # the factor on the model's energies
+    shifts: Mapping[int, float] | None = None  # the energy added per atom, by element index
 
 
 def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ...]:
+    """Call `potential.preset` or `potential.custom`, and return its instructions in order."""
     potential = settings.potential
     arguments: dict[str, Any] = {
         "element_map": {symbol: index for index, symbol in enumerate(facts.elements)},
@@ -56,17 +63,18 @@ def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ..
             ) from None
     if not potential.custom:
         raise InputError(NO_MODEL)
-    return in_sequence(_custom(potential.custom, arguments)(**arguments))
+    return in_sequence(_import_custom(potential.custom, arguments)(**arguments))
 
 
 def _check_flags(preset: Preset, arguments: Mapping[str, Any]) -> None:
-    """To a preset, any word would be true."""
+    """Refuse a word where a preset expects true or false: Python would take it for true."""
     for key, parameter in inspect.signature(preset).parameters.items():
         if isinstance(parameter.default, bool) and arguments.get(key) not in (None, True, False):
             raise OptionError(f"{key} cannot be {reprlib.repr(arguments[key])}. Use true or false.")
 
 
-def _custom(name: str, arguments: Mapping[str, Any]) -> Preset:
+def _import_custom(name: str, arguments: Mapping[str, Any]) -> Preset:
+    """Import the function that `potential.custom` names, and check that it takes `arguments`."""
     module, _, function = name.rpartition(".")
     sys.path.insert(0, folder := os.getcwd())
     try:

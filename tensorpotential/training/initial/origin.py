@@ -1,4 +1,4 @@
-"""Where a fit starts: a new model, a given one, or its own checkpoint."""
+"""Decides what a fit starts from: a new model, a given model, or the fit's own checkpoint."""
 
 import logging
 from dataclasses import dataclass
@@ -24,31 +24,36 @@ from tensorpotential.training.initial.architecture import NO_MODEL
 from tensorpotential.training.input.settings import Input
 from tensorpotential.training.output.folder import BEST, Folder
 
-LATEST = "latest"
+LATEST = "latest"  # in place of a suffix: whichever checkpoint was written last
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the command line says."""
+    """The flags of gracemaker that say where a fit starts. They take precedence over input.yaml."""
 
-    restart: str | None = None  # a checkpoint's suffix, or LATEST
-    potential: Path | None = None
-    checkpoint: Path | None = None
+    restart: str | None = None  # -r, -rl or -rs: a checkpoint's suffix, or LATEST
+    potential: Path | None = None  # -p
+    checkpoint: Path | None = None  # -cn
     reset_epoch_and_step: bool = False
-    skip_rest_of_epoch: bool = False
+    skip_rest_of_epoch: bool = False  # --no-intra-epoch-redo
 
 
 @dataclass(frozen=True)
 class Origin:
-    state: FitState | None  # None for a model that is made from the data
-    checkpoint: Path | None = None  # the weights of such a model
+    """What a fit starts from, as far as that is known before the data are read."""
+
+    state: FitState | None  # None if the model has to be built once the data are read
+    checkpoint: Path | None = None  # the weights for such a model; without it they are random
     is_restart: bool = False
 
 
 def restart_checkpoint(folder: Folder, restart: str) -> Path | None:
-    """There is none if the fit was ended before it wrote one."""
+    """The checkpoint in `folder` that a restart flag names.
+
+    It is None if the fit ended before it wrote any checkpoint.
+    """
     if restart != LATEST and folder.has_checkpoint(restart):
         return folder.checkpoint(restart)
     if restart in (LATEST, BEST) and (latest := folder.latest_checkpoint):
@@ -66,8 +71,13 @@ def restart_checkpoint(folder: Folder, restart: str) -> Path | None:
 
 
 def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) -> Origin:
-    """Loads what can be loaded before the data are."""
+    """Find out what the fit starts from, and load it if it is an existing model.
+
+    `own_checkpoint` is the checkpoint to restart from, if this is a restart. Loading comes before
+    the data are read, so that a wrong name is reported at once.
+    """
     potential, folder = settings.potential, Folder.of(settings.seed)
+    model_file = request.potential or (potential.filename and Path(potential.filename))
     if own_checkpoint:
         own = folder.model_yaml if folder.model_yaml.is_file() else None
         if own and read_model_yaml(own).keyed_by_position:
@@ -75,12 +85,11 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
                 f"{own} is in the old list form. Convert it with `grace_utils update_model`, or "
                 "start a new fit from it with -p and -cn."
             )
-        if own and request.potential:  # the fit may have reduced or shifted that one
+        if own and request.potential:  # the fit may have reduced or shifted the model of -p
             _log.warning("A restart reads %s, and not the file of -p", own)
         if request.checkpoint:
             _log.warning("A restart reads %s, and not the checkpoint of -cn", own_checkpoint)
-        yaml = own or request.potential or (potential.filename and Path(potential.filename))
-        if yaml:
+        if yaml := own or model_file:
             return Origin(_load(yaml, own_checkpoint), is_restart=True)
         return Origin(None, own_checkpoint, is_restart=True)
 
@@ -88,7 +97,7 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
     checkpoint = request.checkpoint or named or None
     if potential.finetune_foundation_model and not request.potential:
         return Origin(_foundation_model(potential.finetune_foundation_model, request.checkpoint))
-    if path := request.potential or (potential.filename and Path(potential.filename)):
+    if path := model_file:
         if checkpoint:
             return Origin(_load(path, checkpoint))
         if path.expanduser().is_dir() or named_model(path):
@@ -112,7 +121,11 @@ def _load(yaml: Path, checkpoint: Path) -> FitState:
 
 
 def _foundation_model(name: str, checkpoint: Path | None) -> FitState:
-    """Its own checkpoint gives the weights alone, and not the state of the fit that made them."""
+    """Load a published model, with its own weights or with those of `checkpoint`.
+
+    Of a published checkpoint only the weights are taken, and not the counters or the optimizer's
+    state.
+    """
     try:
         entry = registry.lookup(name)
         location = locate_checkpoint_of(entry, checkpoint)

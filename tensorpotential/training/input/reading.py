@@ -1,4 +1,7 @@
-"""Reads input.yaml, and says where it is wrong."""
+"""Reads input.yaml, applies the `--set` flags, and checks the result.
+
+An error names the file, the line and the key, and explains the problem without pydantic's jargon.
+"""
 
 import contextlib
 import fcntl
@@ -18,20 +21,20 @@ from tensorpotential._support.yaml_text import (
     parse_yaml_text,
 )
 from tensorpotential.errors import InputError, ModelError, closest
-from tensorpotential.training.input.consistency import Conflict, check_consistency
-from tensorpotential.training.input.settings import DEFAULT_OPT_PARAMS, Fit, Input, KeyProblem, Seed
+from tensorpotential.training.input.consistency import check_consistency
+from tensorpotential.training.input.settings import DEFAULT_OPT_PARAMS, BadKey, Fit, Input, Seed
 
-Keys = tuple[Any, ...]
+Keys = tuple[Any, ...]  # the path to a value, such as ("fit", "maxiter")
 DEFAULT_PATH = Path("input.yaml")
 
-_TEXT_KEYS = ("name", "names", "path", "_key", "_model")
-_KEYS_BEHIND_DEFAULTS = [
+_ENDINGS_OF_TEXT_KEYS = ("name", "names", "path", "_key", "_model")
+_KEYS_THAT_SET_DEFAULTS = [
     ("fit", x) for x in ("optimizer", "energy_loss_weight", "forces_loss_weight")
 ]
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _load_document(path: Path) -> dict[str, Any]:
     try:
         document = parse_yaml(path)
     except ModelError as error:
@@ -42,29 +45,36 @@ def _document(path: Path) -> dict[str, Any]:
             "or `gracemaker -t` to write one."
         ) from None
     if not isinstance(document, dict):
-        raise InputError(f"{path} holds no keys. It needs data, potential and fit.")
+        raise InputError(f"{path} has no keys. It needs the sections data, potential and fit.")
     return document
 
 
 def read_input(path: Path, overrides: Sequence[str] = ()) -> Input:
-    """Each override is like fit.maxiter=3. Neither data nor model is opened."""
-    document = _document(path)
+    """Read and check an input file. The data and the model that it names are not opened.
+
+    Each of the `overrides` is the value of a `--set` flag, such as "fit.maxiter=3".
+    """
+    document = _load_document(path)
     changed = apply_overrides(document, overrides)
 
     def place(keys: Keys) -> str:
         if any(keys[: len(other)] == other for other in changed):
             return "--set"
-        where = f"{path}, line {line}" if (line := _line(path, keys)) else str(path)
-        return where + " with --set" * any(other[: len(keys)] == keys for other in changed)
+        where = f"{path}, line {line}" if (line := _line_of(path, keys)) else str(path)
+        has_changed_part = any(other[: len(keys)] == keys for other in changed)
+        return f"{where} with --set" if has_changed_part else where
 
     return validated(document, place)
 
 
 def read_seed(path: Path | None, overrides: Sequence[str]) -> int:
-    """The seed alone, which names the fit's folder. The input file need not exist for that."""
-    document = _document(path) if path and (path != DEFAULT_PATH or path.exists()) else {}
+    """Read only the seed, which names the folder seed/N of a fit.
+
+    An export needs nothing else of the input file, so the default file may be missing.
+    """
+    document = _load_document(path) if path and (path != DEFAULT_PATH or path.exists()) else {}
     apply_overrides(document, overrides)
-    seed = _as_meant(document.get("seed"))
+    seed = _with_types(document.get("seed"))
     try:
         return pydantic.TypeAdapter(Seed).validate_python(1 if seed is None else seed)
     except pydantic.ValidationError:
@@ -74,7 +84,10 @@ def read_seed(path: Path | None, overrides: Sequence[str]) -> int:
 
 @contextlib.contextmanager
 def marked_in_use(path: Path) -> Iterator[None]:
-    """Locks the input file while a fit runs, since a restart will need it as it is."""
+    """Hold a shared lock on the input file while a fit runs.
+
+    A restart needs the file unchanged, so `gracemaker --data` does not replace a locked one.
+    """
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # some cluster file systems have no locks
             if path.is_file():
@@ -83,7 +96,7 @@ def marked_in_use(path: Path) -> Iterator[None]:
 
 
 def is_in_use(path: Path) -> bool:
-    """Whether a running fit has marked this input file."""
+    """Whether a running fit holds the lock of `marked_in_use` on this input file."""
     try:
         with path.open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -93,34 +106,39 @@ def is_in_use(path: Path) -> bool:
 
 
 def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[Keys]:
-    """Carries out each `--set KEY=VALUE`, and returns the keys. Nothing else changes meaning."""
+    """Apply each `--set KEY=VALUE` to the document, and return the keys that were set.
+
+    An empty value removes its key. All other keys keep their meaning: an absent section is filled
+    with the values that it stood for before a key is added to it.
+    """
     assignments = [(override, *_assignment(override)) for override in overrides]
     # What an absent section stands for depends on other keys, so those are set first.
-    first = [x for x in assignments if x[1] in _KEYS_BEHIND_DEFAULTS]
+    first = [x for x in assignments if x[1] in _KEYS_THAT_SET_DEFAULTS]
     changed = []
     for override, keys, value in [*first, *(x for x in assignments if x not in first)]:
         section = document
         for depth, key in enumerate(keys[:-1], 1):
             inner = section.get(key)
-            if _as_meant(inner) is None:
+            if _with_types(inner) is None:
                 inner = _implied_section(keys[:depth], section)
                 if not inner and value is None:
                     break  # there is nothing to remove, and an empty section would switch it on
             if not isinstance(inner, dict):
                 raise InputError(f"--set {override}: {key} has no keys. Set it as a whole.")
-            section[key] = dict(inner)  # an alias may share it with another key
+            section[key] = dict(inner)  # a copy: a YAML alias may share it with another key
             section = section[key]
         else:
             section[keys[-1]] = value
             if value is None:
                 del section[keys[-1]]
         if keys == ("fit", "maxiter") and ("fit", "target_total_updates") not in changed:
-            section.pop("target_total_updates", None)  # it would override the override
+            section.pop("target_total_updates", None)  # it would take precedence over maxiter
         changed.append(keys)
     return changed
 
 
 def _assignment(override: str) -> tuple[Keys, Any]:
+    """Split "a.b=value" into its keys and its value, which is read as YAML."""
     name, is_assignment, text = override.partition("=")
     keys = tuple(name.strip().split("."))
     if not is_assignment or not all(keys):
@@ -129,11 +147,11 @@ def _assignment(override: str) -> tuple[Keys, Any]:
         value = parse_yaml_text(text.encode(errors="replace"))
     except ModelError as error:
         raise InputError(f"--set {override}: {error}") from None
-    return keys, None if _as_meant(value) is None else value
+    return keys, None if _with_types(value) is None else value
 
 
 def _implied_section(keys: Keys, parent: dict[str, Any]) -> dict[str, Any]:
-    """The keys that a section stands for where it is absent. Two stand for more than nothing."""
+    """The keys that an absent section stands for. Only two sections stand for any."""
     if keys == ("fit", "opt_params"):
         return dict(DEFAULT_OPT_PARAMS.get(str(parent.get("optimizer") or "Adam"), {}))
     if keys == ("fit", "loss"):
@@ -146,10 +164,15 @@ def _implied_section(keys: Keys, parent: dict[str, Any]) -> dict[str, Any]:
 
 
 def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
+    """Check the parsed YAML, and return it as settings.
+
+    `place` is asked where a wrong key came from, such as "input.yaml, line 7" or "--set".
+    """
+
     def refuse(keys: Keys, problem: str) -> InputError:
         return InputError(f"{place(keys)}: {'.'.join(map(str, keys))}: {problem}")
 
-    document = _as_meant(document)
+    document = _with_types(document)
     potential = document.get("potential")
     if isinstance(potential, dict) and isinstance(potential.get("kwargs"), dict):
         potential["kwargs"] = {key: flag_from_text(x) for key, x in potential["kwargs"].items()}
@@ -157,8 +180,8 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
     if isinstance(potential, dict) and isinstance(fit, dict) and "weighting" in potential:
         if fit.get("weighting"):
             raise refuse(("potential", "weighting"), "fit has this key too. Remove one.")
-        fit["weighting"] = potential.pop("weighting")  # where the reference's manual shows it
-    within: Keys = ()
+        fit["weighting"] = potential.pop("weighting")  # upstream's manual shows it there
+    within: Keys = ()  # the section that pydantic's locations are relative to
     try:
         settings = Input.model_validate(document)
         within = ("fit", "opt_params")
@@ -166,17 +189,20 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
         check_consistency(settings)
     except pydantic.ValidationError as error:
         raise refuse(*_explain(error, document, within)) from None
-    except Conflict as conflict:
-        raise refuse(tuple(conflict.key.split(".")), str(conflict)) from None
+    except BadKey as error:
+        raise refuse(tuple(error.key.split(".")), str(error)) from None
     return settings
 
 
-def _as_meant(value: Any, is_name: bool = False) -> Any:
-    """The loader leaves None, 1e-3 and 010 as text. A file or a label may well be named 1e3."""
+def _with_types(value: Any, is_name: bool = False) -> Any:
+    """Convert the texts None, 1e-3 and 010, which the YAML loader leaves as strings.
+
+    The name of a file or of a label stays text even if it looks like a number, such as 1e3.
+    """
     if isinstance(value, dict):
-        return {k: _as_meant(x, str(k).endswith(_TEXT_KEYS)) for k, x in value.items()}
+        return {k: _with_types(x, str(k).endswith(_ENDINGS_OF_TEXT_KEYS)) for k, x in value.items()}
     if isinstance(value, list):
-        return [_as_meant(x, is_name) for x in value]
+        return [_with_types(x, is_name) for x in value]
     if value == "None":
         return None
     if isinstance(value, str) and not is_name and _NUMBER.fullmatch(value):
@@ -185,8 +211,11 @@ def _as_meant(value: Any, is_name: bool = False) -> Any:
     return value
 
 
-def _walk(document: Any, location: Keys) -> tuple[Keys, Any]:
-    """As far as the location names keys of the document. Beyond, it names members of a union."""
+def _follow(document: Any, location: Keys) -> tuple[Keys, Any]:
+    """The part of an error's location that names keys of the document, and the value there.
+
+    The rest of pydantic's location names the members of a union of types.
+    """
     keys = []
     for key in location:
         if not isinstance(document, dict) or key not in document:
@@ -197,14 +226,16 @@ def _walk(document: Any, location: Keys) -> tuple[Keys, Any]:
 
 
 def _explain(error: pydantic.ValidationError, document: Any, within: Keys) -> tuple[Keys, str]:
+    """The key of pydantic's first complaint, and that complaint in ordinary English."""
     problems = error.errors(include_url=False)
     for problem in problems:
-        if isinstance(cause := problem.get("ctx", {}).get("error"), KeyProblem):
+        if isinstance(cause := problem.get("ctx", {}).get("error"), BadKey):
             return (*within, *problem["loc"], cause.key), str(cause)
-    keys, value = _walk(document, (*within, *problems[0]["loc"]))
+    keys, value = _follow(document, (*within, *problems[0]["loc"]))
     if problems[0]["type"] == "missing":
         return (*within, *problems[0]["loc"]), "this key is missing or empty. Add it."
-    own = [p for p in problems if _walk(document, (*within, *p["loc"]))[0] == keys]
+    # A union of types gives one problem for each. A wrong element is the most telling one.
+    own = [p for p in problems if _follow(document, (*within, *p["loc"]))[0] == keys]
     own = [p for p in own if p["type"] == "value_error" and "element" in p["msg"]] or own
     reasons = []
     for problem in own:
@@ -219,7 +250,8 @@ def _explain(error: pydantic.ValidationError, document: Any, within: Keys) -> tu
     return keys, f"it cannot be {reprlib.repr(value)}: {reason}{'.' * (reason[-1] != '?')}{hint}"
 
 
-def _line(path: Path, keys: Keys) -> int | None:
+def _line_of(path: Path, keys: Keys) -> int | None:
+    """The line of a key in the file, or of the innermost section around it that is there."""
     node, line = compose_yaml(path) if path.is_file() else None, None  # a pipe is read only once
     for key in keys:
         pairs = node.value if isinstance(node, yaml.MappingNode) else []

@@ -1,4 +1,8 @@
-"""The keys of input.yaml. A key's default is None where it matters whether it was given."""
+"""The keys of input.yaml, with their types and defaults: one class for each section.
+
+`Input` is the whole file, and docs/input.md explains each key. A default is None where it matters
+whether the user gave the key. Checks that involve several keys are in consistency.py.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -25,29 +29,29 @@ from tensorpotential.instructions.instruction import Index, Number, Positive, Se
 
 
 def _listed(value: Any) -> Any:
+    """Let a single name stand for a list of one."""
     return [value] if isinstance(value, str) else value
 
 
 def _file_name(name: str) -> str:
     if "\0" in name:
-        raise ValueError("that is no file's name")
+        raise ValueError("this is not a file name")
     try:
         Path(name).expanduser()
     except RuntimeError:
-        raise ValueError(
-            "there is no such user. If ~ is no home folder, give the full path"
-        ) from None
+        raise ValueError("~ stands for the home of an unknown user; give the full path") from None
     return name
 
 
 def _symbol(symbol: str) -> str:
     if symbol not in SYMBOLS[1:]:
         hint = f" Did you mean {symbol.capitalize()}?" if symbol.capitalize() in SYMBOLS else ""
-        raise ValueError(f"{symbol!r} is no chemical element.{hint}")
+        raise ValueError(f"{symbol!r} is not a chemical element.{hint}")
     return symbol
 
 
 def _by_index(value: Any) -> Any:
+    """Turn a mapping such as {Al: 0, Cu: 1} into the list of its elements."""
     if isinstance(value, Mapping):
         if set(map(repr, value.values())) != set(map(repr, range(len(value)))):
             raise ValueError("the indices must be 0, 1, 2, …, each used once")
@@ -79,46 +83,56 @@ Elements = Annotated[
 Precision = Literal["float32", "float64"]
 
 
-class KeyProblem(ValueError):
-    def __init__(self, key: object, problem: str) -> None:
+class BadKey(ValueError):
+    """A key of input.yaml is wrong. reading.py adds the file and the line to the message.
+
+    `key` is relative to the section that is being checked, and may have several parts, as in a.b.
+    """
+
+    def __init__(self, key: str, problem: str) -> None:
         super().__init__(problem)
         self.key = key
 
 
-_TENSORS = "tensor-valued targets cannot be fitted"
-_OWN_FUNCTION = "a fit always computes energies, forces and stresses"
+_NO_TENSORS = "tensor-valued targets cannot be fitted"
+_NO_OWN_FUNCTION = "a fit always computes energies, forces and stresses"
 
 
 class Section(Settings):
-    """An empty value is the same as none."""
+    """A block of keys in input.yaml. A key with an empty value counts as not given.
 
-    without_effect: ClassVar[str] = ""  # keys that only tune the reference's speed
-    unsupported: ClassVar[Mapping[str, str]] = {}
-    misspelt: ClassVar[Mapping[str, str]] = {}
-    elsewhere: ClassVar[Mapping[str, str]] = {}
+    Subclasses declare their keys as fields. The four class variables list further keys that users
+    write, and say how each is treated. Any other key is refused, with a suggestion.
+    """
+
+    without_effect: ClassVar[str] = ""  # keys that only tune the speed of upstream GRACE
+    unsupported: ClassVar[Mapping[str, str]] = {}  # keys that are refused, each with the reason
+    other_names: ClassVar[Mapping[str, str]] = {}  # accepted spellings, each with its field
+    elsewhere: ClassVar[Mapping[str, str]] = {}  # misplaced keys, each with its right section
 
     _given_without_effect: frozenset[str] = PrivateAttr(frozenset())
 
     @model_validator(mode="wrap")
     @classmethod
     def _known_keys(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        """Apply the four class variables, before pydantic checks the fields."""
         if not isinstance(given, Mapping):
             return validate(given)
         kept: dict[str, Any] = {}
         for key, value in given.items():
-            meant = cls.misspelt.get(key, key)
+            meant = cls.other_names.get(key, key)
             if meant in kept and kept[meant] != value:
-                raise KeyProblem(key, f"{meant} is given under two names. Remove one.")
+                raise BadKey(key, f"{meant} is given under two names. Remove one.")
             if meant in cls.model_fields:
                 kept |= {} if value is None else {meant: value}
             elif key in cls.unsupported:
                 if value:
-                    raise KeyProblem(key, f"not supported: {cls.unsupported[key]}. Remove it.")
+                    raise BadKey(key, f"not supported: {cls.unsupported[key]}. Remove it.")
             elif key in cls.elsewhere:
-                raise KeyProblem(key, f"it is not read here. Move it to {cls.elsewhere[key]}.")
+                raise BadKey(key, f"it is not read here. Move it to {cls.elsewhere[key]}.")
             elif key not in cls.without_effect.split():
                 known = [*cls.model_fields, *cls.without_effect.split()]
-                raise KeyProblem(key, f"unknown key. {suggest(key, known)}")
+                raise BadKey(key, f"unknown key. {suggest(key, known)}")
         section = validate(kept)
         section._given_without_effect = frozenset(cls.without_effect.split()).intersection(given)
         return section
@@ -129,6 +143,8 @@ class Section(Settings):
 
 
 class Streaming(Section):
+    """`data.streaming`: the size of a batch, counted in bonds, atoms or structures."""
+
     target_metric: Count = 3000
     metric_strategy: Literal["neighbours", "neighbors", "atoms", "structures"] = "neighbours"
 
@@ -137,17 +153,17 @@ class Streaming(Section):
 
 
 class TypeWeights(Section):
-    """What the weights of the structures of one config_type are multiplied by."""
+    """The factors on the weights of all structures of one config_type."""
 
     energy: NonNegative = 1.0
     forces: NonNegative = 1.0
     stress: NonNegative = 1.0
 
-    misspelt = {"virial": "stress"}
+    other_names = {"virial": "stress"}
 
 
-def _by_type(value: Any) -> Any:
-    """A config_type may look like a number, and one number is the weight of all three labels."""
+def _weights_by_type(value: Any) -> Any:
+    """Read each config_type as text, and a single number as the factor of all three labels."""
     if not isinstance(value, Mapping):
         return value
     return {
@@ -157,6 +173,8 @@ def _by_type(value: Any) -> Any:
 
 
 def _unit_of(kind: str) -> AfterValidator:
+    """A validator that accepts any unit of this kind of quantity, such as "stress"."""
+
     def check(text: str) -> str:
         if parse_unit(text, kind) is None:
             raise ValueError(not_a_unit(text, kind).removesuffix("."))
@@ -166,6 +184,8 @@ def _unit_of(kind: str) -> AfterValidator:
 
 
 class Data(Section):
+    """`data`: the data files, how to read them, and how to divide them into sets."""
+
     filename: FileNames | None = None
     test_filename: FileNames | None = None
     test_size: Amount | None = None
@@ -184,7 +204,7 @@ class Data(Section):
     type_map: Elements | None = None
     dump_elements: Annotated[tuple[Symbol, ...], BeforeValidator(_listed)] | None = None
     mtp_stress_sign: Literal["plus", "minus"] | None = None
-    config_type_weights: Annotated[dict[str, TypeWeights], BeforeValidator(_by_type)] = {}
+    config_type_weights: Annotated[dict[str, TypeWeights], BeforeValidator(_weights_by_type)] = {}
     save_dataset: bool = True
     pipeline: Literal["in_memory", "streaming"] = "in_memory"
     streaming: Streaming = Streaming()
@@ -194,7 +214,7 @@ class Data(Section):
     test_shards: Whole = 0
 
     without_effect = "max_workers distribute_values prefetch_autotune"
-    unsupported = {"extra_components": _TENSORS}
+    unsupported = {"extra_components": _NO_TENSORS}
 
     @property
     def read_options(self) -> ReadOptions:
@@ -204,6 +224,8 @@ class Data(Section):
 
 
 class Potential(Section):
+    """`potential`: the model to build, or the one to load."""
+
     preset: str | None = None
     kwargs: dict[str, Any] = {}
     custom: str | None = None
@@ -221,14 +243,17 @@ class Potential(Section):
     unsupported = dict.fromkeys(
         ["lora", "reduce_lora"], "to tune few weights, use fit.trainable_variable_names"
     )
-    misspelt = {"float_dtype": "param_dtype"}
+    other_names = {"float_dtype": "param_dtype"}
     elsewhere = {"cutoff": "the top level", "cutoff_dict": "the top level"}
 
 
 class Term(Section):
+    """One term of the loss, such as `fit.loss.energy`."""
+
     weight: NonNegative
     type: Literal["square", "huber", "mae", "piecewise_linear"] = "square"
-    delta: Positive = 1.0
+    delta: Positive = 1.0  # where Huber's loss turns from quadratic to linear
+    # The piecewise linear loss has the slopes beta_1 to beta_3, with kinks at delta_1 and delta_2.
     delta_1: Positive = 0.001
     delta_2: Positive = 0.05
     beta_1: NonNegative = 1.0
@@ -238,10 +263,13 @@ class Term(Section):
 
     @property
     def takes_norm(self) -> bool:
+        """Whether the loss acts on the norm of an error, and not on each of its components."""
         return False
 
 
 class ForceTerm(Term):
+    """`fit.loss.forces`."""
+
     delta_1: Positive = 0.1
     delta_2: Positive = 0.5
     use_l2_norm: bool = False
@@ -256,6 +284,8 @@ class ForceTerm(Term):
 
 
 class StressTerm(Term):
+    """`fit.loss.stress`."""
+
     use_frobenius_norm: bool = False
 
     unsupported = {"compute_invariants": "it adds an experimental term"}
@@ -266,11 +296,15 @@ class StressTerm(Term):
 
 
 class TermChange(Section):
+    """The values that a term of the loss gets at the switch. None keeps the earlier value."""
+
     weight: NonNegative | None = None
     delta: Positive | None = None
 
 
 class Switch(Section):
+    """`fit.loss.switch`: other weights and another learning rate for the last part of a fit."""
+
     after_iter: Positive | Literal["auto"] = "auto"
     energy: TermChange | None = None
     forces: TermChange | None = None
@@ -284,6 +318,8 @@ TERMS = ("energy", "forces", "stress", "virial")
 
 
 class LossSettings(Section):
+    """`fit.loss`: the terms of the loss."""
+
     energy: Term | None = None
     forces: ForceTerm | None = None
     stress: StressTerm | None = None
@@ -291,30 +327,38 @@ class LossSettings(Section):
     l2_reg: NonNegative = 0.0
     switch: Switch | None = None
 
-    unsupported = {"extra_components": _TENSORS}
+    unsupported = {"extra_components": _NO_TENSORS}
 
     @property
     def terms(self) -> dict[str, Term]:
+        """The terms that are given, by name."""
         return {name: term for name in TERMS if (term := getattr(self, name))}
 
 
 class Weighting(Section):
+    """`fit.weighting`: favour structures of low energy, and atoms with small forces.
+
+    A structure's excess energy is its energy per atom above the baseline that `energy` names.
+    """
+
     type: Literal["energy_based"] = "energy_based"
     energy: Literal["convex_hull", "cohesive", "zero_formation_energy"] = "convex_hull"
-    DEup: Positive = 10.0
-    DFup: Positive | None = None
-    DElow: NonNegative = 1.0
-    DE: Positive = 1.0
-    DF: Positive = 1.0
-    wlow: Annotated[Number, Field(ge=0, le=1)] | None = None
-    nfit: Count | None = None
-    n_lower: Whole | None = None
-    n_upper: Whole | None = None
+    DEup: Positive = 10.0  # eV per atom; structures with a larger excess energy are dropped
+    DFup: Positive | None = None  # eV/Å; structures with a larger force are dropped
+    DElow: NonNegative = 1.0  # eV per atom; separates the lower tier from the upper one
+    DE: Positive = 1.0  # a structure's weight is 1 / (excess energy + DE)²
+    DF: Positive = 1.0  # an atom's weight is that of its structure over (force² + DF)
+    wlow: Annotated[Number, Field(ge=0, le=1)] | None = None  # the lower tier's share of the weight
+    nfit: Count | None = None  # the most structures to keep, from the lower tier first
+    n_lower: Whole | None = None  # the most structures to keep of the lower tier
+    n_upper: Whole | None = None  # and of the upper tier
     reftype: Literal["all", "bulk", "cluster"] = "all"
     seed: Seed = 42
 
 
 class AdamParams(Section):
+    """`fit.opt_params` for Adam. The names and defaults are those of Keras."""
+
     learning_rate: NonNegative = 0.001
     beta_1: Momentum = 0.9
     beta_2: Momentum = 0.999
@@ -331,6 +375,7 @@ class AdamParams(Section):
     unsupported = {"ema_overwrite_frequency": "the average never replaces the weights"}
 
 
+# The keys of ScipyParams that each of SciPy's optimizers takes.
 SCIPY_OPTIONS = {
     "BFGS": {"gtol", "xrtol", "c1", "c2"},
     "L-BFGS-B": {"gtol", "ftol", "maxcor", "maxls", "maxfun"},
@@ -338,6 +383,8 @@ SCIPY_OPTIONS = {
 
 
 class ScipyParams(Section):
+    """`fit.opt_params` for BFGS and L-BFGS-B. None leaves the default to SciPy."""
+
     gtol: NonNegative | None = None
     ftol: NonNegative | None = None
     maxcor: Annotated[Count, Field(le=MAX_LBFGS_HISTORY)] | None = None
@@ -352,6 +399,8 @@ class ScipyParams(Section):
 
 
 class SchedulerParams(Section):
+    """`fit.scheduler_params`: how the learning rate changes during a fit."""
+
     minimum_learning_rate: NonNegative = 1e-4
     warmup_epochs: Amount = 0.0
     cold_learning_rate: NonNegative = 1e-7
@@ -363,22 +412,33 @@ class SchedulerParams(Section):
     resume_lr: bool = True
 
     without_effect = "staircase"
-    misspelt = {
+    other_names = {
         "minimal_learning_rate": "minimum_learning_rate",
         "min": "minimum_learning_rate",
         "factor": "reduction_factor",
     }
 
 
-# What `fit.opt_params` is where the key is absent. Inside the key, other defaults hold.
+# The optimizers, each with the `fit.opt_params` that it gets if that section is absent. If the
+# section is there, the keys that it lacks have the defaults of AdamParams or of SciPy instead.
+# Upstream GRACE makes the same distinction.
 DEFAULT_OPT_PARAMS: Mapping[str, Mapping[str, Any]] = {
     "Adam": {"learning_rate": 0.01, "amsgrad": True},
-    "BFGS": {"gtol": 1e-8},
     "L-BFGS-B": {"gtol": 1e-8, "maxcor": 200},
+    "BFGS": {"gtol": 1e-8},
 }
 
 
+def default_length(optimizer: str, is_fine_tuning: bool) -> int:
+    """The length of a fit that states none: in updates for Adam, and otherwise in iterations."""
+    if optimizer == "Adam":
+        return 10_000 if is_fine_tuning else 50_000
+    return 100 if is_fine_tuning else 500
+
+
 class Fit(Section):
+    """`fit`: the loss, the optimizer, the length of the fit and its checkpoints."""
+
     loss: LossSettings | None = None
     energy_loss_weight: NonNegative = 1.0
     forces_loss_weight: NonNegative = 100.0
@@ -417,7 +477,7 @@ class Fit(Section):
         dense_slot_budget dense_max_shapes dense_n_neigh_buckets group_similar_batches
         regroup_window_factor train_cycle test_cycle test_shuffle"""
     unsupported = dict.fromkeys(
-        ["compute_function", "train_function", "compute_function_config"], _OWN_FUNCTION
+        ["compute_function", "train_function", "compute_function_config"], _NO_OWN_FUNCTION
     )
     elsewhere = {
         "learning_rate": "fit.opt_params",
@@ -428,6 +488,7 @@ class Fit(Section):
 
     @property
     def full_loss(self) -> LossSettings:
+        """`fit.loss`, or the loss that the two keys `*_loss_weight` describe if it is absent."""
         return self.loss or LossSettings(
             energy=Term(weight=self.energy_loss_weight),
             forces=ForceTerm(weight=self.forces_loss_weight),
@@ -439,24 +500,30 @@ class Fit(Section):
 
     @property
     def adam(self) -> AdamParams:
+        """`fit.opt_params`, checked as the settings of Adam."""
         return AdamParams.model_validate(self._opt_params)
 
     @property
     def scipy(self) -> ScipyParams:
+        """`fit.opt_params`, checked as the settings of BFGS or L-BFGS-B."""
         return ScipyParams.model_validate(self._opt_params)
 
     @property
     def optimizer_params(self) -> AdamParams | ScipyParams:
+        """`fit.opt_params`, checked as the settings of the chosen optimizer."""
         return self.adam if self.optimizer == "Adam" else self.scipy
 
     @property
     def schedule(self) -> tuple[str | None, SchedulerParams]:
+        """The scheduler's name and its settings. The name is None for a constant learning rate."""
         if self.learning_rate_reduction:
             return "reduce_on_plateau", self.learning_rate_reduction
         return self.scheduler, self.scheduler_params
 
 
 class Input(Section):
+    """The whole of input.yaml."""
+
     seed: Seed = 1
     cutoff: Annotated[Positive, Field(le=MAX_FIT_CUTOFF)] | Literal["n/a"] = "n/a"
     cutoff_dict: PairCutoffs | str | None = None

@@ -1,4 +1,7 @@
-"""A commented input.yaml, from the answers to the wizard's questions."""
+"""Writes the commented input.yaml of `gracemaker -t`, from the answers to its questions.
+
+The defaults of the answers are here too. cli/_wizard.py asks the questions.
+"""
 
 import itertools
 import os
@@ -12,8 +15,9 @@ import yaml
 from tensorpotential._support.limits import MAX_COUNT
 from tensorpotential.foundation.published import CATALOG
 from tensorpotential.potentials import get_preset_settings
+from tensorpotential.training.input import settings
 
-OPTIMIZERS = ("Adam", "L-BFGS-B", "BFGS")
+OPTIMIZERS = tuple(settings.DEFAULT_OPT_PARAMS)
 PRESETS = (
     "GRACE_1LAYER_latest",
     "GRACE_2LAYER_latest",
@@ -24,7 +28,7 @@ PRESETS = (
 
 
 def _foundation_models() -> dict[str, dict[str, dict[str, str]]]:
-    """The published models to start from: by depth, training data and size."""
+    """The names of the published models, by depth, then training data, then size."""
     tree: dict[str, dict[str, dict[str, str]]] = {}
     for size, data in itertools.product(("small", "medium", "large"), ("OAM", "OMAT", "SMAX-OMAT")):
         for model in CATALOG:
@@ -37,7 +41,11 @@ FOUNDATION_MODELS = _foundation_models()
 
 
 def recommended_variables(foundation_model: str) -> list[str]:
-    """The reductions that feed the read-out and the next layer. FS has nothing frozen."""
+    """The prefixes of the variables to train when a foundation model is fine-tuned.
+
+    They are the linear maps that feed the read-out and the next layer. For an FS model the list is
+    empty, which means that all variables are trained.
+    """
     depth = foundation_model.split("-")[1]
     names = {
         "FS": [],
@@ -51,27 +59,33 @@ def recommended_variables(foundation_model: str) -> list[str]:
 
 
 def preset_size(preset: str, size: str) -> tuple[float, dict[str, Any]]:
-    """The cutoff, and the other arguments."""
+    """The cutoff and the other arguments of a preset in the size "small", "medium" or "large"."""
     arguments = (get_preset_settings(preset) or {})[size]
     return float(arguments.pop("rcut")), arguments
 
 
 @dataclass(frozen=True)
 class FineTune:
+    """The fit starts from a published foundation model."""
+
     name: str = FOUNDATION_MODELS["1L"]["OAM"]["medium"]
-    frozen: bool = True
+    frozen: bool = True  # whether only the recommended variables are trained
 
 
 @dataclass(frozen=True)
 class FromScratch:
+    """The fit starts from a preset with random weights."""
+
     preset: str = PRESETS[0]
     size: str = "medium"
-    cutoff: float | None = None  # that of the preset
+    cutoff: float | None = None  # None takes that of the preset
     dtype: str = "float32"
 
 
 @dataclass(frozen=True)
 class Continue:
+    """The fit starts from the checkpoint of an earlier fit."""
+
     model_file: str
     checkpoint: str
 
@@ -81,6 +95,8 @@ Start = FineTune | FromScratch | Continue
 
 @dataclass(frozen=True)
 class Weights:
+    """The weights of the terms of the loss. The stress is fitted only if it has one."""
+
     energy: float = 16
     forces: float = 32
     stress: float | None = None
@@ -88,14 +104,16 @@ class Weights:
 
 @dataclass(frozen=True)
 class Switch:
+    """A change of the loss's weights and of the learning rate, late in the fit."""
+
     after: float = 0.75  # a fraction of the fit
     weights: Weights = Weights(128, 32)
-    rate_factor: float = 0.1
+    rate_factor: float = 0.1  # on the learning rate
 
 
 @dataclass(frozen=True)
 class Answers:
-    """None stands for a default that depends on the other answers."""
+    """All that the user has chosen. None stands for a default that depends on other answers."""
 
     train_file: str
     start: Start = FineTune()
@@ -112,29 +130,31 @@ class Answers:
 
 
 def default_optimizer(start: Start) -> str:
+    """A quasi-Newton optimizer for FS models, which have few weights, and otherwise Adam."""
     if isinstance(start, FromScratch) and start.preset == "FS":
         return "BFGS"
     return "L-BFGS-B" if isinstance(start, FineTune) and "-FS-" in start.name else "Adam"
 
 
 def default_checkpoint(model_file: str) -> str:
+    """The best checkpoint that exists beside a model.yaml, or else the latest one."""
     names = ["checkpoints/checkpoint.best_test_loss", "checkpoints/checkpoint", "checkpoint"]
     prefixes = [str(Path(model_file).parent / name) for name in names]
     return next((x for x in prefixes if os.path.exists(f"{x}.index")), prefixes[0])
 
 
 def default_length(start: Start, optimizer: str) -> int:
-    if isinstance(start, FromScratch):
-        return 50_000 if optimizer == "Adam" else 500
-    return 10_000 if optimizer == "Adam" else 100
+    """The suggested number of updates of Adam, or of iterations of another optimizer."""
+    return settings.default_length(optimizer, is_fine_tuning=not isinstance(start, FromScratch))
 
 
 def render(answers: Answers) -> str:
+    """The text of the input file."""
     start = answers.start
     if isinstance(start, FromScratch):
         cutoff = _line("cutoff", start.cutoff or preset_size(start.preset, start.size)[0], "Å")
     else:
-        cutoff = _line("cutoff", "n/a", "the model brings its own")
+        cutoff = _line("cutoff", "n/a", "a loaded model keeps its own cutoff")
     blocks = [
         [
             "# Run `gracemaker` in this folder to fit, or `gracemaker --check` to test this file.",
@@ -166,10 +186,9 @@ def _potential(start: Start) -> list[str]:
         ]
     if isinstance(start, Continue):
         return [_line("filename", start.model_file), _line("checkpoint_name", start.checkpoint)]
-    arguments = [_line(key, x) for key, x in preset_size(start.preset, start.size)[1].items()]
     return [
         _line("preset", start.preset, start.size),
-        *_block("kwargs", arguments),
+        *_mapping("kwargs", preset_size(start.preset, start.size)[1]),
         _line("scale", True, "scale the output by the RMS of the forces"),
         _line("param_dtype", start.dtype),
     ]
@@ -182,17 +201,18 @@ def _fit(answers: Answers) -> list[str]:
     switch = answers.switch if optimizer == "Adam" else None
     lines = _block("loss", _loss(answers, switch))
     if answers.energy_weighting:
-        tiers = {"DElow": 1.0, "DEup": 10.0, "DFup": 50.0, "DE": 1.0, "DF": 1.0, "wlow": 0.75}
-        weighting = {"type": "energy_based", **tiers, "energy": "convex_hull", "seed": 42}
-        lines += _block("weighting", [_line(key, x) for key, x in weighting.items()])
-        lines.append(_line("compute_convex_hull", True, "structures near it count most"))
+        weighting = settings.Weighting(DFup=50.0, wlow=0.75)
+        lines += _mapping("weighting", weighting.model_dump(exclude_none=True, exclude={"reftype"}))
+        lines.append(_line("compute_convex_hull", True, "structures near the hull count most"))
 
     lines += ["", _line("optimizer", optimizer)]
     if optimizer == "Adam":
         lines += _adam(0.008 if isinstance(start, FromScratch) else 0.001, switch is not None)
         lines.append(_line("target_total_updates", length, "the number of epochs follows from it"))
     else:
-        lines.append(_line("opt_params", {"maxcor": 100, "maxls": 20, "gtol": 1e-8, "iprint": -1}))
+        tolerance = settings.DEFAULT_OPT_PARAMS[optimizer]["gtol"]
+        options = {"maxcor": 100, "maxls": 20, "gtol": tolerance, "iprint": -1}
+        lines.append(_line("opt_params", options))
         lines.append(_line("maxiter", length))
 
     lines.append("")
@@ -233,7 +253,7 @@ def _adam(rate: float, has_switch: bool) -> list[str]:
     parameters = [
         _line("learning_rate", rate),
         _line("use_ema", True, "test and export a moving average of the weights"),
-        _line("ema_momentum", 0.99),
+        _line("ema_momentum", settings.AdamParams().ema_momentum),
         _line("weight_decay", None),
         _line("clipnorm", 1.0),
     ]
@@ -243,7 +263,7 @@ def _adam(rate: float, has_switch: bool) -> list[str]:
     return [
         *_block("opt_params", parameters),
         _line("scheduler", "reduce_on_plateau" if has_switch else "cosine_decay"),
-        *_block("scheduler_params", [_line(key, x) for key, x in schedule.items()]),
+        *_mapping("scheduler_params", schedule),
     ]
 
 
@@ -251,14 +271,18 @@ def _block(key: str, lines: list[str]) -> list[str]:
     return [f"{key}:", *(f"  {line}" if line else "" for line in lines)]
 
 
+def _mapping(key: str, values: dict[str, Any]) -> list[str]:
+    return _block(key, [_line(name, x) for name, x in values.items()])
+
+
 def _line(key: str, value: Any, comment: str = "") -> str:
-    # Quote whatever is not plainly a word: our reader takes 1e3 for a number, though PyYAML's
-    # writer does not.
-    is_odd = isinstance(value, str) and not re.fullmatch(r"[A-Za-z/][\w./-]*", value, re.ASCII)
-    style = '"' if is_odd else None
+    """One line of YAML, with the value in flow style."""
+    # Quote any text that is not a plain word. PyYAML would write the text 1e3 without quotes, and
+    # our reader would take it for a number.
+    is_plain = not isinstance(value, str) or re.fullmatch(r"[A-Za-z/][\w./-]*", value, re.ASCII)
     text = yaml.safe_dump(
         [value],
-        default_style=style,
+        default_style=None if is_plain else '"',
         default_flow_style=True,
         allow_unicode=True,
         sort_keys=False,

@@ -2,7 +2,7 @@
 
 Such keys are not refused, because the files of upstream GRACE and of its wizard are full of them.
 A key that could mislead the user draws a warning. One that is harmless gets a plain line in the
-log. tests/test_every_input_key.py checks that no key is passed over in silence.
+log. tests/training/test_every_input_key.py checks that no key is silently ignored.
 """
 
 import logging
@@ -19,9 +19,10 @@ from tensorpotential.training.input.settings import SCIPY_OPTIONS, TERMS, Fit, I
 from tensorpotential.training.sets.loading import Sets, judge_of
 from tensorpotential.training.weight_vector import WeightVector
 
-_OF_PLATEAU = "patience reduction_factor cooldown monitor stop_at_min resume_lr"
-_OF_DECAY = "warmup_epochs cold_learning_rate"
-_OF_PIECEWISE = "delta_1 delta_2 beta_1 beta_2 beta_3"
+_SCHEDULERS = "fit.scheduler_params", "fit.learning_rate_reduction"  # the sections with their keys
+_PLATEAU_KEYS = "patience reduction_factor cooldown monitor stop_at_min resume_lr"
+_DECAY_KEYS = "warmup_epochs cold_learning_rate"
+_PIECEWISE_KEYS = "delta_1 delta_2 beta_1 beta_2 beta_3"
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class Unused(NamedTuple):
 
 
 def report(settings: Input, candidates: Iterable[Unused]) -> None:
-    """Logs one line for each entry whose keys the user has given."""
+    """Log one line for each of the `candidates` whose keys the user has given."""
     for path, keys, reason, level in candidates:
         section = _section_at(settings, path)
         given = [
@@ -50,13 +51,14 @@ def report(settings: Input, candidates: Iterable[Unused]) -> None:
 
 
 def _asks_for(section: Section, key: str) -> bool:
-    """A switch that is off by default asks for nothing when it is given as false."""
+    """Whether the user has given this key, other than as false for an option that is off anyway."""
     field = type(section).model_fields.get(key)
     stays_off = field and field.default is False and getattr(section, key) is False
     return section.gives(key) and not stays_off
 
 
 def _section_at(settings: Input, path: str) -> Section | None:
+    """The section at a path such as "fit.loss", or None if it is absent."""
     section: Any = settings
     for key in filter(None, path.split(".")):
         if key == "opt_params":
@@ -77,8 +79,7 @@ def unused_in_file(settings: Input) -> Iterator[Unused]:
         yield Unused("potential", "filename checkpoint_name", "with a foundation model")
     if potential.preset:
         yield Unused("potential", "custom", "beside potential.preset")
-    paths = "data data.streaming potential fit fit.opt_params fit.scheduler_params"
-    for path in [*paths.split(), "fit.learning_rate_reduction"]:
+    for path in ("data", "data.streaming", "potential", "fit", "fit.opt_params", *_SCHEDULERS):
         if section := _section_at(settings, path):
             reason = "here: only upstream GRACE needs such tuning"
             yield Unused(path, section.without_effect, reason, logging.INFO)
@@ -122,7 +123,7 @@ def _of_loss(fit: Fit) -> Iterator[Unused]:
             yield Unused(path, "delta", f"with the type {term.type}")
             yield Unused(f"fit.loss.switch.{name}", "delta", f"with the type {term.type}")
         if term.type != "piecewise_linear":
-            yield Unused(path, _OF_PIECEWISE, f"with the type {term.type}")
+            yield Unused(path, _PIECEWISE_KEYS, f"with the type {term.type}")
         if not getattr(term, "scale_w_by_norm", False):
             yield Unused(path, "norm_threshold", "without scale_w_by_norm")
 
@@ -139,8 +140,8 @@ def _of_optimizer(fit: Fit) -> Iterator[Unused]:
                 yield Unused("fit.loss", "switch", "because the fit ends before its after_iter")
         return
     reason = f"with {fit.optimizer}"
-    foreign = sorted(fit.scipy.model_fields_set - SCIPY_OPTIONS[fit.optimizer])
-    for key in foreign:  # upstream's wizard writes maxcor and maxls for both optimizers
+    of_other_optimizer = sorted(fit.scipy.model_fields_set - SCIPY_OPTIONS[fit.optimizer])
+    for key in of_other_optimizer:  # upstream's wizard writes maxcor and maxls for both optimizers
         level = logging.INFO if key in ("maxcor", "maxls") else logging.WARNING
         yield Unused("fit.opt_params", key, reason, level)
     keys = "scheduler scheduler_params learning_rate_reduction stop_at_min checkpoint_freq_steps"
@@ -157,11 +158,11 @@ def _of_schedule(fit: Fit) -> Iterator[Unused]:
     if not fit.scheduler:
         yield Unused("fit", "scheduler_params", "without fit.scheduler")
     if kind == "reduce_on_plateau":
-        yield Unused(path, _OF_DECAY, f"with {kind}")
+        yield Unused(path, _DECAY_KEYS, f"with {kind}")
         return
     yield Unused("fit", "stop_at_min", "without the scheduler reduce_on_plateau")
     if kind:
-        yield Unused(path, _OF_PLATEAU, f"with {kind}")
+        yield Unused(path, _PLATEAU_KEYS, f"with {kind}")
         if not params.warmup_epochs:
             yield Unused(path, "cold_learning_rate", "without warmup_epochs", logging.INFO)
 
@@ -177,7 +178,7 @@ def unused_with_origin(settings: Input, request: Request, origin: Origin) -> Ite
         if request.checkpoint:
             yield Unused("potential", "checkpoint_name", "beside -cn")
     if not origin.checkpoint and not (origin.state and origin.state.progress.learning_rate):
-        for path in ("fit.scheduler_params", "fit.learning_rate_reduction"):
+        for path in _SCHEDULERS:
             yield Unused(path, "resume_lr", "without the rate of an earlier fit", logging.INFO)
     if origin.state:
         yield from _of_loaded_model(settings, origin.state.model, origin.is_restart)
@@ -188,11 +189,14 @@ def unused_with_origin(settings: Input, request: Request, origin: Origin) -> Ite
     else:
         yield Unused("fit", "reset_optimizer reset_epoch_and_step", "on a new model", logging.INFO)
     if settings.potential.preset:
-        _report_idle_arguments(settings)
+        _report_unused_arguments(settings)
 
 
 def _of_loaded_model(settings: Input, model: Model, is_restart: bool) -> Iterator[Unused]:
-    """A key that only repeats what the model has is harmless, as in the input of a restart."""
+    """The keys that describe a new model, and so cannot change a loaded one.
+
+    A key that only repeats what the model has, as in the input of a restart, draws no warning.
+    """
 
     def unused(path: str, keys: str, own: str, agrees: bool) -> Unused:
         reason = f"on a loaded model, which keeps {own}"
@@ -223,6 +227,7 @@ def _architecture(instructions: Iterable[Instruction]) -> list[Mapping[str, Any]
 
 
 def _architecture_of_input(settings: Input, model: Model) -> list[Mapping[str, Any]] | None:
+    """The architecture that input.yaml describes, or None if it describes none."""
     if not settings.potential.preset:
         return None
     try:
@@ -231,8 +236,8 @@ def _architecture_of_input(settings: Input, model: Model) -> list[Mapping[str, A
         return None
 
 
-def _report_idle_arguments(settings: Input) -> None:
-    """Finds the arguments that the preset takes and does not use, by trying another value."""
+def _report_unused_arguments(settings: Input) -> None:
+    """Log the arguments that the preset accepts and ignores, found by trying another value."""
     potential = settings.potential
     facts = DataFacts(potential.elements or ("H",))
 
@@ -252,12 +257,11 @@ def _report_idle_arguments(settings: Input) -> None:
 
 
 def unused_with_data(settings: Input, sets: Sets, vector: WeightVector) -> Iterator[Unused]:
-    """The keys that find nothing to act on in these data and weights."""
+    """The keys that have no effect with these data sets and these trainable weights."""
     fit = settings.fit
     if not judge_of(sets) and fit.schedule[1].monitor == "test_loss":
         reason = "without a test set: the training loss is monitored"
-        yield Unused("fit.scheduler_params", "monitor", reason)
-        yield Unused("fit.learning_rate_reduction", "monitor", reason)
+        yield from (Unused(path, "monitor", reason) for path in _SCHEDULERS)
     if fit.optimizer == "Adam" and fit.adam.weight_decay and not any(vector.decays):
         reason = "here: it acts on the variables named reducing_, and none is trained"
         yield Unused("fit.opt_params", "weight_decay", reason)

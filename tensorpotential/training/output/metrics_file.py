@@ -1,4 +1,7 @@
-"""A file such as test_metrics.yaml: a YAML list, each of whose lines is a row in JSON."""
+"""Reads and writes the metrics files of a fit, such as test_metrics.yaml.
+
+Each line is "- " and one row in JSON. So the file is a YAML list, and can be appended to.
+"""
 
 import json
 import logging
@@ -14,16 +17,23 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class MetricsFile:
+    """The errors on one set, with one row for each epoch."""
+
     path: Path
 
     def append(self, row: Row) -> None:
+        """Add a row at the end."""
         append_whole(self.path, _line(row))
 
     def rows(self) -> list[Row]:
+        """All rows. Lines that cannot be read are skipped."""
         return [row for row in map(_row, self._lines()) if row is not None]
 
     def rewind(self, epoch: float) -> None:
-        """Drops the last rows if they are of later epochs, which are about to be done again."""
+        """Drop the last rows if they are later than `epoch`, since a restart repeats those epochs.
+
+        If the file has lines that cannot be read, a backup keeps them.
+        """
         if not (lines := self._lines()):
             return
         if not lines[-1].endswith(b"\n") and _row(lines[-1]) is None:  # cut short by a kill
@@ -34,7 +44,7 @@ class MetricsFile:
             rows.pop()
         write_atomically({**copy, self.path: b"".join(map(_line, rows))})
         for kept in copy:
-            _log.warning("Dropped the lines of %s that are no rows. %s has them", self.path, kept)
+            _log.warning("Dropped the unreadable lines of %s. They are kept in %s", self.path, kept)
 
     def _lines(self) -> list[bytes]:
         content = self.path.read_bytes() if self.path.exists() else b""
@@ -42,6 +52,7 @@ class MetricsFile:
 
 
 def _row(line: bytes) -> Row | None:
+    """The row in a line, or None if the line cannot be read."""
     try:
         row = json.loads(line.decode("utf-8-sig").removeprefix("- "))
     except (ValueError, RecursionError):
@@ -54,8 +65,11 @@ def _line(row: Row) -> bytes:
 
 
 def json_and_yaml(value: object) -> str:
-    """JSON that is the same to YAML 1.1, which takes 1e-05 for text, and does not join the two
-    escapes that JSON gives a character beyond U+FFFF."""
+    """Write a value as JSON that a YAML 1.1 reader understands in the same way.
+
+    `json.dumps` differs in two ways. It writes 1e-05, which is text in YAML. And it writes a
+    character beyond U+FFFF as two escapes, which YAML does not join.
+    """
     if isinstance(value, dict):
         pairs = (f"{json_and_yaml(key)}: {json_and_yaml(x)}" for key, x in value.items())
         return "{" + ", ".join(pairs) + "}"

@@ -1,4 +1,4 @@
-"""What a fit measures and keeps after each epoch, whatever its optimizer."""
+"""Measures a fit's errors and writes its metrics and checkpoints, whatever its optimizer is."""
 
 import logging
 import math
@@ -30,25 +30,32 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Records:
-    """Every worker measures its share, and knows all results. Only the first one writes."""
+    """Keeps the record of one fit: its errors after each epoch, and its best state so far.
+
+    In a fit with several workers, each measures its share of the data, and all get the totals. Only
+    the first worker writes files.
+    """
 
     fit: Fit
     sets: Sets
-    groups: tuple[str, ...]
+    groups: tuple[str, ...]  # the groups of structures whose errors are reported separately
     batching: Batching
     folder: Folder
     devices: Devices
-    best: FitState | None = None
+    best: FitState | None = None  # the state with the lowest held-out loss so far
     best_loss: float = math.inf
 
     @property
     def writes(self) -> bool:
+        """Whether this worker is the one that writes the files."""
         return self.devices.worker == 0
 
     def loss_divided_by(self, loss: Loss, batch_size: float) -> Loss:
+        """The loss divided by the batch size, if `fit.loss_norm_by_batch_size` asks for that."""
         return replace(loss, divisor=batch_size) if self.fit.loss_norm_by_batch_size else loss
 
     def measure(self, model: Model, loss: Loss, with_train: bool = False) -> dict[str, Row]:
+        """The model's errors on each held-out set, and on the training set if `with_train`."""
         sets = {name: x for name, x in self.sets.items() if with_train or name != "train"}
         if not sets:
             return {}
@@ -67,28 +74,34 @@ class Records:
         return rows
 
     def of_all_workers(self, tally: Tally) -> Tally:
+        """Add up the tallies of all workers."""
         return replace(tally, sums=self.devices.sum_over_workers(tally.sums))
 
     def note(self, title: str, rows: Mapping[str, Row], counters: Row, remark: str = "") -> None:
+        """Log the errors in one line, and append them with the `counters` to the metrics files."""
         _log.info("%s %s%s", title, log_line(rows), remark)
         for name, row in rows.items() if self.writes else ():
             self.folder.metrics(name).append(row | counters)
 
     def note_final(self, rows: Mapping[str, Row], epoch: int) -> None:
+        """Log the errors of the final model, and write final_metrics.yaml."""
         _log.info("FINAL      %s", log_line(rows))
         text = json_and_yaml({"epoch": epoch, **rows})
         write_atomically({self.folder.final_metrics: f"{text}\n".encode()})
 
     def judged_loss(self, rows: Mapping[str, Row]) -> float | None:
-        judge = judge_of(self.sets)
-        return rows[judge]["total_loss/test"] if judge else None
+        """The held-out loss that decides which checkpoint is the best, if there is such a set."""
+        held_out = judge_of(self.sets)
+        return rows[held_out]["total_loss/test"] if held_out else None
 
     def save(self, state: FitState, suffix: str = "") -> None:
+        """Write the checkpoint with this suffix."""
         if self.writes:
             write_fit_state(state, self.folder.checkpoint(suffix))
             self.folder.drop_start_checkpoint()
 
     def end_epoch(self, state: FitState, rows: Mapping[str, Row], is_last: bool) -> None:
+        """Write the best and the regular checkpoint, if they are due. Stop a diverged fit."""
         loss, epoch = self.judged_loss(rows), state.progress.epoch
         if loss is not None and not np.isfinite(loss):
             raise self.divergence(epoch)
@@ -101,6 +114,7 @@ class Records:
             self.save(state)
 
     def divergence(self, epoch: int) -> FitError:
+        """The error to raise when the loss is no longer finite."""
         kept = "It has no best checkpoint yet"
         if self.best:
             kept = (
@@ -113,7 +127,10 @@ class Records:
         )
 
     def recall_best(self, state: FitState, loss: Loss) -> None:
-        """The stored best is measured anew, since data or loss may have changed."""
+        """On a restart, load the best checkpoint, so that only a better one replaces it.
+
+        Its loss is measured again, since the data or the loss's weights may have changed.
+        """
         if not judge_of(self.sets) or not self.folder.has_checkpoint(BEST):
             return
         prefix, model = self.folder.checkpoint(BEST), state.model
@@ -122,10 +139,10 @@ class Records:
             with reading(prefix):
                 best = read_fit_state(restore(description, prefix), prefix)
         except ModelError as error:
-            _log.warning("The best checkpoint is of no use, and will be replaced: %s", error)
+            _log.warning("The best checkpoint cannot be loaded, and will be replaced: %s", error)
             return
         if state.progress.switched and best.progress.switched is False:
-            return
+            return  # it is from before the switch of the loss
         found = self.judged_loss(self.measure(best.model, loss))
         if found is not None and np.isfinite(found):
             self.best, self.best_loss = best, found

@@ -1,4 +1,8 @@
-"""Some of the frames of some files, with the energies and weights that a fit gives them."""
+"""`Dataset`: a selection of frames from data files, with the energies and weights of a fit.
+
+The frames may stay on disk, in shards. So a data set keeps only a small summary of each in memory,
+and applies its energies and weights whenever a frame is read.
+"""
 
 import bisect
 import itertools
@@ -15,44 +19,51 @@ from tensorpotential.training.input.settings import TypeWeights
 
 DEFAULT_TYPE = "Default"  # the config_type of a structure that has none, as in MACE
 
-Change = Callable[[int, Frame], Frame]  # of the frame with this number among all that were read
+# Alters a frame whenever it is read. It also gets the frame's row among those of all files.
+Change = Callable[[int, Frame], Frame]
 
 _COLUMNS = np.dtype(
     [
         ("atoms", np.int64),
         ("energy", float),  # NaN where there is none
         ("corrected_energy", float),
-        ("force_squares", float),
+        ("force_squares", float),  # the sum over all atoms; NaN without forces
         ("atoms_with_forces", np.int64),
-        ("has_final_force_weights", bool),
+        ("has_final_force_weights", bool),  # whether they must not be normalised
         ("largest_force", float),
         ("has_stress", bool),
-        ("is_bulk", bool),
-        ("kind", np.int32),  # a number for each config_type
+        ("is_bulk", bool),  # whether it is periodic along all three axes
+        ("kind", np.int32),  # the index of its config_type
     ]
 )
 
 
 @dataclass(frozen=True)
-class Census:
-    """What is kept in memory of frames that may stay on disk."""
+class FrameSummary:
+    """A few numbers about each frame. `summary["energy"]` is one column, for all frames."""
 
-    table: np.ndarray
-    counts: np.ndarray  # [frame, element]
+    table: np.ndarray  # [frame], with the fields of _COLUMNS
+    counts: np.ndarray  # [frame, element]: the number of atoms
     elements: tuple[str, ...]  # in alphabetical order
-    config_types: tuple[str, ...]  # by the numbers in the column `kind`
+    config_types: tuple[str, ...]  # the column `kind` holds indices into it
 
     def __getitem__(self, column: str) -> np.ndarray:
         return self.table[column]
 
-    def select(self, rows: np.ndarray) -> "Census":
+    def has(self, column: str) -> np.ndarray:
+        """For each frame, whether it has a value in this column."""
+        return ~np.isnan(self.table[column])
+
+    def select(self, rows: np.ndarray) -> "FrameSummary":
+        """The summary of some frames. Elements that they lack are dropped."""
         counts = self.counts[rows]
         present = counts.any(axis=0)
         elements = tuple(itertools.compress(self.elements, present))
-        return Census(self.table[rows], counts[:, present], elements, self.config_types)
+        return FrameSummary(self.table[rows], counts[:, present], elements, self.config_types)
 
 
-def take_census(parts: Sequence[Sequence[Frame]], weights: Mapping[str, TypeWeights]) -> Census:
+def _summary(parts: Sequence[Sequence[Frame]], weights: Mapping[str, TypeWeights]) -> FrameSummary:
+    """Read all frames once, and summarise them. A label of weight 0 counts as missing."""
     total = sum(map(len, parts))
     table, columns = np.zeros(total, _COLUMNS), {}
     kinds: dict[str, int] = {}
@@ -79,7 +90,7 @@ def take_census(parts: Sequence[Sequence[Frame]], weights: Mapping[str, TypeWeig
             columns[SYMBOLS[number]][row] = counts[number]
     elements = tuple(sorted(columns))
     counts = np.column_stack([columns[symbol] for symbol in elements])
-    return Census(table, counts, elements, tuple(kinds))
+    return FrameSummary(table, counts, elements, tuple(kinds))
 
 
 def with_type_weights(frame: Frame, weights: Mapping[str, TypeWeights]) -> Frame:
@@ -100,19 +111,23 @@ def with_type_weights(frame: Frame, weights: Mapping[str, TypeWeights]) -> Frame
 
 
 def fitted_stress(frame: Frame) -> np.ndarray | None:
-    """The stress of a cluster or a slab refers to a made-up volume."""
+    """The stress, if it can be fitted. That of a cluster or a slab has an arbitrary volume."""
     return frame.stress if frame.structure.pbc.all() else None
 
 
 @dataclass(frozen=True)
 class Dataset(Sequence[Frame]):
-    """A frame's `energy` is the one to be learnt, and a label whose weight is 0 is None."""
+    """The frames of one set of a fit, such as the training set.
 
-    parts: tuple[Sequence[Frame], ...]
-    ends: tuple[int, ...]
-    rows: np.ndarray  # among the frames of all parts
-    census: Census
-    energies: np.ndarray
+    A frame's `energy` is the one to be fitted, with any reference energies subtracted. A label
+    whose weight is 0 is None.
+    """
+
+    parts: tuple[Sequence[Frame], ...]  # all frames of each file or folder of shards
+    ends: tuple[int, ...]  # the running total of their lengths
+    rows: np.ndarray  # the frames of this set, numbered through all parts
+    census: FrameSummary
+    energies: np.ndarray  # the energies to be fitted; NaN where there is none
     type_weights: Mapping[str, TypeWeights]
     changes: tuple[Change, ...] = ()
 
@@ -122,13 +137,14 @@ class Dataset(Sequence[Frame]):
     ) -> "Dataset":
         """All frames of these files, with the weights of their config_types."""
         weights = type_weights or {}
-        census, ends = take_census(parts, weights), tuple(itertools.accumulate(map(len, parts)))
+        census, ends = _summary(parts, weights), tuple(itertools.accumulate(map(len, parts)))
         return cls(tuple(parts), ends, np.arange(ends[-1]), census, census["energy"], weights)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def as_read(self, position: int | np.integer) -> Frame:
+        """A frame as its file has it, without the energy and the weights of the fit."""
         row = int(self.rows[position])
         number = bisect.bisect_right(self.ends, row)
         return self.parts[number][row - (self.ends[number - 1] if number else 0)]
@@ -145,27 +161,31 @@ class Dataset(Sequence[Frame]):
         return map(self.__getitem__, range(len(self)))
 
     def select(self, positions: np.ndarray) -> "Dataset":
-        """By their numbers, or by a mask."""
+        """The subset with these positions, or with this mask."""
         census, energies = self.census.select(positions), self.energies[positions]
         return replace(self, rows=self.rows[positions], census=census, energies=energies)
 
     def sample(self, most: int) -> "Dataset":
-        """Always the same ones, in their order."""
+        """A random subset of at most `most` frames, in their order. It is the same every time."""
         chosen = np.random.default_rng(0).permutation(len(self))[:most]
         return self.select(np.sort(chosen))
 
     def with_values(self, values: np.ndarray, change: Callable[[Frame, float], Frame]) -> "Dataset":
-        """Each frame is changed, by its own of the values, whenever it is read."""
+        """A data set that applies `change(frame, value)` to each frame that is read.
+
+        `values` has one number for each frame.
+        """
         by_row = np.zeros(self.ends[-1])
         by_row[self.rows] = values
         return replace(self, changes=(*self.changes, lambda k, frame: change(frame, by_row[k])))
 
     @property
     def atom_count(self) -> int:
+        """The number of atoms in all frames."""
         return int(self.census["atoms"].sum())
 
     def energy_per_element(self, energies: np.ndarray | None = None) -> dict[str, float]:
-        """The least-squares fit of the energies to the numbers of atoms."""
+        """One energy for each element, from a least-squares fit to the frames' energies."""
         energies = self.energies if energies is None else energies
         known = ~np.isnan(energies)
         solution = np.linalg.lstsq(self.census.counts[known], energies[known], rcond=1e-10)[0]

@@ -1,4 +1,7 @@
-"""From the section `data` of input.yaml to the sets of a fit."""
+"""Reads the data of a fit, and divides them into the training, validation and test sets.
+
+It follows the section `data` of input.yaml, and also subtracts the reference energies.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -19,24 +22,30 @@ from tensorpotential.training.sets.dataset import Dataset
 
 Sets = dict[str, Dataset]  # "train", and perhaps "validation" and "test"
 
-_RARE = 20  # structures
+_RARE_BELOW = 20  # a config_type with fewer structures is rare
 
 _log = logging.getLogger(__name__)
 
 
 def judge_of(sets: Mapping[str, object]) -> str | None:
-    """The set whose loss picks the best checkpoint."""
+    """The name of the held-out set whose loss decides which checkpoint is the best, if any."""
     return next((name for name in ("validation", "test") if name in sets), None)
 
 
+def elements_in(sets: Sets) -> list[str]:
+    """The elements that occur in any of the sets, in alphabetical order."""
+    return sorted({symbol for dataset in sets.values() for symbol in dataset.census.elements})
+
+
 def data_paths(data: Data) -> tuple[list[Path], list[Path]]:
+    """The paths of the training data, and those of the test data."""
     both = (data.path, data.test_path) if data.distributed else (data.filename, data.test_filename)
     train, test = ([Path(name).expanduser() for name in names or ()] for names in both)
     return train, test
 
 
 def read_dataset(paths: Sequence[Path], data: Data) -> Dataset:
-    """The structures of these files and shards. It warns about labels that look wrong."""
+    """Read these files or folders of shards, and warn about labels that look wrong."""
     options = data.read_options
     parts: list[Sequence[Frame]] = []
     for path in paths:
@@ -52,6 +61,7 @@ def read_dataset(paths: Sequence[Path], data: Data) -> Dataset:
 
 
 def _check_options_for_shards(path: Path, options: ReadOptions) -> None:
+    """Refuse keys and units that would have had to act when the shards were made."""
     given = [f"{kind}_key" for kind in options.keys]
     for kind, text in options.units.items():
         if (unit := parse_unit(text, kind)) and (unit.factor != 1 or unit.is_per_atom):
@@ -64,6 +74,7 @@ def _check_options_for_shards(path: Path, options: ReadOptions) -> None:
 
 
 def _report_keys_without_a_file(data: Data, paths: Sequence[Path]) -> None:
+    """Warn about keys for a file format that none of the data have."""
     for key, formats, file in (
         ("dump_elements", ("dump", "ase"), "a file of LAMMPS"),
         ("mtp_stress_sign", ("mtp",), "an MTP .cfg file"),
@@ -84,7 +95,7 @@ def _check_config_types(data: Data, datasets: Sequence[Dataset]) -> None:
 
 
 def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
-    """`train` is the training files, if they have been read already."""
+    """The sets that input.yaml describes. Pass the training data as `train` if they are read."""
     data, seed = settings.data, settings.seed
     train_paths, test_paths = data_paths(data)
     if train is None:
@@ -92,17 +103,18 @@ def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
     test = read_dataset(test_paths, data) if test_paths else None
     _report_keys_without_a_file(data, train_paths + test_paths)
     _check_config_types(data, [train] if test is None else [train, test])
+    # With shards, a size of 1 or more counts batches, as in upstream GRACE.
     unit = _frames_in_batch(train) if data.distributed else 1
     if data.test_shards:
         sizes = [n for part in train.parts if isinstance(part, ShardSet) for n in part.shard_sizes]
-        held = np.arange(len(train))[len(train) - sum(sizes[-data.test_shards :]) :]
-        train, test = _split(train, held, "test_shards")
+        held_out = np.arange(len(train))[len(train) - sum(sizes[-data.test_shards :]) :]
+        train, test = _split(train, held_out, "test_shards")
 
     def count_of(dataset: Dataset, size: float) -> int:
         return max(round(size * len(dataset)), 1) if size < 1 else round(size * unit)
 
     def drawn(dataset: Dataset, size: float) -> np.ndarray:
-        """As DataFrame.sample does."""
+        """The positions of a random subset, drawn as by DataFrame.sample in upstream GRACE."""
         return np.random.RandomState(seed).permutation(len(dataset))[: count_of(dataset, size)]
 
     if data.train_size:
@@ -113,56 +125,65 @@ def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
         test = test.select(drawn(test, data.test_size or 1))
     sets = {"train": train}
     if data.validation_size:
-        held = _dispensable(train, seed)[: count_of(train, data.validation_size)]
+        held_out = _validation_order(train, seed)[: count_of(train, data.validation_size)]
         name = "test" if test is None else "validation"
-        sets["train"], sets[name] = _split(train, held, "validation_size")
+        sets["train"], sets[name] = _split(train, held_out, "validation_size")
     if test is not None:
         sets["test"] = test
     warn_about_duplicates(sets)
     return _with_reference_energy(sets, data)
 
 
-def _dispensable(dataset: Dataset, seed: int) -> np.ndarray:
-    """In random order, but those of a rare config_type last: the fit can least spare them."""
+def _validation_order(dataset: Dataset, seed: int) -> np.ndarray:
+    """The positions in the order in which they are taken for validation.
+
+    The order is random, but structures of a rare config_type come last: the fit needs them most.
+    """
     order, kinds = np.random.RandomState(seed).permutation(len(dataset)), dataset.census["kind"]
-    is_rare = np.bincount(kinds)[kinds] < _RARE
+    is_rare = np.bincount(kinds)[kinds] < _RARE_BELOW
     return order if is_rare.mean() > 0.5 else order[np.argsort(is_rare[order], kind="stable")]
 
 
 def _frames_in_batch(dataset: Dataset) -> float:
+    """The mean number of frames in one batch of grace_preprocess."""
     (part, *_) = dataset.parts
     assert isinstance(part, ShardSet)
     return len(part) / max(part.stats["total_num_of_batches"], 1)
 
 
-def _split(dataset: Dataset, held: np.ndarray, key: str) -> tuple[Dataset, Dataset]:
-    if len(held) >= len(dataset):
+def _split(dataset: Dataset, held_out: np.ndarray, key: str) -> tuple[Dataset, Dataset]:
+    """The remaining frames, and the held-out ones. `key` is the setting to name in an error."""
+    if len(held_out) >= len(dataset):
         raise InputError(f"data.{key} leaves none of the {len(dataset)} structures to train on.")
-    return dataset.select(np.setdiff1d(np.arange(len(dataset)), held)), dataset.select(held)
+    return dataset.select(np.setdiff1d(np.arange(len(dataset)), held_out)), dataset.select(held_out)
 
 
 def _with_reference_energy(sets: Sets, data: Data) -> Sets:
+    """The sets with the energies to be fitted, as `data.reference_energy` says.
+
+    Reference energies are subtracted from the labels before the fit. Predictions do not include
+    them.
+    """
     reference = data.reference_energy
-    if reference is None and any(_has(d, "corrected_energy").any() for d in sets.values()):
+    if reference is None and any(d.census.has("corrected_energy").any() for d in sets.values()):
         _log.info("Fitting the column energy_corrected, as data.reference_energy is not given")
-        for dataset in sets.values():
-            cure = "Set data.reference_energy, to fit the energies instead."
-            _require(
-                dataset,
-                "corrected_energy",
-                "an energy, but no energy_corrected as others have",
-                cure,
-            )
+        problem = (
+            "has an energy, but no energy_corrected as others have. Set data.reference_energy, to "
+            "fit the energies instead."
+        )
+        _require_column(sets, "corrected_energy", problem)
         return {k: replace(d, energies=d.census["corrected_energy"]) for k, d in sets.items()}
-    for dataset in sets.values():
-        cure = "Remove data.reference_energy, to fit energy_corrected as it is."
-        _require(dataset, "energy", "energy_corrected, but no energy", cure)
+    problem = (
+        "has energy_corrected, but no energy. Remove data.reference_energy, to fit "
+        "energy_corrected as it is."
+    )
+    _require_column(sets, "energy", problem)
     if not reference:
         return sets
 
     per_atom = sets["train"].energy_per_element() if reference == "auto" else reference
-    _log.info("Subtracting these energies per atom, which the model will lack: %s", per_atom)
-    if missing := sorted({e for d in sets.values() for e in d.census.elements} - set(per_atom)):
+    _log.info("Subtracting these energies per atom, which predictions will lack: %s", per_atom)
+    if missing := [e for e in elements_in(sets) if e not in per_atom]:
         _log.warning("There is no reference energy for %s, so it is 0", ", ".join(missing))
 
     def corrected(dataset: Dataset) -> Dataset:
@@ -172,11 +193,9 @@ def _with_reference_energy(sets: Sets, data: Data) -> Sets:
     return {name: corrected(dataset) for name, dataset in sets.items()}
 
 
-def _has(dataset: Dataset, column: str) -> np.ndarray:
-    return ~np.isnan(dataset.census[column])
-
-
-def _require(dataset: Dataset, column: str, problem: str, cure: str) -> None:
-    has_any = _has(dataset, "energy") | _has(dataset, "corrected_energy")
-    for position in np.flatnonzero(has_any & ~_has(dataset, column)):
-        raise DataError(f"{dataset.as_read(position).place} has {problem}. {cure}")
+def _require_column(sets: Sets, column: str, problem: str) -> None:
+    """Refuse a frame that has one of the two kinds of energy, but not the kind in `column`."""
+    for dataset in sets.values():
+        has = dataset.census.has
+        for position in np.flatnonzero((has("energy") | has("corrected_energy")) & ~has(column)):
+            raise DataError(f"{dataset.as_read(position).place} {problem}")

@@ -1,23 +1,21 @@
-"""A data set as a model sees it: with its indices of elements, and its bonds."""
+"""Turns frames into samples: the indices of their elements, their bonds, and their labels."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.progress import tracked
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.execution.native.bond_finder import BondFinder
-from tensorpotential.execution.structure import Bonds
+from tensorpotential.execution.structure import Bonds, species_of
 from tensorpotential.model import Model
 from tensorpotential.training.loss import Labels, labels_of
 from tensorpotential.training.sets.dataset import Dataset
 
-_CACHED_BYTES = 192 << 20  # beyond these, bonds are found anew in each epoch
+_CACHED_BYTES = 192 << 20  # the bonds of further structures are found again in each epoch
 _BYTES_PER_BOND, _BYTES_PER_SAMPLE = 32, 4000
 
 
@@ -31,36 +29,32 @@ class Sample(NamedTuple):
 
     @property
     def neighbor_counts(self) -> np.ndarray:
+        """The number of neighbours of each atom."""
         return np.bincount(self.bonds.centers, minlength=len(self.species))
 
 
-@contextlib.contextmanager
-def naming_structure_in_errors(frame: Frame) -> Iterator[None]:
-    try:
-        yield
-    except StructureError as error:
-        raise DataError(f"{frame.place}: {error}") from None
-
-
 class Sampler:
+    """Makes the sample of a frame, for a model with these elements and cutoffs."""
+
     def __init__(self, elements: Sequence[str], cutoffs: np.ndarray) -> None:
         self.elements, self._find_bonds = tuple(elements), BondFinder(elements, cutoffs)
-        self._index_of_number = np.full(len(SYMBOLS), -1, np.int32)
-        self._index_of_number[[SYMBOLS.index(symbol) for symbol in elements]] = range(len(elements))
 
     @classmethod
     def of(cls, model: Model) -> "Sampler":
+        """The sampler for an existing model."""
         return cls(model.elements, model.lowered.program.cutoffs)
 
     def __call__(self, frame: Frame) -> Sample:
-        species = self._index_of_number[frame.structure.numbers]
-        with naming_structure_in_errors(frame):
+        try:
+            species = species_of(frame.structure.numbers, self.elements)
             bonds = self._find_bonds(frame.structure, species)
+        except StructureError as error:
+            raise DataError(f"{frame.place}: {error}") from None
         return Sample(species, bonds, labels_of(frame), frame.groups)
 
 
 class Samples:
-    """Keeps as many as fit into a fixed amount of memory."""
+    """The samples of a data set, by position. As many are cached as fit into a fixed memory."""
 
     def __init__(self, dataset: Dataset, sampler: Sampler) -> None:
         self._dataset, self._sampler, self._room = dataset, sampler, _CACHED_BYTES
@@ -78,14 +72,20 @@ class Samples:
 
 @dataclass(frozen=True)
 class Neighborhoods:
-    bonds: np.ndarray  # [frame]; an isolated atom counts as one
-    most_neighbors: np.ndarray  # [frame]
-    shortest: dict[tuple[str, str], float]  # by pair, in alphabetical order
-    groups: frozenset[str]
+    """Statistics of the bonds in a data set."""
+
+    bonds: np.ndarray  # [frame]: the number of bonds; an isolated atom counts as one
+    most_neighbors: np.ndarray  # [frame]: the largest number of neighbours of any atom
+    shortest: dict[tuple[str, str], float]  # in Å, by pair of elements in alphabetical order
+    groups: frozenset[str]  # the names of all groups that the frames belong to
 
 
 def survey_bonds(dataset: Dataset, sampler: Sampler) -> Neighborhoods:
-    """Meets any structure that cannot be evaluated before the fit does."""
+    """Find the bonds of every frame once, and return their statistics.
+
+    A structure that cannot be evaluated, such as one with coinciding atoms, is thereby refused
+    before the fit begins.
+    """
     size, groups = len(sampler.elements), set[str]()
     bonds, most = np.zeros((2, len(dataset)), np.int64)
     squares = np.full(size * size, np.inf)

@@ -1,4 +1,9 @@
-"""Weights of structures and atoms: by height in energy, and normalised."""
+"""Gives the structures and atoms of a fit their weights in the loss.
+
+`fit.weighting` favours structures of low energy. It measures each structure's excess energy per
+atom: above the convex hull, above the pure elements, or above the lowest structure. The keys
+`fit.normalize_*` rescale the weights.
+"""
 
 import logging
 from dataclasses import replace
@@ -10,14 +15,10 @@ from tensorpotential.errors import DataError, InputError
 from tensorpotential.training.input.settings import Fit, Weighting
 from tensorpotential.training.loss import labels_of
 from tensorpotential.training.sets.dataset import Dataset, with_type_weights
-from tensorpotential.training.sets.loading import Sets
-
-_log = logging.getLogger(__name__)
-
+from tensorpotential.training.sets.loading import Sets, elements_in
 
 # The energies per atom, in eV, to which `zero_formation_energy` refers. They are those of the
-# elements' ground states in PBE, as the reference's formation energies imply them.
-
+# elements' ground states in PBE, as the formation energies of upstream GRACE imply them.
 _TABLE = """
     H -3.392726 He -0.009060 Li -1.908923 Be -3.739413 B -6.679392 C -9.228665 N -8.336495
     O -4.946689 F -1.911479 Ne -0.025937 Na -1.322525 Mg -1.600280 Al -3.745576 Si -5.425318
@@ -34,51 +35,17 @@ _TABLE = """
     Ac -4.121175 Th -7.413858 Pa -9.514665 U -11.291410 Np -12.947780 Pu -14.267838
 """.split()
 
-ELEMENTAL_ENERGIES = dict(zip(_TABLE[::2], map(float, _TABLE[1::2]), strict=True))
+_ELEMENTAL_ENERGIES = dict(zip(_TABLE[::2], map(float, _TABLE[1::2]), strict=True))
 
+_MAX_DIMENSIONS = 5  # of a convex hull, so six elements: the number of facets grows steeply
+_ROWS_AT_ONCE = 256  # of compositions, so that their product with all facets fits into memory
+_LOW = 1.0  # eV per atom; structures up to this height above the hull form the group `low`
 
-# Heights above the lower convex hull of energy against composition.
-
-MAX_DIMENSIONS = 5  # six elements; the number of facets grows steeply
-_ROWS_AT_ONCE = 256
-
-
-def height_above_hull(concentrations: np.ndarray, energies: np.ndarray) -> np.ndarray:
-    """`concentrations` is [structure, element], and `energies` is per atom."""
-    from scipy.spatial import ConvexHull
-
-    points, which = np.unique(concentrations.round(12), axis=0, return_inverse=True)
-    which = which.ravel()
-    lowest = np.full(len(points), np.inf)
-    np.minimum.at(lowest, which, energies)
-
-    # The compositions may span only a line or a plane.
-    _, spread, axes = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
-    x = (points - points.mean(axis=0)) @ axes[spread > 1e-9].T
-    if len(points) <= x.shape[1] + 1:
-        return energies - lowest[which]
-    if x.shape[1] > MAX_DIMENSIONS:
-        raise InputError(
-            f"fit.compute_convex_hull allows {MAX_DIMENSIONS + 1} elements, and the data have "
-            f"{points.shape[1]}. Switch it off, and weight by `energy: cohesive`."
-        )
-    affine = np.column_stack([x, np.ones(len(x))])
-    y = lowest - affine @ np.linalg.lstsq(affine, lowest, rcond=None)[0]
-    apex = [*np.zeros(x.shape[1]), y.max() + 1]  # gives the hull a volume
-    facets = ConvexHull(
-        np.vstack([np.column_stack([x, y]), apex]), qhull_options="Qt Q12"
-    ).equations
-    lower = facets[facets[:, -2] < -1e-7]
-    planes = -np.delete(lower, -2, axis=1) / lower[:, -2:-1]
-    rows = np.array_split(affine, len(affine) // _ROWS_AT_ONCE + 1)
-    hull = np.concatenate([(some @ planes.T).max(axis=1) for some in rows])
-    return energies - lowest[which] + (y - hull).clip(0)[which]
-
-
-_LOW = 1.0  # eV per atom above the hull, for the group `low`
+_log = logging.getLogger(__name__)
 
 
 def weighted(sets: Sets, fit: Fit) -> Sets:
+    """The sets with the weights that `fit` asks for. `fit.weighting` may also drop structures."""
     rules, result = fit.weighting, {}
     needs_hull = fit.compute_convex_hull or (rules and rules.energy == "convex_hull")
     heights = _heights_above_hull(sets) if needs_hull else {}
@@ -100,10 +67,10 @@ def weighted(sets: Sets, fit: Fit) -> Sets:
 
 
 def _in_group_low(frame: Frame, height: float) -> Frame:
-    groups = (
-        (*frame.groups, "low") if height <= _LOW and "low" not in frame.groups else frame.groups
-    )
-    return replace(frame, groups=groups, extra={**frame.extra, "e_chull_dist_per_atom": height})
+    """Record the frame's height above the hull, and add it to the group `low` if it is small."""
+    if height <= _LOW and "low" not in frame.groups:
+        frame = replace(frame, groups=(*frame.groups, "low"))
+    return replace(frame, extra={**frame.extra, "e_chull_dist_per_atom": height})
 
 
 def _scaled_force_weight(frame: Frame, factor: float) -> Frame:
@@ -115,12 +82,50 @@ def _require_energies(dataset: Dataset) -> None:
     for position in np.flatnonzero(np.isnan(dataset.energies)):
         raise DataError(
             f"{dataset.as_read(position).place} has no energy, or one of weight 0, but "
-            "fit.weighting needs that of every structure. Remove it, or that key."
+            "fit.weighting needs the energy of every structure. Remove the structure, or that key."
         )
 
 
+def height_above_hull(concentrations: np.ndarray, energies: np.ndarray) -> np.ndarray:
+    """Each structure's energy above the lower convex hull of energy against composition.
+
+    `concentrations` is [structure, element]. The `energies` and the result are per atom.
+    """
+    from scipy.spatial import ConvexHull
+
+    points, which = np.unique(concentrations.round(12), axis=0, return_inverse=True)
+    which = which.ravel()
+    lowest = np.full(len(points), np.inf)
+    np.minimum.at(lowest, which, energies)
+
+    # Qhull needs coordinates in the space that the compositions span, which may be a mere line.
+    _, spread, axes = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    x = (points - points.mean(axis=0)) @ axes[spread > 1e-9].T
+    if len(points) <= x.shape[1] + 1:
+        return energies - lowest[which]
+    if x.shape[1] > _MAX_DIMENSIONS:
+        raise InputError(
+            f"fit.compute_convex_hull allows {_MAX_DIMENSIONS + 1} elements, and the data have "
+            f"{points.shape[1]}. Switch it off, and weight by `energy: cohesive`."
+        )
+    # Subtracting a linear fit keeps the hull's shape, and keeps large total energies from Qhull.
+    affine = np.column_stack([x, np.ones(len(x))])
+    y = lowest - affine @ np.linalg.lstsq(affine, lowest, rcond=None)[0]
+    apex = [*np.zeros(x.shape[1]), y.max() + 1]  # gives the hull a volume
+    facets = ConvexHull(
+        np.vstack([np.column_stack([x, y]), apex]), qhull_options="Qt Q12"
+    ).equations
+    lower = facets[facets[:, -2] < -1e-7]
+    planes = -np.delete(lower, -2, axis=1) / lower[:, -2:-1]
+    # At each composition, the lower hull is the highest of the planes of its facets.
+    rows = np.array_split(affine, len(affine) // _ROWS_AT_ONCE + 1)
+    hull = np.concatenate([(some @ planes.T).max(axis=1) for some in rows])
+    return energies - lowest[which] + (y - hull).clip(0)[which]
+
+
 def _heights_above_hull(sets: Sets) -> dict[str, np.ndarray]:
-    elements = sorted({symbol for dataset in sets.values() for symbol in dataset.census.elements})
+    """The heights in each set, above one hull of all sets. NaN where there is no energy."""
+    elements = elements_in(sets)
     concentrations = []
     for census in (dataset.census for dataset in sets.values()):
         placing = np.eye(len(elements))[[elements.index(symbol) for symbol in census.elements]]
@@ -135,18 +140,20 @@ def _heights_above_hull(sets: Sets) -> dict[str, np.ndarray]:
 
 
 def _excess(dataset: Dataset, rules: Weighting) -> np.ndarray:
+    """The cohesive or formation energies per atom, above the lowest one in the set."""
     energies, census = dataset.energies / dataset.census["atoms"], dataset.census
     if rules.energy == "zero_formation_energy":
-        for symbol in sorted(set(census.elements) - set(ELEMENTAL_ENERGIES)):
+        for symbol in sorted(set(census.elements) - set(_ELEMENTAL_ENERGIES)):
             raise InputError(
                 f"fit.weighting: no energy of {symbol} is tabulated. Use `energy: convex_hull`."
             )
-        elemental = census.counts @ [ELEMENTAL_ENERGIES[symbol] for symbol in census.elements]
+        elemental = census.counts @ [_ELEMENTAL_ENERGIES[symbol] for symbol in census.elements]
         energies = (energies - elemental / census["atoms"]).clip(0)
     return energies - energies.min()
 
 
-def _kept(dataset: Dataset, excess: np.ndarray, rules: Weighting) -> np.ndarray:
+def _kept_positions(dataset: Dataset, excess: np.ndarray, rules: Weighting) -> np.ndarray:
+    """The positions of the structures that pass the limits of `fit.weighting`, shuffled."""
     census = dataset.census
     allowed = (excess < rules.DEup) & ~(census["largest_force"] > (rules.DFup or np.inf))
     if rules.reftype != "all":
@@ -164,7 +171,8 @@ def _kept(dataset: Dataset, excess: np.ndarray, rules: Weighting) -> np.ndarray:
 
 
 def _by_energy(name: str, dataset: Dataset, excess: np.ndarray, rules: Weighting) -> Dataset:
-    kept = _kept(dataset, excess, rules)
+    """The structures that `fit.weighting` keeps, with weights that add up to 1."""
+    kept = _kept_positions(dataset, excess, rules)
     if not len(kept):
         raise InputError(f"fit.weighting leaves nothing of the {name} set. Raise DEup or DFup.")
     _log.info("fit.weighting keeps %d of the %d %s structures", len(kept), len(dataset), name)
@@ -195,6 +203,7 @@ def _by_energy(name: str, dataset: Dataset, excess: np.ndarray, rules: Weighting
 
 
 def _normalized(dataset: Dataset) -> Dataset:
+    """The data set with its weights of each kind divided by their sum."""
     kinds = ("energy_weight", "forces_weight", "virial_weight")
     totals = np.zeros(len(kinds))
     for labels in map(labels_of, dataset):

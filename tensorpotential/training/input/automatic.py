@@ -1,4 +1,8 @@
-"""Chooses a model and a way to fit it, from the training data and this machine alone."""
+"""Writes the input.yaml of `gracemaker --data`, for which the user gives only the data.
+
+The cutoff, the size of the model and the optimizer's settings are chosen from the training data,
+the time allowed and this machine.
+"""
 
 import logging
 import math
@@ -25,38 +29,44 @@ from tensorpotential.training.sets.loading import data_paths, read_dataset
 from tensorpotential.training.sets.samples import Sampler, survey_bonds
 from tensorpotential.training.trainers.devices import cluster_position
 
+# The first line of the file. A later run replaces only a file that begins with it.
 HEADER = (
     "# Chosen by `gracemaker --data`. Change it as you like, and run `gracemaker` to fit again.\n"
 )
 DEFAULT_MINUTES = 30
 
-_CUTOFFS = 5.0, 7.0  # Å
-_NEIGHBORS, _SHELLS = 64, 2.4  # a cutoff takes in so many atoms, or spans so many bond lengths
+_CUTOFF_RANGE = 5.0, 7.0  # Å
+_NEIGHBORS = 64  # the cutoff includes at most about this many atoms,
+_SHELLS = 2.4  # and spans at most this many nearest-neighbour distances
 _RESOLUTION = 0.37  # Å of the cutoff for each function of the radial basis
-_CORE = 0.9  # of the sum of two covalent radii; core repulsion reaches no further
-_VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500
-_EPOCHS, _FEWEST_UPDATES, _MOST_EPOCHS = 200, 10_000, 1000
-_WANTED_EPOCHS = 30  # a wider model is chosen only if the time allows for so many
+_CORE_REACH = 0.9  # core repulsion ends within this fraction of the sum of two covalent radii
+_VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500  # of the structures, and as a number
+_EPOCHS, _FEWEST_UPDATES, _MOST_EPOCHS = 200, 10_000, 1000  # small data sets get more epochs
+_WANTED_EPOCHS = 30  # a wider model is chosen only if the time allows for this many epochs
 _SECONDS_PER_CHANNEL = 2.2e-5  # for one atom in one epoch, on one core
 _FIXED_SECONDS = 60  # for starting, compiling and exporting
-_GPU_CORES = 50  # that do as much as one GPU
-# A width, and the atoms in the data from which on it pays.
+_GPU_CORES = 50  # one GPU does the work of this many cores
+# Each number of channels, with the amount of data (atoms times elements) that justifies it.
 _WIDTHS = {16: 0, 24: 30_000, 32: 100_000, 48: 1_000_000}
 _ATOMS_FOR_TWO_LAYERS = 30_000
 
 _log = logging.getLogger(__name__)
 
 
-def write_recipe(
+def write_automatic_input(
     path: Path, files: Sequence[str], test_files: Sequence[str] | None, overrides: Sequence[str]
 ) -> tuple[Input, Dataset]:
-    """Writes the input file. Returns its settings, and the training data that it has read."""
+    """Choose all settings for these data files, and write them to `path`.
+
+    It returns the settings and the training data, so that the fit need not read the data again.
+    """
     if cluster_position()[1] > 1:
         raise InputError("--data runs on one machine. Run it with --check first, and then fit.")
     data: dict[str, Any] = {"filename": _names(files)}
     data |= {"test_filename": _names(test_files)} if test_files else {}
-    _require_room(path)
+    _require_replaceable(path)
 
+    # The overrides that affect the choices are needed before the data are read.
     early = [x for x in overrides if x.lstrip().startswith(("data", "fit.minutes", "fit.maxiter"))]
     draft: dict[str, Any] = {"data": dict(data), "potential": {}, "fit": {}}
     apply_overrides(draft, early)
@@ -64,12 +74,12 @@ def write_recipe(
     train = read_dataset(data_paths(given.data)[0], given.data)
 
     minutes = given.fit.minutes or DEFAULT_MINUTES
-    on_gpu, cores = has_gpu("tensorflow"), usable_cpus()
-    if held := min(round(_VALIDATION_SHARE * len(train)) or len(train) // 5, _MOST_VALIDATION):
-        data["validation_size"] = held
+    on_gpu = has_gpu("tensorflow")
+    cores = _GPU_CORES if on_gpu else usable_cpus()
+    if held_out := min(round(_VALIDATION_SHARE * len(train)) or len(train) // 5, _MOST_VALIDATION):
+        data["validation_size"] = held_out
     elif given.data.test_filename:
-        raise InputError("--test-data needs five training structures, so that one can validate.")
-    cores = _GPU_CORES if on_gpu else cores
+        raise InputError("--test-data needs five training structures: one is for validation.")
     with working("Choosing the cutoff"):
         cutoff = _cutoff(train)
     potential = _potential(train, cutoff, minutes * 60 * cores, on_gpu)
@@ -78,7 +88,7 @@ def write_recipe(
     document = {
         "seed": 1,
         "cutoff": cutoff,
-        "data": data | ({"reference_energy": 0} if _has(train, "energy") else {}),
+        "data": data | ({"reference_energy": 0} if _has_any(train, "energy") else {}),
         "potential": potential,
         "fit": _fit(train, given.fit, cores, epoch_seconds),
     }
@@ -89,6 +99,7 @@ def write_recipe(
 
 
 def _write(path: Path, document: dict[str, Any]) -> None:
+    """Write the file, and keep a backup of a different earlier one."""
     text = yaml.dump(document, Dumper=Dumper, sort_keys=False, default_flow_style=None, width=100)
     content, copy = (HEADER + text).encode(), {}
     if path.exists() and (former := path.read_bytes()) != content:
@@ -110,12 +121,13 @@ def _names(files: Sequence[str]) -> str | list[str]:
     return files[0] if len(files) == 1 else list(files)
 
 
-def _has(train: Dataset, *columns: str) -> bool:
-    return not all(np.isnan(train.census[column]).all() for column in columns)
+def _has_any(train: Dataset, *columns: str) -> bool:
+    """Whether any structure has a value in any of these columns of the summary."""
+    return any(train.census.has(column).any() for column in columns)
 
 
-def _require_room(path: Path) -> None:
-    """Only a file that was chosen here before makes way."""
+def _require_replaceable(path: Path) -> None:
+    """Refuse to replace a file that `gracemaker --data` has not written."""
     if path.exists():
         with path.open("rb") as file:
             if file.readline(200) != HEADER.encode():
@@ -126,29 +138,34 @@ def _require_room(path: Path) -> None:
 
 
 def _cutoff(train: Dataset) -> float:
+    """A cutoff in Å, from the distances between neighbours in a sample of the data."""
     elements, nearest, farthest = train.census.elements, [], []
-    sampler = Sampler(elements, np.full((len(elements),) * 2, _CUTOFFS[1]))
+    sampler = Sampler(elements, np.full((len(elements),) * 2, _CUTOFF_RANGE[1]))
     for frame in train.sample(100):
         sample = sampler(frame)
         lengths, counts = np.linalg.norm(sample.bonds.vectors, axis=1), sample.neighbor_counts
         for own in np.split(lengths, np.cumsum(counts)[:-1])[:: len(counts) // 16 + 1]:
-            padded = np.sort(np.append(own, [_CUTOFFS[1]] * _NEIGHBORS))
+            padded = np.sort(np.append(own, [_CUTOFF_RANGE[1]] * _NEIGHBORS))
             nearest.append(padded[0])
             farthest.append(padded[_NEIGHBORS - 1])
     wanted = min(np.median(farthest), _SHELLS * np.median(nearest))
-    return round(float(np.clip(wanted, *_CUTOFFS)), 1)
+    return round(float(np.clip(wanted, *_CUTOFF_RANGE)), 1)
 
 
 def _core_radii(train: Dataset) -> dict[str, float]:
-    """The repulsion begins where the data end, so the model need not cancel it."""
+    """For each pair of elements, the distance in Å below which core repulsion (ZBL) acts.
+
+    It lies below all distances in the data, so the model does not have to cancel the repulsion.
+    """
     from ase.data import covalent_radii
 
     elements = train.census.elements
     radii = covalent_radii[[SYMBOLS.index(symbol) for symbol in elements]]
-    reach = _CORE * (radii[:, None] + radii)
+    reach = _CORE_REACH * (radii[:, None] + radii)
     shortest = survey_bonds(train, Sampler(elements, reach)).shortest
     own = np.array([shortest.get((x, x), reach[k, k]) for k, x in enumerate(elements)])
-    # Alloys are often only known relaxed, and unlike atoms do come as close as like ones.
+    # Data often have alloys only in relaxed structures. In MD, atoms of different elements come as
+    # close as atoms of the same element, so their repulsion must not begin further out.
     reach = np.minimum(reach, (own[:, None] + own) / 2)
     return {
         first + second: math.floor(100 * min(shortest.get((first, second), np.inf), reach[i, j]))
@@ -159,11 +176,15 @@ def _core_radii(train: Dataset) -> dict[str, float]:
 
 
 def _seconds_per_channel(train: Dataset) -> float:
-    """Of one core in one epoch. Each of the first few elements has sums of its own."""
+    """The time that one channel of the model takes in one epoch, on one core.
+
+    It grows with the first few elements, because each of them has its own sums over neighbours.
+    """
     return train.atom_count * _SECONDS_PER_CHANNEL * (1 + min(len(train.census.elements), 4)) / 2
 
 
 def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool) -> dict[str, Any]:
+    """The section `potential`: the largest model that the data and the time justify."""
     atoms = train.atom_count
     if on_gpu and atoms >= _ATOMS_FOR_TWO_LAYERS:
         preset = "GRACE_2LAYER_latest"
@@ -171,12 +192,9 @@ def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool)
         del kwargs["rcut"]
     else:
         affordable = core_seconds / (_WANTED_EPOCHS * _seconds_per_channel(train))
-        richness = atoms * len(train.census.elements)
-        width = max(
-            n
-            for n, least in _WIDTHS.items()
-            if not least or (richness >= least and n <= affordable)
-        )
+        data_size = atoms * len(train.census.elements)
+        widths = [n for n, least in _WIDTHS.items() if data_size >= least and n <= affordable]
+        width = max(widths, default=min(_WIDTHS))
         preset = "GRACE_1LAYER_v1_24"
         kwargs = {"lmax": 4, "n_rad_max": width, "n_mlp_dens": width // 2, "embedding_size": width}
         kwargs |= {
@@ -185,30 +203,38 @@ def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool)
             "mlp_radial": False,
         }
     kwargs["zbl_cutoff"] = _core_radii(train)
-    has_energies = _has(train, "energy", "corrected_energy")
+    has_energies = _has_any(train, "energy", "corrected_energy")
     return {"preset": preset, "kwargs": kwargs, "scale": True, "shift": has_energies}
 
 
 def _loss(train: Dataset) -> dict[str, Any]:
-    """Nearly the absolute errors, which a few bad labels do not rule."""
+    """The section `fit.loss`, with a term for each kind of label in the data.
+
+    Huber's loss with a small delta is close to the absolute error, so a few bad labels cannot
+    dominate.
+    """
     terms = {
-        "energy": (200, 0.01, _has(train, "energy", "corrected_energy")),
-        "forces": (25, 0.02, _has(train, "force_squares")),
+        "energy": (200, 0.01, _has_any(train, "energy", "corrected_energy")),
+        "forces": (25, 0.02, _has_any(train, "force_squares")),
         "stress": (50, 0.01, train.census["has_stress"].any()),
     }
     has_any = any(is_labelled for *_, is_labelled in terms.values())
     return {
         name: {"type": "huber", "weight": weight, "delta": delta}
         for name, (weight, delta, is_labelled) in terms.items()
-        if is_labelled or not has_any  # the fit then says what is missing
+        if is_labelled or not has_any  # without any label, the fit reports what is missing
     }
 
 
 def _fit(train: Dataset, given: Fit, cores: int, epoch_seconds: float) -> dict[str, Any]:
-    """Warm-up, averaging and weight decay go by the number of updates to be expected."""
+    """The section `fit`.
+
+    The warm-up, the moving average and the weight decay are scaled to the expected number of
+    updates.
+    """
     atoms_in_batch = np.clip(50 * cores, 100, 400)
-    fitting = round(atoms_in_batch * len(train) / train.atom_count)
-    batch_size = max(min(fitting, len(train) // 8), 2)
+    structures = round(atoms_in_batch * len(train) / train.atom_count)
+    batch_size = max(min(structures, len(train) // 8), 2)
     updates = math.ceil(len(train) / batch_size)
     epochs = given.maxiter
     if epochs == "auto":
