@@ -19,31 +19,33 @@ find_package(Threads REQUIRED)
 add_library(grace_core OBJECT
   runtime/batch.cpp
   runtime/c_interface.cpp
-  runtime/check_node.cpp
+  runtime/cpu/cpu_engine.cpp
+  runtime/cpu/fuse.cpp
+  runtime/cpu/kernels/dispatch.cpp
+  runtime/cpu/plan.cpp
+  runtime/cpu/runner.cpp
+  runtime/cpu/steps_copy.cpp
+  runtime/cpu/steps_forms.cpp
+  runtime/cpu/steps_functions.cpp
+  runtime/cpu/usage.cpp
+  runtime/cpu/worker.cpp
   runtime/cpu_count.cpp
-  runtime/fuse.cpp
-  runtime/json.cpp
-  runtime/kernels/dispatch.cpp
-  runtime/lattice.cpp
+  runtime/file/json.cpp
+  runtime/file/tensor_file.cpp
   runtime/model.cpp
-  runtime/neighbor_list.cpp
-  runtime/plan.cpp
-  runtime/program.cpp
-  runtime/steps_copy.cpp
-  runtime/steps_forms.cpp
-  runtime/steps_functions.cpp
-  runtime/tensor_file.cpp
+  runtime/neighbors/lattice.cpp
+  runtime/neighbors/neighbor_list.cpp
+  runtime/program/check_node.cpp
+  runtime/program/program.cpp
   runtime/thread_pool.cpp
-  runtime/usage.cpp
-  runtime/work.cpp
-  runtime/worker.cpp
   runtime/workspace.cpp)
-target_include_directories(grace_core PRIVATE include)
+target_include_directories(grace_core PRIVATE include runtime)
 set(GRACE_OBJECTS $<TARGET_OBJECTS:grace_core>)
 
 # One copy of the kernels for each instruction set; only these files get its compiler flags.
 macro(grace_add_kernels isa vector_bytes)
-  add_library(grace_${isa} OBJECT runtime/kernels/kernels.cpp)
+  add_library(grace_${isa} OBJECT runtime/cpu/kernels/kernels.cpp)
+  target_include_directories(grace_${isa} PRIVATE runtime)
   target_compile_definitions(grace_${isa} PRIVATE GRACE_ISA=${isa} GRACE_VECTOR_BYTES=${vector_bytes})
   target_compile_options(grace_${isa} PRIVATE -ffp-contract=fast ${ARGN})
   list(APPEND GRACE_OBJECTS $<TARGET_OBJECTS:grace_${isa}>)

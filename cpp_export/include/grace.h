@@ -2,8 +2,13 @@
  *
  * A model is immutable and may serve any number of workspaces. A workspace owns threads, scratch
  * memory and a neighbour list, and serves one call at a time. No C++ exception leaves a function.
- * Initialise every struct with zeros: later versions add members at the end, and zero keeps the
- * behaviour described here. docs/c-interface.md is the manual. */
+ * docs/c-interface.md is the manual.
+ *
+ * A compiled program keeps working with later versions of the library, by these rules:
+ * - Initialise every struct with zeros.
+ * - A struct whose first member is `size` may get more members at its end. Set `size` to the sizeof
+ *   of the struct. The library touches no byte beyond that, and takes missing members to be zero.
+ * - A struct without that member never changes. New inputs and results come with new functions. */
 #ifndef GRACE_H
 #define GRACE_H
 
@@ -33,7 +38,7 @@ typedef enum grace_status {
   GRACE_INTERRUPTED = 6 /* see grace_workspace_set_interrupt */
 } grace_status;
 
-/* Of the network. Geometry and the sums over atoms are always float64. */
+/* The precision of the network. Geometry and the sums over atoms are always float64. */
 enum { GRACE_PRECISION_OF_FILE = 0, GRACE_FLOAT32 = 32, GRACE_FLOAT64 = 64 };
 
 typedef struct grace_model grace_model;
@@ -47,8 +52,9 @@ typedef struct grace_structure {
   int32_t periodic[3];
 } grace_structure;
 
-/* One rank's part of a structure, for an engine that does the distribution and the neighbour search
- * itself. Periodic images and other ranks' atoms are ghosts: atoms that are no centres. */
+/* One rank's part of a structure, for an MD code that distributes the atoms and finds the
+ * neighbours itself. Periodic images and other ranks' atoms are ghosts: atoms that are no centres.
+ */
 typedef struct grace_domain {
   int64_t atom_count;      /* with ghosts */
   const double* positions; /* [atom][3] */
@@ -69,7 +75,7 @@ typedef struct grace_domain {
 } grace_domain;
 
 /* Each array is the caller's, and may be NULL. If only energies are wanted, the backward pass is
- * skipped and the virial is zero. Ghosts get their share, for the engine to add to their centres.
+ * skipped and the virial is zero. Ghosts get their share, which the caller adds to their centres.
  */
 typedef struct grace_results {
   double* energies;     /* [atom] */
@@ -96,6 +102,7 @@ typedef struct grace_bonds {
 
 /* A bond that is much shorter than any between the same elements in the model's training data. */
 typedef struct grace_short_bond {
+  size_t size; /* sizeof(grace_short_bond), set by the caller */
   int32_t center, neighbor;
   double length;
   double shortest_in_training; /* the cutoff, if these elements were never neighbours */
@@ -148,8 +155,8 @@ GRACE_API double grace_model_cutoff(const grace_model* model);                  
 GRACE_API double grace_model_pair_cutoff(const grace_model* model, int first,
                                          int second); /* or 0 */
 GRACE_API int grace_model_precision(const grace_model* model);
-/* For each atom and call of grace_compute_domain with forces, over all calls of the callbacks. It
- * is zero for a model of one layer, which needs no callbacks. */
+/* The bytes for each atom that the callbacks get in one call of grace_compute_domain with forces.
+ * It is zero for a model of one layer, which needs no callbacks. */
 GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);
 /* How many numbers each atom has in the further output of this name; 0 if the file has none. A file
  * with extrapolation grades has "grades": gamma, and for a cluster model also sigma and the
@@ -157,12 +164,12 @@ GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);
 GRACE_API size_t grace_model_output_size(const grace_model* model, const char* name);
 GRACE_API const char* grace_model_instruction_set(const grace_model* model);
 
-/* As many threads as the process may use: the smallest number that its affinity mask, the quotas of
- * its cgroups, Slurm and OMP_NUM_THREADS allow. */
+/* The number of threads that the process may use: the smallest number that its affinity mask, the
+ * quotas of its cgroups, Slurm and OMP_NUM_THREADS allow. */
 GRACE_API int grace_default_thread_count(void);
 
-/* With threads = 0, it has the default number. A workspace keeps its model alive. At a given number
- * of threads, the same structure gives the same bits. */
+/* With threads = 0, the workspace has the default number. A workspace keeps its model alive. At a
+ * given number of threads, the same structure gives the same bits. */
 GRACE_API grace_status grace_workspace_create(const grace_model* model, int threads,
                                               grace_workspace** workspace);
 GRACE_API void grace_workspace_free(grace_workspace* workspace);

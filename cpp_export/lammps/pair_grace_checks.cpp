@@ -119,7 +119,8 @@ void PairGRACE::require_all_bonds() const {
 // All ranks agree on one of them, whose message rank 0 prints: only that rank writes the log.
 void PairGRACE::warn_of_short_bond(const grace_workspace* workspace) {
   if (has_warned_of_short_bond_) return;
-  grace_short_bond bond;
+  grace_short_bond bond{};
+  bond.size = sizeof bond;
   int own = grace_get_short_bond(workspace, &bond) ? comm->me : INT_MAX, finder = INT_MAX;
   MPI_Allreduce(&own, &finder, 1, MPI_INT, MPI_MIN, world);
   if (finder == INT_MAX) return;

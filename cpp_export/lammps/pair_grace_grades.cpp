@@ -32,7 +32,7 @@ void PairGRACE::require_grade(int field) const {
                         (field ? "." : ", or an FS model with --active-set FS_model.asi."));
 }
 
-// A pass of its own, so that all other steps run exactly as they would without grades.
+// Computes the grades in a separate pass, so that other steps run exactly as they would without.
 void PairGRACE::update_grades(const grace_domain& part) {
   has_current_grades_ = false;
   for (int field = 0; field < kGradeFields; ++field) {

@@ -1,4 +1,4 @@
-// What the commands pair_style and pair_coeff do.
+// The commands pair_style and pair_coeff: their keywords, and loading the model.
 #include <algorithm>
 #include <cctype>
 #include <cstring>
@@ -169,7 +169,7 @@ void PairGRACE::load_model() {
   load(precision_, model_, workspace_);
   const grace_model* model = model_.get();
   if (precision_ == GRACE_PRECISION_OF_FILE && grace_model_precision(model) == GRACE_FLOAT32) {
-    // Now and not when it is first needed, since the file may have been replaced by then.
+    // Load it now and not when it is first needed, since the file may have been replaced by then.
     Model in_float64{nullptr, grace_model_free};  // its workspace keeps it alive
     load(GRACE_FLOAT64, in_float64, float64_workspace_);
   }

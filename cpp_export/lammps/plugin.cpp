@@ -55,7 +55,7 @@ const char* running_mpi() {
   return dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") ? "Open MPI" : "MPICH or one of its kin";
 }
 
-// Empty if all fits.
+// How the running LAMMPS differs from the one that the plugin was built for; empty if it does not.
 std::string mismatch(LAMMPS* lmp) {
   const auto version = host<int(void*)>("lammps_version");
   const auto setting = host<int(void*, const char*)>("lammps_extract_setting");

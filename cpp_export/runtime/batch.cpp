@@ -12,14 +12,14 @@ namespace {
 
 // A large group fills blocks with a single element even if there are a hundred elements. These
 // limits bound each thread's memory, whatever the size of the batch.
-constexpr int64_t kMostGroupAtoms = 2048, kFewestGroupAtoms = 8 * kBlockAtoms;
+constexpr int64_t kMostGroupAtoms = 2048, kFewestGroupAtoms = 48;
 constexpr size_t kMostGroupBytes = 32 << 20, kMostGroupBonds = 1 << 19;
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 using Group = std::vector<int64_t>;  // structures
 
-// The caller's arrays, by structure.
+// A view of the caller's arrays that reads and writes one structure at a time.
 class Request {
  public:
   Request(const grace_batch& batch, const grace_batch_results& results)
@@ -90,7 +90,7 @@ class Request {
   std::vector<int64_t> starts_;
 };
 
-// Whether the action met no bad structure. Other failures concern the whole batch.
+// Runs the action, and returns false if it meets a bad structure. Any other failure is passed on.
 template <class Action>
 bool succeeds(Action action) {
   try {
@@ -122,13 +122,14 @@ void compute_alone(Workspace& workspace, const Request& request, int64_t k) {
     request.reject(k);
 }
 
-int64_t most_group_atoms(const Plan& plan) {
-  return std::clamp<int64_t>(kMostGroupBytes / (plan.stored_bytes() + 1), kFewestGroupAtoms,
+int64_t most_group_atoms(const Engine& engine) {
+  return std::clamp<int64_t>(kMostGroupBytes / (engine.stored_bytes() + 1), kFewestGroupAtoms,
                              kMostGroupAtoms);
 }
 
 }  // namespace
 
+// One thread's means to evaluate a group: it joins the bond lists of its structures into one.
 class Batches::Lane {
  public:
   explicit Lane(Workspace& parent) : workspace_(parent.model(), 1, parent.pool().interruption()) {}
@@ -160,13 +161,13 @@ class Batches::Lane {
   bool add(const grace_structure& structure, int64_t k) {
     System system{};
     if (!succeeds([&] { system = workspace_.prepare(structure); })) return false;
-    const Model& model = *workspace_.model();
+    const Program& program = workspace_.model()->program;
     const auto first = static_cast<int32_t>(species_.size());
     double shortest = std::numeric_limits<double>::infinity();
     for (int32_t atom = 0; atom < system.atom_count; ++atom) {
       system.for_each_candidate(atom, [&](int32_t neighbor, const Vec3& vector) {
         const double square = dot(vector, vector);
-        if (!model.is_bond(system.species[atom], system.species[neighbor], square)) return;
+        if (!program.is_bond(system.species[atom], system.species[neighbor], square)) return;
         shortest = std::min(shortest, square);
         list_.bonds.push_back({vector, first + neighbor});
       });
@@ -209,7 +210,7 @@ void Batches::compute(Workspace& workspace, const grace_batch& batch,
   workspace.forget_bonds();
   const Request request(batch, results);
   const int64_t threads = workspace.threads();
-  const int64_t most = most_group_atoms(workspace.model()->gradient_plan);
+  const int64_t most = most_group_atoms(*workspace.model()->engine);
   const int64_t largest = std::clamp(request.atoms_from(0) / threads, kFewestGroupAtoms, most);
 
   // Groups shrink towards the end, so that the threads finish together.

@@ -1,4 +1,6 @@
+// The functions of grace.h. They check their pointers, and turn exceptions into a status.
 #include <algorithm>
+#include <cstring>
 #include <string>
 
 #include "batch.h"
@@ -7,6 +9,13 @@
 #include "grace.h"
 #include "input_limits.h"
 #include "workspace.h"
+
+// Programs that were compiled with the header of release 1.0 pass structs of exactly these sizes.
+static_assert(sizeof(void*) != 8 ||
+                  (sizeof(grace_structure) == 112 && sizeof(grace_domain) == 96 &&
+                   sizeof(grace_results) == 104 && sizeof(grace_bonds) == 40 &&
+                   sizeof(grace_batch) == 48 && sizeof(grace_batch_results) == 56),
+              "a struct without a member `size` must never change: see the top of grace.h");
 
 struct grace_model {
   std::shared_ptr<const grace::Model> shared;
@@ -42,6 +51,14 @@ grace_status guarded(Action action) {
 
 void require(bool condition, const char* message) {
   if (!condition) throw Error(GRACE_BAD_ARGUMENT, message);
+}
+
+// Copies `value` into a struct of the caller's that begins with its size, as far as that reaches.
+// The caller's struct is shorter than ours if it was compiled with an earlier header.
+template <class Struct>
+void write_sized(Struct value, Struct* to) {
+  std::memcpy(&value.size, to, sizeof value.size);
+  std::memcpy(to, &value, std::min(value.size, sizeof value));
 }
 
 }  // namespace
@@ -83,32 +100,32 @@ grace_status grace_model_load_bytes(const void* bytes, size_t size, int precisio
 void grace_model_free(grace_model* model) { delete model; }
 
 int grace_model_element_count(const grace_model* model) {
-  return model ? static_cast<int>(model->shared->elements.size()) : 0;
+  return model ? static_cast<int>(model->shared->program.elements.size()) : 0;
 }
 
 const char* grace_model_element(const grace_model* model, int index) {
   const bool exists = index >= 0 && index < grace_model_element_count(model);
-  return exists ? model->shared->elements[index].c_str() : nullptr;
+  return exists ? model->shared->program.elements[index].c_str() : nullptr;
 }
 
 double grace_model_cutoff(const grace_model* model) {
-  return model ? model->shared->largest_cutoff : 0;
+  return model ? model->shared->program.largest_cutoff() : 0;
 }
 
 double grace_model_pair_cutoff(const grace_model* model, int first, int second) {
   if (!grace_model_element(model, first) || !grace_model_element(model, second)) return 0;
   const int count = grace_model_element_count(model);
-  const std::vector<double>& cutoffs = model->shared->cutoffs;
+  const std::vector<double>& cutoffs = model->shared->program.cutoffs;
   return std::max(cutoffs[first * count + second], cutoffs[second * count + first]);
 }
 
 int grace_model_precision(const grace_model* model) {
   if (!model) return 0;
-  return model->shared->weights.use_double ? GRACE_FLOAT64 : GRACE_FLOAT32;
+  return model->shared->use_double ? GRACE_FLOAT64 : GRACE_FLOAT32;
 }
 
 size_t grace_model_exchanged_bytes(const grace_model* model) {
-  return model ? model->shared->gradient_plan.exchanged_bytes() : 0;
+  return model ? model->shared->engine->exchanged_bytes() : 0;
 }
 
 size_t grace_model_output_size(const grace_model* model, const char* name) {
@@ -116,7 +133,7 @@ size_t grace_model_output_size(const grace_model* model, const char* name) {
 }
 
 const char* grace_model_instruction_set(const grace_model* model) {
-  return model ? model->shared->weights.isa.name : nullptr;
+  return model ? model->shared->engine->name() : nullptr;
 }
 
 int grace_default_thread_count() { return grace::default_thread_count(); }
@@ -209,5 +226,8 @@ grace_status grace_get_bonds(const grace_workspace* workspace, grace_bonds* bond
 }
 
 int grace_get_short_bond(const grace_workspace* workspace, grace_short_bond* bond) {
-  return workspace && bond && workspace->find_short_bond(*bond);
+  grace_short_bond found{};
+  if (!workspace || !workspace->find_short_bond(found)) return 0;
+  if (bond) write_sized(found, bond);
+  return 1;
 }

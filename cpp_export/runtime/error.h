@@ -1,3 +1,4 @@
+// The exception for all that a caller or a file can get wrong, and the messages that recur.
 #pragma once
 
 #include <algorithm>
@@ -29,6 +30,10 @@ class Error : public std::runtime_error {
                                    "of ordinary size, write its file anew.");
 }
 
+[[noreturn]] inline void bad_atom(int64_t atom, const std::string& problem) {
+  throw Error(GRACE_BAD_STRUCTURE, "atom " + std::to_string(atom) + " " + problem);
+}
+
 [[noreturn]] inline void coincident_atoms(int32_t one, int32_t other) {
   throw Error(GRACE_BAD_STRUCTURE,
               "atoms " + std::to_string(std::min(one, other)) + " and " +
@@ -36,7 +41,7 @@ class Error : public std::runtime_error {
                   " coincide: they, or their periodic images, are within 0.001 Å. Remove one.");
 }
 
-// Text from a file, fit for a message.
+// Text from a file, cut short and made printable for a message.
 inline std::string excerpt(std::string_view text) {
   std::string shown(text.substr(0, 40));
   for (char& c : shown)

@@ -1,31 +1,15 @@
 #include "model.h"
 
-#include <algorithm>
-
+#include "cpu/cpu_engine.h"
 #include "error.h"
-#include "fuse.h"
 
 namespace grace {
 
-Model::Model(const Program& program, bool use_double, const LoadBudget& budget)
-    : elements(program.elements),
-      cutoffs(program.cutoffs),
-      largest_cutoff(*std::max_element(cutoffs.begin(), cutoffs.end())),
-      shortest_in_training(program.shortest_in_training),
-      largest_shortest_in_training(
-          *std::max_element(shortest_in_training.begin(), shortest_in_training.end())),
-      weights(choose_instruction_set(), use_double, budget),
-      energy_plan(make_plan(program, weights, program.energy, false)),
-      gradient_plan(make_plan(program, weights, program.energy, true)) {
-  for (const auto& [name, node] : program.further_outputs)
-    output_plans.emplace(name, make_plan(program, weights, node, false));
-}
-
-size_t Model::output_size(std::string_view name) const {
-  const auto found = output_plans.find(name);
-  if (found == output_plans.end()) return 0;
-  const StoredArray& array = found->second.stored[found->second.output];
-  return size_t(array.rows) * array.channels;
+size_t Model::output_size(const std::string& name) const {
+  const auto found = program.further_outputs.find(name);
+  if (found == program.further_outputs.end()) return 0;
+  const Node& node = program.nodes[found->second];
+  return size_t(node.rows) * node.channels;
 }
 
 std::shared_ptr<const Model> load_model(std::string_view bytes, int precision,
@@ -37,8 +21,9 @@ std::shared_ptr<const Model> load_model(std::string_view bytes, int precision,
   Program program{TensorFile(bytes, budget)};
   if (!elements.empty()) program.select_elements(elements);
   const bool use_double = precision ? precision == GRACE_FLOAT64 : program.prefers_double;
-  fuse(program, use_double, budget);
-  return std::make_shared<Model>(program, use_double, budget);
+  const auto model = std::make_shared<Model>(Model{std::move(program), use_double, nullptr});
+  model->engine = std::make_unique<CpuEngine>(model->program, use_double, budget);
+  return model;
 }
 
 }  // namespace grace

@@ -1,37 +1,24 @@
+// A loaded runtime file: the checked program with its weights, and the engine that runs it.
 #pragma once
 
 #include <memory>
 #include <string_view>
 
-#include "plan.h"
-#include "weight_store.h"
+#include "engine.h"
+#include "program/program.h"
 
 namespace grace {
 
-// A loaded runtime file. The program itself is dropped once the plans are made.
 struct Model {
-  Model(const Program& program, bool use_double, const LoadBudget& budget);
+  // How many numbers each atom has in this further output; 0 if the program has no such output.
+  size_t output_size(const std::string& name) const;
 
-  // Whether a neighbour at this squared distance is within the cutoff of these two species.
-  bool is_bond(int32_t center, int32_t neighbor, double square) const {
-    const double cutoff = cutoffs[center * elements.size() + neighbor];
-    return square < cutoff * cutoff;
-  }
-
-  // Or 0.
-  size_t output_size(std::string_view name) const;
-
-  std::vector<std::string> elements;
-  std::vector<double> cutoffs;  // [centre][neighbour]
-  double largest_cutoff;
-  std::vector<double> shortest_in_training;  // [centre][neighbour]; zeros if it is not known
-  double largest_shortest_in_training;
-  WeightStore weights;
-  Plan energy_plan, gradient_plan;
-  std::map<std::string, Plan, std::less<>> output_plans;
+  Program program;
+  bool use_double;
+  std::unique_ptr<const Engine> engine;  // it refers to `program`
 };
 
-// With all of the file's elements, unless some are given.
+// The model has all of the file's elements, unless some are given.
 std::shared_ptr<const Model> load_model(std::string_view bytes, int precision,
                                         const std::vector<std::string>& elements = {});
 

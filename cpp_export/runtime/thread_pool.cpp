@@ -14,20 +14,20 @@
 
 namespace grace {
 
-class ThreadPool::Crew {
+class ThreadPool::Threads {
  public:
   const pid_t process = getpid();
 
-  ~Crew() {
+  ~Threads() {
     start_round(nullptr, 0);
-    for (std::thread& thread : threads_) thread.join();
+    for (std::thread& thread : helpers_) thread.join();
   }
 
-  // With the calling thread.
-  int size() const { return static_cast<int>(threads_.size()) + 1; }
+  // The calling thread counts as one of them.
+  int size() const { return static_cast<int>(helpers_.size()) + 1; }
 
   void grow(int count) {
-    while (size() < count) threads_.emplace_back(&Crew::serve, this, size(), round_.load());
+    while (size() < count) helpers_.emplace_back(&Threads::serve, this, size(), round_.load());
   }
 
   void run(int count, const std::function<void(int)>& task, Interruption& interruption) {
@@ -45,7 +45,7 @@ class ThreadPool::Crew {
     const std::lock_guard lock(mutex_);
     task_ = task;
     count_ = count;
-    busy_ = static_cast<int>(threads_.size());
+    busy_ = static_cast<int>(helpers_.size());
     ++round_;
     started_.notify_all();
   }
@@ -91,7 +91,7 @@ class ThreadPool::Crew {
     return finished_.wait_for(lock, Interruption::kInterval, is_met);
   }
 
-  std::vector<std::thread> threads_;
+  std::vector<std::thread> helpers_;
   std::vector<std::exception_ptr> failures_;
   std::mutex mutex_;
   std::condition_variable started_, finished_;
@@ -104,29 +104,29 @@ class ThreadPool::Crew {
 ThreadPool::ThreadPool(int size, std::shared_ptr<Interruption> interruption)
     : size_(size), interruption_(std::move(interruption)) {}
 
-ThreadPool::~ThreadPool() { forget_crew_after_fork(); }
+ThreadPool::~ThreadPool() { forget_threads_after_fork(); }
 
-// The child has none of the threads, and their locks may be held: it can only abandon them.
-void ThreadPool::forget_crew_after_fork() {
-  if (crew_ && crew_->process != getpid()) static_cast<void>(crew_.release());
+// A forked child has none of the threads, and their locks may be held, so it must abandon them.
+void ThreadPool::forget_threads_after_fork() {
+  if (threads_ && threads_->process != getpid()) static_cast<void>(threads_.release());
 }
 
 void ThreadPool::run(int count, const std::function<void(int)>& task) {
   if (count == 1) return task(0);
-  forget_crew_after_fork();
-  if (!crew_) crew_ = std::make_unique<Crew>();
+  forget_threads_after_fork();
+  if (!threads_) threads_ = std::make_unique<Threads>();
   try {
-    crew_->grow(count);
+    threads_->grow(count);
   } catch (const std::system_error& error) {
-    const std::string running = std::to_string(crew_->size());
-    crew_.reset();  // their stacks may have taken all of the address space
+    const std::string running = std::to_string(threads_->size());
+    threads_.reset();  // their stacks may have taken all of the address space
     throw Error(GRACE_BAD_ARGUMENT,
                 "only " + running + " of " + std::to_string(count) + " threads could be started (" +
                     error.what() +
                     "). The system limits the number of threads (ulimit -u) or the memory for "
                     "their stacks (ulimit -v). Set `threads` lower, or raise that limit.");
   }
-  crew_->run(count, task, *interruption_);
+  threads_->run(count, task, *interruption_);
 }
 
 }  // namespace grace

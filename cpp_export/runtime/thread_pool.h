@@ -1,4 +1,5 @@
-// Our own threads: OpenMP's runtimes clash with those of TensorFlow and PyTorch.
+// A pool of threads. It is our own, because a second OpenMP runtime in a process would clash with
+// that of TensorFlow or PyTorch.
 #pragma once
 
 #include <functional>
@@ -23,13 +24,13 @@ class ThreadPool {
   void run(int count, const std::function<void(int)>& task);
 
  private:
-  class Crew;
+  class Threads;
 
-  void forget_crew_after_fork();
+  void forget_threads_after_fork();
 
   int size_;
   std::shared_ptr<Interruption> interruption_;
-  std::unique_ptr<Crew> crew_;  // started on first use
+  std::unique_ptr<Threads> threads_;  // started on first use
 };
 
 }  // namespace grace

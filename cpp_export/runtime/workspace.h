@@ -1,10 +1,12 @@
-// Evaluates a model on one structure after another: divides the atoms among the workers, runs the
-// stages, and adds up what the workers found.
+// A workspace evaluates a model on one structure after another. It checks each structure, keeps the
+// neighbour list, and leaves the arithmetic to the model's engine.
 #pragma once
 
 #include <memory>
+#include <optional>
 
-#include "worker.h"
+#include "model.h"
+#include "profile.h"
 
 namespace grace {
 
@@ -12,7 +14,10 @@ class Workspace {
  public:
   Workspace(std::shared_ptr<const Model> model, int threads,
             std::shared_ptr<Interruption> interruption = std::make_shared<Interruption>())
-      : model_(std::move(model)), pool_(threads, std::move(interruption)), workers_(threads) {}
+      : model_(std::move(model)),
+        cutoff_(model_->program.largest_cutoff()),
+        pool_(threads, std::move(interruption)),
+        evaluator_(model_->engine->make_evaluator(pool_)) {}
 
   int threads() const { return pool_.size(); }
   void compute(const grace_structure& structure, grace_results& results,
@@ -35,45 +40,25 @@ class Workspace {
   // Null unless the last call succeeded with keep_bonds.
   const BondRecord* bonds() const { return has_record_ ? &record_ : nullptr; }
 
-  // Whether the last call met a bond that is well below those of the training data.
-  bool find_short_bond(grace_short_bond& bond) const;
+  // Whether the last call met a bond that is much shorter than those of the training data.
+  bool find_short_bond(grace_short_bond& bond) const { return evaluator_->find_short_bond(bond); }
 
  private:
-  void prepare(const System& domain);
-  void add_center(int32_t atom, const Vec3& position);
   void evaluate(const System& system, grace_results& results);
-  const Plan& output_plan(const std::string& name, size_t size) const;
-  void evaluate_output(const System& system, const Plan& plan, double* values);
-  void run_stages(const System& system, const Plan& plan, int sums_per_atom, BondRecord* record);
-  void run_moment_passes(Job job);
-  void sort_centers();
-  void add_scattered(const Job& job, const Stage& stage);
-  void finish_stage(const Job& job, const Stage& stage);
-  void record_bonds(const Job& job);
-  void collect_energies(const System& system, const Plan& plan, grace_results& results);
-  void collect_forces(const System& system, int sums_per_atom, grace_results& results);
-  double check_distances() const;
+  void check_output(const std::string& name, size_t size) const;
 
-  // Calls evaluate(system) even if the structure is bad, for the sake of the other ranks.
+  // Checks the domain and calls evaluate(system). It makes that call for a bad structure too,
+  // without centres, since the other ranks wait for this one's part in the exchange.
   template <class Evaluate>
-  void with_all_ranks(const grace_domain& domain, const Plan& plan, Evaluate evaluate);
-
-  template <class T>
-  void add_partial_sums(const Job& job, int array);
-
-  // Calls task(thread, first, last) with equal shares of the numbers below `count`.
-  template <class Task>
-  void share_out(size_t count, Task task);
+  void with_all_ranks(const grace_domain& domain, size_t exchanged_bytes, Evaluate evaluate);
 
   std::shared_ptr<const Model> model_;
+  double cutoff_;
   ThreadPool pool_;
-  std::vector<Worker> workers_;
-  int active_workers_ = 0;
+  std::unique_ptr<Evaluator> evaluator_;
   Profile profile_;
+  std::optional<Lattice> lattice_;
   NeighborList neighbors_;
-  std::vector<uint64_t> sort_keys_;
-  std::vector<int32_t> order_;  // the centres
-  std::vector<AlignedBytes> stored_;
   BondRecord record_;
   bool has_record_ = false;
 };

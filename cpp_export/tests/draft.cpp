@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "tensor_file.h"
+#include "file/tensor_file.h"
 
 namespace {
 

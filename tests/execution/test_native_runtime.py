@@ -1,5 +1,6 @@
 """The native runtime against its plain twin, on graphs and sizes that no golden case has."""
 
+import ctypes
 import gc
 import re
 
@@ -10,18 +11,21 @@ from ase.neighborlist import neighbor_list
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (
+    MO_FS,
     assert_close,
     assert_same_results,
     calculator,
     model,
     random_crystal,
     results,
+    structure_of,
 )
 
-from tensorpotential import Model
+from tensorpotential import Model, load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.execution.executor import Detail
 from tensorpotential.execution.native.executor import NativeExecutor
+from tensorpotential.execution.native.library import load_library
 from tensorpotential.execution.numpy_executor import NumpyExecutor
 from tensorpotential.execution.structure import Structure
 from tensorpotential.model.formats.runtime_file import encode
@@ -199,3 +203,25 @@ def test_the_profile_names_each_primitive(monkeypatch, capfd):
         lines = re.findall(r"grace profile: \d+\.\d+ s (\w+: \w+)", capfd.readouterr().err)
         assert bool(lines) == (setting == "1")
     assert {"atoms: Linear", "bonds: Spline", "bonds: Adjoints", "bonds: Search"} <= set(lines)
+
+
+def test_a_struct_with_a_size_is_written_only_as_far_as_the_caller_has_it(tmp_path):
+    class ShortBond(ctypes.Structure):
+        _fields_ = (
+            ("size", ctypes.c_size_t),
+            ("ends", ctypes.c_int32 * 2),
+            ("length", ctypes.c_double),
+            ("shortest_in_training", ctypes.c_double),
+            ("of_a_later_version", ctypes.c_double),
+        )
+
+    save_runtime_file(load_model(MO_FS), tmp_path / "mo.grace", exact=True)
+    executor = NativeExecutor((tmp_path / "mo.grace").read_bytes(), "float64")
+    dimer = structure_of(Atoms("Mo2", [[0, 0, 0], [1, 0, 0]]))
+    executor.compute(dimer, np.zeros(2, int), Detail.ENERGY)
+    for size, is_whole in [(ShortBond.shortest_in_training.offset, False), (40, True)]:
+        bond = ShortBond(size, shortest_in_training=-1, of_a_later_version=-1)
+        with executor._workspace() as workspace:
+            assert load_library().grace_get_short_bond(workspace.handle, ctypes.byref(bond))
+        assert (bond.size, bond.length, bond.of_a_later_version) == (size, 1, -1)
+        assert (bond.shortest_in_training > 1) == is_whole

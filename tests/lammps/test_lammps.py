@@ -39,7 +39,7 @@ from tensorpotential.export.lammps_plugin import find_headers, string_abi, versi
 from tensorpotential.instructions import ConstantScaleShiftTarget
 from tensorpotential.potentials import get_preset, get_preset_settings
 
-pytestmark = needs_lammps
+pytestmark = [needs_lammps, pytest.mark.slow]
 LAYERS = ["fs", "1layer_latest", "2layer_lmax3", "3layer"]
 CASE = "2layer_latest"
 SERIAL_MPI = """

@@ -1,3 +1,4 @@
+// A limit on the memory that loading a file may take.
 #pragma once
 
 #include <cstddef>

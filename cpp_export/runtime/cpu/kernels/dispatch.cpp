@@ -1,7 +1,8 @@
+// Chooses the kernels of the widest instruction set that this CPU has.
 #include <cstdlib>
 #include <string>
 
-#include "../error.h"
+#include "error.h"
 #include "kernels.h"
 
 namespace grace {

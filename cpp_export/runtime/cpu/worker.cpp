@@ -7,7 +7,8 @@
 namespace grace {
 namespace {
 
-// Close enough together to share neighbours in cache, and enough for blocks of a single element.
+// Atoms are sorted by element within runs of this length. A run is short enough for its atoms to
+// share neighbours in the cache, and long enough for most blocks to have a single element.
 constexpr size_t kAtomsSortedByElement = 64 * kBlockAtoms;
 
 }  // namespace
@@ -124,17 +125,17 @@ void Worker::gather_bonds(const Job& job, const int32_t* atoms, int count) {
 }
 
 void Worker::find_unseen_bond(const Job& job, const int32_t* atoms, int count) {
-  const Model& model = job.model;
-  const double longest = unseen.ratio * model.largest_shortest_in_training;
+  const double longest = unseen.ratio * job.longest_training_distance;
   if (shortest.square >= longest * longest) return;
   for (int k = 0; k < count; ++k) {
     const double* seen =
-        &model.shortest_in_training[job.system.species[atoms[k]] * model.elements.size()];
+        &job.program
+             .shortest_in_training[job.system.species[atoms[k]] * job.program.elements.size()];
     for (size_t bond = bond_starts_[k]; bond < bond_starts_[k + 1]; ++bond) {
       const Vec3 vector{vectors_[3 * bond], vectors_[3 * bond + 1], vectors_[3 * bond + 2]};
       const double known = seen[neighbor_species_[bond]], limit = unseen.ratio * known;
       if (dot(vector, vector) < limit * limit)
-        unseen = {norm(vector) / known, {atoms[k], neighbors_[bond], norm(vector), known}};
+        unseen = {norm(vector) / known, {0, atoms[k], neighbors_[bond], norm(vector), known}};
     }
   }
 }

@@ -1,4 +1,5 @@
-// A program made ready to run: kernels chosen, weights packed, and scratch memory laid out.
+// A plan is a program made ready to run on a CPU: a list of steps, with the kernels chosen, the
+// weights packed, and the scratch memory laid out.
 #pragma once
 
 #include <array>
@@ -7,7 +8,8 @@
 #include <vector>
 
 #include "aligned_bytes.h"
-#include "program.h"
+#include "kernels/kernels.h"
+#include "program/program.h"
 
 namespace grace {
 
@@ -48,8 +50,10 @@ struct Buffer {
   }
 };
 
+// The call of one kernel.
 using Step = std::function<void(const Frame&)>;
 
+// Consecutive steps that work either on the atoms of a block, or on the bonds of one of its atoms.
 struct Phase {
   bool on_bonds;
   std::vector<Step> steps;
@@ -65,6 +69,7 @@ struct StoredArray {
   bool is_adjoint;  // it belongs to the backward pass, and is linear in the energies' weights
 };
 
+// One visit to every block of atoms. Neighbours can read its results only in a later stage.
 struct Stage {
   std::vector<Phase> phases;
   std::vector<int> scattered;  // stored arrays that are the sum of the threads' partial sums
@@ -72,7 +77,7 @@ struct Stage {
 };
 
 struct Plan {
-  // Both are for one atom, over all stages.
+  // The bytes for one atom, summed over all stages.
   size_t stored_bytes() const;
   size_t exchanged_bytes() const;
 

@@ -1,3 +1,4 @@
+// A growing buffer for the numbers that kernels work on.
 #pragma once
 
 #include <algorithm>

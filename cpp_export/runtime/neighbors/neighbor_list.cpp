@@ -106,7 +106,7 @@ bool NeighborList::still_valid(const grace_structure& structure, const Lattice& 
   return true;
 }
 
-// Returns where the images are.
+// Lists the periodic images that are within reach of the cell, and returns their positions.
 std::vector<Vec3> NeighborList::make_images(const grace_structure& structure,
                                             const Lattice& lattice, double reach,
                                             Interruption& interruption) {

@@ -5,8 +5,9 @@
 #include <tuple>
 
 #include "aligned_bytes.h"
-#include "load_budget.h"
-#include "program.h"
+#include "file/load_budget.h"
+#include "kernels/kernels.h"
+#include "program/program.h"
 
 namespace grace {
 
@@ -47,7 +48,7 @@ class WeightStore {
   template <class T>
   const T* rows(const Node& constant) {
     const size_t channels = constant.channels, padded = width<T>(constant.channels);
-    const auto& values = constant.value.values;
+    const auto& values = constant.value->values;
     return packed<T>({&constant, sizeof(T), kRows, 0}, values.size() / channels * padded,
                      [&](T* to) {
                        for (size_t k = 0; k < values.size(); ++k)
@@ -61,10 +62,10 @@ class WeightStore {
     const size_t rows = constant.rows, channels = constant.channels;
     const size_t padded = width<T>(constant.channels);
     const size_t lanes = std::min<size_t>(padded, kernels<T>().lanes);
-    const size_t intervals = constant.value.shape[0] * constant.value.shape[1];
+    const size_t intervals = constant.value->shape[0] * constant.value->shape[1];
     const size_t interval_size = kSplineTerms * rows * padded;
     return packed<T>({&constant, sizeof(T), kSpline, 0}, intervals * interval_size, [&](T* to) {
-      const double* from = constant.value.values.data();
+      const double* from = constant.value->values.data();
       for (size_t interval = 0; interval < intervals; ++interval, to += interval_size)
         for (size_t power = 0; power < kSplineTerms; ++power)
           for (size_t row = 0; row < rows; ++row)
@@ -77,7 +78,7 @@ class WeightStore {
   // One matrix of a linear map times a factor, for every element, as LinearInput describes.
   template <class T>
   const T* matrix(const Node& constant, int number, bool transposed, double factor) {
-    const size_t elements = constant.value.shape[0], matrices = constant.value.shape[1];
+    const size_t elements = constant.value->shape[0], matrices = constant.value->shape[1];
     const size_t in = transposed ? constant.channels : constant.rows;
     const int out = transposed ? constant.rows : constant.channels;
     const size_t padded = width<T>(out), panel = panel_vectors<T>(out) * kernels<T>().lanes;
@@ -85,7 +86,7 @@ class WeightStore {
     const Key key{&constant, sizeof(T), 2 * number + transposed, factor};
     return packed<T>(key, elements * in * padded, [&](T* to) {
       for (size_t element = 0; element < elements; ++element) {
-        const double* from = &constant.value.values[(element * matrices + number) * in * out];
+        const double* from = &constant.value->values[(element * matrices + number) * in * out];
         for (size_t first = 0; first < padded; first += panel)
           for (size_t n = 0; n < in; ++n)
             for (size_t k = first; k < std::min(first + panel, padded); ++k)

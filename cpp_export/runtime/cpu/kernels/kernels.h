@@ -1,5 +1,5 @@
-// What the kernels take. kernels.cpp is compiled once for each instruction set, so this header
-// must stay plain data: an inline function could be linked in from the wrong one.
+// The arguments of the kernels. kernels.cpp is compiled once for each instruction set, so this
+// header must stay plain data: an inline function could be linked in from the wrong one.
 //
 // A value in scratch memory is [row][item][channel]. Its channels are padded with zeros to `width`,
 // a whole number of vectors; a single channel is not padded. A row has room for a whole number of
@@ -9,15 +9,14 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "program/functions.h"
+
 namespace grace {
 
-constexpr int kBlockAtoms = 6;    // a tile of `linear`; more overflow the second cache
-constexpr int kChunkBonds = 128;  // an atom with more takes several chunks
-constexpr int kSplineTerms = 6;
+constexpr int kBlockAtoms = 6;     // one tile of `linear`; more would overflow the L2 cache
+constexpr int kChunkBonds = 128;   // an atom with more takes several chunks
 constexpr int kForwardStrip = 6;   // angular rows that `aggregate` keeps in registers
 constexpr int kBackwardStrip = 9;  // the same for `aggregate_adjoints`
-
-enum class FunctionKind { Affine, Power, Exp, Sin, Cos, Tanh, Sigmoid, Step, Sign, Clamp, Log };
 
 template <class T>
 struct Span {

@@ -93,9 +93,9 @@ Step spline_step(WeightStore& weights, const Node& table, int elements, const Bu
   const Buffer& out = value ? *value : *slope;
   return typed(out, [&](auto number) -> Step {
     using T = decltype(number);
-    const SplineForm<T> form{weights.spline<T>(table), static_cast<int>(table.value.shape[1]),
+    const SplineForm<T> form{weights.spline<T>(table), static_cast<int>(table.value->shape[1]),
                              out.rows, out.width, out.stride};
-    return [=, by_pair = table.value.shape[0] > 1,
+    return [=, by_pair = table.value->shape[0] > 1,
             kernel = weights.kernels<T>().spline](const Frame& frame) {
       int32_t pairs[kChunkBonds];
       for (int bond = 0; by_pair && bond < frame.items; ++bond)

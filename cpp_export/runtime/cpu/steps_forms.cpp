@@ -133,7 +133,7 @@ Step linear_step(WeightStore& weights, const Node& node, const Node& matrices, c
             {index[1] * x.stride, weights.matrix<T>(matrices, index[2], node.transposed, factor)});
     }
     return [=, panel_vectors = weights.panel_vectors<T>(to.channels),
-            per_element = matrices.value.shape[0] > 1,
+            per_element = matrices.value->shape[0] > 1,
             kernel = weights.kernels<T>().linear](const Frame& frame) {
       const LinearForm<T> form{span(runs), inputs.data(), x.channels,    x.width,    x.stride,
                                to.width,   to.stride,     panel_vectors, per_element};

@@ -1,13 +1,16 @@
-// A scheduled program, as tensorpotential/program/primitives.py and schedule.py define it.
+// The program of a runtime file: a graph of primitives, and the order in which to run them.
+// tensorpotential/program/primitives.py and schedule.py define what they mean.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "kernels/kernels.h"
-#include "tensor_file.h"
+#include "file/tensor_file.h"
+#include "functions.h"
 
 namespace grace {
 
@@ -35,11 +38,13 @@ enum class Op {
 
 const char* name_of(Op op);
 
+// One term of a sparse form: up to three row indices, and a factor.
 struct Term {
   std::array<int32_t, 3> index;
   double factor;
 };
 
+// One value of the program, and the primitive that computes it.
 struct Node {
   Op op;
   Domain domain;
@@ -48,7 +53,7 @@ struct Node {
   bool always_double = false;
 
   // Settings; each op uses a few.
-  Tensor<double> value;
+  std::shared_ptr<const Tensor<double>> value;  // shared, so that a copy of a program is cheap
   std::vector<Term> terms;  // of an aggregate: its rows (radial, angular, feature)
   LookupKey key = LookupKey::Nothing;
   Slot result = Slot::Center;
@@ -69,13 +74,21 @@ struct Node {
   }
 };
 
-// Once constructed, all shapes and indices within and between nodes are known to fit.
+// The constructor checks the file, so all shapes and indices within and between nodes fit.
 struct Program {
   explicit Program(const TensorFile& file);
 
   int element_count() const { return static_cast<int>(elements.size()); }
 
-  // Drops all others. Throws if one is unknown or repeated.
+  double largest_cutoff() const { return *std::max_element(cutoffs.begin(), cutoffs.end()); }
+
+  // Whether a neighbour at this squared distance is within the cutoff of these two species.
+  bool is_bond(int32_t center, int32_t neighbor, double square) const {
+    const double cutoff = cutoffs[center * elements.size() + neighbor];
+    return square < cutoff * cutoff;
+  }
+
+  // Keeps only these elements, in this order. Throws if one is unknown or repeated.
   void select_elements(const std::vector<std::string>& symbols);
 
   std::vector<std::string> elements;

@@ -1,4 +1,5 @@
-// What the kernels rely on, and therefore never check themselves.
+// Checks each node of a file: that it fits its inputs, and how much work it asks for. The kernels
+// rely on these checks, and make none themselves.
 #include <algorithm>
 
 #include "error.h"
@@ -24,7 +25,7 @@ bool same_shape(const Node& a, const Node& b) {
 }
 
 bool is_array(const Node& node, size_t axes) {
-  return node.op == Op::Constant && node.value.shape.size() == axes;
+  return node.op == Op::Constant && node.value->shape.size() == axes;
 }
 
 bool is_bond_geometry(const Node& node, int rows) {
@@ -40,7 +41,7 @@ bool aggregate_fits(const Program& program, const Node& node) {
              &angular = slot(Slot::Angular), &feature = slot(Slot::Feature);
   const bool feature_fits =
       same_kind(feature, center) ||
-      (is_array(feature, 3) && feature.value.shape[0] == program.element_count());
+      (is_array(feature, 3) && feature.value->shape[0] == program.element_count());
   return center.domain == Domain::Atom && radial.domain == Domain::Bond &&
          same_kind(radial, angular) && center.always_double == radial.always_double &&
          feature_fits && center.channels == radial.channels &&
@@ -66,7 +67,7 @@ bool fits(const Program& program, const Node& node) {
       const int keys = node.key == LookupKey::Nothing ? 1
                        : node.key == LookupKey::Pair  ? elements * elements
                                                       : elements;
-      return inputs == 1 && is_array(x, 3) && x.value.shape[0] == keys && same_shape(x, node) &&
+      return inputs == 1 && is_array(x, 3) && x.value->shape[0] == keys && same_shape(x, node) &&
              (node.domain == Domain::Bond || node.key <= LookupKey::Center);
     }
     case Op::Add:
@@ -92,11 +93,11 @@ bool fits(const Program& program, const Node& node) {
     }
     case Op::Linear:
       return inputs == 2 && same_kind(x, node) && is_array(y, 4) &&
-             (y.value.shape[0] == 1 ||
-              (y.value.shape[0] == elements && node.domain == Domain::Atom)) &&
+             (y.value->shape[0] == 1 ||
+              (y.value->shape[0] == elements && node.domain == Domain::Atom)) &&
              x.channels == (node.transposed ? y.channels : y.rows) &&
              node.channels == (node.transposed ? y.rows : y.channels) &&
-             indices_below(node.terms, {node.rows, x.rows, y.value.shape[1]});
+             indices_below(node.terms, {node.rows, x.rows, y.value->shape[1]});
     case Op::Aggregate:
       return inputs == 3 && aggregate_fits(program, node);
     case Op::Harmonics:
@@ -106,14 +107,46 @@ bool fits(const Program& program, const Node& node) {
       return inputs == 1 && is_bond_geometry(x, 1) && same_kind(x, node) && node.rows == 1;
     case Op::Spline:
       return inputs == 2 && is_bond_geometry(x, 1) && node.domain == Domain::Bond &&
-             is_array(y, 5) && same_shape(y, node) && y.value.shape[2] == kSplineTerms &&
-             (y.value.shape[0] == 1 || y.value.shape[0] == elements * elements);
+             is_array(y, 5) && same_shape(y, node) && y.value->shape[2] == kSplineTerms &&
+             (y.value->shape[0] == 1 || y.value->shape[0] == elements * elements);
     default:
       return false;
   }
 }
 
+// ---- The estimate by which a program is refused that would run for hours
+
+constexpr double kNeighbors = 100;
+constexpr double kFunctionCost = 20;
+constexpr int kFewestChannels = 4;  // narrower values take no less time
+
+double width(const Node& node) { return std::max(node.channels, kFewestChannels); }
+double size(const Node& node) { return node.op == Op::Constant ? 0 : node.rows * width(node); }
+
+double per_item(const Program& program, const Node& node) {
+  double moved = size(node), widest = width(node);
+  for (const int input : node.inputs) {
+    moved += size(program.nodes[input]);
+    widest = std::max(widest, width(program.nodes[input]));
+  }
+  const double terms = static_cast<double>(node.terms.size());
+  switch (node.op) {
+    case Op::Function:
+      return size(node) * kFunctionCost;
+    case Op::Spline:
+      return size(node) * kSplineTerms;
+    case Op::Linear:
+      return moved + terms * program.nodes[node.inputs[0]].channels * width(node);
+    default:
+      return moved + terms * widest;
+  }
+}
+
 }  // namespace
+
+double multiply_adds(const Program& program, const Node& node) {
+  return per_item(program, node) * (node.on_bonds() ? kNeighbors : 1);
+}
 
 void check_node(const Program& program, const Node& node) {
   if (!fits(program, node))

@@ -1,17 +1,17 @@
-// Who reads what in a scheduled program, given the outputs that are wanted.
+// Finds out which values of a program are needed for the wanted outputs, and for how long.
 #pragma once
 
 #include <vector>
 
-#include "program.h"
+#include "program/program.h"
 
 namespace grace {
 
 struct Usage {
   int stage = -1, phase = -1, position = -1;  // phases and positions count through all stages
-  int readers = 0;                            // none: it is not needed
-  int last_reader = -1;                       // the position of the last one in its own stage
-  bool stored = false;                        // for all atoms
+  int readers = 0;                            // with 0, the value is not needed
+  int last_reader = -1;                       // the position of the last reader in the same stage
+  bool stored = false;                        // whether it is kept for all atoms
   bool gathered = false;                      // read at neighbours
   bool is_gradient_term = false;
   bool is_adjoint = false;  // it depends on the weights of the energies

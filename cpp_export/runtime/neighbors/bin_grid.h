@@ -1,3 +1,4 @@
+// A grid of bins, in which the neighbour search looks for close atoms.
 #pragma once
 
 #include <algorithm>

@@ -58,7 +58,7 @@ std::vector<Term> table(const TensorFile& file, const Json& json, int columns) {
 void read_settings(const TensorFile& file, const Json& json, Node& node) {
   switch (node.op) {
     case Op::Constant:
-      node.value = file.reals(json["value"].text());
+      node.value = std::make_shared<Tensor<double>>(file.reals(json["value"].text()));
       break;
     case Op::Lookup:
       node.key = named<LookupKey>(json["by"], {"nothing", "center", "neighbor", "pair"});
@@ -119,7 +119,7 @@ Node read_node(const TensorFile& file, const Json& json, int earlier_nodes) {
   check_file(shape.size() >= 2, "a value has too few axes");
   node.rows = static_cast<int>(shape[shape.size() - 2]);
   node.channels = static_cast<int>(shape.back());
-  check_file(node.op == Op::Constant ? shape == node.value.shape
+  check_file(node.op == Op::Constant ? shape == node.value->shape
                                      : shape.size() == 2 && shape[0] * shape[1] <= kMaxValueSize,
              "a value has an impossible shape");
   return node;
@@ -258,11 +258,12 @@ void Program::select_elements(const std::vector<std::string>& symbols) {
 
   // The first axis of every constant that is in use has one entry, or one for each element or pair.
   for (Node& node : nodes) {
-    const size_t count = node.op == Op::Constant ? node.value.shape[0] : 1;
+    const size_t count = node.op == Op::Constant ? node.value->shape[0] : 1;
     if (count == 1 || (count != elements.size() && count != cutoffs.size())) continue;
     const auto& kept = count == elements.size() ? singles : pairs;
-    node.value.values = slices(node.value.values, count, kept);
-    node.value.shape[0] = static_cast<int64_t>(kept.size());
+    Tensor<double> selected{node.value->shape, slices(node.value->values, count, kept)};
+    selected.shape[0] = static_cast<int64_t>(kept.size());
+    node.value = std::make_shared<Tensor<double>>(std::move(selected));
   }
   shortest_in_training = slices(shortest_in_training, cutoffs.size(), pairs);
   cutoffs = slices(cutoffs, cutoffs.size(), pairs);

@@ -1,5 +1,5 @@
-// The atoms of one evaluation: a whole structure with our own neighbour list, an engine's domain,
-// or several structures whose bonds are listed.
+// The atoms and neighbours that an engine computes with. They come in one of three forms: a whole
+// structure with our own neighbour list, the domain of one MPI rank, or a ready list of bonds.
 #pragma once
 
 #include <algorithm>
@@ -23,17 +23,45 @@ struct System {
   int64_t atom_count;
   const double* positions;
   const int32_t* species;
-  const NeighborList* list;          // either this
-  const grace_domain* domain;        // or this
-  const BondList* listed = nullptr;  // or this, which needs no positions
 
-  const double* own_weights = nullptr;
+  // Exactly one of these three is set. `listed` needs no positions.
+  const NeighborList* list = nullptr;
+  const grace_domain* domain = nullptr;
+  const BondList* listed = nullptr;
+
+  const Lattice* lattice = nullptr;     // it comes with `list`
+  const double* own_weights = nullptr;  // of the atoms' energies, if there is no domain
+  bool has_centers = true;              // false for a bad domain, which only serves the other ranks
 
   const double* weights() const { return domain ? domain->weights : own_weights; }
 
   Vec3 position(int32_t atom) const {
     const double* x = positions + 3 * size_t(atom);
     return {x[0], x[1], x[2]};
+  }
+
+  // Calls visit(atom, position) for each atom whose energy is computed here. The position is inside
+  // the cell, and zero if the bonds are listed.
+  template <class Visit>
+  void for_each_center(Visit visit) const {
+    if (domain) {
+      for (int64_t k = 0; has_centers && k < domain->center_count; ++k)
+        if (const int32_t atom = domain->centers[k]; species[atom] >= 0)
+          visit(atom, position(atom));
+      return;
+    }
+    for (int32_t atom = 0; atom < atom_count; ++atom) {
+      const Vec3 x = listed ? Vec3{} : position(atom);
+      visit(atom, listed ? x : x - lattice->cells_away(x) * lattice->basis);
+    }
+  }
+
+  // The exchange with ghost atoms between two stages. `rows` has one row for each atom.
+  void copy_to_ghosts(void* rows, size_t row_bytes) const {
+    if (domain) domain->copy_to_ghosts(domain->user, rows, row_bytes);
+  }
+  void add_from_ghosts(void* rows, size_t row_bytes, size_t number_size) const {
+    if (domain) domain->add_from_ghosts(domain->user, rows, row_bytes, number_size);
   }
 
   int candidate_count(int32_t atom) const {

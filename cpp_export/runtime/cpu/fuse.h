@@ -2,8 +2,8 @@
 // is no longer read is simply not run.
 #pragma once
 
-#include "load_budget.h"
-#include "program.h"
+#include "file/load_budget.h"
+#include "program/program.h"
 
 namespace grace {
 

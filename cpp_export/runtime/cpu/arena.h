@@ -1,3 +1,4 @@
+// The allocator that gives each value its place in scratch memory while a plan is made.
 #pragma once
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // Real spherical harmonics and their partial derivatives, a vector of bonds at a time.
 #pragma once
 
-#include "../input_limits.h"
+#include "input_limits.h"
 #include "kernels.h"
 #include "simd.h"
 

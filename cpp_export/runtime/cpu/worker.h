@@ -5,36 +5,31 @@
 #include <vector>
 
 #include "aligned_bytes.h"
-#include "model.h"
+#include "engine.h"
+#include "plan.h"
 #include "profile.h"
-#include "system.h"
 
 namespace grace {
 
-// All bonds of a structure, grouped by centre, for callers who ask for them.
-struct BondRecord {
-  std::vector<size_t> starts;  // by atom
-  std::vector<int32_t> centers, neighbors;
-  std::vector<double> vectors, gradients;
-};
-
-// An atom's sums over bonds are its force, its virial and its flux virial, which end here.
+// Each atom has a row of sums over its bonds: its force, then its virial, then its flux virial.
+// These are the positions at which the three end.
 constexpr int kForceEnd = 3, kVirialEnd = 9, kFluxEnd = 18;
 
 // What all workers share during one evaluation.
 struct Job {
-  const Model& model;
+  const Program& program;
   const Plan& plan;
   const System& system;
   std::byte* const* stored;
-  int sums_per_atom;  // 0, or up to which of the ends above they are wanted
+  int sums_per_atom;  // one of the three ends above, or 0 if only energies are wanted
   BondRecord* record;
   Interruption& interruption;
+  double longest_training_distance;  // the largest entry of Program::shortest_in_training
   const double* weights = system.weights();
-  int moment_axis = -1;  // from 0 on, this is a pass of Workspace::run_moment_passes
+  int moment_axis = -1;  // from 0 on, this is a pass of Runner::run_moment_passes
 
   bool is_bond(int32_t center, int32_t neighbor, double square) const {
-    return model.is_bond(system.species[center], system.species[neighbor], square);
+    return program.is_bond(system.species[center], system.species[neighbor], square);
   }
 };
 
@@ -45,7 +40,7 @@ struct ShortestBond {
 
 // The bond that is shortest in relation to the training data, if it is well below them.
 struct UnseenBond {
-  static constexpr double kWellBelow = 0.85;  // as in tensorpotential/calculator/short_bonds.py
+  static constexpr double kWellBelow = 0.85;  // the ASE calculator has the same limit
 
   double ratio = kWellBelow;
   grace_short_bond bond{};
@@ -61,7 +56,7 @@ class alignas(64) Worker {
   // Makes the moments along this axis the start of the partial sums.
   void begin_moment_pass(int axis);
 
-  // Or -1.
+  // The atom's position in this worker's sums, or -1 if none of the worker's bonds touches it.
   int32_t slot_of(int32_t atom) const { return slots_[atom]; }
   const double* force_sums() const { return force_sums_.as<double>(); }
   const std::byte* partial_sums(int stored) const { return partial_sums_[stored].data(); }

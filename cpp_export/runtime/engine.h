@@ -1,0 +1,64 @@
+// The interface between the runtime and the code for one kind of hardware.
+//
+// The runtime checks a model and a structure, finds the neighbours and talks to other MPI ranks. An
+// engine does the arithmetic. Blocking, packed weights and scratch memory are its own business.
+// cpu/ is the engine for CPUs.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "neighbors/system.h"
+#include "thread_pool.h"
+
+namespace grace {
+
+// All bonds of a structure with the energy's gradient, grouped by centre, for grace_get_bonds.
+struct BondRecord {
+  std::vector<size_t> starts;  // by atom
+  std::vector<int32_t> centers, neighbors;
+  std::vector<double> vectors, gradients;
+};
+
+// Runs the stages of a program on one system at a time. It owns the memory that this takes.
+//
+// After each stage it must pass the arrays that cross bonds to System::add_from_ghosts and
+// System::copy_to_ghosts, also if the system has no centres, since other ranks wait for them.
+class Evaluator {
+ public:
+  virtual ~Evaluator() = default;
+
+  // Fills in the arrays of `results` that are not null, and `record` if that is not null. Throws if
+  // atoms coincide or a result overflows.
+  virtual void compute(const System& system, grace_results& results, BondRecord* record) = 0;
+
+  // Computes one of the program's further outputs. `values` is [atom][row][channel].
+  virtual void compute_output(const System& system, const std::string& name, double* values) = 0;
+
+  // Whether the last call met a bond that is much shorter than those of the training data.
+  virtual bool find_short_bond(grace_short_bond& bond) const = 0;
+};
+
+// A model's program, planned for one kind of hardware. It is immutable, and all workspaces of the
+// model share it.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  // Such as "avx2".
+  virtual const char* name() const = 0;
+
+  // The bytes for each atom that a call with forces keeps from one stage to a later one.
+  virtual size_t stored_bytes() const = 0;
+
+  // The bytes for each ghost atom that a call with forces exchanges, or one for this further
+  // output.
+  virtual size_t exchanged_bytes() const = 0;
+  virtual size_t exchanged_bytes(const std::string& output) const = 0;
+
+  // The engine and the pool must outlive the result.
+  virtual std::unique_ptr<Evaluator> make_evaluator(ThreadPool& pool) const = 0;
+};
+
+}  // namespace grace
