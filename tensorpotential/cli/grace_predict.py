@@ -1,16 +1,11 @@
-"""grace_predict: its arguments, and what it tells the user."""
+"""The command grace_predict, which adds a model's predictions to a data set."""
 
 import argparse
-import logging
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tensorpotential.cli._label_flags import add_label_flags, parse, read_options
 from tensorpotential.cli._running import run
-
-_log = logging.getLogger(__name__)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -32,38 +27,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     arguments = parse(_parser(), argv)
-    return run(lambda: _predict(arguments))
 
+    def act() -> None:
+        from tensorpotential.validation.predictions import predict_file
 
-def _predict(arguments: argparse.Namespace) -> None:
-    from tensorpotential.calculator import TPCalculator
-    from tensorpotential.calculator.bulk import Request, computations
-    from tensorpotential.data.prediction_files import (
-        PREDICTED,
-        check_prediction_output,
-        write_predictions,
-    )
-    from tensorpotential.data.reading import check_source
-    from tensorpotential.data.structure_file import StructureFile
-    from tensorpotential.model.locate import locate
+        path, output = arguments.dataset.expanduser(), arguments.output.expanduser()
+        options = read_options(vars(arguments))
+        predict_file(arguments.model_path, path, options, output, arguments.raise_errors)
 
-    def row(compute: Callable[[], Any]) -> dict[str, Any]:
-        return {PREDICTED[name]: value for name, value in compute()[0].items()}
-
-    path, output = arguments.dataset.expanduser(), arguments.output.expanduser()
-    check_source(path)
-    check_prediction_output(output, [path])  # before a download
-    calc = TPCalculator(arguments.model_path)
-    if output.exists():
-        check_prediction_output(output, locate(arguments.model_path).files)
-    source = StructureFile(path, read_options(vars(arguments)))
-    indices, structures = zip(*source.atoms.items(), strict=True)
-    each = computations(structures, calc, Request(tuple(PREDICTED)))
-    found = source.results(
-        ((indices[k], partial(row, x)) for k, x in each), "Predicting", arguments.raise_errors
-    )
-    empty = dict.fromkeys(PREDICTED.values())
-    rows = {index: found.get(index, empty) for index in range(len(source.records))}
-    write_predictions(source, rows, output, outdated=empty)
-    _log.info("Wrote %s, with predictions for %d structures", output, len(found))
+    return run(act)

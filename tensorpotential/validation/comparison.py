@@ -1,4 +1,4 @@
-"""The errors of a model on one set, in the units of the report."""
+"""Compares a model's predictions with the labels of a data set, and computes the errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,19 +7,22 @@ import numpy as np
 
 from tensorpotential.data.frame import GPA, Frame
 
-# What a model predicts for labelled structures.
-
 
 @dataclass(frozen=True)
 class Predicted:
+    """What a model predicts for one structure, in eV and Å."""
+
     energy: float
     forces: np.ndarray  # [atom, 3]
-    stress: np.ndarray | None  # in the order of a frame's; None unless all axes are periodic
+    stress: np.ndarray | None  # xx yy zz yz xz xy; None unless all axes are periodic
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A frame's `energy` is here the one that the model was to learn."""
+    """The frames of one set, with a prediction for each.
+
+    A frame's `energy` is the one that was fitted, so any reference energies are already subtracted.
+    """
 
     name: str  # train, validation or test
     frames: Sequence[Frame]
@@ -29,6 +32,8 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Quantity:
+    """A kind of label, with the unit in which the report shows it."""
+
     name: str
     unit: str
     factor: float  # from eV and Å to `unit`
@@ -44,7 +49,10 @@ QUANTITIES = (ENERGY, FORCES, STRESS)
 def paired(
     quantity: Quantity, frame: Frame, predicted: Predicted
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The label's components and the prediction's, in eV and Å, if both are there."""
+    """The components of the label and of the prediction, in eV and Å. None if one is missing.
+
+    Energies are per atom. The forces of atoms whose weight is 0 are left out.
+    """
     if quantity is ENERGY:
         if frame.energy is None:
             return None
@@ -60,13 +68,18 @@ def paired(
 
 @dataclass(frozen=True)
 class Errors:
-    mae: float
-    rmse: float
-    structures: int  # those that have the label
+    """The errors of one quantity, in the unit of the report."""
+
+    mae: float  # the mean absolute error
+    rmse: float  # the root mean square error
+    structures: int  # the number of those that have the label
 
 
 class Residuals:
-    """Every component counts once, as in the metrics files. A NaN prediction gives NaN errors."""
+    """The differences between predictions and labels in one set, summed for each frame.
+
+    Every component counts once, as in the metrics files. A prediction of NaN gives errors of NaN.
+    """
 
     def __init__(self, comparison: Comparison) -> None:
         self.name, self.frames, self.total = comparison.name, comparison.frames, comparison.total
@@ -74,7 +87,7 @@ class Residuals:
         self._sums = {quantity: self._summed(quantity) for quantity in QUANTITIES}
 
     def _summed(self, quantity: Quantity) -> np.ndarray:
-        """[frame, 3]: the number of components, Σ|Δ| and ΣΔ²."""
+        """For each frame, the number of components, Σ|Δ| and ΣΔ² of their differences Δ."""
         sums = np.zeros((len(self.cases), 3))
         with np.errstate(over="ignore", invalid="ignore"):
             for row, case in zip(sums, self.cases, strict=True):
@@ -84,7 +97,7 @@ class Residuals:
         return sums
 
     def errors(self, quantity: Quantity, among: Sequence[int] | None = None) -> Errors | None:
-        """Of the frames `among`, or of all. None if none of them has the label."""
+        """The errors of the frames `among`, or of all. None if none of them has the label."""
         sums = self._sums[quantity] if among is None else self._sums[quantity][list(among)]
         count, absolute, square = sums.sum(0)
         if not count:
@@ -94,7 +107,7 @@ class Residuals:
         return Errors(float(mae * quantity.factor), float(rmse * quantity.factor), structures)
 
     def worst(self, quantity: Quantity, most: int) -> list[tuple[float, int]]:
-        """The mean square errors and indices of the worst frames. NaN is worst of all."""
+        """The mean square error and the index of the worst frames. NaN counts as the worst."""
         count, _, square = self._sums[quantity].T
         labelled = np.flatnonzero(count)
         badness = np.nan_to_num(square[labelled] / count[labelled], nan=np.inf)

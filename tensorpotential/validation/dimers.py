@@ -1,4 +1,8 @@
-"""The energy of two atoms alone, against their distance."""
+"""Searches for holes in a potential, in the energy of two isolated atoms against their distance.
+
+Below the shortest distance in the training data, a model's energy may fall where it should rise. MD
+that reaches such a hole collapses.
+"""
 
 import time
 from collections.abc import Mapping
@@ -13,45 +17,57 @@ from tensorpotential.execution.predictor import Predictor
 from tensorpotential.execution.structure import Structure
 from tensorpotential.model import Model
 
-# Where the energy of two atoms fails to keep them apart.
+Pair = tuple[str, str]
 
-SAFE_BARRIER = 30.0  # eV: 35 kT at 10,000 K
-SMALLEST_FALL = 1.0  # eV: less is a wiggle
-LOWEST_WALL = 5.0  # eV
+SAFE_BARRIER = 30.0  # eV, or 35 kT at 10,000 K; MD does not reach a hole behind such a barrier
+SMALLEST_FALL = 1.0  # eV; a smaller fall of the energy is not a hole
+LOWEST_WALL = 5.0  # eV; the core must repel by at least this much
+CLOSEST = 0.1  # Å; the scan ends at this distance
 
-# No real bond is deeper (CO has 11.2 eV), or shorter (Cr₂ has 0.6 of its covalent radii).
-_DEEPEST_BOND = 12.0
-_SHORTEST_BOND = 0.55
+# A well that is deeper or shorter than any real bond is a hole.
+_DEEPEST_BOND = 12.0  # eV; CO has 11.2 eV
+_SHORTEST_BOND = 0.55  # of the sum of the covalent radii; Cr₂ has 0.6
+
+# Up to this many pairs (seven elements) are all scanned, on a fine grid. Of more pairs, as many as
+# the time allows are scanned, on a coarser grid.
+_FEW_PAIRS, _SECONDS = 28, 5.0
 
 
 @dataclass(frozen=True)
 class Hole:
+    """A place where the energy fails to keep two atoms apart."""
+
     distance: float  # of the top of the barrier, in Å
     barrier: float  # above the lowest energy further out, in eV
-    fall: float  # from that top: infinite if the model overflows, 0 if there merely is no wall
+    fall: float  # in eV from that top: infinite if the model overflows, 0 if it only fails to repel
 
     @property
     def is_dangerous(self) -> bool:
+        """Whether the barrier is low enough for MD to cross it."""
         return self.barrier < SAFE_BARRIER
 
 
 def find_hole(
     distances: np.ndarray, energies: np.ndarray, shortest: float, covalent: float
 ) -> Hole | None:
-    """The outermost hole of a curve that runs inwards, with NaN where the model overflows.
+    """The outermost hole of a dimer's curve, or None if it has none.
 
-    The data vouch for the curve down to `shortest`. Further in, a hole is a fall of more than
-    SMALLEST_FALL and of more than half the barrier before it. `covalent` is the sum of the radii.
+    The `distances` fall, and the `energies` are NaN where the model overflows. The curve is trusted
+    down to `shortest`, the shortest distance in the training data. Further in, a hole is a fall by
+    more than SMALLEST_FALL and by more than half the barrier before it. `covalent` is the sum of
+    the two covalent radii.
     """
     finite = np.logical_and.accumulate(np.isfinite(energies))
     count = int(finite.sum())
     if not count:
         return Hole(float(distances[0]), 0.0, np.inf)
     energies = energies[:count]
+    # At each distance, the height above the lowest energy further out.
     heights = energies - np.minimum.accumulate(energies)
     start = min(int(np.count_nonzero(distances > shortest)), count - 1)
 
-    # A molecule's bond can be shorter than any in the data, as that of N₂ is in nitrides.
+    # Pass over an ordinary bond that is shorter than any in the data, such as N₂ after a fit to
+    # nitrides.
     before_wall = np.logical_and.accumulate(heights[start:] < SMALLEST_FALL).sum()
     bottom = start + int(np.argmin(energies[start : start + before_wall + 1]))
     is_long = distances[bottom] >= _SHORTEST_BOND * covalent
@@ -75,18 +91,13 @@ def find_hole(
     return None
 
 
-Pair = tuple[str, str]
-
-CLOSEST = 0.1  # Å
-_FEW_PAIRS = 28  # those of seven elements: they are scanned finely, and however long it takes
-_SECONDS = 5.0  # for the others
-
-
 @dataclass(frozen=True)
 class Dimer:
+    """The energy curve of one pair of elements, and its hole if it has one."""
+
     pair: Pair
-    shortest: float  # in the training data
-    distances: np.ndarray  # inwards, from beyond the cutoff
+    shortest: float  # the shortest distance of this pair in the training data
+    distances: np.ndarray  # falling, from beyond the cutoff to CLOSEST
     energies: np.ndarray  # above those of the separate atoms; NaN where the model overflows
     hole: Hole | None
 
@@ -100,7 +111,10 @@ class Dimer:
 
 
 def scan_dimers(model: Model, shortest: Mapping[Pair, float]) -> list[Dimer]:
-    """As many pairs as time allows. The lowest barriers come first, and sound pairs last."""
+    """Compute the curve of each pair of elements in `shortest`, as far as the time allows.
+
+    The result is sorted by rising barrier, with the pairs that have no hole last.
+    """
     if not shortest:
         return []
     from ase.data import covalent_radii
@@ -108,7 +122,7 @@ def scan_dimers(model: Model, shortest: Mapping[Pair, float]) -> list[Dimer]:
     covalent = {p: sum(float(covalent_radii[SYMBOLS.index(e)]) for e in p) for p in shortest}
     present = [(symbol, symbol) for symbol in {symbol for pair in shortest for symbol in pair}]
     predictor = Predictor(model, "native", exact=True, quiet=True)
-    # Meeting all elements at once has the model compiled once.
+    # A first call with all elements makes the predictor compile the model only once.
     _energies(predictor, present, [2 * model.cutoff] * len(present))
 
     dimers: list[Dimer] = []
@@ -136,7 +150,7 @@ def _grid(cutoff: float, shortest: float, points: int) -> np.ndarray:
 
 
 def _energies(predictor: Predictor, pairs: list[Pair], distances: list[float]) -> np.ndarray:
-    """All dimers are one structure, in a row and out of each other's reach."""
+    """The energies of these dimers. They are computed as one structure, far apart in a row."""
     positions = np.zeros((len(pairs), 2, 3))
     positions[:, :, 0] = (predictor.cutoffs.max() + 1) * np.arange(len(pairs))[:, None]
     positions[:, 1, 1] = distances

@@ -22,7 +22,7 @@ from tensorpotential.training.input import settings
 from tensorpotential.training.input.reading import read_input
 from tensorpotential.training.output.metrics_file import MetricsFile
 from tensorpotential.utils import load_metrics
-from tensorpotential.validation.report import learning
+from tensorpotential.validation.report import learning_curves
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1))
 FIT = ROOT / "tests" / "formats" / "fit.v1"
@@ -108,7 +108,7 @@ def test_metrics_on_a_restart(seed, here):
         assert file.rows()[-1] == {"epoch": 7}
         assert len(file.rows()) == len(file.path.read_bytes().splitlines())
         if k % 25 == 0:
-            learning.section({"test": file.rows()}, 7)
+            learning_curves.section({"test": file.rows()}, 7)
 
 
 def test_metrics_that_an_editor_has_saved_are_not_lost(here):

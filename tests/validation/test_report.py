@@ -1,4 +1,4 @@
-"""The report says what the numbers are, and warns of holes alone."""
+"""The report of a fit shows the right numbers, and warns of holes only where there are some."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from tensorpotential.training.output.histograms import write_histograms
 from tensorpotential.validation import dimers
 from tensorpotential.validation.comparison import Comparison, Predicted, Residuals
 from tensorpotential.validation.dimers import find_hole
-from tensorpotential.validation.report import dimer_section, learning, parity, write_report
+from tensorpotential.validation.report import dimer_section, learning_curves, parity, write_report
 
 ODD = '_<script>alert("$x^{$")</script> & 钼'
 R = np.linspace(6, 0.1, 591)
@@ -153,9 +153,9 @@ def test_the_page_stands_alone_and_text_stays_text(report):
 def test_the_warning_gives_the_barrier_that_the_calculator_has(report):
     (warning,) = report[1]
     calc, distances = TPCalculator(load_model(MO_FS)), np.arange(1.5, 2.0, 0.005)
-    *energies, apart = (
-        calc.get_potential_energy(Atoms("Mo2", [[0, 0, 0], [r, 0, 0]])) for r in [*distances, 9]
-    )
+    pairs = (Atoms("Mo2", [[0, 0, 0], [r, 0, 0]]) for r in [*distances, 9])
+    with pytest.warns(UserWarning, match="Mo-Mo"):  # they are shorter than any in its data
+        *energies, apart = map(calc.get_potential_energy, pairs)
     height, place = map(float, re.search(r"barrier of (\S+) eV at (\S+) Å", warning).groups())
     assert height == pytest.approx(max(energies) - apart, abs=0.02)
     assert place == pytest.approx(distances[np.argmax(energies)], abs=0.02)
@@ -192,7 +192,7 @@ def test_parity_shows_neither_composition_nor_fewer_outliers():
 
 def test_a_restart_supersedes_the_epochs_that_it_repeats():
     epochs = np.array([0, 1, 2, 3, 2, 3, 3, 4.0])
-    assert np.flatnonzero(learning.superseded(epochs)).tolist() == [2, 3, 5]
+    assert np.flatnonzero(learning_curves.superseded(epochs)).tolist() == [2, 3, 5]
 
 
 def morse(depth, length, width=1.5):
@@ -270,7 +270,7 @@ def test_an_overflow_ends_the_curve(monkeypatch):
     assert dimer.is_dangerous and dimer.hole.fall == np.inf
 
 
-def test_pairs_left_unchecked_are_owned_up_to(monkeypatch):
+def test_the_report_says_how_many_pairs_were_not_checked(monkeypatch):
     monkeypatch.setattr(dimers, "_SECONDS", 0)
     monkeypatch.setattr(dimer_section, "_MOST_DRAWN", 2)
     large = model("omat_2layer")
@@ -290,6 +290,7 @@ def test_histograms_of_the_labels_that_there_are(here):
     assert os.listdir() == ["energy_corrected_per_atom.png"]
 
 
+@pytest.mark.slow
 def test_a_browser_shows_every_figure_on_a_phone(report, here):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs chromium on the PATH")

@@ -1,4 +1,8 @@
-"""The report of a fit: one HTML file that needs no other."""
+"""Writes the report of a fit: one HTML file, with all its images inside it.
+
+tables.py, learning_curves.py, parity.py and dimer_section.py each make sections of the page.
+markup.py builds the HTML, and canvas.py sets up the plots.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +12,7 @@ from tensorpotential._support.atomic_write import write_atomically
 from tensorpotential.model import Model
 from tensorpotential.validation.comparison import Comparison, Residuals
 from tensorpotential.validation.dimers import scan_dimers
-from tensorpotential.validation.report import dimer_section, learning, markup, parity, tables
+from tensorpotential.validation.report import dimer_section, learning_curves, markup, parity, tables
 
 __all__ = ["write_report"]
 
@@ -32,7 +36,7 @@ def write_report(
     warnings = dimer_section.warnings_about(dimers, len(shortest))
     sections = {
         "Summary": tables.summary(sets) + tables.facts(facts),
-        "Learning curves": learning.section(curves, chosen_epoch),
+        "Learning curves": learning_curves.section(curves, chosen_epoch),
         "Parity": parity.section(sets),
         "Errors by type": tables.by_type(sets),
         "Worst structures": tables.worst(sets),

@@ -1,6 +1,6 @@
-"""One plot as a PNG, the same whatever the user's matplotlib settings are.
+"""Makes plots as PNG images, in one style that does not depend on the user's matplotlib settings.
 
-No text of the user's goes into a plot, where it would be read as mathtext.
+Do not put the user's text into a plot: matplotlib would read a $ in it as mathematics.
 """
 
 import contextlib
@@ -31,15 +31,18 @@ _STYLE = {
 
 
 def colours_of(names: Iterable[str]) -> dict[str, str]:
+    """The colour of each of these sets: train, validation or test."""
     return {name: _COLOURS[name] for name in names}
 
 
 @contextlib.contextmanager
 def plot(x_label: str, y_label: str, width: float = 3.8, height: float = 2.9) -> Iterator["Axes"]:
-    """Sizes are in inches. Call `png` inside the block, where the style holds."""
-    with only_errors_from(
-        "matplotlib"
-    ):  # it warns of its font cache, and of a read-only home folder
+    """Give empty axes with these labels, on a figure of this size in inches.
+
+    Call `png` inside the block, since the style applies only there.
+    """
+    # Its import warns about its font cache, and about a home folder that is read-only.
+    with only_errors_from("matplotlib"):
         from matplotlib import style
         from matplotlib.figure import Figure
 
@@ -54,6 +57,7 @@ def plot(x_label: str, y_label: str, width: float = 3.8, height: float = 2.9) ->
 
 
 def png(axes: "Axes") -> bytes:
+    """The figure of these axes as a PNG image."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     buffer = io.BytesIO()

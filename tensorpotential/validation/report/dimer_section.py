@@ -1,4 +1,4 @@
-"""Dimer curves, and what the report says about their holes."""
+"""The report's section on dimers: their curves, and the warnings about their holes."""
 
 import math
 from collections.abc import Sequence
@@ -26,15 +26,16 @@ _CURE = (
 
 
 def warnings_about(dimers: Sequence[Dimer], pair_count: int) -> list[str]:
+    """The warnings about dangerous holes. `pair_count` includes the pairs that were not scanned."""
     holes = [(dimer, dimer.hole) for dimer in dimers if dimer.hole and dimer.is_dangerous]
     warnings = [
-        f"The {dimer.name} dimer has a hole, into which MD can collapse: {_shape(hole)}. "
+        f"The {dimer.name} dimer has a hole, into which MD can collapse: {_description(hole)}. "
         f"The training data reach down to {dimer.shortest:.2f} Å."
         for dimer, hole in holes[:_MOST_WARNINGS]
     ]
-    if rest := [dimer for dimer, _ in holes[_MOST_WARNINGS:]]:
+    if rest := [dimer.name for dimer, _ in holes[_MOST_WARNINGS:]]:
         more = f" and {len(rest) - 10:,} more pairs" if len(rest) > 10 else ""
-        warnings.append(f"There are also holes for {_names(rest[:10])}{more}.")
+        warnings.append(f"There are also holes for {', '.join(rest[:10])}{more}.")
     if warnings:
         warnings[-1] += f" {_CURE}"
     if len(dimers) < pair_count:
@@ -46,6 +47,7 @@ def warnings_about(dimers: Sequence[Dimer], pair_count: int) -> list[str]:
 
 
 def section(dimers: Sequence[Dimer], pair_count: int) -> markup.Html:
+    """The curves of the dimers with the lowest barriers, with an explanation."""
     if not dimers:
         return markup.note("No atoms are neighbours in the training data, so no pair was checked.")
     result = markup.note(
@@ -60,22 +62,18 @@ def section(dimers: Sequence[Dimer], pair_count: int) -> markup.Html:
     result += markup.gallery(map(_figure, dimers[:_MOST_DRAWN]))
     if len(dimers) > _MOST_DRAWN:
         result += markup.note(
-            f"Drawn are {_MOST_DRAWN} of the {len(dimers):,} pairs that were checked, out of "
-            f"{pair_count:,}, the lowest barriers first."
+            f"{len(dimers):,} of {pair_count:,} pairs were checked. The {_MOST_DRAWN} with the "
+            "lowest barriers are drawn."
         )
-        holed = [dimer for dimer in dimers if dimer.is_dangerous]
-        if holed:
-            listed = (f"{d.name} ({d.hole.barrier:.1f} eV), " for d in holed if d.hole)
-            heading = markup.tag("summary", f"All {len(holed):,} holes, with their barriers")
+        if dangerous := [dimer for dimer in dimers if dimer.is_dangerous]:
+            listed = (f"{d.name} ({d.hole.barrier:.1f} eV), " for d in dangerous if d.hole)
+            heading = markup.tag("summary", f"All {len(dangerous):,} holes, with their barriers")
             result += markup.tag("details", heading, markup.tag("p", *listed, class_="note"))
     return result
 
 
-def _names(dimers: Sequence[Dimer]) -> str:
-    return ", ".join(dimer.name for dimer in dimers)
-
-
-def _shape(hole: Hole) -> str:
+def _description(hole: Hole) -> str:
+    """A clause that says what is wrong with the curve."""
     barrier = f"{number(hole.barrier)} eV at {hole.distance:.2f} Å"
     is_negligible = hole.barrier < 0.01
     if not hole.fall:
@@ -94,16 +92,18 @@ def _figure(dimer: Dimer) -> markup.Html:
     if hole is None:
         remark += "No hole."
     elif hole.is_dangerous:
-        remark += f"Hole: {_shape(hole)}."
+        remark += f"Hole: {_description(hole)}."
     else:
-        remark += f"No danger in ordinary MD, but mind collision cascades: {_shape(hole)}."
+        remark += (
+            f"No danger in ordinary MD, but a collision cascade may reach it: {_description(hole)}."
+        )
 
-    # The core reaches keV, which would flatten all that matters.
+    # The core repulsion reaches keV. Limit the axis, or the well and the barrier would look flat.
     reached = dimer.distances >= min(dimer.shortest, hole.distance if hole else np.inf)
-    matters = np.append(energies[reached & np.isfinite(energies)], 0)
-    span = max(np.ptp(matters), 2.0)
-    low = max(np.nanmin(np.append(energies, 0)), matters.min() - 2 * span) - 0.1 * span
-    high = matters.max() + (0.5 * span if hole else max(span, 10))
+    relevant = np.append(energies[reached & np.isfinite(energies)], 0)
+    span = max(np.ptp(relevant), 2.0)
+    low = max(np.nanmin(np.append(energies, 0)), relevant.min() - 2 * span) - 0.1 * span
+    high = relevant.max() + (0.5 * span if hole else max(span, 10))
     with canvas.plot("Distance (Å)", "Energy (eV)") as axes:
         axes.axvspan(0, dimer.shortest, color=canvas.GREY, alpha=0.12, linewidth=0)
         axes.axvline(dimer.shortest, color=canvas.GREY, linestyle="--", linewidth=0.9)

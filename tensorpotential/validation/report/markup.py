@@ -1,4 +1,8 @@
-"""The pieces of the page. A plain string is always text, and only `Html` is markup."""
+"""Builds the HTML of the report.
+
+A plain string is always escaped, and only an `Html` object is taken as markup. So the name of a
+file or of a structure cannot break the page.
+"""
 
 import base64
 import html
@@ -11,6 +15,8 @@ _LONGEST_TEXT = 2000  # characters: a runaway name must not swell the file
 
 @dataclass(frozen=True)
 class Html:
+    """A piece of finished HTML. Pieces are joined with +."""
+
     source: str = ""
 
     def __add__(self, other: "Html") -> "Html":
@@ -21,6 +27,8 @@ Content = Html | str
 
 
 def join(parts: Iterable[Content]) -> Html:
+    """Join pieces of HTML and of text. The text is escaped."""
+
     def source(part: Content) -> str:
         if isinstance(part, Html):
             return part.source
@@ -36,39 +44,46 @@ def _opening(name: str, attributes: Mapping[str, str]) -> str:
 
 
 def tag(name: str, *content: Content, **attributes: str) -> Html:
+    """An element with this content. Write the attribute class as `class_`."""
     return Html(f"{_opening(name, attributes)}{join(content).source}</{name}>")
 
 
 def note(text: str) -> Html:
+    """A paragraph of explanation."""
     return tag("p", text, class_="note")
 
 
 def table(name: str, head: Sequence[Html], rows: Iterable[Sequence[Html]]) -> Html:
-    """`head` has whole rows, and each of `rows` has cells. A wide table scrolls by itself."""
+    """A table with the id `name`. `head` holds whole rows, and each of `rows` holds cells."""
     body = tag("tbody", *(tag("tr", *cells) for cells in rows))
     return tag("div", tag("table", tag("thead", *head), body, id=name), class_="scroll")
 
 
 def figure(png: bytes, title: str, remark: str = "", kind: str = "") -> Html:
+    """An embedded image with a title and a caption. `kind` is its CSS class."""
     address = "data:image/png;base64," + base64.b64encode(png).decode()
     image = Html(_opening("img", {"src": address, "alt": title}))
     return tag("figure", tag("h3", title), image, tag("figcaption", remark), class_=kind)
 
 
 def gallery(figures: Iterable[Html]) -> Html:
+    """Figures side by side, in as many rows as the window needs."""
     return tag("div", *figures, class_="gallery")
 
 
 def legend(colours: Mapping[str, str]) -> Html:
+    """The names of the sets, each with its colour."""
     keys = (tag("span", tag("i", style=f"background:{x}"), name) for name, x in colours.items())
     return tag("p", *keys, class_="legend")
 
 
 def _with_code(text: str) -> Html:
+    """Text in which the parts between backticks are shown as code."""
     return join(tag("code", x) if k % 2 else x for k, x in enumerate(text.split("`")))
 
 
 def page(title: str, warnings: Sequence[str], sections: Mapping[str, Html]) -> str:
+    """The whole document: the warnings, and then the sections under their titles."""
     anchors = {name: name.lower().replace(" ", "-") for name in sections}
     style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     head = tag(

@@ -1,4 +1,4 @@
-"""Predictions against labels."""
+"""The report's parity plots, which show the predictions against the labels."""
 
 from collections.abc import Sequence
 
@@ -8,31 +8,28 @@ from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.validation.comparison import ENERGY, QUANTITIES, Quantity, Residuals, paired
 from tensorpotential.validation.report import canvas, markup
 
-_CELLS = 400  # along each axis: a cell is smaller than a dot
+_CELLS = 400  # of the grid that thins the points, along each axis; a cell is smaller than a dot
 _LARGEST = 1e100  # a prediction beyond it has diverged, and would overflow the axes
 
 
 def section(sets: Sequence[Residuals]) -> markup.Html:
+    """One plot for each quantity that has labels, with all sets in it."""
     colours = canvas.colours_of(one.name for one in sets)
     figures = [_figure(quantity, sets, colours) for quantity in QUANTITIES]
     return markup.legend(colours) + markup.gallery(figures)
 
 
-def points(quantity: Quantity, one: Residuals) -> np.ndarray:
-    """[2, component]: labels and predictions, in eV and Å."""
+def _points(quantity: Quantity, one: Residuals) -> np.ndarray:
+    """The labels and the predictions as [2, component], in eV and Å."""
     pairs = [pair for case in one.cases if (pair := paired(quantity, *case)) is not None]
-    if not pairs:
-        return np.zeros((2, 0))
-    result = np.empty((2, sum(len(label) for label, _ in pairs)))
-    for row, parts in zip(result, zip(*pairs, strict=True), strict=True):
-        np.concatenate(parts, out=row)
-    return result
+    return np.hstack([np.zeros((2, 0)), *map(np.array, pairs)])
 
 
 def energy_baseline(sets: Sequence[Residuals]) -> np.ndarray | None:
-    """Per atom, for each structure with an energy: what its composition alone explains.
+    """The energy per atom that composition alone explains, for each frame with an energy.
 
-    Left in, it would stretch the axes until any model looked perfect. None if it does no harm.
+    The plot subtracts it: otherwise it would stretch the axes until any model looked perfect. It is
+    None if there is only one composition and its energies are small.
     """
     frames = [frame for one in sets for frame in one.frames if frame.energy is not None]
     counts = np.array([np.bincount(f.structure.numbers, minlength=len(SYMBOLS)) for f in frames])
@@ -45,7 +42,7 @@ def energy_baseline(sets: Sequence[Residuals]) -> np.ndarray | None:
 
 
 def thinned(xy: np.ndarray, low: float, high: float) -> np.ndarray:
-    """One point of each cell of a fine grid: millions draw quickly, and no outlier is lost."""
+    """Keep one point in each cell of a fine grid, so that drawing is quick and outliers stay."""
     chosen = np.full((_CELLS + 1, _CELLS + 1), -1)
     columns, rows = (((row - low) * (_CELLS / (high - low))).astype(np.int16) for row in xy)
     chosen[columns, rows] = np.arange(xy.shape[1])
@@ -53,7 +50,7 @@ def thinned(xy: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def _figure(quantity: Quantity, sets: Sequence[Residuals], colours: dict[str, str]) -> markup.Html:
-    clouds = [points(quantity, one) for one in sets]
+    clouds = [_points(quantity, one) for one in sets]
     if not any(cloud.size for cloud in clouds):
         return markup.Html()
     unit, factor = ("eV/atom", 1.0) if quantity is ENERGY else (quantity.unit, quantity.factor)

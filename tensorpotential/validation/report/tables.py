@@ -1,4 +1,4 @@
-"""The tables of the report."""
+"""The report's tables: the errors of each set and config_type, and the worst structures."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ _NO_LABEL = "–"
 
 
 def number(value: float) -> str:
-    """Three significant digits, and all of those before the point."""
+    """Format a number with three significant digits, but with all digits before the point."""
     if not math.isfinite(value) or value == 0:
         return f"{value:g}"
     if not 1e-4 <= abs(value) < 1e6:
@@ -22,6 +22,7 @@ def number(value: float) -> str:
 
 
 def summary(sets: Sequence[Residuals]) -> Html:
+    """The errors of each set, with notes on samples and on missing labels."""
     quantities = _labelled(sets)
     rows, remarks = [], []
     for one in sets:
@@ -46,11 +47,13 @@ def summary(sets: Sequence[Residuals]) -> Html:
 
 
 def facts(lines: Mapping[str, str]) -> Html:
+    """A table of two columns, from labels and their texts."""
     rows = [[_text(label, "th"), _text(text)] for label, text in lines.items()]
     return table("facts", [], rows) if rows else Html()
 
 
 def by_type(sets: Sequence[Residuals]) -> Html:
+    """The errors of each config_type in each set."""
     members: dict[str | None, dict[Residuals, list[int]]] = defaultdict(lambda: defaultdict(list))
     for one in sets:
         for index, frame in enumerate(one.frames):
@@ -78,6 +81,7 @@ def by_type(sets: Sequence[Residuals]) -> Html:
 
 
 def worst(sets: Sequence[Residuals]) -> Html:
+    """For each quantity, a table of the structures with the largest errors."""
     quantities = _labelled(sets)
     head = tag(
         "tr",
@@ -101,6 +105,7 @@ def worst(sets: Sequence[Residuals]) -> Html:
 
 
 def _structure(one: Residuals, index: int, quantities: Sequence[Quantity]) -> list[Html]:
+    """The cells of one structure in a table of `worst`."""
     frame = one.frames[index]
     errors = [one.errors(quantity, [index]) for quantity in quantities]
     return [
@@ -114,10 +119,12 @@ def _structure(one: Residuals, index: int, quantities: Sequence[Quantity]) -> li
 
 
 def _labelled(sets: Sequence[Residuals]) -> list[Quantity]:
+    """The quantities that have errors in any of the sets."""
     return [quantity for quantity in QUANTITIES if any(one.errors(quantity) for one in sets)]
 
 
 def _error_head(first: Sequence[Html], quantities: Sequence[Quantity]) -> list[Html]:
+    """Two rows of headings: the `first` columns, and then MAE and RMSE for each quantity."""
     upper = [_heading(quantity, colspan="2") for quantity in quantities]
     lower = [tag("th", "MAE"), tag("th", "RMSE")] * len(quantities)
     return [tag("tr", tag("td", colspan=str(len(first))), *upper), tag("tr", *first, *lower)]
@@ -138,8 +145,10 @@ def _heading(quantity: Quantity, colspan: str = "") -> Html:
 
 
 def _word(text: str, cell: str = "td") -> Html:
+    """A cell with a short word, aligned to the left."""
     return tag(cell, text, class_="word")
 
 
 def _text(text: str, cell: str = "td") -> Html:
+    """A cell with the user's text, which may be long."""
     return tag(cell, text, class_="text")

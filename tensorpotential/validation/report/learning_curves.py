@@ -1,4 +1,4 @@
-"""Learning curves, from the rows of the metrics files."""
+"""The report's learning curves: the loss and the errors by epoch, from the metrics files."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -16,33 +16,39 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 def _is_drawable(value: Any) -> bool:
+    """Whether this is a number that an axis can show. A metrics file may hold anything."""
     return isinstance(value, int | float) and (not value or 1e-100 < abs(value) < 1e100)
 
 
-def column(rows: Rows, *keys: str) -> np.ndarray:
-    """The first of `keys` that each row has. NaN where that is no number that an axis can show."""
+def _column(rows: Rows, *keys: str) -> np.ndarray:
+    """Each row's value under the first of `keys` that it has, or NaN if that cannot be drawn."""
     values = (next((row[key] for key in keys if key in row), None) for row in rows)
     return np.array([x if _is_drawable(x) else np.nan for x in values], float)
 
 
 def superseded(epochs: np.ndarray) -> np.ndarray:
-    """Whether a restart later went back to each row's epoch, or further."""
+    """For each row, whether a later restart went back to its epoch or to an earlier one."""
     earliest_after = np.minimum.accumulate(np.append(epochs, np.inf)[::-1])[::-1][1:]
     return epochs >= earliest_after
 
 
 def section(curves: Mapping[str, Rows], chosen_epoch: int | None) -> markup.Html:
+    """One plot for the loss, and one for the errors of each quantity.
+
+    `curves` has the rows of each set. `chosen_epoch` is the epoch of the final model.
+    """
     curves = {
-        name: list(itertools.compress(rows, np.isfinite(column(rows, "epoch"))))
+        name: list(itertools.compress(rows, np.isfinite(_column(rows, "epoch"))))
         for name, rows in curves.items()
     }
     curves = {name: rows for name, rows in curves.items() if rows}
     colours = canvas.colours_of(curves)
-    epochs = {name: column(rows, "epoch") for name, rows in curves.items()}
+    epochs = {name: _column(rows, "epoch") for name, rows in curves.items()}
 
     def panel(title: str, label: str, factor: float, *lines: Sequence[str]) -> markup.Html:
+        """One plot. Each of the `lines` lists its keys; the first is solid, the second dotted."""
         series = [
-            (name, column(rows, *keys) * factor, style)
+            (name, _column(rows, *keys) * factor, style)
             for name, rows in curves.items()
             for keys, style in zip(lines, "-:", strict=False)
         ]
@@ -67,11 +73,12 @@ def section(curves: Mapping[str, Rows], chosen_epoch: int | None) -> markup.Html
     if chosen_epoch is not None:
         remark += f" The model has the weights of epoch {chosen_epoch}, at the dashed line."
     if any(superseded(x).any() for x in epochs.values()):
-        remark += " Pale lines are epochs that a restart went back on."
+        remark += " Pale lines are epochs that were repeated after a restart."
     return markup.legend(colours) + markup.gallery(figures) + markup.note(remark)
 
 
 def _draw(axes: "Axes", epochs: np.ndarray, values: np.ndarray, colour: str, style: str) -> None:
+    """Draw one curve. Rows that a restart has superseded are pale."""
     values, old = np.where(values > 0, values, np.nan), superseded(epochs)
     restarts = np.flatnonzero(np.diff(epochs) <= 0) + 1
     for shown, alpha in [(old, 0.25), (~old, 1.0)]:
@@ -87,6 +94,7 @@ def _draw(axes: "Axes", epochs: np.ndarray, values: np.ndarray, colour: str, sty
 
 
 def _scale(axes: "Axes") -> None:
+    """Make the y axis logarithmic, unless the values span too small a range."""
     from matplotlib import ticker
 
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, min_n_ticks=1))
