@@ -1,4 +1,4 @@
-"""The flags that say how data files are to be read, as the section `data` of input.yaml does."""
+"""The flags that say how to read data files. They match the section `data` of input.yaml."""
 
 import argparse
 import dataclasses
@@ -18,7 +18,7 @@ NAMES = (*_KEYS, *_UNITS, *_LISTS, "mtp_stress_sign")
 
 @dataclasses.dataclass
 class _UnitsOf:
-    """The choices of a flag: argparse accepts any unit of this kind, and suggests some."""
+    """The `choices` of a flag for a unit: it contains every unit of this kind, and lists a few."""
 
     kind: str
 
@@ -34,7 +34,7 @@ def _flag(name: str) -> str:
 
 
 def add_label_flags(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags. Every command that reads data has the same ones."""
+    """Add the flags to a parser. Every command that reads data has the same ones."""
     add = parser.add_argument_group("reading data, where a file leaves it in doubt").add_argument
     for kind, name in zip(KINDS, _KEYS, strict=True):
         add(_flag(name), metavar="KEY", help=f"the key or column of the {kind}")
@@ -52,26 +52,22 @@ def add_label_flags(parser: argparse.ArgumentParser) -> None:
 def parse(
     parser: argparse.ArgumentParser, argv: Sequence[str] | None, of_symbols: Sequence[str] = ()
 ) -> argparse.Namespace:
-    """Parses the arguments, with values such as `-kbar` and `-3:`, and lists such as `Al Li`.
+    """Parse the arguments, allowing values such as `-kbar` and `-3:`, and lists such as `Al Li`.
 
-    argparse alone would take the first for flags, and the second symbol for a file. `of_symbols`
-    are further flags that take a list of elements.
+    argparse alone would take such a value for a flag, and the second symbol for a file.
+    `of_symbols` are further flags that take a list of elements.
     """
+    with_dashes = [*map(_flag, _UNITS), "--selection"]
+    with_lists = [*map(_flag, _LISTS), *of_symbols]
     words: list[str] = []
     for word in sys.argv[1:] if argv is None else argv:
-        if words and words[-1] in (*map(_flag, _UNITS), "--selection"):
+        if words and words[-1] in with_dashes:
             words[-1] += f"={word}"
-        elif (
-            len(words) > 1 and words[-2] in (*map(_flag, _LISTS), *of_symbols) and _is_symbol(word)
-        ):
+        elif len(words) > 1 and words[-2] in with_lists and re.fullmatch("[A-Z][a-z]?,?", word):
             words[-1] += f",{word}"
         else:
             words.append(word)
     return parser.parse_args(words)
-
-
-def _is_symbol(word: str) -> bool:
-    return re.fullmatch("[A-Z][a-z]?,?", word) is not None
 
 
 def split_symbols(text: str) -> tuple[str, ...]:
@@ -80,7 +76,7 @@ def split_symbols(text: str) -> tuple[str, ...]:
 
 
 def given_flags(given: dict[str, Any]) -> dict[str, Any]:
-    """The values of those of these flags that were given, by their names in input.yaml."""
+    """Pick the flags of this module that were given out of all parsed arguments."""
     found = {name: given[name] for name in NAMES if given.get(name)}
     return found | {name: split_symbols(found[name]) for name in _LISTS if name in found}
 
@@ -91,10 +87,10 @@ def read_options(
     forces: str | None = None,
     stress: str | None = None,
 ) -> ReadOptions:
-    """The options that the parsed flags stand for.
+    """The options for reading data that the parsed flags stand for.
 
-    The last three arguments are upstream GRACE's flags for columns. There, a documented column
-    stands for its label, whichever key the file has for that.
+    The last three arguments are the values of upstream GRACE's flags for columns, such as
+    --energy-col. If one names the usual column, the label is found as if the flag were absent.
     """
     options = ReadOptions(
         energy_key=None if energy in ("energy", "energy_corrected") else energy,

@@ -1,4 +1,4 @@
-"""What all commands share: their log, and how they end."""
+"""Runs a command: shows its log on stderr, and turns its errors into a message and an exit code."""
 
 import contextlib
 import logging
@@ -19,7 +19,7 @@ _log = logging.getLogger("tensorpotential")
 
 
 class _ToStderr(logging.StreamHandler):
-    """Follows sys.stderr, which a progress bar replaces so that lines appear above it."""
+    """Writes to the current sys.stderr. A progress bar replaces that, to keep lines above it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr
@@ -30,7 +30,7 @@ class _ToStderr(logging.StreamHandler):
 
 
 class Stopped(Exception):
-    """A command that was told to stop has tidied up, and ends with this code."""
+    """Raised by a command that has cleaned up after a signal, to end with this exit code."""
 
     def __init__(self, code: int) -> None:
         self.code = code
@@ -51,7 +51,8 @@ def _logging_to_stderr() -> Iterator[None]:
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)
     _log.propagate = False
-    last_resort, logging.lastResort = logging.lastResort, logging.NullHandler()  # of libraries
+    # Without a handler of last resort, the log lines of other libraries are not shown.
+    last_resort, logging.lastResort = logging.lastResort, logging.NullHandler()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show
@@ -63,7 +64,10 @@ def _logging_to_stderr() -> Iterator[None]:
 
 
 class _SharedLog:
-    """Logging belongs to the process, so the first command sets it up and the last restores it."""
+    """Shows the log on stderr for as long as any command runs, in any thread.
+
+    Logging belongs to the whole process, so the first command sets it up and the last restores it.
+    """
 
     def __init__(self) -> None:
         self._lock, self._commands, self._stack = threading.Lock(), 0, contextlib.ExitStack()
@@ -87,7 +91,8 @@ _shared_log = _SharedLog()
 def run(action: Callable[[], None]) -> int:
     """Run a command, in any thread, and return its exit code.
 
-    A user's mistake gives one line, and a traceback means a bug of ours.
+    A user's mistake gives a message of one line. Any other exception is a bug of ours, and keeps
+    its traceback.
     """
     token = running_command.set(object())
     try:
@@ -102,7 +107,7 @@ def run(action: Callable[[], None]) -> int:
         return 0
     except Stopped as stopped:
         return stopped.code
-    except BrokenPipeError:
+    except BrokenPipeError:  # as after `| head`; Python must not flush into the pipe at its exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except TensorPotentialError as error:

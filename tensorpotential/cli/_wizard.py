@@ -1,4 +1,4 @@
-"""`gracemaker -t`: the questions from which an input.yaml is written."""
+"""Asks the questions of `gracemaker -t`. training/input/template.py turns them into input.yaml."""
 
 import contextlib
 import math
@@ -21,19 +21,20 @@ from tensorpotential.training.input.template import Answers, Switch, Weights
 
 T = TypeVar("T")
 
-_MOST_ATTEMPTS = 20  # so that `yes | gracemaker -t` ends
+_MOST_ATTEMPTS = 20  # for one question, so that `yes | gracemaker -t` ends
 
 
 def run_wizard(path: Path) -> None:
+    """Ask about the data, the model and the fit, and write the input file to `path`."""
     if sys.stdin is not None and sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401 (it gives input() line editing)
     if os.path.lexists(path) and not _confirm(f"{path} exists. Overwrite it?"):
         _say(f"{path} is left as it was.")
         return
-    with scratch_beside(path):  # a folder that cannot be written costs no answers
+    with scratch_beside(path):  # refuse a read-only folder before the user answers anything
         pass
-    _say("Enter takes the answer in brackets. For a choice, its first letters will do.")
+    _say("Enter takes the answer in brackets. The first letters of a choice are enough.")
     write_atomically({path: template.render(_interview()).encode()})
     command = "gracemaker" if path == DEFAULT_PATH else shlex.join(["gracemaker", str(path)])
     _say(f"\nWrote {path}. Look it over, and start the fit with `{command}`.")
@@ -124,6 +125,8 @@ def _switch(before: Weights) -> Switch | None:
 
 
 def _choose(question: str, choices: Collection[str], default: str) -> str:
+    """Ask for one of the choices. Any part of a name is enough if only one choice has it."""
+
     def parse(text: str) -> str:
         word = text.lower()
         for matches in (str.__eq__, str.startswith, str.__contains__):
@@ -167,15 +170,18 @@ def _count(question: str, default: int) -> int:
 
 
 def _file(question: str, default: str | None = None, suffix: str = "") -> str:
+    """Ask for a file's name. A note says so if it does not exist, with or without `suffix`."""
+
     def parse(text: str) -> str:
         if re.search(r"[\0\ud800-\udfff]", text):
-            raise ValueError("That is no file name in UTF-8. Rename the file.")
+            raise ValueError("That file name is not valid UTF-8. Rename the file.")
         # Terminals quote or escape a file that is dragged into them.
         if len(text) > 2 and text[0] == text[-1] and text[0] in "'\"" and not os.path.exists(text):
             text = text[1:-1]
         elif not os.path.exists(text) and os.path.exists(plain := re.sub(r"\\(.)", r"\1", text)):
             text = plain
         text = os.path.expanduser(text)
+        # input.yaml would read a leading ~ as a home folder, and None as no value.
         return os.path.abspath(text) if text.startswith("~") or text == "None" else text
 
     name = _ask(question, default, parse)
@@ -185,7 +191,7 @@ def _file(question: str, default: str | None = None, suffix: str = "") -> str:
 
 
 def _ask(question: str, default: str | None, parse: Callable[[str], T]) -> T:
-    """`parse` refuses an answer with a ValueError that says what is wanted."""
+    """Ask until the answer is usable. `parse` refuses one with a ValueError that says why."""
     prompt = f"{question}: " if default is None else f"{question} [{default}]: "
     for _ in range(_MOST_ATTEMPTS):
         try:
@@ -202,7 +208,7 @@ def _ask(question: str, default: str | None, parse: Callable[[str], T]) -> T:
 
 
 def _read(prompt: str) -> str | None:
-    """None at the end of the input."""
+    """Read one answer, or return None at the end of the input."""
     try:
         text = input(_printable(prompt)).lstrip("\ufeff").strip() if sys.stdin is not None else None
     except EOFError:
@@ -217,5 +223,6 @@ def _say(text: str) -> None:
 
 
 def _printable(text: str) -> str:
+    """The text without control characters, and without letters that stdout cannot encode."""
     encoding = sys.stdout.encoding or "utf-8"
     return printable(text).encode(encoding, "replace").decode(encoding)

@@ -1,4 +1,4 @@
-"""The arguments of df2extxyz."""
+"""The command df2extxyz, which turns a DataFrame into an extxyz file."""
 
 import argparse
 import logging
@@ -11,6 +11,7 @@ from tensorpotential.data.conversions import to_extxyz
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     parser = argparse.ArgumentParser(
         prog="df2extxyz", description="Turn a pickled pandas DataFrame into an extxyz file."
     )

@@ -1,4 +1,4 @@
-"""The arguments of extxyz2df."""
+"""The command extxyz2df, which turns a data file into a DataFrame."""
 
 import argparse
 import logging
@@ -11,16 +11,13 @@ from tensorpotential.data.conversions import to_table
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     parser = argparse.ArgumentParser(
         prog="extxyz2df", description="Turn a data file into a pickled pandas DataFrame."
     )
     parser.add_argument("file", type=Path, help="extxyz, or any other file that gracemaker reads")
-    parser.add_argument(
-        "--output-dataset-filename",
-        type=Path,
-        metavar="OUT",
-        help="default: the file's name, with .pkl.gz in place of .extxyz or .xyz",
-    )
+    text = "default: the file's name, with .pkl.gz in place of .extxyz or .xyz"
+    parser.add_argument("--output-dataset-filename", type=Path, metavar="OUT", help=text)
     add_label_flags(parser)
     arguments = parse(parser, argv)
 

@@ -1,4 +1,4 @@
-"""The arguments of grace_collect."""
+"""The command grace_collect, which gathers the results of VASP runs in a DataFrame."""
 
 import argparse
 import logging
@@ -11,31 +11,22 @@ from tensorpotential.data.collecting import collect
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     parser = argparse.ArgumentParser(
         prog="grace_collect", description="Gather a tree of VASP runs in a pickled DataFrame."
     )
+    add = parser.add_argument
     text = "the top of the tree; default: this folder"
-    parser.add_argument("-wd", "--working-dir", type=Path, default=Path(), metavar="DIR", help=text)
-    parser.add_argument(
-        "--output-dataset-filename",
-        type=Path,
-        default=Path("collected.pkl.gz"),
-        metavar="OUT",
-        help="default: %(default)s",
+    add("-wd", "--working-dir", type=Path, default=Path(), metavar="DIR", help=text)
+    text, default = "default: %(default)s", "collected.pkl.gz"
+    add("--output-dataset-filename", type=Path, default=default, metavar="OUT", help=text)
+    text = (
+        "what is subtracted for each atom in energy_corrected: Al:-0.12, Al:auto, or auto for all "
+        "elements not named; default: 0"
     )
-    parser.add_argument(
-        "--free-atom-energy",
-        nargs="*",
-        default=[],
-        metavar="SPEC",
-        help="what energy_corrected leaves out for each atom: Al:-0.12, Al:auto, or auto for all "
-        "elements not named; default: 0",
-    )
-    parser.add_argument(
-        "--selection",
-        default="last",
-        help="the steps of each run: first, last (the default), all, first_and_last, or a:b:c",
-    )
+    add("--free-atom-energy", nargs="*", default=[], metavar="SPEC", help=text)
+    text = "the steps of each run: first, last (the default), all, first_and_last, or a:b:c"
+    add("--selection", default="last", help=text)
     arguments = parse(parser, argv)
 
     def act() -> None:

@@ -1,4 +1,4 @@
-"""The arguments of grace_lammps."""
+"""The command grace_lammps, which builds the plugin for LAMMPS."""
 
 import argparse
 from collections.abc import Sequence
@@ -9,32 +9,25 @@ from tensorpotential.export.lammps_plugin import build_plugin
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     parser = argparse.ArgumentParser(prog="grace_lammps", description="GRACE models in LAMMPS.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="SUBCOMMAND")
     text = "compile the plugin with the mpicxx on PATH, and print its path"
-    build = commands.add_parser("build", help=text, description=text)
-    build.add_argument(
-        "--lammps",
-        type=Path,
-        metavar="DIR",
-        help="where its headers are: a source tree, an install prefix, or the lammps folder of the "
-        "PyPI wheel; by default beside lmp, or in Python's lammps package",
+    add = commands.add_parser("build", help=text, description=text).add_argument
+    text = (
+        "where its headers are: a source tree, an install prefix, or the lammps folder of the "
+        "PyPI wheel; by default beside lmp, or in Python's lammps package"
     )
-    build.add_argument("-o", "--output", type=Path, default=Path("graceplugin.so"), metavar="FILE")
-    build.add_argument(
-        "--sizes", choices=["smallbig", "bigbig"], default="smallbig", help="as `lmp -h` shows"
-    )
-    build.add_argument("--serial", action="store_true", help="for a LAMMPS without MPI")
+    add("--lammps", type=Path, metavar="DIR", help=text)
+    add("-o", "--output", type=Path, default=Path("graceplugin.so"), metavar="FILE")
+    add("--sizes", choices=["smallbig", "bigbig"], default="smallbig", help="as `lmp -h` shows")
+    add("--serial", action="store_true", help="for a LAMMPS without MPI")
     arguments = parser.parse_args(argv)
 
     def act() -> None:
         output = arguments.output.expanduser().absolute()
-        build_plugin(
-            output,
-            arguments.lammps and arguments.lammps.expanduser(),
-            arguments.sizes,
-            arguments.serial,
-        )
+        headers = arguments.lammps and arguments.lammps.expanduser()
+        build_plugin(output, headers, arguments.sizes, arguments.serial)
         print(output)
 
     return run(act)

@@ -1,4 +1,8 @@
-"""The arguments of grace_models. It imports nothing heavy, so that --help answers at once."""
+"""The command grace_models, which lists and downloads foundation models.
+
+This module has the arguments. _subcommands/grace_models.py acts on them, and is imported late so
+that --help is quick.
+"""
 
 import argparse
 import io
@@ -21,21 +25,17 @@ def _parser() -> argparse.ArgumentParser:
 
     listing = command("list", "list the models, and what is cached")
     listing.add_argument("-v", "--verbose", action="store_true", help="a block for each model")
-    listing.add_argument(
-        "--ascii", action="store_true", help="has no effect: the table is always plain"
-    )
+    listing.add_argument("--ascii", action="store_true", help="has no effect: it is always ASCII")
 
     command("info", "describe a model and its cached files").add_argument("name", metavar="NAME")
 
     download = command("download", "fetch a model's checkpoint and its SavedModel")
     download.add_argument("name", metavar="NAME", help="a name, an alias, or all")
-    download.add_argument(
-        "--kokkos", action="store_true", help="also the file of the reference's Kokkos pair styles"
-    )
-    checkpoint = command("checkpoint", "fetch only the checkpoint, which is all that is run here")
+    download.add_argument("--kokkos", action="store_true", help="also upstream GRACE's Kokkos file")
+    checkpoint = command("checkpoint", "fetch only the checkpoint, which is enough to run it")
     checkpoint.add_argument("name", metavar="NAME", help="a name, an alias, or all")
 
-    update = command("update", "fetch again what came from another address than today's")
+    update = command("update", "fetch a cached model again if its address has changed")
     update.add_argument("names", nargs="*", metavar="NAME")
     update.add_argument("--all", action="store_true", help="every cached model")
     update.add_argument("--force", action="store_true", help="also what is up to date")
@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     parser = _parser()
     arguments = parser.parse_args(argv)
     if arguments.command is None:
@@ -53,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     def act() -> None:
         from tensorpotential.cli._subcommands.grace_models import COMMANDS
 
-        if isinstance(sys.stdout, io.TextIOWrapper):  # the registry's text, in an ASCII locale
+        if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a description's letters
             sys.stdout.reconfigure(errors="backslashreplace")
         COMMANDS[arguments.command](arguments)
 

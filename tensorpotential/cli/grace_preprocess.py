@@ -1,4 +1,4 @@
-"""The arguments of grace_preprocess."""
+"""The command grace_preprocess, which turns large data files into shards for a fit."""
 
 import argparse
 import math
@@ -10,7 +10,7 @@ from tensorpotential.cli import _label_flags as label_flags
 from tensorpotential.cli._running import run
 from tensorpotential.errors import ModelError, OptionError
 
-# The later stages take these from the first, unless they are given again.
+# The flags that the later stages take over from the first, with their defaults.
 _DEFAULTS: dict[str, Any] = {
     "batch_size": 8,
     "strategy": "structures",
@@ -37,9 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rerun", action="store_true", help="make the shards again, even if they are up to date")
     label_flags.add_label_flags(parser)
 
-    add = parser.add_argument_group(
-        "for stats.json; the shards do not depend on these"
-    ).add_argument
+    add = parser.add_argument_group("only for the statistics in stats.json").add_argument
     add("-c", "--cutoff", type=float, help="in Å; default: 6")
     add("-cd", "--cutoff_dict", help="the name of a table, or a mapping such as '{MoNb: 5}'")
     add("-b", "--batch_size", type=int, help="default: 8")
@@ -62,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     arguments = label_flags.parse(_parser(), argv, ("-e", "--elements"))
     return run(lambda: _preprocess(arguments))
 
@@ -70,9 +69,7 @@ def _preprocess(arguments: argparse.Namespace) -> None:
     from tensorpotential.data.shards import preprocessing
     from tensorpotential.data.shards.making import Recipe
 
-    is_later = not arguments.stage_1 and (
-        arguments.stage_2 or arguments.stage_3 or arguments.stage_4
-    )
+    is_later = not arguments.stage_1 and any(getattr(arguments, f"stage_{k}") for k in (2, 3, 4))
     flags = _DEFAULTS | (preprocessing.remembered_flags(arguments.output) if is_later else {})
     flags |= {key: x for key in _DEFAULTS if (x := getattr(arguments, key)) is not None}
     if not 0 <= arguments.task_id < arguments.total_task_num:
@@ -104,6 +101,7 @@ def _preprocess(arguments: argparse.Namespace) -> None:
 
 
 def _pair_cutoffs(text: str | None) -> dict[str, float] | str | None:
+    """Parse --cutoff_dict: the name of a table of cutoffs, or a mapping such as {MoNb: 5}."""
     import yaml
 
     from tensorpotential.instructions.builtin.cutoffs import cutoff_matrix

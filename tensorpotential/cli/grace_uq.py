@@ -1,4 +1,8 @@
-"""The arguments of grace_uq. It imports nothing heavy, so that --help answers at once."""
+"""The command grace_uq, which builds extrapolation grades and selects structures by them.
+
+This module has the arguments. _subcommands/grace_uq.py acts on them, and is imported late so that
+--help is quick.
+"""
 
 import argparse
 import math
@@ -21,6 +25,8 @@ _NO_EFFECT = "has no effect"
 
 
 def _number(kind: type, low: float, high: float = math.inf, above: bool = False) -> Any:
+    """An argparse type for a finite number from `low` to `high`. `above` excludes `low` itself."""
+
     def convert(text: str) -> Any:
         x = kind(text)
         if not (low <= x <= high and math.isfinite(x)) or (above and x == low):
@@ -39,6 +45,7 @@ def _path(text: str) -> Path:
 
 
 def _threads(text: str) -> int | None:
+    """A number of threads. Both auto and 0 give None, which means all cores."""
     return None if text == "auto" else _number(int, 0, MAX_THREADS)(text) or None
 
 
@@ -54,13 +61,12 @@ def _build(add: Callable[..., Any]) -> None:
     add("--train-data-weighted", nargs="+", action="append", metavar="W FILE", help=text)
     add("--artifact-path", "--output-path", type=_path, default="gmm_artifacts.npz")
     text = "the numbers to choose from; default: 1 2 4 8 16"
-    kind, default = _number(int, 1, MAX_CLUSTERS), [1, 2, 4, 8, 16]
-    add("--n-clusters", "--n_clusters", nargs="+", type=kind, default=default, help=text)
-    add("--min-atoms-per-cluster", type=int, default=-1, help="default: features + 1")
-    add("--rp-dim", "--rp_dim", type=_number(int, 1, MAX_WIDTH), default=128, help="default: 128")
-    add("--rp-seed", "--rp_seed", type=_SEED, default=42)
-    add("--seed", type=_SEED, default=42)
-    add("--regularization", type=_POSITIVE, default=1e-6, help="default: 1e-6")
+    add("--n-clusters", "--n_clusters", nargs="+", type=_number(int, 1, MAX_CLUSTERS), help=text)
+    add("--min-atoms-per-cluster", type=int, help="default: features + 1")
+    add("--rp-dim", "--rp_dim", type=_number(int, 1, MAX_WIDTH), help="default: 128")
+    add("--rp-seed", "--rp_seed", type=_SEED)
+    add("--seed", type=_SEED)
+    add("--regularization", type=_POSITIVE, help="default: 1e-6")
     text = "put gamma = 1 at this percentile of the training atoms"
     add("--threshold-percentile", type=_number(float, 0, 100, True), metavar="Q", help=text)
     add("--frac", type=_number(float, 0, 1, True), default=1.0, help="use this share of the data")
@@ -77,9 +83,9 @@ def _activeset(add: Callable[..., Any]) -> None:
     add("-d", "--dataset", action="append", type=_path, required=True, help="repeatable")
     add("-o", "--output", type=_path, help="default: the FS file's name, with the ending .asi")
     text = "no training atom gets a larger grade; default: 1.01"
-    add("-g", "--gamma_tolerance", type=_number(float, 1, above=True), default=1.01, help=text)
-    add("-i", "--maxvol_iters", type=_COUNT, default=300, help="further swaps for each batch")
-    add("-r", "--maxvol_refinement", type=_COUNT, default=20, help="most passes over the data")
+    add("-g", "--gamma_tolerance", type=_number(float, 1, above=True), dest="tolerance", help=text)
+    add("-i", "--maxvol_iters", type=_COUNT, dest="most_swaps", help="extra swaps for each batch")
+    add("-r", "--maxvol_refinement", type=_COUNT, dest="most_passes", help="over all the data")
     add("-b", "--batch_size", help=_NO_EFFECT)
     add("-m", "--memory-limit", help=_NO_EFFECT)
 
@@ -105,12 +111,9 @@ def _predict(add: Callable[..., Any]) -> None:
     add("--no-ase-atoms", action="store_true", help="leave that column out")
     add("--raise-errors", action="store_true", help="stop at a structure that fails")
     add("--sort-by-natoms", action=argparse.BooleanOptionalAction, help=_NO_EFFECT)
-    for flag in (
-        "pad-atoms-number",
-        "pad-neighbors-fraction",
-        "max-number-reduction-recompilation",
-    ):
-        add(f"--{flag}", metavar="X", help=_NO_EFFECT)
+    add("--pad-atoms-number", metavar="X", help=_NO_EFFECT)
+    add("--pad-neighbors-fraction", metavar="X", help=_NO_EFFECT)
+    add("--max-number-reduction-recompilation", metavar="X", help=_NO_EFFECT)
 
 
 def _select(add: Callable[..., Any]) -> None:
@@ -125,17 +128,18 @@ def _select(add: Callable[..., Any]) -> None:
         "random-all, and maxvol (the default with an active set)"
     )
     add("--strategy", nargs="+", metavar="NAME[:N]", help=text)
-    add("--gamma-min", type=_number(float, 0), default=1.0, help="of a candidate atom; default: 1")
+    add("--gamma-min", type=_number(float, 0), help="of a candidate atom; default: 1")
     add("--gamma-max", type=_POSITIVE)
-    add("--update-target", type=_POSITIVE, default=1.25, help="of calm-greedy; default: 1.25")
+    add("--update-target", type=_POSITIVE, help="of calm-greedy; default: 1.25")
     text = "bring each element up to --min-per-element atoms; the default for fps and random"
     add("--element-stratified", action=argparse.BooleanOptionalAction, help=text)
     add("--min-per-element", type=_number(int, 0), help="default: features + 1")
     add("--fps-max-pool", type=_COUNT, help="fps looks at a sample of so many atoms")
-    add("--seed", type=_SEED, default=42)
+    add("--seed", type=_SEED)
 
 
-# For each: its flags, the module that carries it out, and what it does.
+# For each subcommand, the function that adds its flags, and its help. Flags without a default here
+# get that of their field in the options of tensorpotential.uq, such as SelectionOptions.
 _COMMANDS = {
     "build": (_build, "build a cluster model, for any model"),
     "activeset": (_activeset, "build an active set, for an FS model"),
@@ -167,6 +171,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = None if words[:1] == ["hal"] else parse(_parser(), words)
 

@@ -1,4 +1,8 @@
-"""The arguments of grace_utils. It imports nothing heavy, so that --help answers at once."""
+"""The command grace_utils, which converts, exports and summarises models.
+
+This module has the arguments. _subcommands/grace_utils.py acts on them, and is imported late so
+that --help is quick.
+"""
 
 import argparse
 from collections.abc import Sequence
@@ -10,40 +14,27 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="grace_utils", description="Convert, export and summarise GRACE models."
     )
-    parser.add_argument(
-        "-p",
-        "--potential",
-        required=True,
-        help="a model.yaml, its folder, a fit's seed/1, a SavedModel, an FS file or a runtime file",
-    )
-    parser.add_argument(
-        "-c", "--checkpoint-path", help="by default the one beside model.yaml, or the fit's best"
-    )
-    parser.add_argument(
-        "-os", "--output-suffix", default="converted", help="for new files (default: converted)"
-    )
-    parser.add_argument(
-        "--param_dtype", choices=["float32", "float64"], help="must be that of the checkpoint"
-    )
+    add = parser.add_argument
+    text = "a model.yaml, its folder, a fit's seed/1, a SavedModel, an FS file or a runtime file"
+    add("-p", "--potential", required=True, help=text)
+    add("-c", "--checkpoint-path", help="by default the one beside model.yaml, or the fit's best")
+    add("-os", "--output-suffix", default="converted", help="for new files (default: converted)")
+    add("--param_dtype", choices=["float32", "float64"], help="must be that of the checkpoint")
     commands = parser.add_subparsers(dest="command", required=True, metavar="SUBCOMMAND")
 
     def command(name: str, text: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text)
 
     summary = command("summary", "list the instructions, with their weights and arithmetic")
-    summary.add_argument(
-        "-v", "--verbose", type=int, choices=[0, 1, 2], default=0, help="1: settings; 2: blocks too"
-    )
+    text = "1 adds their settings, and 2 also the blocks of their outputs"
+    summary.add_argument("-v", "--verbose", type=int, choices=[0, 1, 2], default=0, help=text)
 
     export = command("export", "write a SavedModel, an FS file, a runtime file or an ONNX file")
     export.add_argument("-n", "--saved-model-name", default="saved_model", metavar="NAME")
     kinds = export.add_mutually_exclusive_group()
     kinds.add_argument("-sf", dest="format", action="store_const", const="fs", help="an FS file")
-    kinds.add_argument(
-        "--format",
-        choices=["saved_model", "fs", "native", "onnx"],
-        help="by default native for a NAME that ends in .grace, onnx for .onnx, else saved_model",
-    )
+    text = "by default native for a NAME that ends in .grace, onnx for .onnx, else saved_model"
+    kinds.add_argument("--format", choices=["saved_model", "fs", "native", "onnx"], help=text)
     export.add_argument("-e", "--elements", nargs="+", help="export only these")
     export.add_argument("--exact", action="store_true", help="a runtime file without splines")
     grades = export.add_mutually_exclusive_group()
@@ -69,9 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         cast.add_argument("-curr", choices=["fp32", "fp64"], required=True, help="what it has")
         cast.add_argument("-to", choices=["fp32", "fp64"], required=True, help="what it gets")
 
-    command(
-        "update_model", "bring a model.yaml in the old list form, and its checkpoint, up to date"
-    )
+    command("update_model", "convert a model.yaml in the old list form, and its checkpoint")
     command("resave_checkpoint", "write the checkpoint without the state of its fit")
     kokkos = commands.add_parser("export_kokkos")
     for flags in (["-o", "--output"], ["--arch"], ["--uq-artifacts"]):
@@ -80,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return the exit code."""
     arguments = _parser().parse_args(argv)
 
     def act() -> None:

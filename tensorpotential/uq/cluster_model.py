@@ -1,7 +1,12 @@
-"""Builds a cluster model: the members of gmm_artifacts.npz."""
+"""Fits a cluster model to the features of the training atoms: the arrays of gmm_artifacts.npz.
+
+The atoms of each element are divided into clusters. Each cluster has a centre c, a covariance C and
+a threshold. For an atom with the features z in the nearest cluster,
+
+    sigma² = (z − c)ᵀ C⁻¹ (z − c)        gamma = sigma / threshold
+"""
 
 import logging
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,54 +20,55 @@ from tensorpotential.grades.cluster_file import DIGEST, VERSION
 from tensorpotential.grades.graders import HeadPredictor
 from tensorpotential.grades.instructions import UNUSED_CENTER, Clusters, ProjectedBasis, Projection
 from tensorpotential.model import Model
-from tensorpotential.uq.centers import elbow, k_means, sample_of, settled
-from tensorpotential.uq.training_atoms import Sample, TrainingAtoms, collect
+from tensorpotential.uq.kmeans import Inertias, chosen_count, k_means, refined, weighted_sample
+from tensorpotential.uq.training_atoms import ElementFeatures, Sample, compute_features
 
-Inertias = dict[str, dict[int, float]]  # by element and number of clusters
-
-_BIN_EDGES = np.geomspace(0.01, 1000, 1001)  # of sigma; thresholds stay within them
-_MAD_TO_SIGMA = 1.4826
-_FEWEST_FOR_THRESHOLD = 50
-_COLLAPSED = 0.8  # if 99% of the sigmas are below it, the cluster is copies of a few atoms
+_BIN_EDGES = np.geomspace(0.01, 1000, 1001)  # of the histograms of sigma; thresholds stay within
+_MAD_TO_SIGMA = 1.4826  # from the median absolute deviation to the standard deviation of a Gaussian
+_FEWEST_FOR_THRESHOLD = 50  # atoms; a smaller cluster takes the threshold of another
+_COLLAPSED = 0.8  # if 99% of a cluster's sigmas are below this, it holds copies of a few atoms
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    n_clusters: Sequence[int] = (1, 2, 4, 8, 16)
-    rp_dim: int = 128
-    rp_seed: int = 42
-    seed: int = 42
-    regularization: float = 1e-6
+    """The settings of `grace_uq build`, under the names of its flags."""
+
+    n_clusters: Sequence[int] = (1, 2, 4, 8, 16)  # the numbers of clusters to choose from
+    rp_dim: int = 128  # the basis functions are projected at random onto this many features
+    rp_seed: int = 42  # of that projection
+    seed: int = 42  # of k-means, and of the choice of structures
+    regularization: float = 1e-6  # added to the diagonal of each covariance matrix
     min_atoms_per_cluster: int = -1  # negative: one more than there are features
-    threshold_percentile: float | None = None
+    threshold_percentile: float | None = None  # None: the median plus three standard deviations
 
 
 def _as_stored(x: np.ndarray) -> np.ndarray:
-    """Thresholds must be those of the rounded numbers that the file holds."""
+    """Round to float32, as the file does. Thresholds must be computed from the rounded numbers."""
     return x.astype(np.float32).astype(np.float64)
 
 
 def build_cluster_model(
     model: Model,
     samples: Sequence[Sample],
-    recipe: Recipe,
+    options: Recipe,
     scratch: Path | None = None,
     threads: int | None = None,
 ) -> tuple[dict[str, Any], Inertias]:
+    """Return the arrays of a cluster model, and the inertias behind its number of clusters.
+
+    The features of all atoms are kept in temporary files in the folder `scratch` meanwhile.
+    """
     basis, blocks = invariant_basis(model.instructions, model.lowered)
-    shape = sum(x.rows * x.channels for x in basis), recipe.rp_dim
-    matrix = np.random.default_rng(recipe.rp_seed).standard_normal(shape) / np.sqrt(recipe.rp_dim)
+    shape = sum(x.rows * x.channels for x in basis), options.rp_dim
+    matrix = np.random.default_rng(options.rp_seed).standard_normal(shape) / np.sqrt(options.rp_dim)
     head = ProjectedBasis(basis, blocks, Projection(_as_stored(matrix)))
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        predictor = HeadPredictor(model, head, threads=threads)
-        found = collect(predictor, samples, dict.fromkeys(model.elements, head.size), Path(folder))
-        with working("Finding clusters"):
-            arrays, inertias = _clusters(found, model.elements, recipe)
-    if absent := [element for element in model.elements if element not in found]:
-        _log.warning("The data have no %s, whose grades will be very large", ", ".join(absent))
-    percentile = recipe.threshold_percentile
+    sizes = dict.fromkeys(model.elements, head.size)
+    found = compute_features(HeadPredictor(model, head, threads=threads), samples, sizes, scratch)
+    with working("Finding clusters"):
+        arrays, inertias = _clusters(found, model.elements, options)
+    percentile = options.threshold_percentile
     return arrays | {
         VERSION: 6,
         DIGEST: basis_digest(basis, model.lowered, model.weights),
@@ -72,8 +78,8 @@ def build_cluster_model(
         "threshold_mode": f"percentile_{percentile:g}" if percentile else "robust_mad",
         "uq_feature_mode": "basis_rp",
         "uq_rp_matrix": matrix.astype(np.float32),
-        "uq_rp_dim": recipe.rp_dim,
-        "uq_rp_seed": recipe.rp_seed,
+        "uq_rp_dim": options.rp_dim,
+        "uq_rp_seed": options.rp_seed,
         "uq_rp_normalize": True,
         "uq_rp_add_density_channel": True,
         "uq_rp_density_scale": 1.0,
@@ -81,20 +87,21 @@ def build_cluster_model(
 
 
 def _clusters(
-    found: dict[str, TrainingAtoms], elements: Sequence[str], recipe: Recipe
+    found: dict[str, ElementFeatures], elements: Sequence[str], options: Recipe
 ) -> tuple[dict[str, Any], Inertias]:
-    rng, counts = np.random.default_rng(recipe.seed), sorted(set(recipe.n_clusters))
-    tried = {e: k_means(sample_of(atoms, rng), counts, rng) for e, atoms in found.items()}
+    """The arrays that describe the clusters of all elements, and the inertias of k-means."""
+    rng, counts = np.random.default_rng(options.seed), sorted(set(options.n_clusters))
+    tried = {e: k_means(weighted_sample(atoms, rng), counts, rng) for e, atoms in found.items()}
     inertias = {e: {k: inertia for k, (_, inertia) in x.items()} for e, x in tried.items()}
-    count = max(map(elbow, inertias.values()))
+    count = chosen_count(inertias)
     arrays: dict[str, Any] = {
         name: np.ones((len(elements), count), np.float32)
         for name in ("interp_thresholds", "eff_interp_thresholds")
     }
     for element, atoms in found.items():
         size, index = atoms.features.shape[1], elements.index(element)
-        fewest = size + 1 if recipe.min_atoms_per_cluster < 0 else recipe.min_atoms_per_cluster
-        centers = _as_stored(settled(tried[element][count][0], atoms, fewest))
+        fewest = size + 1 if options.min_atoms_per_cluster < 0 else options.min_atoms_per_cluster
+        centers = _as_stored(refined(tried[element][count][0], atoms, fewest))
         _log.info("%s: %d atoms in %d clusters", element, len(atoms.weights), len(centers))
         if len(atoms.weights) <= size:
             _log.warning(
@@ -103,7 +110,7 @@ def _clusters(
                 *(element, len(atoms.weights), size),
             )
         unused = np.full((count - len(centers), size), UNUSED_CENTER)
-        for name, x in _statistics(np.vstack([centers, unused]), atoms, recipe).items():
+        for name, x in _statistics(np.vstack([centers, unused]), atoms, options).items():
             if name in arrays:
                 arrays[name][index] = x
             else:
@@ -111,8 +118,13 @@ def _clusters(
     return arrays, inertias
 
 
-def _statistics(centers: np.ndarray, atoms: TrainingAtoms, recipe: Recipe) -> dict[str, np.ndarray]:
-    """The members for one element."""
+def _statistics(
+    centers: np.ndarray, atoms: ElementFeatures, options: Recipe
+) -> dict[str, np.ndarray]:
+    """The covariances, thresholds and histograms of one element's clusters, by their names.
+
+    Arrays with the prefix eff_ count each atom with its weight, and the others count it once.
+    """
     count, size = centers.shape
     scatter, inverses = np.zeros((2, count, size, size))
     clusters = Clusters(centers, inverses, np.ones(count))
@@ -124,7 +136,7 @@ def _statistics(centers: np.ndarray, atoms: TrainingAtoms, recipe: Recipe) -> di
             scatter[k] += offsets.T @ offsets
     counts, weights = (np.bincount(nearest, x, count) * 1.0 for x in (None, atoms.weights))
     covariances = scatter / np.where(counts, weights, 1)[:, None, None]
-    regularized = covariances + recipe.regularization * np.eye(size)
+    regularized = covariances + options.regularization * np.eye(size)
     inverses[:] = _as_stored(np.linalg.pinv(regularized, hermitian=True))
     spectra = np.linalg.eigvalsh(regularized)
 
@@ -141,28 +153,32 @@ def _statistics(centers: np.ndarray, atoms: TrainingAtoms, recipe: Recipe) -> di
     }
     for prefix, each in [("", np.ones(len(sigmas), np.int64)), ("eff_", atoms.weights)]:
         groups = [(sigmas[nearest == k], each[nearest == k]) for k in range(count)]
-        members[f"{prefix}interp_thresholds"] = _thresholds(groups, size, recipe)
+        members[f"{prefix}interp_thresholds"] = _thresholds(groups, size, options)
         histograms = [np.histogram(x.clip(0.01, 999), _BIN_EDGES, weights=w)[0] for x, w in groups]
         members[f"{prefix}hist"] = np.array(histograms, np.float32 if prefix else np.int64)
     return members
 
 
 def _quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
+    """The smallest value up to which the weights add up to this share of their sum."""
     order = np.argsort(values)
     totals = np.cumsum(weights[order])
     return float(values[order[np.searchsorted(totals, share * totals[-1])]])
 
 
 def _thresholds(
-    groups: Sequence[tuple[np.ndarray, np.ndarray]], size: int, recipe: Recipe
+    groups: Sequence[tuple[np.ndarray, np.ndarray]], size: int, options: Recipe
 ) -> np.ndarray:
-    """From each cluster's sigmas and their weights."""
+    """The sigma at which the grade is 1, for each cluster, from its sigmas and their weights.
+
+    A cluster that is too small or too uniform for its own statistics gets the largest reliable one.
+    """
     thresholds, is_reliable = np.zeros(len(groups)), np.zeros(len(groups), bool)
     for k, (sigmas, weights) in enumerate(groups):
         if not len(sigmas):
             continue
-        if recipe.threshold_percentile:
-            thresholds[k] = _quantile(sigmas, weights, recipe.threshold_percentile / 100)
+        if options.threshold_percentile:
+            thresholds[k] = _quantile(sigmas, weights, options.threshold_percentile / 100)
         else:
             median = _quantile(sigmas, weights, 0.5)
             deviation = _quantile(np.abs(sigmas - median), weights, 0.5)

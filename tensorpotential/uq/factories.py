@@ -1,4 +1,4 @@
-"""The reference's way to a calculator with a cluster model."""
+"""Makes a calculator with a cluster model, under the name that upstream GRACE has for this."""
 
 from typing import Any
 
@@ -17,7 +17,11 @@ def get_gmm_uq_calculator(
     compute_dsigma_dr: bool = True,
     **kwargs: Any,
 ) -> TPCalculator:
-    """The checkpoint's dtype wins over `param_dtype`. `kwargs` go to the calculator."""
+    """Return a TPCalculator that also gives the grades of the cluster model `gmm_artifact_path`.
+
+    `param_dtype` has no effect: the precision is that of the checkpoint. With `compute_dsigma_dr`
+    the results include the gradient of the uncertainty. Further keywords go to the calculator.
+    """
     options = {**kwargs, "checkpoint": checkpoint, "enable_uq_if_available": False}
     calc = TPCalculator(model_yaml, **options)
     calc.load_uq_artifacts(gmm_artifact_path, compute_dsigma_dr=compute_dsigma_dr)

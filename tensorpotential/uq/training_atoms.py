@@ -1,8 +1,12 @@
-"""The features of all training atoms, computed once and kept on disk, element by element."""
+"""Computes the features of all training atoms, for a cluster model or an active set.
+
+They are computed once and kept on disk, in one file for each element.
+"""
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -28,8 +32,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Sample:
+    """A training structure, with the weight that its atoms have in a cluster model."""
+
     structure: Structure
-    place: str  # for messages
+    place: str  # its file and index, for messages
     weight: float = 1.0
 
 
@@ -41,7 +47,10 @@ def read_samples(
     share: float,
     seed: int,
 ) -> Iterator[Sample]:
-    """A random `share` of the structures of a file or of shards whose Atoms `keep` accepts."""
+    """Read the structures of a file or of shards. Labels are not needed.
+
+    Of those whose Atoms `keep` accepts, a random `share` is taken.
+    """
     check_options(options)
     source: Iterable[Any]
     if is_shard_folder(path):
@@ -61,24 +70,29 @@ def read_samples(
 
 
 @dataclass(frozen=True)
-class TrainingAtoms:
-    """Those of one element."""
+class ElementFeatures:
+    """The features of all training atoms of one element."""
 
-    features: np.ndarray  # [atom, feature]; it may be larger than the memory
-    weights: np.ndarray
+    features: np.ndarray  # [atom, feature]; mapped from disk, since it may exceed the memory
+    weights: np.ndarray  # [atom]
 
     def parts(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Load the features piece by piece. Each piece comes with the slice of its rows."""
         for first in range(0, len(self.features), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
             yield rows, np.array(self.features[rows])
 
 
-def collect(
-    predictor: HeadPredictor, samples: Sequence[Sample], sizes: Mapping[str, int], folder: Path
-) -> dict[str, TrainingAtoms]:
-    """`sizes` has the number of features of each element. The result reads from `folder`."""
+def compute_features(
+    predictor: HeadPredictor, samples: Sequence[Sample], sizes: dict[str, int], scratch: Path | None
+) -> dict[str, ElementFeatures]:
+    """Compute the features of all atoms, for each element that occurs.
+
+    `sizes` has the number of features of each element of the model. The features lie in nameless
+    temporary files in the folder `scratch`, which vanish with the result or with the process.
+    """
     if not samples:
-        raise DataError("no training structure is left. Check the data, and what filters them.")
+        raise DataError("no training structure is left. Check the data, --frac and --filter-fn.")
     files: dict[str, IO[bytes]] = {}
     atoms = sum(len(x.structure.numbers) for x in samples)
     _log.info("Computing the features of %d structures, with %d atoms", len(samples), atoms)
@@ -87,15 +101,20 @@ def collect(
             features, numbers = _features(predictor, sample), sample.structure.numbers
             for number in np.unique(numbers):
                 if (element := SYMBOLS[number]) not in files:
-                    files[element] = stack.enter_context((folder / element).open("wb"))
+                    files[element] = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
                 own = features[numbers == number, : sizes[element]]
+                # Each row is an atom's weight, and then its features.
                 files[element].write(np.insert(own, 0, sample.weight, axis=1).tobytes())
-    tables = {
-        element: np.memmap(folder / element, np.float64, "r").reshape(-1, 1 + size)
-        for element, size in sizes.items()
-        if element in files
-    }
-    return {element: TrainingAtoms(x[:, 1:], np.array(x[:, 0])) for element, x in tables.items()}
+        if absent := [element for element in sizes if element not in files]:
+            _log.warning("The data have no %s, whose grades will be very large", ", ".join(absent))
+        return {e: _mapped(files[e], size) for e, size in sizes.items() if e in files}
+
+
+def _mapped(file: IO[bytes], size: int) -> ElementFeatures:
+    """Map a file of features into memory. The map stays valid when the file is closed."""
+    file.flush()
+    table = np.memmap(file, np.float64, "r").reshape(-1, 1 + size)
+    return ElementFeatures(table[:, 1:], np.array(table[:, 0]))
 
 
 def _features(predictor: HeadPredictor, sample: Sample) -> np.ndarray:

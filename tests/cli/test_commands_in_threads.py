@@ -36,7 +36,7 @@ def process_state():
         ("df2extxyz absent.pkl.gz", 1),
         ("grace_collect -wd absent", 1),
         ("grace_lammps build --lammps absent", 1),
-        ("gracemaker --no-jit --set fit.maxiter=1", 0),
+        pytest.param("gracemaker --no-jit --set fit.maxiter=1", 0, marks=pytest.mark.slow),
     ],
 )
 def test_in_a_thread(quick, monkeypatch, command, code):  # noqa: F811

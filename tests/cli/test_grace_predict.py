@@ -85,7 +85,7 @@ def test_a_table_keeps_all_but_its_atoms(cells, index, capsys):
     assert "structure 3: ase_atoms does not hold" in log
 
 
-def test_fixed_atoms_and_gzip_under_any_name_are_as_in_the_reference(cells, capsys):
+def test_fixed_atoms_and_gzip_under_any_name_are_as_in_upstream_grace(cells, capsys):
     cells[0].constraints = [FixAtoms([0]), FixCom()]
     cells[0].constraints[0].index = np.array([0, 0])  # which ASE would refuse to make
     table_of(cells[:1]).to_pickle("dataset.pkl.gz")

@@ -1,3 +1,5 @@
+"""grace_utils: the files that each subcommand writes, and the mistakes that it refuses."""
+
 import re
 import shutil
 from pathlib import Path
@@ -82,6 +84,7 @@ def test_a_converted_checkpoint_does_not_hide_its_source(here):
     assert [len(load_model(path).elements) for path in (".", "model-converted.yaml")] == [3, 1]
 
 
+@pytest.mark.framework
 def test_cast_model_param(here, monkeypatch):
     monkeypatch.chdir(copy_case("linear", here / "a [mödel] *" / "fit").parent)
     succeeds("-p", "fit", "cast_model_param", "-curr", "fp64", "-to", "fp32")
@@ -167,6 +170,7 @@ def test_mistakes_give_one_line_and_harm_nothing(here, capsys, command, message)
     assert contents(here) == before
 
 
+@pytest.mark.framework
 def test_an_interrupted_export_leaves_nothing(here, monkeypatch):
     def interrupted(model, folder, *options):
         folder.mkdir()
@@ -190,6 +194,7 @@ def test_the_script_imports_only_what_it_needs(here, arguments, unneeded):
     assert done.returncode == 0 and not re.search(rf"\| +({unneeded})\n", done.stderr)
 
 
+@pytest.mark.framework
 def test_a_users_script_runs_unchanged(here):
     script = borrowed("clients/grace_utils_0.5.py")
 

@@ -1,4 +1,4 @@
-"""The wizard, as a user at a terminal or a script with a pipe meets it."""
+"""`gracemaker -t`, with answers from a terminal or from a pipe."""
 
 import io
 import itertools
@@ -127,6 +127,7 @@ def test_continuing_finds_the_checkpoint(wizard, here):
     assert document["fit"]["reset_epoch_and_step"] and document["fit"]["eval_init_stats"]
 
 
+@pytest.mark.slow
 def test_every_model_is_accepted(wizard):
     for preset, size in itertools.product(template.PRESETS, ["small", "medium", "large"]):
         assert wizard("from", *DATA, preset, size)["potential"]["preset"] == preset

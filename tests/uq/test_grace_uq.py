@@ -24,13 +24,13 @@ from tensorpotential import Model
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.cli import grace_uq
 from tensorpotential.uq import cluster_model
-from tensorpotential.uq.centers import elbow, k_means, settled
 from tensorpotential.uq.cluster_model import Recipe, build_cluster_model
-from tensorpotential.uq.maxvol import Search, _inverse_of_active_set, swap_in
-from tensorpotential.uq.pool_atoms import PoolAtoms
-from tensorpotential.uq.selecting import with_floors
-from tensorpotential.uq.strategies import Selector
-from tensorpotential.uq.training_atoms import Sample, TrainingAtoms
+from tensorpotential.uq.kmeans import elbow, k_means, refined
+from tensorpotential.uq.maxvol import MaxVolOptions, _inverse_of_active_set, swap_in
+from tensorpotential.uq.pool.graded_atoms import GradedAtoms
+from tensorpotential.uq.pool.select import with_enough_atoms
+from tensorpotential.uq.pool.strategies import SelectionOptions, Selector
+from tensorpotential.uq.training_atoms import ElementFeatures, Sample
 
 CASE = "2layer_latest"
 POOL, TRAIN = GRADES / CASE / "pool.extxyz.gz", GRADES / "fs" / "train.extxyz.gz"
@@ -59,6 +59,7 @@ def predicted(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_build_in_a_fits_folder_gives_the_model_its_grades(here, capsys):
     copy_case("fs", here)
     pd.DataFrame({"ase_atoms": cells("fs", "train")}).to_pickle("training_set.pkl.gz")
@@ -82,8 +83,8 @@ def test_build_in_a_fits_folder_gives_the_model_its_grades(here, capsys):
 
 
 @pytest.mark.parametrize("case, percentile", [(CASE, None), ("fs", 95)])
-def test_its_centres_give_the_statistics_of_the_reference(case, percentile):
-    """Its thresholds come from a histogram, whose bins are 1.2% wide."""
+def test_upstream_centres_give_upstream_statistics(case, percentile):
+    """The thresholds of upstream GRACE come from a histogram, whose bins are 1.2% wide."""
     calc, theirs = graded(model(case), artifact(case), exact=True), np.load(artifact(case))
     features, symbols = [], []
     for atoms in cells(case, "train"):
@@ -93,13 +94,13 @@ def test_its_centres_give_the_statistics_of_the_reference(case, percentile):
     for k in theirs["elements"]:
         own = np.array(features)[np.equal(symbols, model(case).elements[k])]
         atoms, recipe = (
-            TrainingAtoms(own, np.ones(len(own))),
+            ElementFeatures(own, np.ones(len(own))),
             Recipe(threshold_percentile=percentile),
         )
         ours = cluster_model._statistics(theirs[f"centroids_{k}"].astype(float), atoms, recipe)
         assert (ours["counts"] == theirs[f"counts_{k}"]).all()
         assert_close(ours["scatter"], theirs[f"scatter_{k}"], 1e-6)
-        # It inverts a float32 matrix, whose rounding is magnified by the condition number.
+        # Upstream inverts a float32 matrix, whose rounding is magnified by the condition number.
         pairs = zip(ours["inv_cov"], theirs[f"inv_cov_{k}"], ours["cond_number"], strict=True)
         for found, wanted, condition in pairs:
             assert_close(found, wanted, 2e-7 * condition)
@@ -156,7 +157,7 @@ def test_k_means_finds_separate_groups_and_drops_one_that_is_too_small():
     points = np.repeat(20 * np.eye(4), sizes, axis=0) + rng.normal(size=(sum(sizes), 4))
     tried = k_means(points, [1, 2, 4, 8, 16], rng)
     assert elbow({count: inertia for count, (_, inertia) in tried.items()}) == 4
-    centers = settled(tried[4][0], TrainingAtoms(points, np.ones(len(points))), 10)
+    centers = refined(tried[4][0], ElementFeatures(points, np.ones(len(points))), 10)
     assert centers.argmax(axis=1).tolist() == [1, 3, 0]
     assert len(k_means(np.ones((9, 4)), [4], rng)[4][0]) == 1
 
@@ -173,7 +174,9 @@ def test_maxvol_equals_its_plain_twin():
 def test_an_atom_outside_the_span_of_the_data_has_a_large_grade():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(20_000, 4)) @ rng.normal(size=(4, 6))  # several batches
-    inverse = _inverse_of_active_set("H", TrainingAtoms(rows, np.ones(len(rows))), Search())
+    inverse = _inverse_of_active_set(
+        "H", ElementFeatures(rows, np.ones(len(rows))), MaxVolOptions()
+    )
     assert 1 - 1e-6 < np.abs(rows @ inverse).max() <= 1.01
     assert np.abs((rows[0] + 0.01 * rng.normal(size=6)) @ inverse).max() > 100
 
@@ -192,7 +195,15 @@ def test_an_active_set_covers_its_training_atoms_and_selects_what_extends_it(her
     assert sorted(pd.read_pickle("selected.pkl.gz").index) == [9, 10]
 
 
-def test_predict_has_the_columns_and_numbers_of_the_reference(predicted):
+def test_the_flags_of_activeset_reach_the_search(here, monkeypatch):
+    calls, target = [], "tensorpotential.cli._subcommands.grace_uq.make_active_set"
+    monkeypatch.setattr(target, lambda *arguments: calls.append(arguments[2]))
+    run("activeset", "-d", TRAIN, MO_FS)
+    run("activeset", "-d", TRAIN, MO_FS, "-g", 1.5, "-i", 7, "-r", 3)
+    assert calls == [MaxVolOptions(1.01, 300, 20), MaxVolOptions(1.5, 7, 3)]
+
+
+def test_predict_has_the_columns_and_numbers_of_upstream_grace(predicted):
     table = pd.read_pickle(predicted)
     for ours, theirs in [("gamma", "gamma"), ("sigma", "atomic_sigma"), ("features", "features")]:
         assert_close(np.stack(table[ours]), expected(CASE)[theirs], 1e-6)
@@ -202,7 +213,7 @@ def test_predict_has_the_columns_and_numbers_of_the_reference(predicted):
 
 
 @pytest.mark.parametrize("route", ["features", "candidates", "dataset"])
-def test_calm_greedy_selects_what_the_reference_does(predicted, route, here):
+def test_calm_greedy_selects_what_upstream_grace_does(predicted, route, here):
     pd.read_pickle(predicted).drop(columns="features").to_pickle("few.pkl.gz")
     source = {"features": predicted, "candidates": "few.pkl.gz"}.get(route)
     run(
@@ -232,16 +243,16 @@ def test_strategies_follow_one_another_within_the_window(predicted, here):
 
 def test_fps_takes_the_structure_farthest_from_those_it_has():
     points = np.array([[0.0], [1], [100], [99], [50], [2], [70]])
-    atoms = PoolAtoms(np.array([0, 0, 1, 2, 3, 4, 5]), np.ones(7, int), np.full(7, 2.0), points)
-    selector = Selector(atoms, range(6), np.random.default_rng(0))
+    atoms = GradedAtoms(np.array([0, 0, 1, 2, 3, 4, 5]), np.ones(7, int), np.full(7, 2.0), points)
+    selector = Selector(atoms, range(6), SelectionOptions(seed=0))
     assert list(selector.pick([("fps-all", 2), ("fps-extrap", 9)])) == [1, 0, 3, 5, 2, 4]
 
 
-def test_floors_trade_the_last_picks_for_a_rare_element():
+def test_the_last_picks_make_way_for_a_rare_element():
     numbers = dict(enumerate(map(np.array, [[1, 1], [1, 1], [1, 1], [1, 8], [8, 8]])))
     picks = {k: {} for k in (2, 0, 1)}
-    assert list(with_floors(picks, numbers, 2)) == [2, 0, 4]
-    assert list(with_floors(picks, numbers, 3, may_grow=True)) == [2, 0, 1, 4, 3]
+    assert list(with_enough_atoms(picks, numbers, 2)) == [2, 0, 4]
+    assert list(with_enough_atoms(picks, numbers, 3, may_grow=True)) == [2, 0, 1, 4, 3]
 
 
 def dump_frame(distance):
@@ -265,6 +276,7 @@ def test_an_mtp_file_is_a_pool_too(here):
     assert list(ase.io.read("out.xyz").symbols) == ["O", "Al"]
 
 
+@pytest.mark.framework
 def test_a_saved_model_has_the_grades_in_its_graph_and_runs_them_natively(here):
     small = ["--train-data", TRAIN, "--rp-dim", 3, "--n-clusters", 2]
     run("build", "--model-yaml", CASES / "linear", *small)

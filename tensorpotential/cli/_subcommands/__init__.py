@@ -1,1 +1,1 @@
-"""What the subcommands do. It is imported late, so that --help answers at once."""
+"""What the subcommands do. These modules are imported late, so that --help is quick."""

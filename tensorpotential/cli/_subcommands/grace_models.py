@@ -1,4 +1,4 @@
-"""The subcommands of grace_models."""
+"""The subcommands of grace_models. They print what tensorpotential.foundation knows and fetches."""
 
 import logging
 import math
@@ -13,6 +13,7 @@ from tensorpotential.foundation.registry import Entry
 from tensorpotential.model.formats.checkpoint import read_model
 from tensorpotential.model.formats.saved_model import read_metadata
 from tensorpotential.model.locate import locate_checkpoint_of
+from tensorpotential.validation.text_table import text_table
 
 _YES_NO = {True: "Y", False: "N", None: "?"}
 
@@ -20,10 +21,12 @@ _log = logging.getLogger(__name__)
 
 
 def _mark(is_there: bool, is_offered: object) -> str:
+    """The sign for a file in the table: cached, available for download, or neither."""
     return "Y" if is_there else "." if is_offered else "-"
 
 
 def _row(entry: Entry) -> list[str]:
+    """The cells of one model in the table of `list`."""
     model, checkpoint = entry.saved_model, entry.checkpoint
     return [
         *(entry.name, entry.precision or "?", _YES_NO[entry.uq], _YES_NO[entry.parallel]),
@@ -34,14 +37,17 @@ def _row(entry: Entry) -> list[str]:
 
 
 def _state(download: Download) -> str:
+    """The folder of a download, and whether it is cached."""
     if not download.is_there:
         if not download.url and not download.is_users:
             return "none"
         return f"{download.folder} [{'not downloaded' if download.url else 'missing'}]"
-    return f"{download.folder} [cached{', of another or no known origin' * download.is_outdated}]"
+    remark = ", from another or an unknown address" if download.is_outdated else ""
+    return f"{download.folder} [cached{remark}]"
 
 
 def _print_fields(fields: dict[str, object]) -> None:
+    """Print a line for each field that has a value."""
     for key, value in fields.items():
         if value:
             print(f"  {key + ':':13}{value}")
@@ -69,15 +75,13 @@ def _list(arguments: Namespace) -> None:
             _print_block(entry)
             print()
         return
-    rows = ["NAME PREC UQ PAR MODEL CKPT KK UQ-ART".split(), *map(_row, entries)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    header = "NAME PREC UQ PAR MODEL CKPT KK UQ-ART".split()
+    print(text_table(header, [["-" * len(x) for x in header], *map(_row, entries)], "left"))
     print(
-        "\nUQ: has uncertainty data. PAR: the reference's LAMMPS runs it on several ranks."
+        "\nUQ: has uncertainty data. PAR: upstream GRACE can run it on several ranks of LAMMPS."
         "\nMODEL, CKPT, KK, UQ-ART: the SavedModel, checkpoint, Kokkos file and uncertainty data:"
         f"\n  Y is in {cache_folder()}, . can be downloaded, - does not exist,"
-        "\n  old is cached, but not known to be today's (see `grace_models update`)."
+        "\n  old is cached, but may be out of date (see `grace_models update`)."
     )
 
 
@@ -101,7 +105,7 @@ def _info(arguments: Namespace) -> None:
         _print_fields(
             {
                 "weights": f"{count:,} in {found.dtype}",
-                **_extent(found.elements, found.cutoff, checkpoint),
+                **_model_facts(found.elements, found.cutoff, checkpoint),
                 "uncertainty": "yes" if (checkpoint.folder / UQ_ARTIFACTS).is_file() else "no",
             }
         )
@@ -110,10 +114,10 @@ def _info(arguments: Namespace) -> None:
     if model.is_there:
         export = read_metadata(model.folder)
         print("\nIn the cached SavedModel")
-        _print_fields(_extent(export.elements, export.cutoffs.max(), model))
+        _print_fields(_model_facts(export.elements, export.cutoffs.max(), model))
 
 
-def _extent(elements: Sequence[str], cutoff: float, download: Download) -> dict[str, object]:
+def _model_facts(elements: Sequence[str], cutoff: float, download: Download) -> dict[str, object]:
     return {
         "elements": f"{len(elements)}: {' '.join(elements)}",
         "cutoff": f"{cutoff:g} Angstrom",
@@ -122,7 +126,7 @@ def _extent(elements: Sequence[str], cutoff: float, download: Download) -> dict[
 
 
 def _for_each(entries: Sequence[Entry], action: Callable[[Entry], None]) -> None:
-    """One that fails does not cost the others."""
+    """Call `action` for each model. If one fails, go on with the others, and raise at the end."""
     failed = []
     for entry in entries:
         try:
@@ -137,6 +141,7 @@ def _for_each(entries: Sequence[Entry], action: Callable[[Entry], None]) -> None
 
 
 def _chosen(name: str, has_address: Callable[[Entry], object]) -> list[Entry]:
+    """The model of this name, or for "all" each current model that has the needed address."""
     if name != "all":
         return [registry.lookup(name)]
     return [x for x in registry.all_entries() if has_address(x) and x.name not in published.RETIRED]
@@ -164,7 +169,7 @@ def _checkpoint(arguments: Namespace) -> None:
 
 def _update(arguments: Namespace) -> None:
     def renew(entry: Entry) -> None:
-        # A folder that has lost files counts too.
+        # A folder that has lost some of its files is fetched again too.
         cached = [x for x in (entry.checkpoint, entry.saved_model) if x.folder.is_dir()]
         if not cached and not arguments.all:
             print(f"{entry.name} is not cached. `{command('download', entry.name)}` fetches it.")

@@ -1,4 +1,4 @@
-"""The subcommands of grace_uq that work on a pool of structures."""
+"""The subcommands of grace_uq. Each checks its flags and calls tensorpotential.uq."""
 
 import math
 import shlex
@@ -11,30 +11,36 @@ from typing import Any
 
 from tensorpotential.cli._label_flags import read_options
 from tensorpotential.errors import OptionError, printable, suggest
-from tensorpotential.grades.active_set import ActiveSet
-from tensorpotential.grades.files import read_grade_file
 from tensorpotential.model.locate import locate
-from tensorpotential.uq import building, predicting, reports, selecting
+from tensorpotential.uq.build import (
+    TrainingData,
+    cluster_file_at,
+    make_active_set,
+    make_cluster_file,
+)
 from tensorpotential.uq.cluster_model import Recipe
-from tensorpotential.uq.maxvol import Search
-from tensorpotential.uq.pool import PoolJob
-from tensorpotential.uq.strategies import STRATEGIES
+from tensorpotential.uq.info import describe
+from tensorpotential.uq.maxvol import MaxVolOptions
+from tensorpotential.uq.pool.job import PoolJob
+from tensorpotential.uq.pool.predict import predict_pool
+from tensorpotential.uq.pool.select import artifact_in, select_from_pool
+from tensorpotential.uq.pool.strategies import STRATEGIES, Plan, SelectionOptions
 
-# The subcommands of grace_uq that build and describe the data of a grade.
+
+def _given(arguments: Namespace, options: type) -> dict[str, Any]:
+    """The values that flags give to the fields of this dataclass. Each field must have a flag."""
+    values = {field.name: getattr(arguments, field.name) for field in fields(options)}
+    return {name: x for name, x in values.items() if x is not None}
 
 
 def build(arguments: Namespace) -> None:
-    path = building.cluster_file_at(arguments.artifact_path)
-    data = building.TrainingData(
-        _weighted_files(arguments),
-        read_options(vars(arguments)),
-        _imported(arguments.filter_fn),
-        arguments.frac,
-    )
-    building.make_cluster_file(
+    """Build a cluster model, and export the model with it."""
+    path = cluster_file_at(arguments.artifact_path)
+    files, keep = _weighted_files(arguments), _imported(arguments.filter_fn)
+    make_cluster_file(
         locate(arguments.model_yaml, arguments.checkpoint),
-        data,
-        Recipe(**{field.name: getattr(arguments, field.name) for field in fields(Recipe)}),
+        TrainingData(files, read_options(vars(arguments)), keep, arguments.frac),
+        Recipe(**_given(arguments, Recipe)),
         path,
         None if arguments.no_export else arguments.export_path or path.parent / "saved_model",
         arguments.restart,
@@ -43,6 +49,7 @@ def build(arguments: Namespace) -> None:
 
 
 def _weighted_files(arguments: Namespace) -> list[tuple[Path, float]]:
+    """The training files, each with its weight."""
     if arguments.train_data and arguments.train_data_weighted:
         raise OptionError("give --train-data or --train-data-weighted, and not both.")
     files = [(path, 1.0) for path in arguments.train_data or ()]
@@ -60,6 +67,7 @@ def _weighted_files(arguments: Namespace) -> list[tuple[Path, float]]:
 
 
 def _imported(name: str | None) -> Callable[[Any], object] | None:
+    """The function that --filter-fn names as module:function."""
     if name is None:
         return None
     module, _, function = name.partition(":")
@@ -73,21 +81,16 @@ def _imported(name: str | None) -> Callable[[Any], object] | None:
 
 
 def activeset(arguments: Namespace) -> None:
-    building.make_active_set(
-        locate(arguments.model),
-        building.TrainingData([(x, 1.0) for x in arguments.dataset], read_options(vars(arguments))),
-        Search(arguments.gamma_tolerance, arguments.maxvol_iters, arguments.maxvol_refinement),
-        arguments.output,
-        arguments.threads_per_worker,
-    )
+    """Build the active set of an FS model."""
+    location, threads = locate(arguments.model), arguments.threads_per_worker
+    data = TrainingData([(x, 1.0) for x in arguments.dataset], read_options(vars(arguments)))
+    options = MaxVolOptions(**_given(arguments, MaxVolOptions))
+    make_active_set(location, data, options, arguments.output, threads)
 
 
 def info(arguments: Namespace) -> None:
-    file = read_grade_file(arguments.artifact_path)
-    if isinstance(file, ActiveSet):
-        print(printable(reports.describe_active_set(file)))
-    else:
-        print(printable(reports.describe_clusters(file, arguments.verbose)))
+    """Print a description of a cluster model or an active set."""
+    print(printable(describe(arguments.artifact_path, arguments.verbose)))
 
 
 def _job(arguments: Namespace, pool: Path) -> PoolJob:
@@ -103,7 +106,8 @@ def _job(arguments: Namespace, pool: Path) -> PoolJob:
 
 
 def predict(arguments: Namespace) -> None:
-    predicting.predict(
+    """Add predictions and grades to a pool of structures."""
+    predict_pool(
         _job(arguments, arguments.dataset),
         all_features=arguments.save_features,
         features_from=arguments.features_gamma_min,
@@ -113,6 +117,7 @@ def predict(arguments: Namespace) -> None:
 
 
 def select(arguments: Namespace) -> None:
+    """Pick the structures of a pool that are worth labelling."""
     if arguments.hal_dirs:
         frames = shlex.quote(str(Path(arguments.hal_dirs[0], "hal_collected.extxyz")))
         raise OptionError(
@@ -121,35 +126,27 @@ def select(arguments: Namespace) -> None:
         )
     if bool(arguments.predicted) == bool(arguments.dataset):
         raise OptionError("give either --predicted, or --dataset with --model.")
-    if arguments.gamma_max is not None and arguments.gamma_max < arguments.gamma_min:
+    options = SelectionOptions(**_given(arguments, SelectionOptions))
+    if options.gamma_max is not None and options.gamma_max < options.gamma_min:
         raise OptionError("--gamma-max is below --gamma-min, so no atom could be a candidate.")
     job = _job(arguments, arguments.predicted or arguments.dataset)
     if folder := arguments.model_dir:
         model = job.model or (str(folder) if arguments.dataset else None)
-        job = replace(job, model=model, artifact=job.artifact or selecting.artifact_in(folder))
-    wishes = selecting.Wishes(
-        _parts(arguments.strategy or [], arguments.n_structures),
-        arguments.n_structures,
-        arguments.gamma_min,
-        arguments.gamma_max,
-        arguments.update_target,
-        arguments.fps_max_pool,
-        arguments.element_stratified,
-        arguments.min_per_element,
-        arguments.seed,
-    )
-    selecting.select(job, wishes, grades_anew=bool(arguments.dataset and job.model))
+        job = replace(job, model=model, artifact=job.artifact or artifact_in(folder))
+    plan = _plan(arguments.strategy or [], options.n_structures)
+    select_from_pool(job, plan, options, grades_anew=bool(arguments.dataset and job.model))
 
 
-def _parts(words: list[str], count: int | None) -> selecting.Parts:
+def _plan(words: list[str], count: int | None) -> Plan:
+    """Parse the words of --strategy, such as fps-extrap:25. `count` is the value of -n."""
     if count and (len(words) > 1 or any(":" in word for word in words)):
         raise OptionError("-n goes with a single strategy. Give each its own, as in fps-extrap:25.")
-    parts = []
+    plan = []
     for word in words:
         name, colon, text = word.partition(":")
         if name not in STRATEGIES:
             raise OptionError(f"there is no strategy {name!r}. {suggest(name, STRATEGIES)}")
         if colon and not (text.isdecimal() and int(text)):
             raise OptionError(f"--strategy {word}: a positive number must follow the colon.")
-        parts.append((name, int(text) if colon else count))
-    return parts
+        plan.append((name, int(text) if colon else count))
+    return plan

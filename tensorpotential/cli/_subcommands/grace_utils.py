@@ -1,4 +1,7 @@
-"""The subcommands of grace_utils: which files each reads, and how it names those that it writes."""
+"""The subcommands of grace_utils: which files each reads, and how it names those that it writes.
+
+Each function has the name of its subcommand. tensorpotential.export does the writing.
+"""
 
 import logging
 from argparse import Namespace
@@ -19,6 +22,7 @@ from tensorpotential.model.locate import Location, described_alone, locate
 from tensorpotential.model.summary import summarize
 
 _DTYPES = {"fp32": "float32", "fp64": "float64"}
+# The endings that the name of each kind of export may have. The first is added if it has none.
 _ENDINGS = {
     "saved_model": ("",),
     "fs": (".yaml", ".yml"),
@@ -34,6 +38,7 @@ def _locate(arguments: Namespace) -> Location:
 
 
 def _open(arguments: Namespace) -> tuple[Location, Model]:
+    """Find and load the model that -p and -c name."""
     location = _locate(arguments)
     return location, _model_at(location, arguments)
 
@@ -41,6 +46,7 @@ def _open(arguments: Namespace) -> tuple[Location, Model]:
 def _model_at(
     location: Location, arguments: Namespace, description: ModelYaml | None = None
 ) -> Model:
+    """Load a model with its instructions, and refuse a --param_dtype that is not its own."""
     model = with_architecture(open_location(location, description))
     if arguments.param_dtype not in (None, model.dtype):
         raise OptionError(
@@ -56,24 +62,30 @@ def _described_alone(arguments: Namespace) -> Path | None:
 
 
 def _suffix(arguments: Namespace) -> str:
+    """The value of --output-suffix, with one leading dash."""
     if "/" in arguments.output_suffix:
         raise OptionError("the output suffix is part of a file's name, and cannot hold a /.")
     return "-" + arguments.output_suffix.removeprefix("-")
 
 
 def _suffixed(path: Path, suffix: str) -> Path:
+    """The path with the suffix added: before the ending of a YAML file, or else at the end."""
     if path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
         return path.with_name(f"{path.stem}{suffix}{path.suffix}")
     return Path(f"{path.resolve() if path.name in ('', '..') else path}{suffix}")
 
 
 def _save(location: Location, model: Model, new: Model, yaml: Path, prefix: Path) -> None:
+    """Write `new`, which was made from `model`, as a model.yaml and a checkpoint."""
     writing.spare_inputs([yaml, Path(f"{prefix}.index")], location.files)
     writing.save_with_checkpoint(new, model, yaml, prefix)
 
 
 def _save_beside(arguments: Namespace, location: Location, model: Model, new: Model) -> None:
-    """Each file beside its source; what an export held goes into a folder beside that."""
+    """Write `new` beside the files of `model`, under their names with the output suffix.
+
+    A model that came from an export goes into a new folder beside that export.
+    """
     suffix = _suffix(arguments)
     if location.kind == "checkpoint":
         yaml, prefix = _suffixed(location.path, suffix), Path(f"{location.prefix}{suffix}")
@@ -85,6 +97,7 @@ def _save_beside(arguments: Namespace, location: Location, model: Model, new: Mo
 
 
 def _cast(arguments: Namespace, location: Location, model: Model) -> Model:
+    """The model in the precision of -to."""
     if _DTYPES[arguments.curr] != model.dtype:
         raise OptionError(
             f"-curr is {arguments.curr}, but {location.prefix or location.path} is in "
@@ -93,14 +106,15 @@ def _cast(arguments: Namespace, location: Location, model: Model) -> Model:
     new = model.cast(_DTYPES[arguments.to])
     if pinned := [k for k, item in new.instructions.items() if getattr(item, "epsilon", None)]:
         _log.warning(
-            "%s keep their epsilon by a key that only this package reads. Other readers of "
-            "model.yaml give other numbers for atoms with few, distant neighbours.",
+            "%s keep their epsilon through a key that only this package reads. Upstream GRACE will "
+            "give other numbers for atoms with few, distant neighbours.",
             ", ".join(map(repr, pinned)),
         )
     return new
 
 
 def summary(arguments: Namespace) -> None:
+    """Print the instructions of a model. A model.yaml needs no checkpoint for this."""
     if yaml := _described_alone(arguments):
         instructions = read_model_yaml(yaml).instructions
         dtype = arguments.param_dtype or instructions[0].origin_dtype or "float64"
@@ -123,9 +137,10 @@ def summary(arguments: Namespace) -> None:
 
 
 def update_model(arguments: Namespace) -> None:
+    """Convert a model.yaml in upstream GRACE's old list form, and its checkpoint."""
     yaml = _described_alone(arguments) or _locate(arguments).yaml
     if yaml is None:
-        _open(arguments)  # says what is wrong with an export that has no instructions
+        _open(arguments)  # refuses an export that has no instructions, and says why
     if yaml is None or not (description := read_model_yaml(yaml)).keyed_by_position:
         _log.info("%s is already in the new format", yaml or arguments.potential)
         return
@@ -135,6 +150,7 @@ def update_model(arguments: Namespace) -> None:
 
 
 def reduce_elements(arguments: Namespace) -> None:
+    """Write a copy of the model that has only some of its elements."""
     location, model = _open(arguments)
     reduced = model.reduce_elements(arguments.elements)
     if location.kind == "FS file":
@@ -144,11 +160,13 @@ def reduce_elements(arguments: Namespace) -> None:
 
 
 def cast_model(arguments: Namespace) -> None:
+    """Write a copy of the model in another precision, beside it."""
     location, model = _open(arguments)
     _save_beside(arguments, location, model, _cast(arguments, location, model))
 
 
 def cast_model_param(arguments: Namespace) -> None:
+    """Write a copy of the model in another precision, as a new folder and as a SavedModel."""
     location, model = _open(arguments)
     new = _cast(arguments, location, model)
     source = location.prefix if location.kind == "checkpoint" and location.prefix else location.path
@@ -160,6 +178,7 @@ def cast_model_param(arguments: Namespace) -> None:
 
 
 def resave_checkpoint(arguments: Namespace) -> None:
+    """Write a copy of the checkpoint without the counters and the optimizer of its fit."""
     location = _locate(arguments)
     description = read_model_yaml(location.path) if location.kind == "checkpoint" else None
     model = _model_at(location, arguments, description)
@@ -174,11 +193,12 @@ def resave_checkpoint(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
+    """Write the model as a SavedModel, an FS file, a runtime file or an ONNX file."""
     name = arguments.saved_model_name
     by_ending = next((kind for kind in ("native", "onnx") if name.endswith(_ENDINGS[kind])), None)
     kind = arguments.format or by_ending or "saved_model"
     if arguments.exact and kind != "native":
-        raise OptionError("--exact goes only with --format native. The other formats always are.")
+        raise OptionError("--exact goes only with --format native. Other formats are always exact.")
     if kind != "saved_model" and name.endswith("/"):
         raise OptionError(f"-n {name} names a folder. Add the file's name.")
     endings = _ENDINGS[kind]
@@ -203,11 +223,12 @@ def export(arguments: Namespace) -> None:
 
 
 def _grades(arguments: Namespace, location: Location, model: Model, kind: str) -> GradeFile | None:
+    """The cluster model or active set that goes into the export, if any."""
     if arguments.uq_artifacts:
         file = read_grade_file(Path(arguments.uq_artifacts).expanduser())
         if kind in ("fs", "onnx") or (kind == "saved_model" and isinstance(file, ActiveSet)):
             raise OptionError(f"this format cannot hold {file.path}. Use --format native.")
-        file.grade_of(model)  # says what does not fit, before the work
+        file.grade_of(model)  # refuses a file of another model, before the export begins
         return file
     if arguments.no_uq or kind in ("fs", "onnx"):
         return None
@@ -218,6 +239,7 @@ def _grades(arguments: Namespace, location: Location, model: Model, kind: str) -
 
 
 def export_kokkos(arguments: Namespace) -> None:
+    """Refuse this subcommand of upstream GRACE, and name what replaces it."""
     raise OptionError(
         "weights for the Kokkos pair styles cannot be written. For LAMMPS, use "
         "`export --format native -n model.grace` and pair_style grace. That export also "

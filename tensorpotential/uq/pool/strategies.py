@@ -1,8 +1,12 @@
-"""Ranks the structures of a pool by how much they are worth labelling."""
+"""The strategies of `grace_uq select`, which rank structures by how much they are worth labelling.
+
+A new strategy is a method of `Selector` and an entry in `STRATEGIES`.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -12,49 +16,70 @@ from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.progress import working
 from tensorpotential.grades.instructions import Clusters
 from tensorpotential.uq.maxvol import swap_in
-from tensorpotential.uq.pool_atoms import PoolAtoms
+from tensorpotential.uq.pool.graded_atoms import GradedAtoms
 
-Picks = dict[int, dict[str, Any]]  # the structures in the order of choice, each with why
-Ranking = Iterator[tuple[int, dict[str, Any]]]
+# The indices of the picked structures in their order, each with the columns to be saved with it.
+Picks = dict[int, dict[str, Any]]
+Ranking = Iterator[tuple[int, dict[str, Any]]]  # the same, as a strategy yields them one by one
+Plan = Sequence[tuple[str, int | None]]  # strategies, each with the most structures it may pick
 
-_ALPHAS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
-_FPS_ALL_POOL = 50_000
+# The steps by which calm-greedy tries to widen a cluster. It takes the first that is enough.
+_WIDENINGS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+_FPS_ALL_POOL = 50_000  # the atoms that fps-all looks at by default
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Selector:
-    """Each strategy ranks the structures that have not been picked yet."""
+class SelectionOptions:
+    """The settings of `grace_uq select`, under the names of its flags."""
 
-    atoms: PoolAtoms  # all of them, or at least the candidates
-    frames: Sequence[int]  # all structures that may be picked
-    rng: np.random.Generator
-    gamma_min: float = 1.0
+    n_structures: int | None = None  # for the default strategy
+    gamma_min: float = 1.0  # candidates are the atoms with a grade from gamma_min to gamma_max
     gamma_max: float | None = None
-    update_target: float = 1.25
-    fps_max_pool: int | None = None
-    clusters_of: Callable[[str], Clusters] | None = None
+    update_target: float = 1.25  # calm-greedy widens clusters until a pick's grades are below this
+    fps_max_pool: int | None = None  # fps looks at a random sample of this many atoms
+    element_stratified: bool | None = None  # whether min_per_element applies; None: by strategy
+    min_per_element: int | None = None  # the fewest atoms of each element in the selection
+    seed: int = 42
 
-    def pick(self, parts: Sequence[tuple[str, int | None]]) -> Picks:
+
+@dataclass(frozen=True)
+class Selector:
+    """Picks structures of a pool. Each strategy is a method that ranks those not yet picked."""
+
+    atoms: GradedAtoms  # all of them, or at least the candidates
+    frames: Sequence[int]  # all structures that may be picked
+    options: SelectionOptions
+    clusters_of: Callable[[str], Clusters] | None = None  # by element, for a cluster model
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.options.seed)
+
+    def pick(self, plan: Plan) -> Picks:
+        """Run the strategies one after another."""
         picks: Picks = {}
-        for name, count in parts:
+        for name, count in plan:
             with working(f"Picking by {name}"):
                 ranking = islice(STRATEGIES[name](self, list(picks)), count)
-                new = {frame: {"strategy": name, **why} for frame, why in ranking}
+                new = {frame: {"strategy": name, **details} for frame, details in ranking}
             short = f" of the {count} asked for" if count and len(new) < count else ""
             _log.info("%s picks %d structures%s", name, len(new), short)
             picks |= new
         return picks
 
     @property
-    def candidates(self) -> PoolAtoms:
-        gamma = self.atoms.gamma
-        highest = np.finfo(float).max if self.gamma_max is None else self.gamma_max
-        return self.atoms.select((gamma >= self.gamma_min) & (gamma <= highest))
+    def candidates(self) -> GradedAtoms:
+        """The atoms whose grade lies from gamma_min to gamma_max."""
+        gamma, highest = self.atoms.gamma, self.options.gamma_max or np.finfo(float).max
+        return self.atoms.select((gamma >= self.options.gamma_min) & (gamma <= highest))
 
     def has_own_grades(self) -> bool:
-        """Whether the atoms' grades are those that the clusters give their features."""
+        """Whether the atoms' grades are those that the clusters give their features.
+
+        If not, the grades were saved with another cluster model.
+        """
         atoms = self.candidates
         return not self.clusters_of or all(
             np.median(np.abs(x.grades(x.inverse_covariance) / atoms.gamma[x.rows] - 1)) < 0.05
@@ -62,7 +87,7 @@ class Selector:
         )
 
     def _shuffled(self, frames: Any, picked: list[int]) -> Ranking:
-        return ((int(k), {}) for k in self.rng.permutation(np.setdiff1d(frames, picked)))
+        return ((int(k), {}) for k in self._rng.permutation(np.setdiff1d(frames, picked)))
 
     def _random_all(self, picked: list[int]) -> Ranking:
         return self._shuffled(self.frames, picked)
@@ -71,10 +96,12 @@ class Selector:
         return self._shuffled(self.candidates.frames, picked)
 
     def _fps_all(self, picked: list[int]) -> Ranking:
+        """Farthest-point sampling among all atoms."""
         atoms = self.atoms.select(np.isfinite(self.atoms.gamma))
-        return self._farthest_first(atoms, picked, self.fps_max_pool or _FPS_ALL_POOL)
+        return self._farthest_first(atoms, picked, self.options.fps_max_pool or _FPS_ALL_POOL)
 
     def _fps_extrap(self, picked: list[int]) -> Ranking:
+        """Farthest-point sampling among the candidates, in units of their clusters' widths."""
         atoms = self.candidates
         if self.clusters_of:
             whitened = np.zeros(atoms.features.shape)
@@ -82,15 +109,19 @@ class Selector:
                 values, vectors = np.linalg.eigh(group.inverse_covariance)
                 whitened[group.rows] = group.offsets @ (vectors * values.clip(0) ** 0.5) @ vectors.T
             atoms = replace(atoms, features=whitened)
-        return self._farthest_first(atoms, picked, self.fps_max_pool)
+        return self._farthest_first(atoms, picked, self.options.fps_max_pool)
 
-    def _farthest_first(self, atoms: PoolAtoms, picked: list[int], most: int | None) -> Ranking:
-        """The structure of the atom that is farthest from all atoms of the picked ones."""
+    def _farthest_first(self, atoms: GradedAtoms, picked: list[int], most: int | None) -> Ranking:
+        """Always take the structure with the atom that is farthest from all picked atoms.
+
+        The first is the one farthest from the mean. Only a sample of `most` atoms is looked at.
+        """
         if most and len(atoms.frames) > most:
-            atoms = atoms.select(np.sort(self.rng.choice(len(atoms.frames), most, replace=False)))
+            atoms = atoms.select(np.sort(self._rng.choice(len(atoms.frames), most, replace=False)))
         mean = atoms.features.sum(axis=0, dtype=float) / max(len(atoms.frames), 1)
         points = atoms.features - mean
         lengths = (points**2).sum(axis=1)
+        # Each atom's squared distance from the picked atoms, or −1 once it is picked itself.
         squares = np.full(len(points), np.inf) if np.isin(atoms.frames, picked).any() else None
 
         def cover(frame: int) -> np.ndarray:
@@ -108,7 +139,8 @@ class Selector:
             yield frame, {}
             squares = cover(frame)
 
-    def _groups(self, atoms: PoolAtoms) -> Iterator["_Group"]:
+    def _groups(self, atoms: GradedAtoms) -> Iterator["_ClusterAtoms"]:
+        """Divide the atoms by their nearest cluster."""
         assert self.clusters_of
         for number in np.unique(atoms.numbers):
             clusters = self.clusters_of(SYMBOLS[number])
@@ -117,27 +149,32 @@ class Selector:
             for k in np.unique(nearest):
                 own = rows[nearest == k]
                 offsets = atoms.features[own] - clusters.centers[k]
-                yield _Group(own, offsets, clusters.inverse_covariances[k], clusters.thresholds[k])
+                yield _ClusterAtoms(
+                    own, offsets, clusters.inverse_covariances[k], clusters.thresholds[k]
+                )
 
     def _calm_greedy(self, picked: list[int]) -> Ranking:
-        """The structure with the largest grade, whose clusters are then widened to cover it."""
+        """Take the structure with the largest grade, widen its clusters to cover it, and repeat.
+
+        The widening lowers the grades of similar structures, so that they are not picked too.
+        """
         atoms = self.candidates
         groups, gamma = list(self._groups(atoms)), np.zeros(len(atoms.frames))
-        is_open = ~np.isin(atoms.frames, picked)
+        is_open, target = ~np.isin(atoms.frames, picked), self.options.update_target
 
         def cover(frame: int) -> None:
             touched = [(x, own) for x in groups if (own := atoms.frames[x.rows] == frame).any()]
-            for alpha in _ALPHAS:
+            for alpha in _WIDENINGS:
                 trials = [group.widened(own, alpha) for group, own in touched]
                 worst = [
                     group.grades(trial, own).max()
                     for (group, own), trial in zip(touched, trials, strict=True)
                 ]
-                if max(worst, default=0) < self.update_target:
+                if max(worst, default=0) < target:
                     break
             for (group, _), trial, grade in zip(touched, trials, worst, strict=True):
                 # If even the largest step is too small, the whole cluster grows.
-                group.inverse_covariance = trial / max(grade / self.update_target, 1) ** 2
+                group.inverse_covariance = trial / max(grade / target, 1) ** 2
                 gamma[group.rows] = group.grades(group.inverse_covariance)
 
         for group in groups:
@@ -146,7 +183,7 @@ class Selector:
             cover(frame)
         for order in range(len(gamma)):
             atom = np.argmax(np.where(is_open, gamma, -np.inf))
-            if not (is_open[atom] and gamma[atom] > self.gamma_min):
+            if not (is_open[atom] and gamma[atom] > self.options.gamma_min):
                 return
             frame = int(atoms.frames[atom])
             yield frame, {"gamma_at_pick": float(gamma[atom]), "pick_order": order}
@@ -154,12 +191,14 @@ class Selector:
             cover(frame)
 
     def _maxvol(self, picked: list[int]) -> Ranking:
-        """The structures with the most atoms that would enter the active set. The features are
-        the coordinates in its basis."""
-        atoms, entering = self.candidates, []
+        """Rank the structures by the number of their atoms that would enter the active set.
+
+        The features are the coordinates in the basis of that set.
+        """
+        atoms, tolerance, entering = self.candidates, max(self.options.gamma_min, 1.01), []
         for number in np.unique(atoms.numbers):
             own = atoms.select(atoms.numbers == number)
-            taken = swap_in(own.features, max(self.gamma_min, 1.01), 20 * own.features.shape[1])
+            taken = swap_in(own.features, tolerance, 20 * own.features.shape[1])
             entering += own.frames[taken[taken >= 0]].tolist()
         frames, counts = np.unique(entering, return_counts=True)
         for k in np.argsort(-counts, kind="stable"):
@@ -178,15 +217,16 @@ STRATEGIES: dict[str, Callable[[Selector, list[int]], Ranking]] = {
 
 
 @dataclass
-class _Group:
+class _ClusterAtoms:
     """The candidate atoms of one cluster."""
 
-    rows: np.ndarray
-    offsets: np.ndarray  # from the centre
+    rows: np.ndarray  # their positions among the candidates
+    offsets: np.ndarray  # their features minus the centre
     inverse_covariance: np.ndarray
     threshold: float
 
     def grades(self, inverse: np.ndarray, which: Any = ...) -> np.ndarray:
+        """The grades that these atoms would have with this inverse covariance."""
         offsets = self.offsets[which]
         return np.sqrt((offsets @ inverse * offsets).sum(axis=1).clip(0) + 1e-8) / self.threshold
 

@@ -1,4 +1,4 @@
-"""What `grace_uq predict` does: add energies, forces and grades to a pool."""
+"""`grace_uq predict`: adds energies, forces and grades to the structures of a pool."""
 
 import logging
 from typing import Any
@@ -8,15 +8,20 @@ import numpy as np
 from tensorpotential.data.prediction_files import PREDICTED, Row, output_format
 from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.errors import OptionError
-from tensorpotential.uq.pool import PoolJob, digest_of, grade_each, grader_of
+from tensorpotential.uq.pool.job import PoolJob, digest_of, grade_each, grader_of
 
 _log = logging.getLogger(__name__)
 
 
-def predict(
+def predict_pool(
     job: PoolJob, all_features: bool, features_from: float | None, with_atoms: bool, stop: bool
 ) -> None:
-    """`features_from` is the grade from which an atom's features are kept."""
+    """Write the pool with its predictions.
+
+    `all_features` saves the features of all atoms, and `features_from` those of the atoms with at
+    least that grade. `with_atoms` keeps the column ase_atoms. With `stop`, a structure that fails
+    ends the command.
+    """
     job.check_files()
     calc = job.calculator()
     if all_features or features_from is not None:
@@ -49,6 +54,7 @@ def predict(
 
 
 def _candidates(results: Row, lowest: float) -> dict[str, Any]:
+    """The columns for the atoms whose grade is at least `lowest`."""
     atoms = np.flatnonzero(results["gamma"] >= lowest)
     return {
         "cand_atom_index": atoms.astype(np.int32),

@@ -1,4 +1,4 @@
-"""A file of candidate structures, and the calculator that grades them."""
+"""What `grace_uq predict` and `grace_uq select` share: their files, and their calculator."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -25,7 +25,9 @@ from tensorpotential.model.locate import locate
 
 T = TypeVar("T")
 
+# Columns that only a DataFrame can hold. Those named cand_ describe the candidate atoms.
 _ONLY_IN_TABLES = ("features", "cand_atom_index", "cand_features", "cand_gamma")
+# Columns of an earlier prediction, which must not stay beside the new ones.
 _OUTDATED = (
     *(*PREDICTED.values(), "gamma", "sigma", "cand_feature_gamma_min", "cand_artifact_sha256"),
     *_ONLY_IN_TABLES,
@@ -34,24 +36,26 @@ _OUTDATED = (
 
 @dataclass(frozen=True)
 class PoolJob:
-    """What `grace_uq predict` and `grace_uq select` have in common."""
+    """The inputs and the output of a command that grades a pool of structures."""
 
     pool: Path
     options: ReadOptions
     output: Path
     model: str | None = None
     checkpoint: str | None = None
-    artifact: Path | None = None
+    artifact: Path | None = None  # a cluster model or an active set; by default the model's own
     threads: int | None = None
 
     def check_files(self) -> None:
-        check_source(self.pool)  # before a download
+        """Refuse a missing pool, and an output that would replace an input."""
+        check_source(self.pool)  # first, since locating the model may download it
         inputs = [self.pool, *filter(None, [self.artifact])]
         if self.model:
             inputs += locate(self.model, self.checkpoint).files
         check_prediction_output(self.output, inputs)
 
     def calculator(self) -> TPCalculator:
+        """Load the model, with its grades switched on."""
         assert self.model
         calc = TPCalculator(
             self.model,
@@ -70,11 +74,14 @@ class PoolJob:
                 "with --artifact; `grace_uq build` and `grace_uq activeset` make them."
             )
         else:
-            raise NoGradesError(f"{self.model} has no grades. Pass the model that it comes from.")
+            raise NoGradesError(f"{self.model} has no grades. Pass the model it was exported from.")
         return calc
 
     def save(self, pool: StructureFile, rows: Mapping[int, Row], with_atoms: bool = True) -> None:
-        """These structures in this order, with these values in place of earlier predictions."""
+        """Write the structures that `rows` names, in that order and with those values.
+
+        The values of an earlier prediction are dropped.
+        """
         if output_format(self.output) != "pickle":
             rows = {
                 index: {key: x for key, x in row.items() if key not in _ONLY_IN_TABLES}
@@ -84,15 +91,21 @@ class PoolJob:
 
 
 def grader_of(calc: TPCalculator) -> Grader:
+    """The object that computes the calculator's grades, without energies and forces."""
     assert calc._grader
     return calc._grader
 
 
 def digest_of(artifact: Path) -> str:
+    """The SHA-256 of a file, which ties saved features to the cluster model that gave them."""
     return sha256(artifact.read_bytes()).hexdigest()
 
 
 def grade_each(pool: StructureFile, grade: Callable[[int], T], stop: bool = False) -> dict[int, T]:
+    """Call `grade` with each structure's index, and return the results by index.
+
+    A structure that fails draws a warning, or with `stop` an error.
+    """
     found = pool.results(((k, partial(grade, k)) for k in pool.atoms), "Grading", stop)
     if not found:
         raise DataError("no structure could be graded, for the reasons above.")
