@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 __version__ = "1.0.0"
 __all__ = ["Model", "TPModel", "TensorPotential", "__version__", "load_model", "save_runtime_file"]
 
-_HOMES = {
+# Each name is imported when it is first used, so that importing the package costs nothing.
+_MODULE_OF = {
     "Model": "model",
     "TPModel": "tpmodel",
     "TensorPotential": "tensorpot",
@@ -23,6 +24,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

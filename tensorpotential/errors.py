@@ -1,16 +1,20 @@
-"""The exceptions that report a user's mistake. Any other exception is a bug of ours."""
+"""The exceptions that report a user's mistake, and helpers that word their messages.
 
+Any other exception is a bug in this package.
+"""
+
+import contextlib
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class TensorPotentialError(Exception):
-    """Base of the errors below."""
+    """The base class of every error that reports a user's mistake."""
 
 
 class ModelError(TensorPotentialError, ValueError):
@@ -38,7 +42,7 @@ class InputError(TensorPotentialError, ValueError):
 
 
 class FitError(TensorPotentialError, RuntimeError):
-    """A fit cannot go on."""
+    """A fit cannot continue."""
 
 
 class OptionError(TensorPotentialError, ValueError):
@@ -53,20 +57,41 @@ class MissingExtraError(InstallationError, ImportError):
     """An optional package is not installed."""
 
 
+@contextlib.contextmanager
+def errors_at(place: object) -> Iterator[None]:
+    """Begin the message of any ModelError in this block with its place, such as a file or line."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{place}: {error}") from None
+
+
+@contextlib.contextmanager
+def reading_model_file(path: object) -> Iterator[None]:
+    """Turn every failure to open or understand this file into a ModelError that names it."""
+    try:
+        with errors_at(path):
+            yield
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+
+
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot steer the terminal."""
+    """Write control characters as escapes, so that text from a file cannot act on the terminal."""
     return "".join(x if x.isprintable() or x in "\n\t" else ascii(x)[1:-1] for x in text)
 
 
 def closest(word: object, known: Iterable[str]) -> str | None:
-    """The known word that `word` is probably a misspelling of."""
+    """Find the known word of which `word` is probably a misspelling, if there is one."""
     by_lower_case = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
     return by_lower_case[matches[0]] if matches else None
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """A sentence that names the probable intention, or else all choices."""
+    """Write a sentence that names the word that was probably meant, or else lists all choices."""
     known = list(known)
     if match := closest(word, known):
         return f"Did you mean {match!r}?"
@@ -74,9 +99,9 @@ def suggest(word: object, known: Iterable[str]) -> str:
 
 
 def checks_keywords(*further: str) -> Callable[[Function], Function]:
-    """Make a method refuse an unknown keyword with a suggestion, also if it takes `**others`.
+    """Make a method refuse an unknown keyword with a suggestion, even if it takes `**others`.
 
-    Known are its named parameters and the `further` ones.
+    The known keywords are the method's named parameters and those in `further`.
     """
 
     def decorate(method: Function) -> Function:

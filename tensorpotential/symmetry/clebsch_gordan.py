@@ -31,6 +31,7 @@ def _complex_coefficient(l1: int, m1: int, l2: int, m2: int, L: int) -> float:
 
 @cache
 def _real_to_complex(l: int) -> np.ndarray:
+    """The unitary matrix that takes real harmonics of this degree to complex ones."""
     matrix = np.zeros((2 * l + 1, 2 * l + 1), complex)
     matrix[l, l] = 1
     for k in range(1, l + 1):
@@ -41,7 +42,10 @@ def _real_to_complex(l: int) -> np.ndarray:
 
 @cache
 def clebsch_gordan(l1: int, l2: int, L: int) -> np.ndarray:
-    """C[M, m1, m2], each index counted from its lowest m. Σ C² = 1 for every M."""
+    """The coefficients C[M, m1, m2] that couple the degrees l1 and l2 to the degree L.
+
+    Each index is counted from its lowest m, and Σ C² = 1 for every M.
+    """
     standard = np.zeros((2 * L + 1, 2 * l1 + 1, 2 * l2 + 1), complex)
     for m1 in range(-l1, l1 + 1):
         for m2 in range(max(-l2, -L - m1), min(l2, L - m1) + 1):
@@ -52,7 +56,10 @@ def clebsch_gordan(l1: int, l2: int, L: int) -> np.ndarray:
 
 
 def normalization(l1: int, l2: int, L: int) -> float:
-    """The factor ν for which ν · C · Y[l1] · Y[l2] = Y[L]; 1 where there is no such factor."""
+    """The factor ν for which ν · C · Y[l1] · Y[l2] = Y[L].
+
+    It is 1 where no such factor exists, and, as in upstream GRACE, for degrees above 7.
+    """
     if (l1 + l2 + L) % 2 or max(l1, l2) > _LARGEST_NORMALIZED_DEGREE:
         return 1.0
     degrees = (2 * L + 1) / ((2 * l1 + 1) * (2 * l2 + 1))

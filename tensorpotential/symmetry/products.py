@@ -1,4 +1,8 @@
-"""Which blocks a product of two equivariant tensors has. Trained weights depend on every rule."""
+"""The blocks of a product of two equivariant tensors.
+
+Trained weights refer to these blocks by position, so every rule here must select and order them
+exactly as upstream GRACE does.
+"""
 
 import math
 from collections.abc import Iterator
@@ -15,10 +19,10 @@ from tensorpotential.symmetry.blocks import Block, Blocks
 class ProductRules:
     """The settings that select the blocks of a product. A limit of None does not apply."""
 
-    signed: bool  # whether histories spell out parities
-    symmetric: bool = False
-    lmax: int  # of the inputs
-    Lmax: int  # of the output
+    signed: bool  # whether a history writes the parity after each degree
+    symmetric: bool = False  # whether the inputs are equal, so that (a, b) stands for (b, a) too
+    lmax: int  # the largest degree of the inputs
+    Lmax: int  # the largest degree of the output
     keep_parity: tuple[tuple[int, int], ...] | None = None  # None keeps parity (−1)^L
     lmax_left: int | None = None
     lmax_right: int | None = None
@@ -40,7 +44,10 @@ class Path:
 
 @cache
 def built_in_drop_list(signed: bool) -> frozenset[tuple[str, int]]:
-    """The (history, L) that no product keeps. They follow no rule, so they are data."""
+    """The blocks, as (history, L), that every product leaves out.
+
+    They follow no known rule, so they are read from a data file.
+    """
     name = "dropped_signed.txt" if signed else "dropped_plain.txt"
     dropped = set()
     for line in resources.files(__package__).joinpath(name).read_text("utf-8").splitlines():
@@ -57,6 +64,7 @@ def _within(value: int, *limits: int | None) -> bool:
 
 
 def _usable(left: Blocks, right: Blocks, rules: ProductRules) -> list[list[Block]]:
+    """The blocks of the left and the right input that are within the limits, in pairing order."""
     sides = [
         (left, rules.lmax_left, rules.lmax_hist_left),
         (right, rules.lmax_right, rules.lmax_hist_right),
@@ -78,24 +86,29 @@ def pair_count(left: Blocks, right: Blocks, rules: ProductRules) -> int:
 
 
 def _pairs(left: Blocks, right: Blocks, rules: ProductRules) -> Iterator[tuple[Block, Block]]:
+    """The pairs of input blocks that the product couples."""
     left_blocks, right_blocks = _usable(left, right, rules)
-    met: set[frozenset[str]] = set()
+    seen: set[frozenset[str]] = set()
     for a in left_blocks:
         for b in right_blocks:
             if not _within(a.degree_sum + b.degree_sum, rules.max_sum_l):
                 continue
             if rules.symmetric:
-                # Plain labels hide parity, so this also skips pairs that are no mirror images.
+                # Unsigned labels omit the parity, so this also skips some pairs that differ from
+                # an earlier one only in parity. Upstream GRACE skips the same pairs.
                 labels = frozenset({a.label(rules.signed), b.label(rules.signed)})
-                if b.l > a.l or labels in met:
+                if b.l > a.l or labels in seen:
                     continue
-                met.add(labels)
+                seen.add(labels)
             yield a, b
 
 
 @lru_cache(maxsize=256)
 def product_paths(left: Blocks, right: Blocks, rules: ProductRules) -> tuple[Path, ...]:
-    """The output blocks in storage order. Twins stay in the order in which they were made."""
+    """List the output blocks of a product, each with the two input blocks that it couples.
+
+    They are in storage order. Twins stay in the order in which they were made.
+    """
     dropped = built_in_drop_list(rules.signed) | rules.dropped
     natural = ((L, (-1) ** L) for L in range(rules.Lmax + 1))
     allowed = set(natural if rules.keep_parity is None else rules.keep_parity)
