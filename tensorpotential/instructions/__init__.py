@@ -1,4 +1,9 @@
-"""GRACE's vocabulary. Each class is typed settings, and a lowering to the program's primitives."""
+"""The instructions: the layers of which a GRACE model is made.
+
+Each class has typed settings, which are the keys of model.yaml, and a method `lower`, which
+expresses its formula in the primitives of `tensorpotential.program`. The classes are defined in
+`builtin/`, and can all be imported from here.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Reading and writing model.yaml, under the names that scripts know."""
+"""Reading and writing model.yaml, with the functions that scripts for upstream GRACE use."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,10 @@ __all__ = ["InstructionManager", "load_instructions", "save_instructions_dict"]
 def load_instructions(
     filename: str | os.PathLike[str],
 ) -> dict[str, Instruction] | list[Instruction]:
-    """The instructions of a model.yaml by name; or as a list, if the file is in that old form."""
+    """Read the instructions of a model.yaml, without any weights.
+
+    The result is a dict by name, or a list if the file is in the old list form.
+    """
     description = read_model_yaml(Path(filename).expanduser())
     if description.keyed_by_position:
         return list(description.instructions)
@@ -29,8 +32,11 @@ def save_instructions_dict(
     instructions: Mapping[str, Any] | Iterable[Any],
     param_dtype: Any = None,
 ) -> None:
-    """Write a model.yaml. The dtype is by default that of the file or model which the instructions
-    come from, and else float64."""
+    """Write instructions to a model.yaml.
+
+    `param_dtype` is the dtype that the file states. By default it is that of the file or model
+    which the instructions come from, and otherwise float64.
+    """
     items = in_sequence(instructions)
     dtype = precision_name(param_dtype or next((i.origin_dtype for i in items), None) or "float64")
     typed = [item.for_dtype(dtype) for item in items]

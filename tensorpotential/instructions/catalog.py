@@ -1,10 +1,14 @@
-"""The instruction classes by the names that files give them. Nothing is imported by name."""
+"""The instruction classes, by the names that model.yaml gives them.
+
+A name in a file is only ever looked up among the classes that exist already. Nothing is imported
+for it, so loading a model runs no foreign code.
+"""
 
 import reprlib
 from collections.abc import Iterator
 
 from tensorpotential.errors import ModelError, suggest
-from tensorpotential.instructions.builtin import (
+from tensorpotential.instructions.builtin import (  # noqa: F401 (this defines the classes)
     geometry,
     linear_maps,
     norms,
@@ -18,54 +22,44 @@ from tensorpotential.instructions.builtin import (
 )
 from tensorpotential.instructions.instruction import Instruction
 
-_MODULES = (
-    geometry,
-    radial_bases,
-    radial_functions,
-    one_particle,
-    products,
-    polynomials,
-    linear_maps,
-    norms,
-    zbl,
-    readouts,
-)
+_PACKAGE = "tensorpotential.instructions"
 
-CLASSES: dict[str, type[Instruction]] = {
-    name: cls
-    for module in _MODULES
-    for name, cls in vars(module).items()
-    if isinstance(cls, type(Instruction))
-    and issubclass(cls, Instruction)
-    and cls.__module__ == module.__name__
-    and not name.startswith("_")
+
+def _subclasses(base: type[Instruction]) -> Iterator[type[Instruction]]:
+    for cls in base.__subclasses__():
+        yield cls
+        yield from _subclasses(cls)
+
+
+def _is_built_in(cls: type[Instruction]) -> bool:
+    return cls.__module__.startswith(_PACKAGE)
+
+
+CLASSES = {
+    cls.__name__: cls
+    for cls in _subclasses(Instruction)
+    if _is_built_in(cls) and not cls.__name__.startswith("_")
 }
 
+# Names that earlier releases of upstream GRACE wrote.
 _OLD_NAMES = {
     "BondSphericalHarmonic": "SphericalHarmonic",
     "CollectInvatBasis": "CollectInvarBasis",
     "LinearEquivarOut2Target": "LinearOut2EquivarTarget",
 }
 _UNSUPPORTED = {"RandomProjectedBasisFeatures": "the uncertainty head"}
-_PACKAGE = "tensorpotential.instructions"
 
 
 def class_path(cls: type[Instruction]) -> str:
-    if CLASSES.get(cls.__name__) is not cls:
+    """The value of `__cls__` for this class. A built-in class has its path in upstream GRACE."""
+    if not _is_built_in(cls):
         return f"{cls.__module__}.{cls.__name__}"
     section = "output" if cls.__module__ == readouts.__name__ else "compute"
     return f"{_PACKAGE}.{section}.{cls.__name__}"
 
 
-def _users_classes(base: type[Instruction] = Instruction) -> Iterator[type[Instruction]]:
-    """Those that the running program has defined by itself."""
-    for cls in base.__subclasses__():
-        if not cls.__module__.startswith(_PACKAGE):
-            yield cls
-        yield from _users_classes(cls)
-
-
 def find_class(path: object) -> type[Instruction]:
+    """Find the class that a value of `__cls__` names: a built-in one, or one of the user's own."""
     module, _, name = path.rpartition(".") if isinstance(path, str) else ("", "", "")
     if module in (_PACKAGE, f"{_PACKAGE}.compute", f"{_PACKAGE}.output"):
         name = _OLD_NAMES.get(name, name)
@@ -73,7 +67,7 @@ def find_class(path: object) -> type[Instruction]:
             raise ModelError(f"{name} ({_UNSUPPORTED[name]}) is not supported. Remove it.")
         if name in CLASSES:
             return CLASSES[name]
-    elif own := [cls for cls in _users_classes() if cls.__name__ == name]:
+    elif own := [x for x in _subclasses(Instruction) if x.__name__ == name and not _is_built_in(x)]:
         return ([cls for cls in own if cls.__module__ == module] or own)[-1]
     if name in CLASSES:
         hint = f"Did you mean {class_path(CLASSES[name])!r}?"

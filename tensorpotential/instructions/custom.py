@@ -1,4 +1,4 @@
-"""What an instruction class of one's own is made from. docs/models.md has an example."""
+"""The building blocks for an instruction class of your own. docs/instructions.md has an example."""
 
 from tensorpotential.instructions.instruction import Instruction, Ref
 from tensorpotential.program.build import add, affine, dot, function, matmul, multiply, power

@@ -1,4 +1,4 @@
-"""The base of all instructions, and the types of their settings."""
+"""The base class of all instructions, the types of their settings, and `InstructionManager`."""
 
 import logging
 import reprlib
@@ -14,25 +14,29 @@ from tensorpotential._support.limits import MAX_DEGREE, MAX_INSTRUCTIONS, MAX_WI
 from tensorpotential._support.yaml_text import flag_from_text
 from tensorpotential.errors import ModelError, closest, suggest
 
+if TYPE_CHECKING:
+    from tensorpotential.instructions.lowering import Context, Value
+    from tensorpotential.model import Model
+
 _log = logging.getLogger(__name__)
 
-
-# Collects the instructions that a piece of Python makes.
-
+# The managers whose `with` blocks are open, from the outermost to the innermost.
 _OPEN: ContextVar[tuple["InstructionManager", ...]] = ContextVar("open_managers", default=())
 
 
 class InstructionManager(dict[str, "Instruction"]):
-    """Instructions by name. Within a `with` block it takes in every new one."""
+    """A dict of instructions by name, which collects those that are made in its `with` block."""
 
     def __init__(self, dense_nbr: bool = False) -> None:
         super().__init__()
 
     def register(self, instruction: "Instruction") -> None:
+        """Add an instruction. Its name must not be taken by another."""
         if self.setdefault(instruction.name, instruction) is not instruction:
             raise ModelError(f"two instructions are named {instruction.name!r}. Rename one.")
 
     def get_instructions(self) -> dict[str, "Instruction"]:
+        """The instructions by name, as a plain dict."""
         return dict(self)
 
     def __enter__(self) -> "InstructionManager":
@@ -43,15 +47,8 @@ class InstructionManager(dict[str, "Instruction"]):
         _OPEN.set(_OPEN.get()[:-1])
 
 
-def announce(instruction: "Instruction") -> None:
-    for manager in _OPEN.get()[-1:]:
-        manager.register(instruction)
-
-
-if TYPE_CHECKING:
-    from tensorpotential.instructions.lowering import Context, Value
-
-# Keys of any class that never change a result. Those that steer a fit are kept, the others not.
+# Keys that any class accepts, and that never change a result. The training hints steer a fit, so
+# they are kept and written back to model.yaml. The other inert keys are dropped.
 _TRAINING_HINTS = ("no_weight_decay", "simplify", "init", "init_vars", "init_type")
 _INERT_KEYS = frozenset(_TRAINING_HINTS).union(
     "dense_nbr lm_first return_hidden_target n_in init_norm downscale_embedding_size "
@@ -60,10 +57,11 @@ _INERT_KEYS = frozenset(_TRAINING_HINTS).union(
 
 
 class Name(str):
-    """Marks a setting as the name of an earlier instruction."""
+    """The value of a setting that refers to an earlier instruction by its name."""
 
 
 def _name_of(reference: Any) -> Any:
+    """A reference is a name, an instruction, or the mapping that stands for one in model.yaml."""
     if isinstance(reference, Mapping) and set(reference) == {"_instruction_", "name"}:
         return reference["name"]
     return reference.name if hasattr(reference, "as_instruction") else reference
@@ -88,6 +86,7 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+# The types of settings. pydantic checks every value against the type of its key.
 Number = Annotated[float, BeforeValidator(_not_a_flag)]
 Positive = Annotated[Number, Field(gt=0)]
 Index = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)]
@@ -107,7 +106,7 @@ Refs = Annotated[tuple[Ref, ...], Field(min_length=1, max_length=MAX_INSTRUCTION
 
 
 class Settings(pydantic.BaseModel):
-    """Checked, immutable keyword arguments."""
+    """The base class for keyword arguments that are checked once and cannot be changed."""
 
     model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
@@ -115,13 +114,26 @@ class Settings(pydantic.BaseModel):
 
 
 class Instruction(Settings):
-    """Computes one named array from earlier ones."""
+    """One layer of a model: it computes a named array from the arrays of earlier instructions.
+
+    A subclass declares its settings as annotations, and its formula in `lower`. An instruction is
+    immutable. Its weights belong to the `Model`.
+    """
 
     name: Annotated[str, Field(pattern=r"^[^/]+$")]
 
+    # Keys of this class that upstream GRACE writes, and that have no effect.
     ignored_keys: ClassVar[frozenset[str]] = frozenset()
-    retired_keys: ClassVar[frozenset[str]] = frozenset()  # had weights once; must now be null
-    ignores_other_settings: ClassVar[bool] = False  # as this class does in upstream GRACE
+    # Keys that added weights before upstream GRACE 0.5. They are accepted only with the value null.
+    retired_keys: ClassVar[frozenset[str]] = frozenset()
+    # Whether the class accepts the settings of other classes, as it does in upstream GRACE.
+    ignores_other_settings: ClassVar[bool] = False
+    # Whether the L2 regularization of a fit has a term for this instruction. The term covers its
+    # own weights and all weights that its inputs depend on.
+    has_l2_term: ClassVar[bool] = False
+
+    # This holds `loaded_model`. It is a slot because pydantic neither copies nor pickles slots.
+    __slots__ = ("_loaded_model",)
 
     _hints: dict[str, Any] = PrivateAttr(default_factory=dict)
     _origin_dtype: str | None = PrivateAttr(None)
@@ -133,8 +145,8 @@ class Instruction(Settings):
         for key, value in given.items():
             if key in cls.retired_keys and value is not None:
                 raise ModelError(
-                    f"{where}: {key!r} had weights of its own in releases before 0.5, and such "
-                    "models are not supported. Fit the model again."
+                    f"{where}: {key!r} had weights of its own in upstream GRACE before 0.5, "
+                    "and such models are not supported. Fit the model again."
                 )
             if key not in {*cls.model_fields, *_INERT_KEYS, *cls.ignored_keys, *cls.retired_keys}:
                 _check_other_key(cls, key, given, where)
@@ -144,13 +156,15 @@ class Instruction(Settings):
             raise ModelError(f"{where}: {_explain(error, given)}") from None
         hints = {key: given.get(key) for key in _TRAINING_HINTS if key not in cls.model_fields}
         self._hints = {k: flag_from_text(x) for k, x in hints.items() if isinstance(x, (bool, str))}
-        announce(self)
+        if managers := _OPEN.get():
+            managers[-1].register(self)
 
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other) and vars(self) == vars(other)
 
     @property
     def training_hints(self) -> Mapping[str, Any]:
+        """The keys that steer a fit and do not change the formula, such as `no_weight_decay`."""
         return self._hints
 
     @property
@@ -158,18 +172,31 @@ class Instruction(Settings):
         """The dtype of the file or model that this instruction comes from."""
         return self._origin_dtype
 
+    @property
+    def loaded_model(self) -> "Model | None":
+        """The model with the weights that a `TPModel` last loaded for this very object, if any.
+
+        In upstream GRACE an instruction owns its weights, so scripts expect to find them again when
+        they put the instruction into another `TPModel`. A copy of the instruction has no weights.
+        """
+        return getattr(self, "_loaded_model", None)
+
+    def remember_loaded(self, model: "Model") -> None:
+        """Set `loaded_model`. A `Model` holds copies of its instructions, so no cycle arises."""
+        object.__setattr__(self, "_loaded_model", model)
+
     def as_instruction(self) -> "Instruction":
-        """Whatever stands in for an instruction has this method too."""
+        """Return this instruction. The views in `TPModel.instructions` have this method too."""
         return self
 
     def for_dtype(self, dtype: str) -> "Instruction":
-        """The same formula, in a model of this dtype."""
+        """Copy this instruction for a model of this dtype, such that its formula stays the same."""
         copy = self.model_copy()
         copy._origin_dtype = dtype
         return copy
 
     def for_elements(self, old: Sequence[str], new: Sequence[str]) -> "Instruction":
-        """The same formula, in a model that keeps only some of its elements."""
+        """Copy this instruction for a model whose elements are reduced from `old` to `new`."""
         changes: dict[str, Any] = {}
         for key, value in vars(self).items():
             if key == "element_map":
@@ -209,6 +236,7 @@ def _check_other_key(
 
 
 def in_sequence(instructions: Mapping[str, Any] | Iterable[Any]) -> tuple[Instruction, ...]:
+    """The instructions of a dict or a list, in order. Anything else in it is refused."""
     items = instructions.values() if isinstance(instructions, Mapping) else instructions
     if not isinstance(items, Iterable) or isinstance(items, str):
         items = [items]
@@ -216,13 +244,14 @@ def in_sequence(instructions: Mapping[str, Any] | Iterable[Any]) -> tuple[Instru
     for item in items:
         if not hasattr(item, "as_instruction"):
             raise ModelError(
-                f"{reprlib.repr(item)} is no instruction. "
+                f"{reprlib.repr(item)} is not an instruction. "
                 "Pass what load_instructions or a preset returns."
             )
     return tuple(item.as_instruction() for item in items)
 
 
 def _explain(error: pydantic.ValidationError, given: Mapping[str, Any]) -> str:
+    """Word pydantic's first complaint as a sentence about a key of model.yaml."""
     problems = error.errors(include_url=False)
     key, *inner = problems[0]["loc"]
     if key not in given:

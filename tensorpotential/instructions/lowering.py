@@ -1,4 +1,8 @@
-"""Takes a list of instructions to program nodes, and learns the model's weights on the way."""
+"""Lowering: the translation of a list of instructions into a program of primitives.
+
+Each instruction's `lower` method gets a `Context`, from which it takes the results of earlier
+instructions and in which it declares its weights. So lowering also tells which weights a model has.
+"""
 
 import math
 import string
@@ -11,7 +15,7 @@ import numpy as np
 
 from tensorpotential._support import limits
 from tensorpotential._support.limits import MAX_INSTRUCTIONS
-from tensorpotential.errors import ModelError, suggest
+from tensorpotential.errors import ModelError, errors_at, suggest
 from tensorpotential.instructions.instruction import Instruction
 from tensorpotential.instructions.weights import (
     Initializer,
@@ -28,7 +32,7 @@ from tensorpotential.program.inference import ENERGY
 from tensorpotential.program.primitives import Constant, Einsum, Linear, Weight
 from tensorpotential.symmetry.blocks import Blocks, has_twins
 
-# Limits on a whole model, whose settings may each be modest and yet multiply to the absurd.
+ENERGY_TARGET = "atomic_energy"
 
 Resource = Literal[
     "weights", "constants", "derived weights", "terms", "pairs", "arithmetic", "nodes"
@@ -46,39 +50,45 @@ _LIMITS: dict[Resource, tuple[int, str]] = {
 
 
 class Budget:
+    """Counts what a whole model needs, and refuses a model that is beyond the limits.
+
+    Limits on single settings are not enough, since modest settings can multiply to a huge model.
+    """
+
     def __init__(self) -> None:
         self.spent: Counter[Resource] = Counter()
         self._counted: set[Node] = set()
 
     def expect(self, resource: Resource, amount: int) -> None:
-        """To be called before building what could exhaust the memory all by itself."""
+        """Raise if this amount would exceed the limit, without counting it.
+
+        Call this before building something that could exhaust the memory all by itself.
+        """
         limit, what = _LIMITS[resource]
         if self.spent[resource] + amount > limit:
             raise ModelError(
-                f"with it, the model has over {limit:,} {what}, which is the limit. "
+                f"with this instruction, the model has over {limit:,} {what}, which is the limit. "
                 "Lower the widths, the degrees or the order."
             )
 
     def spend(self, resource: Resource, amount: int) -> None:
+        """Count this amount, and raise if it exceeds the limit."""
         self.expect(resource, amount)
         self.spent[resource] += amount
 
     def spend_on(self, result: Node) -> None:
-        """For all nodes behind this one that are new."""
+        """Count this node and all nodes that it depends on, unless they are counted already."""
         for node in in_order([result], stop=self._counted):
             if node not in self._counted:
                 self._counted.add(node)
                 self.spend("nodes", 1)
                 self.spend("arithmetic", multiply_adds(node))
                 self.spend("terms", len(getattr(node.op, "table", ())))
-                if isinstance(node.op, (Constant, Einsum)):
-                    is_given = isinstance(node.op, Constant)
-                    self.spend(
-                        "constants" if is_given else "derived weights", math.prod(node.shape)
-                    )
+                if isinstance(node.op, Constant):
+                    self.spend("constants", math.prod(node.shape))
+                elif isinstance(node.op, Einsum):
+                    self.spend("derived weights", math.prod(node.shape))
 
-
-ENERGY_TARGET = "atomic_energy"
 
 Kind = Literal[
     "bond length",
@@ -95,7 +105,7 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class Value:
-    """What an instruction computes. `blocks` describes the rows of equivariant ones."""
+    """The result of an instruction. `blocks` says how the rows of an equivariant one rotate."""
 
     kind: Kind
     node: Node
@@ -104,32 +114,40 @@ class Value:
 
 @dataclass(frozen=True)
 class Lowered:
+    """A model's program for the atomic energies, with all else that lowering has found out."""
+
     program: Program
     weights: dict[str, WeightSpec]  # by "<instruction>/<path>"
     trace: dict[str, Value]  # each instruction's result, as it was when the instruction ended
     has_pair_cutoffs: bool
-    outreached: tuple[str, ...]  # bases by pair, without `cuts_longer_bases`, beside a longer one
-    cut_short: tuple[str, ...]  # terms, such as ZBL, whose cutoff lies beyond the bond list
+    # The bases with cutoffs by pair that end before another basis does, and that do not say in
+    # `cuts_longer_bases` what is to happen then.
+    undecided_bases: tuple[str, ...]
+    # The instructions, such as ZBL, whose own cutoff is longer than any bond.
+    truncated: tuple[str, ...]
 
 
 @dataclass
 class Context:
-    """What `Instruction.lower` may ask for and declare."""
+    """What `Instruction.lower` works with: the earlier results, and the weights declared so far."""
 
     elements: tuple[str, ...]
     dtype: str
     stored: Mapping[str, np.ndarray]
-    name: str = ""  # of the instruction being lowered
+    name: str = ""  # of the instruction that is being lowered
     values: dict[str, Value] = field(default_factory=dict)
     weights: dict[str, WeightSpec] = field(default_factory=dict)
     cutoffs: list[float] = field(default_factory=list)
     pair_cutoffs: list[np.ndarray] = field(default_factory=list)
-    cuts_longer_bases: dict[str, bool | None] = field(default_factory=dict)  # of each basis by pair
-    other_cutoffs: dict[str, np.ndarray | float] = field(default_factory=dict)  # list no bonds
+    # The value of this setting for each basis that has cutoffs by pair.
+    cuts_longer_bases: dict[str, bool | None] = field(default_factory=dict)
+    # Cutoffs that do not extend the bond list, such as that of ZBL.
+    other_cutoffs: dict[str, np.ndarray | float] = field(default_factory=dict)
     bond_vectors: Node = field(default_factory=b.bond_vectors)
     budget: Budget = field(default_factory=Budget)
 
     def get(self, name: str, *kinds: Kind) -> Value:
+        """The result of an earlier instruction, which must be of one of these kinds."""
         if name not in self.values:
             raise ModelError(
                 f"no earlier instruction is named {name!r}. {suggest(name, self.values)}"
@@ -142,7 +160,10 @@ class Context:
         return value
 
     def feature(self, name: str, allow_twins: bool = False) -> Value:
-        """An equivariant array on the atoms, in the model's precision."""
+        """The result of an earlier instruction that is an equivariant array on the atoms.
+
+        It is cast to the model's precision.
+        """
         value = self.get(name, "atomic feature")
         if has_twins(value.blocks) and not allow_twins:
             raise ModelError(
@@ -152,11 +173,14 @@ class Context:
         return Value(value.kind, b.cast(value.node, double=False), value.blocks)
 
     def embedding(self, name: str) -> Node:
-        """[element, size], in the weight domain."""
+        """The matrix [element, size] of an earlier chemical embedding."""
         return self.get(name, "chemical embedding").node
 
     def element_axis(self, per_element: bool, declared: int | None) -> Shape:
-        """The leading axis of a weight that may depend on the atom's element."""
+        """The first axis of a weight's shape: (elements,) if it is `per_element`, and else ().
+
+        `declared` is the instruction's `number_of_atom_types`, which is checked.
+        """
         if per_element and declared not in (None, len(self.elements)):
             raise ModelError(
                 f"number_of_atom_types is {declared}, but element_map lists {len(self.elements)}."
@@ -164,6 +188,7 @@ class Context:
         return (len(self.elements),) if per_element else ()
 
     def per_element(self, key: str, values: Mapping[int, float]) -> np.ndarray:
+        """Turn the setting `key`, which maps each element's index to a number, into an array."""
         if sorted(values) != list(range(len(self.elements))):
             raise ModelError(
                 f"{key} has the keys {sorted(values)}. "
@@ -181,7 +206,10 @@ class Context:
         trainable: bool = True,
         lora: LoraConfig | None = None,
     ) -> Node:
-        """Declare a weight. It starts from N(0, 1) unless told otherwise."""
+        """Declare a weight. Its initial values are from N(0, 1), unless `initializer` is given.
+
+        With `lora`, the weight is frozen, and the result is its sum with a trainable update.
+        """
         if per_element and tuple(shape[:1]) != (len(self.elements),):
             raise ModelError(
                 f"the weight {path!r} is per element, so its shape must begin with the "
@@ -195,7 +223,10 @@ class Context:
     def fixed(
         self, path: str, default: Any, *, per_pair: bool = False, always_double: bool = False
     ) -> np.ndarray:
-        """Declare a number that is never trained. A stored one overrides the settings."""
+        """Declare a setting that checkpoints store too, such as a cutoff, and return its value.
+
+        It is never trained. As in upstream GRACE, a stored value overrides `default`.
+        """
         default = np.asarray(default, "float64" if always_double else self.dtype)
         axes = (0,) if per_pair else ()
         self._declare(
@@ -206,6 +237,7 @@ class Context:
         return value.astype(default.dtype).astype(np.float64)  # rounded as it will be in a file
 
     def identity(self, size: int, factor: float = 1.0) -> np.ndarray:
+        """An identity matrix times a factor, made only if it is within the limit on constants."""
         self.budget.expect("constants", size**2)
         return np.diag(np.full(size, factor))
 
@@ -218,7 +250,10 @@ class Context:
         return b.weight(name, spec.shape)
 
     def _lora_update(self, path: str, base: WeightSpec, lora: LoraConfig) -> Node:
-        """ΔW[z…, i, j, …] = Σ_r F0[z…, i, r] · F1[z…, j, r] ⋯, or ΔW itself."""
+        """Declare the trainable update ΔW of a frozen weight: as a whole, or as low-rank factors.
+
+        ΔW[z…, i, j, …] = Σ_r F0[z…, i, r] · F1[z…, j, r] ⋯
+        """
         is_layer = path.rpartition("/")[2] == "w"
         folder = f"{path[:-1]}lora_tensors" if is_layer else f"{path}_lora_tensors"
         if lora.mode != "lora":
@@ -240,6 +275,7 @@ class Context:
 
 
 def _elements(instructions: Sequence[Instruction]) -> tuple[str, ...]:
+    """The model's elements by index, on which all instructions with an element_map must agree."""
     maps = {i.name: found for i in instructions if (found := getattr(i, "element_map", None))}
     if not maps:
         raise ModelError("no instruction has an element_map. Add a ScalarChemicalEmbedding.")
@@ -251,6 +287,7 @@ def _elements(instructions: Sequence[Instruction]) -> tuple[str, ...]:
 
 
 def check_count(instructions: int) -> None:
+    """Refuse a model that has more instructions than the limit."""
     if instructions > MAX_INSTRUCTIONS:
         raise ModelError(
             f"it has {instructions:,} instructions. The limit is {MAX_INSTRUCTIONS:,}."
@@ -258,7 +295,10 @@ def check_count(instructions: int) -> None:
 
 
 def _check_element_axes(result: Node, ctx: Context) -> None:
-    """An undeclared one would keep its order when the model's elements get another."""
+    """Refuse a weight that is used for each element, but is not declared `per_element`.
+
+    `reduce_elements` would not reorder such a weight, and the results would be wrong.
+    """
     for node in in_order([result], stop={value.node for value in ctx.values.values()}):
         if isinstance(node.op, Linear) and (matrices := node.inputs[1]).shape[0] > 1:
             names = [x.op.name for x in in_order([matrices]) if isinstance(x.op, Weight)]
@@ -287,7 +327,7 @@ def _exceeds(cutoffs: np.ndarray | float, limits: np.ndarray) -> bool:
 
 
 def _bond_cutoffs(ctx: Context) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The distance up to which each pair of elements has bonds, and `Lowered.outreached`.
+    """The distance up to which each pair of elements has bonds, and `Lowered.undecided_bases`.
 
     It is as far as any radial basis reaches. Upstream GRACE stops at the cutoffs by pair, even
     where another basis reaches further, and `cuts_longer_bases: true` does the same.
@@ -309,29 +349,29 @@ def _bond_cutoffs(ctx: Context) -> tuple[np.ndarray, tuple[str, ...]]:
 def lower(
     instructions: Sequence[Instruction], dtype: str, stored: Mapping[str, np.ndarray] = {}
 ) -> Lowered:
-    """`stored` holds the model's weights, if there are any yet; only the fixed ones are read."""
+    """Lower all instructions of a model, and check that they fit together.
+
+    `stored` holds the model's weights, if it has any yet. Only the stored settings are read from
+    it.
+    """
     check_count(len(instructions))
     ctx = Context(_elements(instructions), dtype, stored)
     trace: dict[str, Value] = {}
     for instruction in instructions:
         ctx.name = instruction.name
-        try:
+        with errors_at(f"instruction {instruction.name!r} ({type(instruction).__name__})"):
             if ctx.name in trace:
                 raise ModelError("an earlier instruction has this name. Rename one of them.")
             trace[ctx.name] = ctx.values[ctx.name] = _lower_one(instruction, ctx)
-        except ModelError as error:
-            where = f"instruction {instruction.name!r} ({type(instruction).__name__})"
-            raise ModelError(f"{where}: {error}") from None
 
     energy = ctx.values.get(ENERGY_TARGET)
     if energy is None or energy.kind != "target" or energy.node.shape != (1, 1):
         raise ModelError(
             f"the model needs a CreateOutputTarget named {ENERGY_TARGET!r} with a number per atom."
         )
-    changed = (i for i in instructions if getattr(i, "target", None) == ENERGY_TARGET)
-    if not any(changed):
-        raise ModelError(f"no instruction writes to {ENERGY_TARGET!r}. Is the end missing?")
-    cutoffs, outreached = _bond_cutoffs(ctx)
-    cut_short = tuple(name for name, x in ctx.other_cutoffs.items() if _exceeds(x, cutoffs))
+    if not any(getattr(i, "target", None) == ENERGY_TARGET for i in instructions):
+        raise ModelError(f"no instruction writes to {ENERGY_TARGET!r}. Add a read-out.")
+    cutoffs, undecided = _bond_cutoffs(ctx)
+    truncated = tuple(name for name, x in ctx.other_cutoffs.items() if _exceeds(x, cutoffs))
     program = Program({ENERGY: energy.node}, ctx.elements, cutoffs)
-    return Lowered(program, ctx.weights, trace, bool(ctx.pair_cutoffs), outreached, cut_short)
+    return Lowered(program, ctx.weights, trace, bool(ctx.pair_cutoffs), undecided, truncated)

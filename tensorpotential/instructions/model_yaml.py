@@ -1,4 +1,8 @@
-"""model.yaml in its three generations: a list, a flat mapping, and a mapping with metadata."""
+"""Reading and writing model.yaml, the file that lists a model's instructions.
+
+Upstream GRACE has written three forms of it: a list, a flat mapping by name, and a mapping with the
+keys `metadata` and `instructions`. We read all three, and write the last.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,8 +14,9 @@ import yaml
 from tensorpotential import __version__
 from tensorpotential._support.precision import PRECISIONS
 from tensorpotential._support.yaml_text import Dumper, LocatedMapping, parse_yaml
-from tensorpotential.errors import MissingFileError, ModelError, suggest
+from tensorpotential.errors import ModelError, errors_at, reading_model_file, suggest
 from tensorpotential.instructions import shortest_distances
+from tensorpotential.instructions.builtin.zbl import ZBLPotential
 from tensorpotential.instructions.catalog import class_path, find_class
 from tensorpotential.instructions.instruction import (
     Instruction,
@@ -26,12 +31,15 @@ from tensorpotential.instructions.shortest_distances import Distances
 
 @dataclass(frozen=True)
 class ModelYaml:
+    """The content of a model.yaml."""
+
     instructions: tuple[Instruction, ...]
-    keyed_by_position: bool  # how the checkpoint of a list file names the instructions
+    keyed_by_position: bool  # true for the list form, whose checkpoint numbers the instructions
     shortest_distances: Distances | None = None
 
 
 def _entries(document: Any) -> list[tuple[Any, Any]]:
+    """Each instruction's key and entry. In the list form, the key is its position."""
     if isinstance(document, list) and document:
         return list(enumerate(document))
     if not isinstance(document, dict) or not document:
@@ -56,11 +64,9 @@ def _instruction(key: Any, entry: Any) -> Instruction:
     given = {str(k): value for k, value in entry.items() if k != "__cls__"}
     if isinstance(key, str):
         given.setdefault("name", key)
-    try:
-        with InstructionManager():  # so that none of the caller's takes it in
-            return find_class(entry["__cls__"])(**given)
-    except ModelError as error:
-        raise ModelError(f"line {entry.line}: {error}") from None
+    # A manager of our own keeps the new instruction out of one that the caller may have open.
+    with errors_at(f"line {entry.line}"), InstructionManager():
+        return find_class(entry["__cls__"])(**given)
 
 
 def _metadata(document: Any) -> dict[str, Any]:
@@ -76,23 +82,18 @@ def _declared_dtype(document: Any) -> str:
 
 
 def read_model_yaml(path: Path) -> ModelYaml:
-    try:
+    """Read a model.yaml, and check the settings of each instruction."""
+    with reading_model_file(path):
         document = parse_yaml(path)
         entries, dtype = _entries(document), _declared_dtype(document)
         check_count(len(entries))
         instructions = tuple(_instruction(key, entry).for_dtype(dtype) for key, entry in entries)
         distances = shortest_distances.from_entries(_metadata(document))
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
-    except FileNotFoundError:
-        raise MissingFileError(f"{path} does not exist. Check the path.") from None
-    except OSError as error:
-        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
     return ModelYaml(instructions, isinstance(document, list), distances)
 
 
 class _Dumper(Dumper):
-    """A line for each key, but not for each number of a list."""
+    """Writes each key on a line of its own, and each list of numbers on one line."""
 
     def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
         on_one_line = not any(isinstance(item, dict) for item in sequence)
@@ -100,9 +101,10 @@ class _Dumper(Dumper):
 
 
 def _plain(value: Any) -> Any:
+    """Convert settings to the dicts, lists and scalars that YAML can hold."""
     if isinstance(value, Name):
         return {"_instruction_": True, "name": str(value)}
-    if isinstance(value, Settings):  # older releases refuse newer keys, so defaults stay unwritten
+    if isinstance(value, Settings):  # Defaults are left out: older readers refuse newer keys.
         return {key: _plain(x) for key, x in vars(value).items() if key in value.model_fields_set}
     if isinstance(value, Mapping):
         return {key: _plain(x) for key, x in value.items()}
@@ -110,14 +112,19 @@ def _plain(value: Any) -> Any:
 
 
 def listed_elements(instruction: Instruction) -> dict[str, int]:
-    """Readers expect them by index. Only the charges of ZBL depend on the order, which it keeps."""
+    """An instruction's element_map in the order in which it is written to files.
+
+    Other programs expect it to be sorted by index. ZBL keeps its order, because its nuclear charges
+    depend on it.
+    """
     listed: dict[str, int] = getattr(instruction, "element_map", {})
-    if type(instruction).__name__ == "ZBLPotential":
+    if isinstance(instruction, ZBLPotential):
         return listed
     return dict(sorted(listed.items(), key=lambda entry: entry[1]))
 
 
 def encode_model_yaml(instructions: Mapping[str, Any] | Iterable[Any], dtype: str) -> bytes:
+    """The bytes of a model.yaml with these instructions, and with their shortest distances."""
     entries = {}
     for item in in_sequence(instructions):
         entries[item.name] = {"__cls__": class_path(type(item)), **_plain(item)}

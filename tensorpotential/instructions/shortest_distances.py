@@ -29,9 +29,19 @@ class InstructionDict(dict[str, Any]):
         instructions: Mapping[str, Any] | Iterable[Any] = (),
         shortest_distances: Distances | None = None,
     ) -> None:
-        is_mapping = isinstance(instructions, Mapping)
-        super().__init__(instructions if is_mapping else {x.name: x for x in instructions})  # type: ignore
+        if isinstance(instructions, Mapping):
+            super().__init__(instructions)
+        else:
+            listed: Iterable[Any] = instructions
+            super().__init__((item.name, item) for item in listed)
         self.shortest_distances = shortest_distances
+
+    def copy(self) -> "InstructionDict":
+        """A copy that has the same record. The result of `|` keeps it too."""
+        return InstructionDict(self, self.shortest_distances)
+
+    def __or__(self, other: Any) -> "InstructionDict":  # type: ignore[override]
+        return InstructionDict({**self, **other}, self.shortest_distances)
 
 
 def recorded(instructions: object) -> Distances | None:
@@ -46,19 +56,23 @@ def of_elements(distances: Distances | None, elements: Iterable[str]) -> Distanc
 
 
 def merged(known: Distances, seen: Distances) -> Distances:
-    """New distances are rounded, so that model.yaml holds all of their digits."""
+    """Add newly seen distances to a record, which keeps the shorter one for each pair.
+
+    The new ones are rounded, so that they are the same after model.yaml is written and read again.
+    """
     rounded = {pair: round(x, 3) for pair, x in seen.items()}
     return {**known, **{pair: min(x, known.get(pair, x)) for pair, x in rounded.items()}}
 
 
 def to_entries(distances: Distances | None) -> dict[str, Any]:
-    """What a file's metadata get."""
+    """The entries that store a record in the metadata of a file."""
     if distances is None:
         return {}
     return {KEY: {"-".join(pair): x for pair, x in sorted(distances.items())}}
 
 
 def from_entries(metadata: Mapping[str, Any]) -> Distances | None:
+    """Read and check the record in the metadata of a file, if there is one."""
     if (given := metadata.get(KEY)) is None:
         return None
     distances: dict[tuple[str, str], float] = {}
@@ -67,8 +81,8 @@ def from_entries(metadata: Mapping[str, Any]) -> Distances | None:
         is_length = type(x) in (int, float) and 0 < x < math.inf
         if not (is_length and first in SYMBOLS and second in SYMBOLS):
             raise ModelError(
-                f"{KEY} must hold entries such as `Al-Cu: 2.3`, in Å, and {str(key)[:40]!r} is "
-                f"none. Correct it, or remove {KEY}."
+                f"{KEY} must hold entries such as `Al-Cu: 2.3`, in Å, but {str(key)[:40]!r} is "
+                f"not such an entry. Correct it, or remove {KEY}."
             )
         distances[min(first, second), max(first, second)] = float(x)
     return distances

@@ -1,4 +1,4 @@
-"""What an instruction declares about each of its weights."""
+"""The declaration of a weight: its shape, its initial values, and whether it is trained."""
 
 import math
 from collections.abc import Callable
@@ -17,14 +17,17 @@ Distribution = Literal["random", "normal", "uniform", "zeros", "zero", "ones", "
 
 @dataclass(frozen=True)
 class WeightSpec:
+    """All that is known of a weight apart from its values."""
+
     shape: Shape
     initializer: Initializer
     trainable: bool = True
-    element_axes: tuple[int, ...] = ()  # each runs over the elements, or over their pairs
+    element_axes: tuple[int, ...] = ()  # the axes that run over the elements, or over their pairs
     always_double: bool = False
-    is_setting: bool = False  # only a stored copy of one of the instruction's settings
+    is_setting: bool = False  # true for a stored copy of a setting, such as a cutoff
 
     def check_shape(self, name: str, shape: Shape) -> None:
+        """Raise if an array of this shape cannot be this weight."""
         if shape != self.shape:
             raise ModelError(
                 f"the weight {name!r} has the shape {list(shape)}, "
@@ -33,7 +36,7 @@ class WeightSpec:
 
 
 class LoraConfig(Settings):
-    """A weight W is frozen, and W + ΔW takes its place."""
+    """The settings of low-rank adaptation, which trains only ΔW in W + ΔW and freezes W."""
 
     mode: Literal["lora", "additive", "full_additive"] = "lora"
     rank: Width | None = None
@@ -42,14 +45,17 @@ class LoraConfig(Settings):
 
 
 def normal(sigma: float = 1.0) -> Initializer:
+    """An initializer that draws from a normal distribution with the mean 0."""
     return lambda rng, shape: rng.normal(0, sigma, shape)
 
 
 def equal_to(value: Any) -> Initializer:
+    """An initializer that gives this number or array."""
     return lambda rng, shape: np.broadcast_to(value, shape)
 
 
 def drawn_from(name: Distribution, sigma: float = 1.0) -> Initializer:
+    """The initializer that a setting such as `init_vars` names. `sigma` is its width."""
     match name:
         case "uniform":
             return lambda rng, shape: rng.uniform(-abs(sigma), abs(sigma), shape)
@@ -59,5 +65,8 @@ def drawn_from(name: Distribution, sigma: float = 1.0) -> Initializer:
 
 
 def scale_and_spread(normalize: bool, inputs: int) -> tuple[float, float]:
-    """1/√inputs goes either into the formula or into the initial weights."""
+    """The factor in a linear layer's formula, and the width of its initial weights.
+
+    One of the two is 1/√inputs, and the other is 1. With `normalize`, the factor is 1/√inputs.
+    """
     return (1 / math.sqrt(inputs), 1.0) if normalize else (1.0, 1 / math.sqrt(inputs))

@@ -18,18 +18,24 @@ AUTO = "AUTO"
 
 @dataclass(frozen=True)
 class Descriptor:
+    """The node that computes a descriptor, and where in that node its entries are."""
+
     node: Node  # [component, channel], padded to the widest input
     picks: np.ndarray  # where in the flattened node each entry of the vector is
 
 
 def program_with(model: Model, descriptors: Mapping[str, Descriptor]) -> Program:
+    """The model's program, with these descriptors as further outputs."""
     program = model.lowered.program
     further = {name: descriptor.node for name, descriptor in descriptors.items()}
     return replace(program, outputs={**program.outputs, **further})
 
 
 def find_descriptor(model: Model, name: str, reduction: str = AUTO) -> Descriptor:
-    """AUTO is the model's first reduction to scalars for 1L_basis, and its last for 2L_basis."""
+    """Build the descriptor `name` from the scalar inputs of the named reduction.
+
+    AUTO means the model's first reduction to scalars for 1L_basis, and its last for 2L_basis.
+    """
     scalar = {
         item.name: item
         for item in model.instructions.values()
@@ -40,7 +46,7 @@ def find_descriptor(model: Model, name: str, reduction: str = AUTO) -> Descripto
     if reduction == AUTO:
         reduction = list(scalar)[0 if name == NAMES[0] else -1]
     if reduction not in scalar:
-        raise OptionError(f"{reduction!r} is no reduction to scalars. {suggest(reduction, scalar)}")
+        raise OptionError(f"{reduction!r} does not reduce to scalars. {suggest(reduction, scalar)}")
 
     inputs = [model.lowered.trace[source] for source in scalar[reduction].instructions]
     allowed = [symmetry for symmetry in scalar[reduction].allowed_l_p if symmetry[0] == 0]

@@ -23,16 +23,18 @@ _NAME_ONE = "Name one with checkpoint=, or with -c in grace_utils."
 
 @dataclass(frozen=True)
 class Location:
-    """`path` is the model.yaml, the SavedModel's folder, or the one file."""
+    """The files of a model. `path` is its model.yaml, its SavedModel's folder, or its one file."""
 
     kind: Kind
     path: Path
-    yaml: Path | None = None  # for a SavedModel: one that may or may not belong to it
-    prefix: Path | None = None
+    yaml: Path | None = (
+        None  # for a SavedModel, a model.yaml nearby that may or may not describe it
+    )
+    prefix: Path | None = None  # of the checkpoint: its index is <prefix>.index
 
     @property
     def files(self) -> list[Path]:
-        """Those that no output may replace."""
+        """The model's files, which a command must not overwrite with its output."""
         found = [path for path in (self.path, self.yaml) if path]
         if self.prefix:
             shards = self.prefix.parent.glob(f"{glob.escape(self.prefix.name)}.data-*")
@@ -42,6 +44,7 @@ class Location:
         return found
 
     def absolute(self) -> "Location":
+        """The same location with absolute paths, which survive a change of directory."""
         yaml, prefix = (path and path.absolute() for path in (self.yaml, self.prefix))
         return Location(self.kind, self.path.absolute(), yaml, prefix)
 
@@ -52,27 +55,29 @@ def named_model(given: AnyPath) -> Entry | None:
 
 
 def locate(given: AnyPath, checkpoint: AnyPath | None = None) -> Location:
+    """Find the files of a model that is given by a path, or by the name of a foundation model."""
     if entry := named_model(given):
         return locate_named(entry, checkpoint)
     return _locate_path(Path(given).expanduser(), checkpoint)
 
 
 def locate_named(entry: Entry, checkpoint: AnyPath | None = None) -> Location:
-    """Downloads the model if need be."""
+    """Find the files of a foundation model, and download them if necessary."""
     if checkpoint is None and (best := fetching.provide_best(entry)).payload == "model":
         return _locate_path(best.folder, None)
     return locate_checkpoint_of(entry, checkpoint)
 
 
 def locate_checkpoint_of(entry: Entry, checkpoint: AnyPath | None = None) -> Location:
+    """Like `locate_named`, but always give model.yaml with a checkpoint, and never a SavedModel."""
     folder = fetching.provide(entry, entry.checkpoint)
     if checkpoint is None and (folder / "checkpoint.index").is_file():
-        checkpoint = folder / "checkpoint.index"  # and not one that was put beside it
+        checkpoint = folder / "checkpoint.index"  # the published one, not one that a user added
     return _locate_path(folder, checkpoint)
 
 
 def _kind_of_file(path: Path) -> Kind | None:
-    """If it is one that holds a whole model."""
+    """The format of a file that holds a whole model, or None for any other path."""
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise ModelError(f"{path} is a pipe or a device. Save the model to a file, and pass that.")
     if is_onnx_file(path):
@@ -120,12 +125,13 @@ def _is_folder_of_checkpoints(path: Path) -> bool:
 
 
 def find_yaml(path: Path) -> Path:
+    """Find the model.yaml of a file, a folder or a foundation model. No checkpoint is needed."""
     entry = named_model(path)
     return _yaml_at(fetching.provide(entry, entry.checkpoint) if entry else path)
 
 
 def described_alone(given: AnyPath) -> Path | None:
-    """The model.yaml, with or without a checkpoint; None for an export, which holds its weights."""
+    """Like `find_yaml`, but give None for an export that holds its own weights."""
     path = Path(given).expanduser()
     is_export = path.name == GRAPH or is_saved_model(path) or _kind_of_file(path)
     return None if is_export else find_yaml(path)
@@ -147,7 +153,7 @@ def _yaml_at(path: Path) -> Path:
         return path / "model.yaml"
     patterns = ("*/model.yaml", "seed/*/model.yaml", f"*/{GRAPH}")
     below = [found for pattern in patterns for found in sorted(path.glob(pattern))]
-    below = [found for found in below if found.parent.suffix != ".partial"]  # left by a kill
+    below = [found for found in below if found.parent.suffix != ".partial"]  # from a killed job
     hint = f"Did you mean {below[0].parent}?" if below else "Pass the folder that does."
     if registry.find(str(path)):
         hint += " It hides the foundation model of that name: rename it, or use grace_fm."
@@ -155,7 +161,7 @@ def _yaml_at(path: Path) -> Path:
 
 
 def checkpoint_prefix(path: Path) -> Path:
-    """Takes the prefix, or one of the checkpoint's files."""
+    """The prefix of an existing checkpoint, from the prefix itself or from one of its files."""
     prefix = path.with_suffix("") if path.suffix == ".index" or ".data-" in path.suffix else path
     if not Path(f"{prefix}.index").is_file():
         raise MissingFileError(f"{prefix}.index does not exist. Check the checkpoint's path.")
@@ -163,8 +169,9 @@ def checkpoint_prefix(path: Path) -> Path:
 
 
 def _find_checkpoint(folder: Path, yaml: Path) -> Path | None:
+    """Choose among the checkpoints of a folder: a fit's best, or its latest, or the only one."""
     indices = [*folder.glob("*.index"), *folder.glob("checkpoints/*.index")]
-    # macOS leaves a ._ file beside each one that it copies.
+    # macOS leaves a file named ._* beside each file that it copies.
     prefixes = [index.with_suffix("") for index in indices if not index.name.startswith("._")]
     # Converted models lie beside their source: model-X.yaml goes with checkpoint…-X.
     endings = [yaml.stem[k:] for k, letter in enumerate(yaml.stem) if letter == "-"]

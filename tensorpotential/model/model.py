@@ -1,5 +1,6 @@
 """A model: instructions, and their weights as NumPy arrays."""
 
+import functools
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,14 +10,10 @@ import numpy as np
 
 from tensorpotential._support.precision import precision_name
 from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.instruction import Instruction, in_sequence
 from tensorpotential.instructions.lowering import lower
-from tensorpotential.instructions.shortest_distances import (
-    Distances,
-    InstructionDict,
-    of_elements,
-    recorded,
-)
+from tensorpotential.instructions.shortest_distances import Distances, InstructionDict
 from tensorpotential.instructions.weights import WeightSpec
 from tensorpotential.program.weight_store import StoredArray, WeightStore
 
@@ -25,12 +22,13 @@ _log = logging.getLogger(__name__)
 
 def _spelling_hint(given: object, known: Sequence[str]) -> str:
     if isinstance(given, bool):
-        return " YAML reads N, Y and No as flags, unless they are in quotes."
+        return " YAML reads N, Y and No as true or false, unless they are in quotes."
     meant = [word.capitalize() for word in str(given).replace(",", " ").split()]
     return f" Did you mean {' '.join(meant)}?" if meant and set(meant) <= set(known) else ""
 
 
 def checked_selection(elements: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Check that the chosen elements are among the known ones and distinct, and list them."""
     chosen = [elements] if isinstance(elements, str) else list(elements)
     for symbol in chosen:
         if symbol not in known:
@@ -59,25 +57,22 @@ class Model:
         seed: int = 0,
     ) -> None:
         self._dtype = precision_name(dtype)
-        self._instructions = tuple(i.for_dtype(self._dtype) for i in in_sequence(instructions))
-        given = WeightStore(
-            {
-                name: entry if isinstance(entry, StoredArray) else np.asarray(entry)
-                for name, entry in WeightStore.of(weights or {}).entries().items()
-            }
+        typed = [item.for_dtype(self._dtype) for item in in_sequence(instructions)]
+        given = WeightStore.of(weights or {}).entries()
+        entries = {k: x if isinstance(x, StoredArray) else np.asarray(x) for k, x in given.items()}
+        self.lowered = lower(typed, self._dtype, WeightStore(entries))
+        # State that longer bases keep their range, or the files of this model would be refused.
+        undecided, decision = self.lowered.undecided_bases, {"cuts_longer_bases": False}
+        self._instructions = tuple(
+            item.model_copy(update=decision) if item.name in undecided else item for item in typed
         )
-        self.lowered = lower(self._instructions, self._dtype, given)
-        if outreached := self.lowered.outreached:  # recorded, so that its files load again
-            self._instructions = tuple(
-                i.model_copy(update={"cuts_longer_bases": False}) if i.name in outreached else i
-                for i in self._instructions
-            )
-        self._shortest_distances = of_elements(recorded(instructions), self.elements)
-        specs, entries = self.lowered.weights, given.entries()
+        record = shortest_distances.recorded(instructions)
+        self._shortest_distances = shortest_distances.of_elements(record, self.elements)
+        specs = self.lowered.weights
         if weights is None:
             rng = np.random.default_rng(seed)
             entries = {name: spec.initializer(rng, spec.shape) for name, spec in specs.items()}
-            for name in self.lowered.cut_short:
+            for name in self.lowered.truncated:
                 _log.warning(
                     "The cutoff of %r is longer than that of the radial basis, where bonds end, "
                     "so the energy jumps there. Shorten it",
@@ -92,6 +87,7 @@ class Model:
     def _checked(
         self, name: str, spec: WeightSpec, entry: np.ndarray | StoredArray | None
     ) -> np.ndarray | StoredArray:
+        """A weight as a read-only array of the right dtype, with its shape and values checked."""
         if entry is None:
             raise ModelError(f"the weight {name!r} is missing.")
         dtype = "float64" if spec.always_double else self._dtype
@@ -119,10 +115,12 @@ class Model:
 
     @property
     def weights(self) -> Mapping[str, np.ndarray]:
+        """The weights as read-only arrays, by "<instruction>/<variable>"."""
         return self._weights
 
     @property
     def dtype(self) -> str:
+        """The precision of the weights: "float32" or "float64"."""
         return self._dtype
 
     @property
@@ -136,22 +134,22 @@ class Model:
         return float(self.lowered.program.cutoffs.max())
 
     def cast(self, dtype: Any) -> "Model":
-        """The same model with its weights in another precision."""
+        """Return the same model with its weights in another precision."""
         return Model(self.instructions, self._weights, dtype=dtype)
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> "Model":
-        """The same model with these in place of the weights of their names."""
+        """Return a model in which these weights replace those of the same names."""
         return Model(self.instructions, {**self._weights, **weights}, dtype=self._dtype)
 
     def reduce_elements(self, elements: Sequence[str]) -> "Model":
-        """The model for only these elements, in this order, with the same results for them."""
+        """Return a model for only these elements, in this order, with the same results."""
         old, new = self.elements, checked_selection(elements, self.elements)
         singles = np.array([old.index(symbol) for symbol in new])
         pairs = (singles[:, None] * len(old) + singles).ravel()
         weights = {}
         for name, spec in self.lowered.weights.items():
             kept = {k: singles if spec.shape[k] == len(old) else pairs for k in spec.element_axes}
-            if 0 in kept:
+            if 0 in kept:  # This reads only those elements of a weight that is still in its file.
                 weights[name] = self._weights.slices(name, kept.pop(0).tolist())
             else:
                 weights[name] = self._weights[name]
@@ -166,8 +164,5 @@ class Model:
         return f"<Model of {' '.join(self.elements)}: {count:,} {self.dtype} weights>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.instructions, self._weights.entries(), self._dtype)
-
-
-def _restore(instructions: InstructionDict, weights: dict[str, np.ndarray], dtype: str) -> Model:
-    return Model(instructions, weights, dtype=dtype)
+        make = functools.partial(Model, dtype=self._dtype)
+        return make, (self.instructions, self._weights.entries())

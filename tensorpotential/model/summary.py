@@ -1,6 +1,8 @@
-"""A model as a table."""
+"""The summary of a model: a table of its instructions, with their weights and their cost."""
 
+import io
 import math
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from tensorpotential.instructions.display_names import display_name
@@ -10,61 +12,52 @@ from tensorpotential.program.cost import TYPICAL_NEIGHBORS, multiply_adds
 from tensorpotential.program.graph import Node, in_order
 
 _HEADER = ("#", "Instruction and its weights", "Class", "Shape", "Weights", "Multiply-adds")
-_RIGHT_ALIGNED = (0, 4, 5)
-
-Row = tuple[str, ...] | str  # a text alone stands outside the columns
+_RIGHT_ALIGNED = ("#", "Weights", "Multiply-adds")
+_DETAIL_WIDTH = 60  # characters; longer settings are wrapped, so that the columns stay close
 
 
 def _printable(name: str) -> str:
-    """A line break or a terminal's escape in a name must not act."""
+    """Quote a name that has control characters, so that it cannot act on the terminal."""
     return name if name.isprintable() else repr(name)
 
 
-def _details(lowered: Lowered, item: Instruction, verbose: int) -> Iterator[Row]:
-    for name, spec in lowered.weights.items():
-        owner, path = name.split("/", 1)
-        if owner == item.name and spec.trainable:
-            count = f"{math.prod(spec.shape):,}"
-            yield (
-                "",
-                f"  {_printable(display_name(item, path))}",
-                "",
-                str(list(spec.shape)),
-                count,
-                "",
-            )
-    if verbose >= 1:
-        for key, value in vars(item).items():
-            if value is not None and key != "name" and key in item.model_fields_set:
-                text = repr(value)
-                yield f"{key} = {text if len(text) < 400 else text[:400] + ' ...'}"
+def _details(lowered: Lowered, item: Instruction, verbose: int) -> Iterator[str]:
+    """The lines on an instruction's settings (from level 1) and its blocks (from level 2)."""
+    for key, value in vars(item).items() if verbose >= 1 else ():
+        if value is not None and key != "name" and key in item.model_fields_set:
+            text = repr(value)
+            text = text if len(text) < 400 else f"{text[:400]} ..."
+            yield from textwrap.wrap(f"{key} = {text}", _DETAIL_WIDTH, subsequent_indent="  ")
     for block in lowered.trace[item.name].blocks if verbose >= 2 else ():
         place = f"rows {block.rows[0]} to {block.rows[-1]}"
-        yield f"{place}: l = {block.l}, parity {block.parity:+}  {block.history}".rstrip()
+        yield f"{place}: l = {block.l}, parity {block.parity:+}  {block.history}"
 
 
-def _aligned(rows: Sequence[Row]) -> list[str]:
-    cells = [row for row in rows if not isinstance(row, str)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+def _table(rows: Iterable[Sequence[str]]) -> list[str]:
+    """The lines of a table in plain text, whatever the terminal is."""
+    from rich.console import Console
+    from rich.table import Table
 
-    def line(row: tuple[str, ...]) -> str:
-        return "  ".join(
-            text.rjust(widths[k]) if k in _RIGHT_ALIGNED else text.ljust(widths[k])
-            for k, text in enumerate(row)
-        ).rstrip()
-
-    lines = [" " * (widths[0] + 6) + row if isinstance(row, str) else line(row) for row in rows]
-    return [lines[0], "-" * len(lines[0]), *lines[1:], "-" * len(lines[0])]
+    table = Table(box=None, pad_edge=False)
+    for title in _HEADER:
+        table.add_column(title, justify="right" if title in _RIGHT_ALIGNED else "left")
+    for row in rows:
+        table.add_row(*row)
+    text = io.StringIO()
+    plain = {"markup": False, "emoji": False, "force_terminal": False, "force_jupyter": False}
+    Console(file=text, width=10_000, **plain).print(table)  # type: ignore[arg-type]
+    header, *body = map(str.rstrip, text.getvalue().splitlines())
+    return [header, "-" * len(header), *body, "-" * len(header)]
 
 
 def summarize(
     instructions: Iterable[Instruction], lowered: Lowered, dtype: str, verbose: int = 0
 ) -> str:
-    """Level 1 adds each instruction's settings, and level 2 the blocks of its output.
+    """Describe a model as text. `verbose` 1 adds the settings, and 2 the blocks of each output.
 
-    It takes no Model, so that no weights have to be read or drawn.
+    This takes no `Model`, so that no weights have to be read or drawn.
     """
-    rows: list[Row] = [_HEADER]
+    rows: list[Sequence[str]] = []
     counted: set[Node] = set()
     total = 0
     for number, item in enumerate(instructions, 1):
@@ -72,21 +65,29 @@ def summarize(
         node = lowered.trace[name].node
         own = set(in_order([node], stop=counted)) - counted
         counted |= own
-        specs = [s for key, s in lowered.weights.items() if key.split("/")[0] == name]
-        weights = sum(math.prod(spec.shape) for spec in specs if spec.trainable)
+        shapes = {
+            key.removeprefix(f"{name}/"): spec.shape
+            for key, spec in lowered.weights.items()
+            if key.startswith(f"{name}/") and spec.trainable
+        }
+        weights = sum(map(math.prod, shapes.values()))
         total += weights
         shape = f"{node.rows} x {node.channels}"
         shape += "" if node.domain == "weight" else f" per {node.domain}"
         figures = f"{weights:,}", f"{sum(map(multiply_adds, own)):,}"
         rows.append((str(number), _printable(name), type(item).__name__, shape, *figures))
-        rows += _details(lowered, item, verbose)
+        for path, sizes in shapes.items():
+            shown = _printable(display_name(item, path))
+            rows.append(("", f"  {shown}", "", str(list(sizes)), f"{math.prod(sizes):,}"))
+        if details := "\n".join(_details(lowered, item, verbose)):
+            rows.append(("", textwrap.indent(details, "    ")))
     return "\n".join(
         [
             f"Elements: {' '.join(lowered.program.elements)}",
             f"Cutoff: {lowered.program.cutoffs.max():g} Angstrom",
             f"Precision: {dtype}",
             "",
-            *_aligned(rows),
+            *_table(rows),
             f"Total Trainable Params: {total}",
             f"Multiply-adds per atom: {sum(map(multiply_adds, counted)):,} (for the energy, with "
             f"{TYPICAL_NEIGHBORS} neighbours, before any simplification)",

@@ -1,10 +1,15 @@
-"""The presets. Each also takes the arguments of `parts.Draft`, and requires `element_map`."""
+"""The presets, and the arguments of their standard sizes.
+
+Every preset takes `element_map` first, such as {"Mo": 0, "Nb": 1}. Besides its own keywords, it
+takes those of `parts.Draft`, such as `avg_n_neigh`.
+"""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tensorpotential import instructions as ins
 from tensorpotential.errors import OptionError, suggest
 from tensorpotential.instructions.instruction import Instruction
 from tensorpotential.potentials.parts import FULL, NATURAL, Draft, check_order, per_entry
@@ -34,7 +39,10 @@ ZblCutoff = Mapping[str, float] | float | None
 def _preset(
     build: Callable[..., Instructions], passes_on_to: Callable[..., Any] | None = None
 ) -> Callable[..., Instructions]:
-    """Makes the draft from the common arguments, and refuses those that nothing would read."""
+    """Turn a function of a `Draft` into a preset, which takes `element_map` and keywords.
+
+    The preset accepts the keywords of `Draft`, `build` and `passes_on_to`, and refuses all others.
+    """
     common = inspect.signature(Draft).parameters
     own = {
         name: parameter
@@ -50,10 +58,9 @@ def _preset(
             if key not in own and key not in common and not unset_option:
                 hint = suggest(key, [*own, *common])
                 raise OptionError(f"the preset {build.__name__} has no argument {key!r}. {hint}")
-        draft = Draft(
-            element_map=element_map, **{k: arguments[k] for k in arguments.keys() & common}
-        )
-        return build(draft, **{k: arguments[k] for k in arguments.keys() & own})
+        for_draft = {key: arguments[key] for key in arguments.keys() & common}
+        for_build = {key: arguments[key] for key in arguments.keys() & own}
+        return build(Draft(element_map=element_map, **for_draft), **for_build)
 
     preset.__signature__ = inspect.Signature([*common.values(), *own.values()])  # type: ignore[attr-defined]
     return preset
@@ -74,20 +81,20 @@ def LINEAR(
     crad_init: str = "random",
     normalize_prod: bool = False,
 ) -> Instructions:
-    """An energy that is linear in the products of the one-particle basis."""
+    """A model whose energy is linear in the products of the one-particle basis."""
     check_order(max_order)
-    basis = d.head(basis_type, n_rad_base, rcut, normalized=rad_base_normalized)
+    basis = d.radial_basis(basis_type, n_rad_base, rcut, normalized=rad_base_normalized)
     d.radial("R", "linear", basis, n_rad_max, lmax, init=crad_init)
     d.harmonics(lmax)
     d.embedding(embedding_size)
     terms = [d.density("A", "R")]
     for left, right, Lmax in [("A", "A", lmax), ("AA", "A", 0), ("AA", "AA", 0)][: max_order - 1]:
         settings = {"lmax": lmax, "Lmax": Lmax, "keep_parity": FULL, "normalize": normalize_prod}
-        terms.append(d.add("ProductFunction", left + right, left=left, right=right, **settings))
-    d.invariants("E", terms, 1, cls="FunctionReduce")
+        terms.append(d.add(ins.ProductFunction, left + right, left=left, right=right, **settings))
+    d.invariants("E", terms, 1, cls=ins.FunctionReduce)
     d.target()
-    d.read_out("LinearOut2Target", ["E"], "LinearOut2ScalarTarget")
-    return d.tail()
+    d.read_out(ins.LinearOut2Target, ["E"], "LinearOut2ScalarTarget")
+    return d.finish()
 
 
 @_preset
@@ -111,7 +118,10 @@ def FS(
     parity: str = "real",
     simplify_prod: bool = True,
 ) -> Instructions:
-    """A Finnis-Sinclair embedding of a few densities. Lists have one entry for each order."""
+    """A model whose energy is a Finnis-Sinclair embedding of a few densities.
+
+    An argument that is a list has one entry for each order of the products.
+    """
     check_order(max_order)
     if parity not in ("real", "full"):
         raise OptionError(f"parity cannot be {parity!r}. Use 'real' or 'full'.")
@@ -119,14 +129,14 @@ def FS(
     limits = {key: per_entry(key, value, max_order) for key, value in given.items()}
     widths = per_entry("n_rad_max", n_rad_max, max_order)
 
-    basis = d.head(basis_type, n_rad_base, rcut, normalized=rad_base_normalized)
+    basis = d.radial_basis(basis_type, n_rad_base, rcut, normalized=rad_base_normalized)
     d.radial("R", "linear", basis, widths[0], max(limits["lmax"]), init=crad_init)
     d.harmonics(max(limits["lmax"]))
     d.embedding(embedding_size)
     terms = [d.density("A", "R")]
     for k, (left, right) in enumerate([("A", "A"), ("AA", "A"), ("AA", "AA")][: max_order - 1], 1):
         product = d.add(
-            "CropProductFunction",
+            ins.CropProductFunction,
             left + right,
             left=left,
             right=right,
@@ -138,8 +148,8 @@ def FS(
         terms.append(product)
     d.target()
     d.invariants("E", terms, len(fs_parameters))
-    d.read_out("FSOut2ScalarTarget", ["E"], fs_parameters=fs_parameters)
-    return d.tail()
+    d.read_out(ins.FSOut2ScalarTarget, ["E"], fs_parameters=fs_parameters)
+    return d.finish()
 
 
 @_preset
@@ -162,15 +172,15 @@ def GRACE_1LAYER_v1_24(
     cutoff_dict: Cutoffs = None,
     zbl_cutoff: ZblCutoff = None,
 ) -> Instructions:
-    """One layer, as in the first foundation models."""
+    """A model of one layer, as in the first foundation models."""
     p = cutoff_function_order
-    basis = d.head(basis_type, n_rad_base, rcut, p, rad_base_normalized, cutoff_dict)
+    basis = d.radial_basis(basis_type, n_rad_base, rcut, p, rad_base_normalized, cutoff_dict)
     d.radial("R", "tanh" if mlp_radial else "linear", basis, n_rad_max, lmax)
     d.harmonics(lmax)
     d.embedding(embedding_size)
     terms = d.products(d.density("A", "R"), max_order, n_rad_max, lmax)
     d.mlp_read_out([d.invariants("rho", terms, n_mlp_dens + 1)], normalize=norm_out)
-    return d.tail(zbl_cutoff)
+    return d.finish(zbl_cutoff)
 
 
 @_preset
@@ -190,14 +200,15 @@ def GRACE_1LAYER_latest(
     cutoff_dict: Cutoffs = None,
     zbl_cutoff: ZblCutoff = None,
 ) -> Instructions:
-    """One layer."""
-    basis = d.head(basis_type, n_rad_base, rcut, cutoff_function_order, cutoff_dict=cutoff_dict)
+    """The current model of one layer, in which an atom sees only its own neighbours."""
+    p = cutoff_function_order
+    basis = d.radial_basis(basis_type, n_rad_base, rcut, p, cutoff_dict=cutoff_dict)
     d.embedding(embedding_size)
     d.radial("R", "silu", basis, n_rad_max, lmax)
     d.harmonics(lmax)
     terms = d.products(d.density("A", "R"), max_order, prod_func_n_max, lmax, third_factor="A1")
     d.mlp_read_out([d.invariants("rho", terms, n_mlp_dens + 1, NATURAL)], activation="silu")
-    return d.tail(zbl_cutoff, trainable_shift=True)
+    return d.finish(zbl_cutoff, trainable_shift=True)
 
 
 def _first_two_layers(
@@ -217,11 +228,11 @@ def _first_two_layers(
     mlp_radial: bool = True,
     cutoff_dict: Cutoffs = None,
 ) -> tuple[list[str], list[str]]:
-    """The products of either layer."""
+    """Add both layers of the first two-layer models, and return the products of each layer."""
     l0, l1 = per_entry("lmax", lmax, 2)[:2]
     n0, n1 = per_entry("n_rad_max", n_rad_max, 2)[:2]
     p, J = cutoff_function_order, indicator_lmax
-    basis = d.head(basis_type, n_rad_base, rcut, p, rad_base_normalized, cutoff_dict)
+    basis = d.radial_basis(basis_type, n_rad_base, rcut, p, rad_base_normalized, cutoff_dict)
     d.radial("R", "tanh" if mlp_radial else "linear", basis, n0, l0)
     d.harmonics(l0)
     d.embedding(embedding_size)
@@ -244,10 +255,10 @@ def GRACE_2LAYER_v1_24(
     zbl_cutoff: ZblCutoff = None,
     **layers: Any,
 ) -> Instructions:
-    """Two layers, as in the first foundation models."""
+    """A model of two layers, as in the first foundation models."""
     first, second = _first_two_layers(d, 1.0, **layers)
     d.mlp_read_out([d.invariants("I_out", first + second, n_mlp_dens + 1)], normalize=norm_out)
-    return d.tail(zbl_cutoff)
+    return d.finish(zbl_cutoff)
 
 
 @functools.partial(_preset, passes_on_to=_first_two_layers)
@@ -265,7 +276,7 @@ def GRACE_2LAYER_scaled(
     d.invariants("I_out", first, n_mlp_dens + 1, scale=scale0)
     d.invariants("I_out2", second, n_mlp_dens + 1, scale=scale1)
     d.mlp_read_out(["I_out", "I_out2"])
-    return d.tail(zbl_cutoff)
+    return d.finish(zbl_cutoff)
 
 
 @_preset
@@ -286,14 +297,18 @@ def GRACE_2LAYER_latest(
     cutoff_dict: Cutoffs = None,
     zbl_cutoff: ZblCutoff = None,
 ) -> Instructions:
-    """Two layers. Pairs have one entry for each."""
+    """The current model of two layers, in which an atom also sees its neighbours' neighbours.
+
+    An argument that is a pair has one entry for each layer.
+    """
     l0, l1 = per_entry("lmax", lmax, 2)[:2]
     n0, n1 = per_entry("n_rad_max", n_rad_max, 2)[:2]
     w0, w1 = per_entry("prod_func_n_max", prod_func_n_max, 2)[:2]
     if w0 != n0 and max_order > 2:
         raise OptionError("the first entries of n_rad_max and prod_func_n_max must be equal.")
     J, J4 = indicator_lmax, min(indicator_lmax, 1)
-    basis = d.head(basis_type, n_rad_base, rcut, cutoff_function_order, cutoff_dict=cutoff_dict)
+    p = cutoff_function_order
+    basis = d.radial_basis(basis_type, n_rad_base, rcut, p, cutoff_dict=cutoff_dict)
     d.harmonics(l0)
     d.embedding(embedding_size)
     d.radial("R", "silu", basis, n0, l0)
@@ -301,18 +316,81 @@ def GRACE_2LAYER_latest(
     d.reduction("I1", first, [J, J, J, J4], 12, NATURAL, per_element=True)
     d.reduction("I", ["I1"], J, n1, NATURAL, init_vars=d.func_init)
     d.invariants("I_out_0", first, n_mlp_dens + 1)
-    d.add("InvariantLayerRMSNorm", "I_out_0_LN", inpt="I_out_0", type="only_nonlin")
+    d.add(ins.InvariantLayerRMSNorm, "I_out_0_LN", inpt="I_out_0", type="only_nonlin")
     d.radial("R1", "silu", basis, n1, l0)
     d.density("B0", "R1")
     d.reduction("B", [d.messages(l0, l1, FULL), "B0"], l1, w1, FULL)
     second = d.products("B", max_order, w1, l1, second_parities=[*FULL, (0, -1)])
     d.invariants("I_out_1", second, n_mlp_dens + 1)
-    d.add("InvariantLayerRMSNorm", "I_1_LN", inpt="I_out_1", type="full")
+    d.add(ins.InvariantLayerRMSNorm, "I_1_LN", inpt="I_out_1", type="full")
     d.mlp_read_out(["I_out_0_LN", "I_1_LN"], activation="tanh")
-    return d.tail(zbl_cutoff, trainable_shift=True)
+    return d.finish(zbl_cutoff, trainable_shift=True)
 
 
+# The other names that upstream GRACE has or had for them.
 GRACE_1LAYER = GRACE_1LAYER_v2 = GRACE_1LAYER_v1_24
 GRACE_2LAYER = GRACE_2LAYER_v1_24
 GRACE_1LAYER_v2_25 = GRACE_1LAYER_latest
 GRACE_2LAYER_v2_25 = GRACE_2LAYER_latest
+
+
+def _sizes(**columns: tuple[Any, Any, Any]) -> dict[str, dict[str, Any]]:
+    """Turn each argument's three values into the arguments of the three sizes."""
+    return {
+        size: {key: values[k] for key, values in columns.items()}
+        for k, size in enumerate(["small", "medium", "large"])
+    }
+
+
+def _densities(*exponents: float) -> list[list[float]]:
+    return [[1.0, exponent] for exponent in exponents]
+
+
+# The arguments that make a preset small, medium or large.
+SIZES = {
+    "FS": _sizes(
+        rcut=(7, 7, 7),
+        max_order=(3, 4, 4),
+        lmax=([5, 5, 4], [5, 5, 4, 3], [5, 5, 4, 3]),
+        n_rad_max=([20, 15, 10], [20, 15, 10, 5], [20, 20, 15, 10]),
+        embedding_size=(32, 64, 72),
+        fs_parameters=(
+            _densities(1.0, 0.5),
+            _densities(1.0, 0.5, 2, 0.75),
+            _densities(1.0, 0.5, 2, 0.75, 1.5),
+        ),
+    ),
+    "GRACE_1LAYER_v1_24": _sizes(
+        rcut=(6, 6, 6),
+        max_order=(3, 4, 4),
+        lmax=(3, 4, 4),
+        n_rad_max=(20, 32, 48),
+        n_mlp_dens=(10, 12, 16),
+    ),
+    "GRACE_2LAYER_v1_24": _sizes(
+        rcut=(6, 6, 6),
+        max_order=(3, 4, 4),
+        lmax=([3, 2], [3, 3], [4, 3]),
+        n_rad_max=([20, 32], [32, 42], [32, 48]),
+        n_mlp_dens=(8, 10, 12),
+    ),
+    "GRACE_1LAYER_latest": _sizes(
+        rcut=(6, 6, 6),
+        max_order=(4, 4, 4),
+        lmax=(4, 4, 4),
+        n_rad_max=(32, 32, 42),
+        prod_func_n_max=(32, 64, 64),
+        n_mlp_dens=(10, 12, 16),
+        n_rad_base=(8, 8, 10),
+    ),
+    "GRACE_2LAYER_latest": _sizes(
+        rcut=(6, 6, 6),
+        max_order=(4, 4, 4),
+        lmax=([4, 3], [4, 3], [4, 3]),
+        indicator_lmax=(1, 1, 3),
+        n_rad_max=([32, 32], [42, 32], [42, 32]),
+        prod_func_n_max=([32, 32], [42, 64], [42, 64]),
+        n_mlp_dens=(12, 16, 16),
+        n_rad_base=(8, 10, 10),
+    ),
+}

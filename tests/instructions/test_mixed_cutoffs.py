@@ -23,6 +23,7 @@ from tensorpotential.instructions import (
 from tensorpotential.potentials import get_preset
 
 LONG = dict(name="g2", bonds="BondLength", basis_type="Cheb", nfunc=4)
+WITH_FRAMEWORKS = [pytest.param(x, marks=pytest.mark.framework) for x in ("torch", "onnx")]
 
 
 def with_basis(basis):
@@ -40,7 +41,7 @@ def hydrogen_energy(model, distance):
     return TPCalculator(model).get_potential_energy(Atoms("H2", [[0, 0, 0], [0, 0, distance]]))
 
 
-@pytest.mark.parametrize("route", ["native", "numpy", "torch", "grace", "onnx"])
+@pytest.mark.parametrize("route", ["native", "numpy", "grace", *WITH_FRAMEWORKS])
 def test_the_longer_basis_has_its_whole_range(tmp_path, route):
     model, atoms = mixed(), structures("rare_pair_bases")["bulk"]
     elements = model.instructions["Z"].element_map
@@ -59,6 +60,7 @@ def test_the_longer_basis_has_its_whole_range(tmp_path, route):
     assert_same_results(results(calc, atoms), expected, 1e-6)
 
 
+@pytest.mark.slow
 def test_stored_weights_must_say_how_they_were_fitted(tmp_path):
     model = mixed()
     save_with_checkpoint(model, model, tmp_path / "model.yaml", tmp_path / "checkpoint")

@@ -25,6 +25,8 @@ from tensorpotential.instructions.custom import (
     multiply,
 )
 
+pytestmark = pytest.mark.framework  # the manual's example exports to ONNX
+
 KEYS = ("energies", "forces", "stress")
 
 

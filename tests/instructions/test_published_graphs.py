@@ -58,6 +58,7 @@ def test_the_published_file_is_understood(caplog, name):
 
 
 @pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.slow
 def test_it_loads_by_name_and_exports(here, name):
     made = cached_narrow(name)
     atoms = random_crystal(np.random.default_rng(0), made.elements)
@@ -72,14 +73,17 @@ def test_it_loads_by_name_and_exports(here, name):
         assert any(part in weight for weight in made.weights)
 
 
-def test_the_deepest_is_fine_tuned(quick):  # noqa: F811
-    name = "GRACE-3L-OMAT-large"
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GRAPHS)
+def test_it_is_fine_tuned(quick, name):  # noqa: F811
     before = cached_narrow(name).reduce_elements(["Al", "Cu"])
     PUBLISHED["write_fit"](name, Path())
     gracemaker("--eager", "--set", "fit.maxiter=1", "--set", "fit.batch_size=4")
     after = load_model(SEED / "model.yaml", SEED / "checkpoints" / "checkpoint")
     changed = {k for k, x in before.weights.items() if not np.array_equal(x, after.weights[k])}
-    tuned = {k for k in before.weights if k.startswith(tuple(recommended_variables(name)))}
+    trainable = {k for k, spec in before.lowered.weights.items() if spec.trainable}
+    parts = tuple(recommended_variables(name) or [""])  # FS has nothing frozen
+    tuned = {k for k in trainable if k.startswith(parts)}
     assert tuned and changed == tuned
 
 
@@ -94,6 +98,7 @@ def test_the_deepest_is_fine_tuned(quick):  # noqa: F811
         ("pair_cutoffs_zbl", "BondSpecificRadialBasisFunction", dict(kind=2, rcut=3.0), True),
     ],
 )
+@pytest.mark.slow
 def test_a_key_that_upstream_grace_ignores(tmp_path, caplog, case, instruction, keys, is_reported):
     edit_instructions(copy_case(case, tmp_path), lambda i: i[instruction].update(keys))
     assert_reproduces(TPCalculator(tmp_path), case, bound(case, tables=True))

@@ -32,7 +32,7 @@ def assert_same_document(found, expected):
 
 
 @pytest.mark.parametrize("case", ["fs", "fs_shifted"])
-def test_the_export_is_the_references_function_by_function(case):
+def test_the_export_is_that_of_upstream_grace_function_by_function(case):
     theirs = CASES / case / "FS_model.yaml"
     for source in (model(case), load_model(theirs)):
         assert_same_document(parsed(encode_fs_file(source)), parsed(theirs.read_text()))
@@ -40,7 +40,7 @@ def test_the_export_is_the_references_function_by_function(case):
 
 @pytest.mark.parametrize("case", ["fs", "fs_shifted"])
 @pytest.mark.parametrize("backend", ["native", "numpy"])
-def test_the_references_export_runs(case, backend):
+def test_an_export_of_upstream_grace_runs(case, backend):
     assert_reproduces(TPCalculator(CASES / case / "FS_model.yaml", backend=backend), case, 1e-6)
 
 
@@ -65,6 +65,15 @@ def test_what_the_format_cannot_express(tmp_path, case, reason):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_subclass_is_not_taken_for_its_base():
+    class OwnShift(TrainableShiftTarget):
+        pass
+
+    shift = OwnShift(target="atomic_energy", number_of_atom_types=3)
+    with pytest.raises(ModelError, match=r"cannot express this model.*OwnShift"):
+        encode_fs_file(Model([*model("fs").instructions.values(), shift]))
+
+
 def test_the_order_of_the_keys_does_not_matter(tmp_path):
     (tmp_path / "a.yml").write_text(json.dumps(parsed(TEXT), indent=1, sort_keys=True))
     assert_reproduces(TPCalculator(tmp_path / "a.yml"), "fs", 1e-6)
@@ -75,9 +84,9 @@ def test_the_order_of_the_keys_does_not_matter(tmp_path):
     [
         ("SBessel", "ChebExpCos", "radial_basis.radbasename must be SBessel"),
         ("scale: 1.0", "scal: 2.0", "Did you mean 'scale'"),
-        ("scale: 1.0", "scale: .nan", "scale holds something that is no number"),
+        ("scale: 1.0", "scale: .nan", "scale holds something that is not a number"),
         ("scale: 1.0", "shift: 1.0", "given twice"),
-        ("scale: 1.0", "<<: {scale: 2.0}", "line 1: a key of this block is no plain name"),
+        ("scale: 1.0", "<<: {scale: 2.0}", "line 1: a key of this block is not a plain name"),
         ("ns: 1,", "ns: 0,", r"functions\.0\[0\]\.ns must be from 1 to 6"),
         ("ms_combs: [0]", "ms_combs: [1]", "must be from -l to l"),
         ("Z_shape: [3, 6]", "Z_shape: [6, 3]", r"Z_shape must be \[3, 6\]"),

@@ -357,6 +357,7 @@ FUZZERS = {
 
 
 @pytest.mark.parametrize("fuzzer", FUZZERS, ids=lambda fuzzer: fuzzer.__name__)
+@pytest.mark.slow
 def test_damage_is_refused_or_harmless(tmp_path, fuzzer):
     loaded, count = 0, round(ROUNDS * FUZZERS[fuzzer])
     for k in range(count):

@@ -58,6 +58,7 @@ def test_every_tensor_is_read(case):
             assert array.sum(dtype=np.float64) == pytest.approx(entry["sum"])
 
 
+@pytest.mark.framework
 def test_a_checkpoint_that_tensorflow_writes_today(tmp_path):
     """Long keys make an index of several blocks."""
     import tensorflow as tf

@@ -49,7 +49,6 @@ def test_harmless_changes_give_the_same(sample):
     text, expected = path.read_text(), read()
     for content in [
         text.replace("\n", "\r\n").encode("utf-8-sig"),
-        *(text.encode(name) for name in ("utf-16", "utf-16-be")),
         f"# “Müller”, 5 Å\n\n---\n{text}\n...\n".encode("cp1252"),
         f"\t\n{text}".replace("\n", "\t\n\t\n\t# note\n").replace(": ", ":\t").encode(),
         re.sub(r"\b(\d)\.(\d)\b", r"\1\2E-1", text.replace("true", "TRUE")).encode(),
@@ -66,6 +65,7 @@ def test_other_changes_are_named(sample):
         (f"My best model\n---\n{text}".encode(), "title"),
         (re.sub(r"\n(  )?", "\n\t", text).encode(), "line 2: .*tab"),
         (f"\n\n\0{text}".encode(), "line 3 holds the control character 0x00"),
+        *((text.encode(name), "save it as UTF-8") for name in ("utf-16", "utf-16-be", "utf-32")),
     ]:
         path.write_bytes(content)
         with pytest.raises(ModelError, match=f"{re.escape(str(path))}: .*{cause}"):

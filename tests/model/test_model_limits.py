@@ -44,7 +44,7 @@ def chain(link, count):
         (chain("[*]", 70), "line 63: it is nested too deeply"),
         ("a: &a {<<: *a}", "an alias stands for a block that holds it"),
         ("a: 0x" + "f" * 5000, "over 200 digits"),
-        ("a: " + "1:" * 5000 + "1.5", "over 200 digits"),
+        ("a: !!float " + "1:" * 5000 + "1.5", "over 200 digits"),
     ],
     ids=["merges", "long text", "depth by aliases", "cycle", "hexadecimal", "base 60"],
 )
@@ -178,6 +178,7 @@ def squares(count, **settings):
         ),
     ],
 )
+@pytest.mark.slow
 def test_settings_that_are_absurd_only_together(lmax, width, added, message):
     base = get_preset("LINEAR")({"Mo": 0}, max_order=1, lmax=lmax, n_rad_max=width)
     with pytest.raises(ModelError, match=message):

@@ -35,7 +35,16 @@ def test_files_of_every_version_open(name, backend):
     assert_reproduces(calc, SAMPLES[name], 1e-6)
 
 
-@pytest.mark.parametrize("case", ["fs", "float32", "3layer", "pair_cutoffs_zbl", "omat_2layer"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "fs",
+        "float32",
+        "pair_cutoffs_zbl",
+        "omat_2layer",
+        pytest.param("3layer", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("exact", [False, True])
 def test_round_trip(tmp_path, case, exact):
     save_runtime_file(model(case), tmp_path / "a.grace", exact=exact)
@@ -113,6 +122,7 @@ def places(value):
             yield from places(value[key])
 
 
+@pytest.mark.slow
 def test_a_wrong_program_with_a_valid_checksum_is_refused_by_name_or_runs(tmp_path):
     save_runtime_file(model("linear"), path := tmp_path / "linear.grace", exact=True)
     arrays, rng = safetensors.numpy.load_file(path), np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""presets/*.yaml are what the reference writes for the calls in presets/calls.yaml."""
+"""presets/*.yaml are what upstream GRACE writes for the calls in presets/calls.yaml."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ ELEMENTS = {"Mo": 0, "Nb": 1}
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_presets_build_the_references_models(name):
+def test_presets_build_the_models_of_upstream_grace(name):
     ours = Model(
         get_preset(CALLS[name]["preset"])(element_map=ELEMENTS, **CALLS[name]["arguments"])
     )
@@ -44,7 +44,7 @@ def test_old_names(old, new):
     assert get_preset_settings(old) == get_preset_settings(new)
 
 
-def test_sizes_are_the_references():
+def test_sizes_are_those_of_upstream_grace():
     for preset, sizes in yaml.safe_load((FOLDER / "sizes.yaml").read_text()).items():
         assert get_preset_settings(preset) == sizes
         for arguments in (sizes or {}).values():
@@ -64,13 +64,18 @@ def test_mistakes():
         Model(get_preset("GRACE_1LAYER")(ELEMENTS, cutoff_dict="CUTOF_2L"))
 
 
+def test_the_classes_with_a_term_in_the_l2_regularization():
+    found = {name for name, cls in CLASSES.items() if cls.has_l2_term}
+    assert found == {"FunctionReduceN", "FCRight2Left", "CollectInvarBasis"}
+
+
 def test_explicit_pairs_win_over_wildcards_in_any_order():
     matrix = cutoff_matrix({"HO": 2.0, "H*": 3.0, "*": 4.0, "FeH": 9.0}, ["H", "O", "C"], 5.0)
     assert matrix.tolist() == [[4, 2, 3], [2, 4, 5], [3, 5, 4]]
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
-def test_classes_that_the_reference_no_longer_loads_follow_their_formulas(backend):
+def test_classes_that_upstream_grace_no_longer_loads_follow_their_formulas(backend):
     base = model("linear")
     kept = list(base.instructions.values())[: list(base.instructions).index("AA") + 1]
     added = [

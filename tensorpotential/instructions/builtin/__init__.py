@@ -1,1 +1,1 @@
-"""The instruction classes of GRACE, by family. `catalog.py` lists these modules."""
+"""The built-in instruction classes, by family. `catalog.py` must import every module with one."""

@@ -41,6 +41,7 @@ _NAMED_RADII = {
 
 
 def _joined_keys(value: Any) -> Any:
+    """Write a key such as ("Mo", "Nb") as "MoNb"."""
     if isinstance(value, Mapping):
         for key in (key for key in value if isinstance(key, bool)):
             raise ValueError(symbol_problem(key))
@@ -54,7 +55,11 @@ PairCutoffs = Annotated[dict[str, Annotated[Number, Field(ge=0)]], BeforeValidat
 def cutoff_matrix(
     cutoffs: str | Mapping[str, float], elements: Sequence[str], default: float
 ) -> np.ndarray:
-    """[element, element], from the name of a table or from keys such as MoNb, Mo and Mo*."""
+    """The cutoff of each pair of elements, as a symmetric matrix.
+
+    `cutoffs` is the name of a built-in table, or has keys such as MoNb, Mo (for Mo-Mo) and Mo* (for
+    all pairs with Mo). A pair that it does not cover gets `default`.
+    """
     index = {symbol: k for k, symbol in enumerate(elements)}
     matrix = np.full((len(elements), len(elements)), float(default))
     if isinstance(cutoffs, str):
@@ -64,8 +69,8 @@ def cutoff_matrix(
         return np.where(np.isnan(means), matrix, means)
     for key in sorted(cutoffs, key=lambda key: "*" not in key):  # explicit pairs win
         pair = _parse_pair(key)
-        for stand_in in elements if "*" in pair else elements[:1]:
-            first, second = (stand_in if symbol == "*" else symbol for symbol in pair)
+        for wildcard in elements if "*" in pair else elements[:1]:
+            first, second = (wildcard if symbol == "*" else symbol for symbol in pair)
             if first in index and second in index:
                 i, j = index[first], index[second]
                 matrix[i, j] = matrix[j, i] = cutoffs[key]
@@ -75,7 +80,7 @@ def cutoff_matrix(
 def listed_by_pair(
     cutoffs: Mapping[str, float], elements: Sequence[str], default: float
 ) -> dict[str, float]:
-    """One entry for each pair of these elements."""
+    """Rewrite cutoffs with one explicit entry for each pair of these elements."""
     matrix = cutoff_matrix(cutoffs, elements, default)
     pairs = np.transpose(np.triu_indices(len(elements))).tolist()
     return {elements[i] + elements[j]: float(matrix[i, j]) for i, j in pairs}
@@ -84,7 +89,7 @@ def listed_by_pair(
 def _parse_pair(key: str) -> tuple[str, str]:
     match = re.fullmatch(r"([A-Z][a-z]?|\*)([A-Z][a-z]?|\*)?", key)
     if not match or not set(match.groups()) <= {*SYMBOLS, "*", None}:
-        raise ModelError(f"{key!r} is no pair of elements. Write it like MoNb, Mo or Mo*.")
+        raise ModelError(f"{key!r} is not a pair of elements. Write it like MoNb, Mo or Mo*.")
     return match[1], match[2] or match[1]
 
 

@@ -22,7 +22,7 @@ _UNIT_VARIANCE_SILU = 1.6759
 
 
 def activate(x: Node, activation: Activation | None) -> Node:
-    """None is the silu that the oldest classes scale to unit variance."""
+    """Apply an activation. None means SiLU scaled to unit variance, as in the oldest classes."""
     if activation in ("tanh", "sigmoid"):
         return b.function(x, activation)
     silu = b.multiply(x, b.function(x, "sigmoid"))
@@ -30,17 +30,18 @@ def activate(x: Node, activation: Activation | None) -> Node:
 
 
 def scaled(weight: Node, factor: float) -> Node:
+    """Multiply a weight by a number."""
     letters = "abcdef"[: len(weight.shape)]
     return b.einsum(f"{letters},->{letters}", weight, b.constant(factor))
 
 
 def by_degree(columns: Node, degrees: int) -> Node:
-    """[a, n · degrees + l] → [a, l, n]"""
+    """Split the columns of a matrix by degree: [a, n · degrees + l] becomes [a, l, n]."""
     return b.einsum("anl->aln", b.reshape(columns, columns.shape[0], -1, degrees))
 
 
 def spread_over_degrees(x: Node, matrices: Node) -> Node:
-    """out[l, n] = Σ_a x[a] · matrices[a, l, n], for an x of one row."""
+    """Map an x of one row to a row for each degree: out[l, n] = Σ_a x[a] · matrices[a, l, n]."""
     inputs, degrees, width = matrices.shape
     stacked = b.reshape(b.einsum("aln->lan", matrices), 1, degrees, inputs, width)
     return b.linear(x, stacked, Table.of(((l, 0, l, 1) for l in range(degrees)), 3), degrees)
@@ -49,24 +50,26 @@ def spread_over_degrees(x: Node, matrices: Node) -> Node:
 def project_embedding(
     ctx: Context, embedding: str, layer: str, width: int, lora: LoraConfig | None = None
 ) -> Node:
-    """dense(Z): [element, width]"""
+    """Compute dense(Z)[element, width]: a dense layer on the chemical embedding Z."""
     z = ctx.embedding(embedding)
     matrix = ctx.weight(f"{layer}/w", (z.shape[1], width), lora=lora)
     return scaled(b.einsum("ed,dn->en", z, matrix), z.shape[1] ** -0.5)
 
 
 def rms_normalized(x: Node, epsilon: float) -> Node:
+    """Divide x by its root mean square over all rows and channels."""
     mean_square = b.dot(x, x, 1 / (x.rows * x.channels))
     return b.multiply(x, b.power(b.affine(mean_square, 1, epsilon), -0.5))
 
 
 def channel_mean(ctx: Context, x: Node) -> Node:
-    """The mean over the channels, in every channel."""
+    """Replace every channel of x with the mean over the channels."""
     ctx.budget.expect("constants", x.channels**2)
     return b.matmul(x, b.constant(np.full((x.channels,) * 2, 1 / x.channels)))
 
 
 def split_first_channel(x: Node) -> tuple[Node, Node]:
+    """Split x into its first channel, which read-outs keep linear, and the other channels."""
     if x.channels < 2:
         raise ModelError("its input has one channel, and it needs at least two.")
     return b.window(x, 0, 1), b.window(x, 1, x.channels - 1)
@@ -74,7 +77,10 @@ def split_first_channel(x: Node) -> tuple[Node, Node]:
 
 @dataclass(frozen=True)
 class MLP:
-    """dense(x) = (x · w + b) / √inputs, with an activation after each layer but the last."""
+    """A multilayer perceptron, with an activation after each layer but the last.
+
+    Each layer computes dense(x) = (x · w + b) / √inputs.
+    """
 
     layer_path: str  # with {} for the layer's number
     hidden: Sequence[int]
@@ -93,9 +99,10 @@ class MLP:
         degrees: int = 1,
         embeddings: Sequence[tuple[Node, str]] = (),
     ) -> Node:
-        """The output column n · degrees + l becomes row l, channel n.
+        """Declare the weights, and apply the network to x.
 
-        Each embedding, at the bond's "center" or "neighbor", is appended to the input.
+        Each of the `embeddings`, taken at the bond's "center" or "neighbor", is appended to the
+        input. The output column n · degrees + l becomes row l, channel n.
         """
         x = b.cast(x, double=False)
         for k, activation in enumerate(self._activations()):
@@ -129,7 +136,8 @@ class MLP:
         if self.element_axis:
             return b.matmul(x, w, factor)
 
-        # An embedding's share of the product is the same for all bonds of an element.
+        # The rows of w that belong to an embedding give the same result for all bonds of an
+        # element, so that part is computed once for each element.
         selectors = np.split(ctx.identity(sum(sizes), factor), np.cumsum(sizes)[:-1])
         shares = [by_degree(b.einsum("ab,bc->ac", b.constant(s), w), degrees) for s in selectors]
         terms = [spread_over_degrees(x, shares[0])]

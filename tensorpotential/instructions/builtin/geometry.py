@@ -1,4 +1,4 @@
-"""Lengths, directions and elements."""
+"""The inputs of a model: the lengths and directions of bonds, and the elements of atoms."""
 
 from typing import Literal
 
@@ -18,7 +18,7 @@ def _check_bond_source(name: str | None) -> None:
 
 
 class BondLength(Instruction):
-    """r = sqrt(|r_ij|² + 1e-10)"""
+    """The length of each bond: r = sqrt(|r_ij|² + 1e-10)."""
 
     instruction_with_bonds: Ref | None = None
 
@@ -29,7 +29,7 @@ class BondLength(Instruction):
 
 
 class ScaledBondVector(Instruction):
-    """u = r_ij / r"""
+    """The direction of each bond: u = r_ij / r."""
 
     bond_length: Ref
     bonds: Ref | None = None
@@ -41,7 +41,7 @@ class ScaledBondVector(Instruction):
 
 
 class SphericalHarmonic(Instruction):
-    """Y[lm](u), with Y[00] = 1, or 1/√(4π) if `norm`."""
+    """The real spherical harmonics Y[lm](u) of each bond. Y[00] is 1, or 1/√(4π) with `norm`."""
 
     vhat: Ref
     lmax: Degree
@@ -55,7 +55,7 @@ class SphericalHarmonic(Instruction):
 
 
 class ScalarChemicalEmbedding(Instruction):
-    """Z[element, d] = w"""
+    """A learned vector for each element: Z[element, d] = w[element, d]."""
 
     element_map: ElementMap
     embedding_size: Width

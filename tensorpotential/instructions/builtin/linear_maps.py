@@ -33,7 +33,10 @@ Link = tuple[Block, Block, int, float]  # output block, input block, matrix, fac
 
 
 def _block_map(x: Node, weight: Node, links: Iterable[Link], rows: int) -> Node:
-    """`weight` is [element (optional), out, in, matrix]."""
+    """Multiply the input block of each link by its matrix, and add it to the link's output block.
+
+    `weight` is [element (optional), out, in, matrix].
+    """
     matrices = b.einsum("ekng->egnk", b.reshape(weight, -1, *weight.shape[-3:]))
     terms = (
         (*pair, number, factor)
@@ -44,11 +47,13 @@ def _block_map(x: Node, weight: Node, links: Iterable[Link], rows: int) -> Node:
 
 
 def _numbered(blocks: Iterable[Block]) -> dict[tuple[int, int, str], int]:
-    """Twins share a number, and so a weight."""
+    """Number the matrices that these blocks need. Twins share a number, and so a matrix."""
     return {key: g for g, key in enumerate(sorted({block.reduction_key for block in blocks}))}
 
 
 class _Reduction(Instruction):
+    """The base of the reductions, which map several inputs to one block for each (l, parity)."""
+
     instructions: Refs
     n_out: Width
     is_central_atom_type_dependent: bool = False
@@ -86,8 +91,8 @@ class _Reduction(Instruction):
             [block for block in x.blocks if block.l <= limit and block.symmetry in target]
             for x, limit in zip(inputs, limits, strict=True)
         ]
-        feeders = Counter(target[block.symmetry] for some in taken for block in some)
-        norm = {out: max(feeders[out], 1) ** -0.5 if out_norm else 1.0 for out in blocks}
+        input_counts = Counter(target[block.symmetry] for some in taken for block in some)
+        norm = {out: max(input_counts[out], 1) ** -0.5 if out_norm else 1.0 for out in blocks}
         elements = ctx.element_axis(self.is_central_atom_type_dependent, self.number_of_atom_types)
 
         terms = []
@@ -116,18 +121,22 @@ class _GeneralReduction(_Reduction):
 
     @property
     def _limits(self) -> Sequence[int]:
-        return (
-            [self.ls_max] * len(self.instructions) if isinstance(self.ls_max, int) else self.ls_max
-        )
+        ls_max = self.ls_max
+        return [ls_max] * len(self.instructions) if isinstance(ls_max, int) else ls_max
 
 
 class FunctionReduceN(_GeneralReduction):
-    """out[lpm, k] = Σ_X scale / √width(X) · Σ_{b of X with l, p} Σ_n W_X[k, n, b] · X[bm, n]"""
+    """A reduction: a linear map from all blocks of several inputs X to one block for each (l, p).
+
+    out[lpm, k] = Σ_X scale / √width(X) · Σ_{b of X with l, p} Σ_n W_X[k, n, b] · X[bm, n]
+    """
 
     normalize: bool = True
     scale: Number = 1.0
     out_norm: bool = False
     lora_config: LoraConfig | None = None
+
+    has_l2_term = True
 
     def _start(self, width: int, matrices: int) -> tuple[float, Initializer]:
         factor, sigma = scale_and_spread(self.normalize, width)
@@ -146,7 +155,7 @@ class FunctionReduceN(_GeneralReduction):
 
 
 class FunctionReduce(_GeneralReduction):
-    """FunctionReduceN without any factor."""
+    """A reduction like FunctionReduceN, but without the factor scale / √width."""
 
     def _start(self, width: int, matrices: int) -> tuple[float, Initializer]:
         return 1.0, drawn_from(self.init_vars, math.sqrt(2 / (width * matrices)))
@@ -157,7 +166,7 @@ class FunctionReduce(_GeneralReduction):
 
 
 class FunctionReduceParticular(_Reduction):
-    """FunctionReduceN to a single degree and parity."""
+    """A reduction like FunctionReduceN, to a single degree and parity."""
 
     selected_l: Degree
     selected_p: Literal[-1, 1]
@@ -170,10 +179,15 @@ class FunctionReduceParticular(_Reduction):
 
 
 class CollectInvarBasis(Instruction):
-    """The G true scalar blocks of each input, side by side: block g, channel n is column nG + g."""
+    """The true scalars of several inputs, side by side in one row.
+
+    If an input has G scalar blocks, channel n of block g becomes its column nG + g.
+    """
 
     instructions: Refs
     ls_max: Literal[0] | tuple[Literal[0], ...] = 0
+
+    has_l2_term = True
 
     def lower(self, ctx: Context) -> Value:
         (out,) = harmonic_blocks(0)
@@ -193,7 +207,9 @@ class CollectInvarBasis(Instruction):
 
 
 class FCRight2Left(Instruction):
-    """For each block a of `left`, and the c blocks b of `right` with its degree and parity:
+    """A linear map that adds `right` into the blocks of `left`.
+
+    For each block a of `left`, and the c blocks b of `right` with its degree and parity:
 
     out[a] = (w_left[a] · left[a] / √width + Σ_b w_right[a, b] · right[b] / √width) / √(1 + c)
 
@@ -212,6 +228,7 @@ class FCRight2Left(Instruction):
     lora_config: LoraConfig | None = None
 
     ignores_other_settings = True
+    has_l2_term = True
 
     def lower(self, ctx: Context) -> Value:
         left, right = ctx.feature(self.left), ctx.feature(self.right)
@@ -238,9 +255,8 @@ class FCRight2Left(Instruction):
             return _block_map(x, w, links, rows)
 
         if self.left_coefs:
-            own = mapped(
-                "w_left", left.node, [(a, a) for a in left.blocks], left_flag, self.init_vars
-            )
+            same_blocks = [(a, a) for a in left.blocks]
+            own = mapped("w_left", left.node, same_blocks, left_flag, self.init_vars)
         elif n_out != left.node.channels:
             raise ModelError(f"without left_coefs, n_out must be {left.node.channels}.")
         else:

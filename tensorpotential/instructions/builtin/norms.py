@@ -8,13 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tensorpotential.errors import ModelError
-from tensorpotential.instructions.builtin.dense import (
-    activate,
-    channel_mean,
-    rms_normalized,
-    scaled,
-    split_first_channel,
-)
+from tensorpotential.instructions.builtin import dense
 from tensorpotential.instructions.instruction import Instruction, Positive, Ref, Width
 from tensorpotential.instructions.lowering import Context, Value
 from tensorpotential.instructions.weights import Distribution, drawn_from, equal_to
@@ -27,17 +21,22 @@ _EPSILON = {"float32": 1e-8, "float64": 1e-12}
 
 
 def _per_block(x: Node, factors: Node, blocks: Sequence[Block], rows: Sequence[int]) -> Node:
-    """Each of these blocks of x times a row of `factors`; the other blocks become zero."""
+    """Multiply each of these blocks of x by its row of `factors`. The other blocks become zero."""
     terms = ((m, m, row, 1) for block, row in zip(blocks, rows, strict=True) for m in block.rows)
     return b.couple(x, factors, Table.of(terms, 3), x.rows)
 
 
 def _only(x: Node, blocks: Sequence[Block], factor: float = 1.0) -> Node:
+    """Multiply these blocks of x by a number. The other blocks become zero."""
     return b.mix(x, Table.of(((m, m, factor) for block in blocks for m in block.rows), 2), x.rows)
 
 
 class InvariantLayerRMSNorm(Instruction):
-    """scale · x / sqrt(mean(x²) + 1e-10) over the channels; all but `full` leave out channel 0."""
+    """An RMS norm over the channels of a scalar: scale · x / sqrt(mean(x²) + 1e-10).
+
+    The type `full` normalizes all channels. `only_nonlin` passes channel 0 through unchanged, and
+    `sep_lin_gate` multiplies it by a weight of its own.
+    """
 
     inpt: Ref
     type: Literal["full", "only_nonlin", "sep_lin_gate"] = "only_nonlin"
@@ -51,7 +50,7 @@ class InvariantLayerRMSNorm(Instruction):
             raise ModelError(f"{self.inpt!r} must have a single, scalar component.")
         if self.type == "full":
             return replace(value, node=self._normalized(ctx, value.node))
-        first, rest = split_first_channel(value.node)
+        first, rest = dense.split_first_channel(value.node)
         if self.type == "sep_lin_gate":
             gate = ctx.weight("lin_scale", (1, 1), drawn_from(self.init))
             first = b.multiply(first, b.shared(gate, first))
@@ -59,14 +58,15 @@ class InvariantLayerRMSNorm(Instruction):
 
     def _normalized(self, ctx: Context, x: Node) -> Node:
         scale = ctx.weight("scale", (1, x.channels, 1), drawn_from(self.init))
-        return b.multiply(rms_normalized(x, 1e-10), b.shared(b.reshape(scale, 1, -1), x))
+        return b.multiply(dense.rms_normalized(x, 1e-10), b.shared(b.reshape(scale, 1, -1), x))
 
 
 class EquivariantRMSNorm(Instruction):
-    """affine_weight[block, n] · x / sqrt(v + ε), where v is the mean over the degrees of mean(x²).
+    """An RMS norm of an equivariant array: affine_weight[block, n] · x / sqrt(v + ε).
 
-    ε is 1e-12 in a float64 model and 1e-8 in a float32 one, whatever precision it is run in.
-    A model that has been cast keeps its former ε in `epsilon`.
+    v is the mean over the degrees of mean(x²). ε is 1e-12 in a float64 model and 1e-8 in a float32
+    one, whatever precision it is run in. A model that has been cast keeps its former ε in
+    `epsilon`.
     """
 
     input: Ref
@@ -92,7 +92,7 @@ class EquivariantRMSNorm(Instruction):
         scalars = [block for block in blocks if block.l == 0]
         others = [block for block in blocks if block.l > 0]
         if self.center_l0:
-            x = b.add(x, channel_mean(ctx, _only(x, scalars, -1)))
+            x = b.add(x, dense.channel_mean(ctx, _only(x, scalars, -1)))
 
         groups = [scalars, others] if self.split_norm else [list(blocks)]
         terms = []
@@ -119,7 +119,10 @@ class EquivariantRMSNorm(Instruction):
 
 
 class EquivariantGate(Instruction):
-    """x[block, n] · sigmoid(γ[block, n]), where γ is made from the components of degree 0."""
+    """A gate on each block: x[block, n] · sigmoid(γ[block, n]).
+
+    γ is computed from the components of degree 0, so the result stays equivariant.
+    """
 
     input: Ref
     hidden_dim: Width | None = None
@@ -138,9 +141,10 @@ class EquivariantGate(Instruction):
         if mixed := self.mix_channels:
             s = b.matmul(s, ctx.weight("mix_weight", (x.channels, mixed)), x.channels**-0.5)
             back = ctx.weight("mix_weight_back", (mixed, x.channels))
-            s = b.matmul(activate(s, "silu"), back, mixed**-0.5)
+            s = b.matmul(dense.activate(s, "silu"), back, mixed**-0.5)
         if self.hidden_dim:
-            s = activate(self._over_rows(ctx, s, "gate_w1", "gate_b1", self.hidden_dim), "silu")
+            hidden = self._over_rows(ctx, s, "gate_w1", "gate_b1", self.hidden_dim)
+            s = dense.activate(hidden, "silu")
             gamma = self._over_rows(ctx, s, "gate_w2", "gate_b2", len(blocks))
         else:
             gamma = self._over_rows(ctx, s, "gate_weight", "gate_bias", len(blocks))
@@ -148,20 +152,20 @@ class EquivariantGate(Instruction):
         return replace(value, node=_per_block(x, gates, blocks, range(len(blocks))))
 
     def _over_rows(self, ctx: Context, s: Node, matrix: str, bias: str, rows: int) -> Node:
+        """A dense layer that mixes the rows of s, and is the same for every channel."""
         ctx.budget.expect("terms", s.rows * rows)
-        weight = scaled(ctx.weight(matrix, (s.rows, rows)), s.rows**-0.5)
+        weight = dense.scaled(ctx.weight(matrix, (s.rows, rows)), s.rows**-0.5)
         terms = ((k, q, q * rows + k, 1) for q in range(s.rows) for k in range(rows))
         out = b.couple(s, b.shared(b.reshape(weight, -1, 1), s), Table.of(terms, 3), rows)
         if not self.use_bias:
             return out
         offsets = ctx.weight(bias, (rows,), equal_to(0))
-        return b.add(
-            out, b.shared(b.einsum("k,n->kn", offsets, b.constant(np.ones(s.channels))), s)
-        )
+        in_all_channels = b.einsum("k,n->kn", offsets, b.constant(np.ones(s.channels)))
+        return b.add(out, b.shared(in_all_channels, s))
 
 
 class InvariantPade(Instruction):
-    """num / denum, entry by entry."""
+    """The ratio num / denum, entry by entry. The denominator must be a scalar."""
 
     num: Ref
     denum: Ref

@@ -6,8 +6,8 @@ import numpy as np
 
 from tensorpotential.errors import ModelError
 from tensorpotential.instructions.builtin import radial_bases
-from tensorpotential.instructions.builtin.coupling import DropList, coupling_table, nonempty_paths
 from tensorpotential.instructions.builtin.dense import MLP, by_degree, project_embedding, scaled
+from tensorpotential.instructions.builtin.products import DropList, coupling_table, nonempty_paths
 from tensorpotential.instructions.instruction import (
     Activation,
     Degree,
@@ -31,9 +31,11 @@ from tensorpotential.symmetry.products import ProductRules
 
 
 class _NeighborSum(Instruction):
+    """The base of the bases that sum over an atom's bonds and divide by `avg_n_neigh`."""
+
     angular: Ref
     avg_n_neigh: Positive | dict[Index, Number] = 1.0
-    sum_neighbors: Literal[True] = True  # no known model keeps a basis per bond
+    sum_neighbors: Literal[True] = True  # false is not supported, and no known model has it
 
     def _harmonics(self, ctx: Context, lmax: int | None) -> tuple[Node, int]:
         y = ctx.get(self.angular, "spherical harmonic")
@@ -43,9 +45,11 @@ class _NeighborSum(Instruction):
         return y.node, available if lmax is None else lmax
 
     def _common_factor(self) -> float:
+        """1 / avg_n_neigh if that is one number for all elements, and else 1."""
         return 1.0 if isinstance(self.avg_n_neigh, dict) else 1 / self.avg_n_neigh
 
     def _with_center_factor(self, ctx: Context, total: Node) -> Node:
+        """Divide by the avg_n_neigh of the central atom, if each element has its own."""
         if not isinstance(self.avg_n_neigh, dict):
             return total
         counts = ctx.per_element("avg_n_neigh", self.avg_n_neigh)
@@ -53,7 +57,7 @@ class _NeighborSum(Instruction):
         return b.multiply(total, b.lookup(factors, "center", "atom"))
 
     def _scalar_sum(self, ctx: Context, radial: Node, y: Node, z: Node | None) -> Value:
-        """z is [element, 1 or l, n]."""
+        """Sum R · Y · z over the bonds, where z[element, 1 or l, n] is taken at the neighbour."""
         z = z or b.constant(np.ones((len(ctx.elements), 1, radial.channels)))
         blocks = harmonic_blocks(radial.rows - 1)
         rows = [(block.l, row, block.l % z.rows) for block in blocks for row in block.rows]
@@ -62,7 +66,10 @@ class _NeighborSum(Instruction):
 
 
 class SingleParticleBasisFunctionScalarInd(_NeighborSum):
-    """A[i, lm, n] = Σ_j R[ij, l, n] · Y[ij, lm] · dense(Z)[j, n] / avg_n_neigh"""
+    """The one-particle basis, in which each neighbour is marked by its element.
+
+    A[i, lm, n] = Σ_j R[ij, l, n] · Y[ij, lm] · dense(Z)[j, n] / avg_n_neigh
+    """
 
     radial: Ref
     indicator: Ref | None = None
@@ -85,6 +92,8 @@ class SingleParticleBasisFunctionScalarInd(_NeighborSum):
 
 
 class _MessageSum(_NeighborSum):
+    """The base of the bases that pass messages: they sum a feature of each neighbour."""
+
     keep_parity: Symmetries | None = None
     l_max_ind: Index | None = None
     max_sum_l: Index | None = None
@@ -93,7 +102,7 @@ class _MessageSum(_NeighborSum):
     ignores_other_settings = True
 
     def _with_elements(self, ctx: Context, indicator: Value, embedding: str) -> Value:
-        """dense(Z) added to each true scalar block."""
+        """Add dense(Z) to each true scalar block of the indicator."""
         x = indicator.node
         z = b.lookup(project_embedding(ctx, embedding, "chem_linear", x.channels), "center", "atom")
         scalars = [(block.start, 0, 1) for block in indicator.blocks if block.symmetry == (0, 1)]
@@ -103,6 +112,7 @@ class _MessageSum(_NeighborSum):
     def _message_sum(
         self, ctx: Context, radial: Node, indicator: Value, lmax: int, Lmax: int, normalize: bool
     ) -> Value:
+        """Sum the product of R · Y and the neighbour's indicator over the bonds."""
         y = ctx.get(self.angular, "spherical harmonic")
         rules = ProductRules(
             signed=True,
@@ -137,7 +147,10 @@ class _MessageSum(_NeighborSum):
 
 
 class SingleParticleBasisFunctionEquivariantInd(_MessageSum):
-    """out[i, LM, n] = Σ_j Σ C[LM, lm, l'm'] R[ij, l, n] Y[ij, lm] I[j, l'm', n] / avg_n_neigh"""
+    """The message-passing basis, in which each neighbour is marked by its equivariant feature I.
+
+    out[i, LM, n] = Σ_j Σ C[LM, lm, l'm'] R[ij, l, n] Y[ij, lm] I[j, l'm', n] / avg_n_neigh
+    """
 
     radial: Ref
     indicator: Ref
@@ -159,9 +172,11 @@ class SingleParticleBasisFunctionEquivariantInd(_MessageSum):
 
 
 class SPBF(_MessageSum):
-    """Either of the two bases above, with a radial function that depends on both elements:
+    """A one-particle or message-passing basis with a radial function of its own.
 
-    R[ij] = f(x) · MLP(T_1(2x − 1) … T_K(2x − 1), Z_i, Z_j),    x = r / rcut
+    Which of the two it is depends on `indicator`. The radial function depends on both elements:
+
+        R[ij] = f(x) · MLP(T_1(2x − 1) … T_K(2x − 1), Z_i, Z_j),    x = r / rcut
     """
 
     bonds: Ref
@@ -203,7 +218,7 @@ class SPBF(_MessageSum):
 
 
 class BondAvgSphericalHarmonic(Instruction):
-    """out[i, lm] = Σ_j Y[ij, lm] / avg_n_neigh, over the bonds within rcut."""
+    """The sum of the harmonics of the bonds within rcut: Σ_j Y[ij, lm] / avg_n_neigh."""
 
     spherical_harmonics: Ref
     bonds: Ref

@@ -25,7 +25,10 @@ Monomial = tuple[int, ...]  # the row of each factor
 
 
 class Polynomial(Settings):
-    """B[n] = Σ_t gen_cgs[t] · Π_s A[n, ls[s], ms_combs[t · rank + s]], for n below `channels`."""
+    """One basis function of an FS file, for each of the first `channels` channels n.
+
+    B[n] = Σ_t gen_cgs[t] · Π_s A[n, ls[s], ms_combs[t · rank + s]]
+    """
 
     ls: Annotated[tuple[Degree, ...], Field(min_length=1, max_length=12)]
     ms_combs: tuple[int, ...]
@@ -41,13 +44,18 @@ class Polynomial(Settings):
         return self
 
     def terms(self) -> list[tuple[Monomial, float]]:
+        """Each term as the rows of A that it multiplies, and its coefficient."""
         ls = np.array(self.ls)
         rows = np.sort(ls * (ls + 1) + np.reshape(self.ms_combs, (-1, len(ls))), axis=1)
         return list(zip(map(tuple, rows.tolist()), self.gen_cgs, strict=True))
 
 
 def _sums_of_products(x: Node, sums: Sequence[Sequence[tuple[Monomial, float]]]) -> Node:
-    """One row for each sum. All monomials have one rank, and each is the product of its halves."""
+    """Evaluate sums of monomials in the rows of x, with one output row for each sum.
+
+    All monomials must have the same number of factors. Each is computed as the product of its two
+    halves, so that common halves are computed once.
+    """
     terms = [(row, *term) for row, some in enumerate(sums) for term in some]
     rank = len(terms[0][1])
     if rank == 1:
@@ -68,17 +76,21 @@ def _sums_of_products(x: Node, sums: Sequence[Sequence[tuple[Monomial, float]]])
 
 
 class FSPolynomials(Instruction):
-    """out[i, p] = Σ_f Σ_n coeff/f[element of i, n, p] · B_f[i, n], over the polynomials f."""
+    """The densities of an FS file: linear combinations of its polynomials B_f.
+
+    out[i, p] = Σ_f Σ_n coeff/f[element of i, n, p] · B_f[i, n]
+    """
 
     basis: Ref
     polynomials: Annotated[tuple[Polynomial, ...], Field(min_length=1)]
     n_out: Width
 
-    # By element, the polynomial and the channel of each function, as an FS file listed them.
-    _listed: Mapping[str, Sequence[tuple[int, int]]] | None = PrivateAttr(None)
+    # The order of the functions in the FS file that this was read from, on which active sets
+    # depend: for each element, the polynomial and the channel of each function.
+    _file_order: Mapping[str, Sequence[tuple[int, int]]] | None = PrivateAttr(None)
 
     def groups(self) -> dict[tuple[int, int], list[int]]:
-        """The polynomials by rank and channels. Each group is one term, with a row for each."""
+        """The numbers of the polynomials, by (rank, channels). A group is evaluated together."""
         groups: dict[tuple[int, int], list[int]] = {}
         for number, polynomial in enumerate(self.polynomials):
             groups.setdefault((len(polynomial.ls), polynomial.channels), []).append(number)

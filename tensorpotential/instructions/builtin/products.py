@@ -1,11 +1,18 @@
-"""Products of two equivariant arrays: out[LM] = Σ C[LM, lm, l'm'] · left[lm] · right[l'm']"""
+"""Clebsch-Gordan products of two equivariant arrays.
+
+    out[LM] = Σ C[LM, lm, l'm'] · left[lm] · right[l'm']
+
+The message-passing bases of one_particle.py use the same paths and coupling tables.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import BeforeValidator
 
 from tensorpotential.errors import ModelError
-from tensorpotential.instructions.builtin.coupling import DropList, coupling_table, nonempty_paths
 from tensorpotential.instructions.instruction import (
     Degree,
     Index,
@@ -18,11 +25,49 @@ from tensorpotential.instructions.lowering import Context, Value
 from tensorpotential.program import build as b
 from tensorpotential.program.graph import Node
 from tensorpotential.program.primitives import Table
-from tensorpotential.symmetry.blocks import Block, row_count
-from tensorpotential.symmetry.products import Path, ProductRules
+from tensorpotential.symmetry.blocks import Block, Blocks, row_count
+from tensorpotential.symmetry.clebsch_gordan import coupling_terms
+from tensorpotential.symmetry.products import Path, ProductRules, pair_count, product_paths
+
+
+def _pairs_only(entries: Any) -> Any:
+    """Keep the pairs of a history_drop_list. Words in it, such as DEFAULT, have no effect."""
+    if entries is None or isinstance(entries, str):
+        return ()
+    if isinstance(entries, (list, tuple)):
+        return [e for e in entries if isinstance(e, (list, tuple)) and len(e) == 2]
+    return entries
+
+
+DropList = Annotated[tuple[tuple[str, Index], ...], BeforeValidator(_pairs_only)]
+
+
+def nonempty_paths(
+    ctx: Context, left: Blocks, right: Blocks, rules: ProductRules
+) -> tuple[Path, ...]:
+    """The paths of a product. It is refused if it has none, or is beyond the model's limits."""
+    ctx.budget.spend("pairs", pair_count(left, right, rules))
+    paths = product_paths(left, right, rules)
+    if not paths:
+        raise ModelError("its limits leave no component. Check lmax, Lmax and keep_parity.")
+    terms = (coupling_terms(path.left.l, path.right.l, path.out.l, False) for path in paths)
+    ctx.budget.expect("terms", sum(len(values) for _, values in terms))
+    return paths
+
+
+def coupling_table(paths: Sequence[Path], normalize: bool) -> Table:
+    """The Clebsch-Gordan terms of all paths, each indexed by (output row, left row, right row)."""
+    indices, factors = [], []
+    for path in paths:
+        offsets, values = coupling_terms(path.left.l, path.right.l, path.out.l, normalize)
+        indices.append(offsets + np.array([path.out.start, path.left.start, path.right.start]))
+        factors.append(values)
+    return Table(np.concatenate(indices), np.concatenate(factors))
 
 
 class _Product(Instruction):
+    """The base of the products, with the settings that select their blocks."""
+
     left: Ref
     right: Ref
     lmax: Index
@@ -38,7 +83,7 @@ class _Product(Instruction):
     history_drop_list: DropList = ()
     normalize: bool = False
 
-    signed: ClassVar[bool] = False
+    signed: ClassVar[bool] = False  # see ProductRules
 
     @property
     def _symmetric(self) -> bool:
@@ -46,6 +91,7 @@ class _Product(Instruction):
         return self.left == self.right if declared is None else declared
 
     def _operands(self, ctx: Context) -> tuple[Value, Value, tuple[Path, ...]]:
+        """Both inputs, and the paths that couple them."""
         left = ctx.feature(self.left)
         right = left if self.right == self.left else ctx.feature(self.right)
         if self._symmetric and left.blocks != right.blocks:
@@ -69,6 +115,8 @@ class _Product(Instruction):
     def _coupled(
         self, left: Node, right: Node, paths: Sequence[Path], higher_row_left: bool = False
     ) -> Value:
+        """Multiply along the paths. `higher_row_left` takes the higher row of a term from
+        `left`."""
         if left.channels != right.channels:
             raise ModelError(
                 f"{self.left!r} has {left.channels} channels and {self.right!r} has "
@@ -82,7 +130,7 @@ class _Product(Instruction):
 
 
 class ProductFunction(_Product):
-    """The product, channel by channel."""
+    """The Clebsch-Gordan product of two inputs, channel by channel."""
 
     retired_keys = frozenset({"chemical_embedding", "n_out"})
     ignores_other_settings = True
@@ -93,7 +141,7 @@ class ProductFunction(_Product):
 
 
 class CropProductFunction(_Product):
-    """The product of the first `n_crop` channels. A symmetric one takes `left` twice."""
+    """The product of the first `n_crop` channels. A symmetric product takes `left` twice."""
 
     normalize: bool = True
     n_crop: Width | None = None
@@ -110,10 +158,11 @@ class CropProductFunction(_Product):
 
 
 class GeneralProductFunction(_Product):
-    """S · ((U · left) × (V · right)), where U and V project the channels to `rank`.
+    """A product with linear maps before and after it: S · ((U · left) × (V · right)).
 
-    `mode` says what has matrices of its own: nothing (cp), each input block (cp_l), or each input
-    block and output degree (cp_lL). The mode elementwise has no matrices.
+    U and V project the channels to `rank`. In the mode `cp`, each is a single matrix. In `cp_l`
+    each input block has its own matrix, and in `cp_lL` each pair of an input block and an output
+    degree. The mode `elementwise` is the plain product, without any matrices.
     """
 
     mode: Literal["elementwise", "cp", "cp_l", "cp_lL"] = "elementwise"
@@ -142,7 +191,10 @@ class GeneralProductFunction(_Product):
     def _project(
         self, ctx: Context, name: str, rank: int, x: Value, uses: list[tuple[Block, int]]
     ) -> tuple[Node, list[Block]]:
-        """The projected input, and where in it each use (block, output degree) finds its block."""
+        """Project an input to `rank` channels.
+
+        Also return, for each of the `uses` (input block, output degree), its block in the result.
+        """
         if self.mode == "cp_lL":
             keys = list(dict.fromkeys(uses))
         else:

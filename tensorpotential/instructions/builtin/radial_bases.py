@@ -24,41 +24,45 @@ from tensorpotential.program.graph import Node
 
 
 def stored_cutoff(ctx: Context, path: str, setting: float, always_double: bool = False) -> float:
+    """Declare a cutoff that checkpoints store too, and return it. The stored value is preferred."""
     cutoff = float(ctx.fixed(path, setting, always_double=always_double))
     if not cutoff > 0:
         raise ModelError(f"the checkpoint gives it a cutoff of {cutoff} Å.")
     if abs(cutoff - setting) > 1e-6 * setting:
         warnings.warn(
             f"{ctx.name!r} has rcut {setting:g} Å in model.yaml but {cutoff:g} Å in the "
-            "checkpoint, which wins. Do the two files belong together?",
+            "checkpoint, whose value is used. Do the two files belong together?",
             stacklevel=2,
         )
     return cutoff
 
 
 def reduced_length(r: Node, cutoff: float) -> Node:
-    """x = min(r / cutoff, 1)"""
+    """The bond length as a fraction of the cutoff: x = min(r / cutoff, 1)."""
     return b.function(b.affine(r, 1 / cutoff), "clamp")
 
 
 def inside(x: Node) -> Node:
-    """1 below the cutoff, else 0."""
+    """A mask that is 1 for x below the cutoff, and else 0."""
     return b.function(b.affine(x, -1, 1), "step")
 
 
 def envelope(x: Node, p: float) -> Node:
-    """f(x) = 1 − (p+1)(p+2)/2 · x^p + p(p+2) · x^(p+1) − p(p+1)/2 · x^(p+2)"""
+    """The polynomial of order p that takes a basis smoothly to zero at the cutoff.
+
+    f(x) = 1 − (p+1)(p+2)/2 · x^p + p(p+2) · x^(p+1) − p(p+1)/2 · x^(p+2)
+    """
     linear = b.affine(x, -p * (p + 1) / 2, p * (p + 2))
     quadratic = b.affine(b.multiply(x, linear), 1, -(p + 1) * (p + 2) / 2)
     return b.multiply(b.affine(b.multiply(b.power(x, p), quadratic), 1, 1), inside(x))
 
 
 def chebyshev(x: Node, count: int, second_kind: bool = False, reverse: bool = False) -> Node:
-    """T_k(t), or U_k(t), for k = 1 … count and t = ±(2x − 1)."""
+    """The Chebyshev polynomials T_k(t), or U_k(t), for k = 1 … count and t = ±(2x − 1)."""
     t = b.affine(x, -2, 1) if reverse else b.affine(x, 2, -1)
-    return (
-        _second_kind(t, 1, count) if second_kind else b.window(b.chebyshev(t, count + 1), 1, count)
-    )
+    if second_kind:
+        return _second_kind(t, 1, count)
+    return b.window(b.chebyshev(t, count + 1), 1, count)
 
 
 def _second_kind(t: Node, first: int, count: int) -> Node:
@@ -100,7 +104,9 @@ def _squared_offsets(r: Node, grid: Node) -> Node:
 
 
 class RadialBasis(Instruction):
-    """With x = r / rcut and the envelope f of order p:
+    """A radial basis with one cutoff for all elements.
+
+    With x = r / rcut and the envelope f of order p:
 
     Cheb          T_k(2x − 1) · f(x)
     SBessel       simplified spherical Bessel functions, without an envelope

@@ -4,12 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from tensorpotential.instructions.builtin.dense import (
-    MLP,
-    by_degree,
-    project_embedding,
-    spread_over_degrees,
-)
+from tensorpotential.instructions.builtin import dense
 from tensorpotential.instructions.instruction import (
     Activation,
     Degree,
@@ -33,7 +28,7 @@ class _RadialFunction(Instruction):
 
 
 class LinearRadialFunction(_RadialFunction):
-    """R[l, n] = Σ_k crad[n, l, k] · g_k"""
+    """Linear combinations of the radial basis: R[l, n] = Σ_k crad[n, l, k] · g_k."""
 
     init: Literal["random", "delta"] = "random"
 
@@ -45,12 +40,15 @@ class LinearRadialFunction(_RadialFunction):
         if self.init == "delta":
             start = equal_to(np.eye(self.n_rad_max, g.channels)[:, None])
         crad = ctx.weight("crad", (self.n_rad_max, self.lmax + 1, g.channels), start)
-        radial = spread_over_degrees(g, b.einsum("nlk->kln", crad))
+        radial = dense.spread_over_degrees(g, b.einsum("nlk->kln", crad))
         return Value("radial function", b.cast(radial, double=False))
 
 
 class MLPRadialFunction(_RadialFunction):
-    """R = MLP(g), or MLP(g, Z_i, Z_j). `norm` takes that y to gamma · y / sqrt(var(y) + 1e-5)."""
+    """A network on the radial basis: R = MLP(g), or MLP(g, Z_i, Z_j) with chemical embeddings.
+
+    With `norm`, the network's output y becomes gamma · y / sqrt(var(y) + 1e-5).
+    """
 
     hidden_layers: Widths | None = None
     activation: Activation | None = None
@@ -63,7 +61,7 @@ class MLPRadialFunction(_RadialFunction):
         ends = [(self.chemical_embedding_i, "center"), (self.chemical_embedding_j, "neighbor")]
         embeddings = [(ctx.embedding(name), end) for name, end in ends if name]
         hidden = (64, 64, 64) if self.hidden_layers is None else self.hidden_layers
-        mlp = MLP("mlp/layer{}", hidden, self.activation, lora=self.lora_config)
+        mlp = dense.MLP("mlp/layer{}", hidden, self.activation, lora=self.lora_config)
         g = ctx.get(self.basis, "radial basis").node
         y = mlp(ctx, g, self.n_rad_max, self.lmax + 1, embeddings)
         if self.norm:
@@ -71,15 +69,18 @@ class MLPRadialFunction(_RadialFunction):
             ones = b.filled(1, "bond", y.shape, double=False)
             centered = b.add(y, b.multiply(ones, b.dot(y, ones, -1 / columns)))
             variance = b.dot(centered, centered, 1 / columns)
-            gamma = b.lookup(
-                by_degree(ctx.weight("gamma", (1, columns)), y.rows), "nothing", "bond"
-            )
+            gamma = dense.by_degree(ctx.weight("gamma", (1, columns)), y.rows)
+            gamma = b.lookup(gamma, "nothing", "bond")
             y = b.multiply(b.multiply(y, gamma), b.power(b.affine(variance, 1, 1e-5), -0.5))
         return Value("radial function", y)
 
 
 class MLPRadialFunction_v2(_RadialFunction):
-    """R = MLP(g). With e = dense(Z), it is multiplied by e_j, tanh(e_i) or tanh(e_i · e_j)."""
+    """A network on the radial basis, R = MLP(g), which may be multiplied by an embedding.
+
+    With e = dense(Z), the factor is e_j (`embed_j`), tanh(e_i) (`embed_i`) or tanh(e_i · e_j)
+    (both).
+    """
 
     hidden_layers: Widths | None = None
     activation: Activation | tuple[Activation, ...] | None = None
@@ -91,7 +92,7 @@ class MLPRadialFunction_v2(_RadialFunction):
     lora_config: LoraConfig | None = None
 
     def lower(self, ctx: Context) -> Value:
-        mlp = MLP(
+        mlp = dense.MLP(
             "layers/{}",
             (64, 64) if self.hidden_layers is None else self.hidden_layers,
             self.activation or "silu",
@@ -101,9 +102,10 @@ class MLPRadialFunction_v2(_RadialFunction):
         )
         y = mlp(ctx, ctx.get(self.basis, "radial basis").node, self.n_rad_max, self.lmax + 1)
         if self.chem_embedding:
-            e = project_embedding(ctx, self.chem_embedding, "embed_transform", y.rows * y.channels)
-            e_i = b.lookup(by_degree(e, y.rows), "center", "bond")
-            e_j = b.lookup(by_degree(e, y.rows), "neighbor", "bond")
+            columns = y.rows * y.channels
+            e = dense.project_embedding(ctx, self.chem_embedding, "embed_transform", columns)
+            e_i = b.lookup(dense.by_degree(e, y.rows), "center", "bond")
+            e_j = b.lookup(dense.by_degree(e, y.rows), "neighbor", "bond")
             if self.embed_i:
                 y = b.multiply(y, b.function(b.multiply(e_i, e_j) if self.embed_j else e_i, "tanh"))
             elif self.embed_j:

@@ -1,4 +1,8 @@
-"""Targets, and the instructions that change them in place. A target is always float64."""
+"""Targets and read-outs: the instructions that turn features into the atomic energy.
+
+A target t is an output of the model, such as `atomic_energy`. One instruction creates it, and the
+later ones add to it or scale it in place. A target is always float64.
+"""
 
 import math
 from typing import Annotated, Literal
@@ -6,12 +10,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from tensorpotential.errors import ModelError
-from tensorpotential.instructions.builtin.dense import (
-    MLP,
-    rms_normalized,
-    scaled,
-    split_first_channel,
-)
+from tensorpotential.instructions.builtin import dense
 from tensorpotential.instructions.instruction import (
     Activation,
     Degree,
@@ -42,7 +41,7 @@ _EPSILON = 1e-16
 def _broadcast_sum(*terms: Node) -> Node:
     rows, channels = (max(sizes) for sizes in zip(*(term.shape for term in terms), strict=True))
     if any(term.rows not in (1, rows) or term.channels not in (1, channels) for term in terms):
-        raise ModelError("what it adds does not have the shape of its target.")
+        raise ModelError("its output does not have the shape of its target. Check n_out.")
     ones = b.filled(1, "atom", (rows, channels), double=True)
     wide = (b.cast(term, double=True) for term in terms)
     return b.add(*(x if x.shape == ones.shape else b.multiply(x, ones) for x in wide))
@@ -53,7 +52,7 @@ def _of_element(values: Node) -> Node:
 
 
 class CreateOutputTarget(Instruction):
-    """t = initial_value"""
+    """Create a target: t = initial_value."""
 
     initial_value: Number = 0.0
     l: Degree = 0
@@ -63,6 +62,8 @@ class CreateOutputTarget(Instruction):
 
 
 class _TargetUpdate(Instruction):
+    """The base of the instructions that change a target. By default they add `_terms` to it."""
+
     target: Ref
     l: Degree = 0
 
@@ -80,10 +81,12 @@ class _TargetUpdate(Instruction):
 
 
 class _ReadOut(_TargetUpdate):
+    """The base of the instructions that add a function of the features in `origin` to a target."""
+
     origin: Refs
 
     def _origins(self, ctx: Context) -> list[Node]:
-        """The first component of each."""
+        """The first row of each feature in `origin`."""
         origins = [b.take_rows(ctx.get(name, "atomic feature").node, [0]) for name in self.origin]
         if len({x.channels for x in origins}) > 1:
             raise ModelError("the instructions in 'origin' must have equally many channels.")
@@ -91,7 +94,7 @@ class _ReadOut(_TargetUpdate):
 
 
 class LinearOut2Target(_ReadOut):
-    """t += Σ origin, or Σ dense(origin) if `trainable`."""
+    """A linear read-out: t += Σ origin, or Σ dense(origin) if it is `trainable`."""
 
     trainable: bool = False
     n_out: Width = 1
@@ -107,9 +110,12 @@ class LinearOut2Target(_ReadOut):
 
 
 class FSOut2ScalarTarget(_ReadOut):
-    """t += Σ_k c_k · F(ρ_k, m_k), with ρ = Σ origin. F(ρ, 1) = ρ, and otherwise
+    """The Finnis-Sinclair embedding of the densities ρ = Σ origin.
 
-    F(ρ, m) = sign(ρ) · ((|ρ| + m^(1/(1−m)) e^−|ρ|)^m − m^(m/(1−m)) e^−|ρ|)
+        t += Σ_k c_k · F(ρ_k, m_k)
+        F(ρ, m) = sign(ρ) · ((|ρ| + m^(1/(1−m)) e^−|ρ|)^m − m^(m/(1−m)) e^−|ρ|),    F(ρ, 1) = ρ
+
+    `fs_parameters` lists the pairs (c_k, m_k).
     """
 
     fs_parameters: Annotated[tuple[tuple[Number, Positive], ...], Field(min_length=1)] | None = None
@@ -147,7 +153,11 @@ class _MLPReadOut(_ReadOut):
 
 
 class MLPOut2ScalarTarget(_MLPReadOut):
-    """t += MLP(x), with x = Σ origin, or scale · rms(x) if `normalize` is "layer"."""
+    """A network as the read-out: t += MLP(x), with x = Σ origin.
+
+    If `normalize` is "layer", x is first divided by its root mean square and multiplied by a
+    weight.
+    """
 
     activation: Activation | None = None
     normalize: Annotated[Literal["layer"] | None, BeforeValidator(lambda x: x or None)] = None
@@ -159,33 +169,43 @@ class MLPOut2ScalarTarget(_MLPReadOut):
     def _network(self, ctx: Context, x: Node) -> Node:
         if self.normalize:
             scale = ctx.weight("scale", (1, x.channels), normal(1e-16))
-            x = b.multiply(rms_normalized(x, _EPSILON), b.shared(scale, x))
-        mlp = MLP("mlp/layer{}", self._hidden, self.activation, lora=self.lora_config)
+            x = b.multiply(dense.rms_normalized(x, _EPSILON), b.shared(scale, x))
+        mlp = dense.MLP("mlp/layer{}", self._hidden, self.activation, lora=self.lora_config)
         return mlp(ctx, x, self.n_out)
 
 
 class LinMLPOut2ScalarTarget(MLPOut2ScalarTarget):
-    """t += x_0 + MLP(x_1 …), with x = Σ origin. `normalize` acts on the input of the MLP."""
+    """A read-out that is linear in the first channel and a network in the others.
+
+        t += x_0 + MLP(x_1 …),    x = Σ origin
+
+    `normalize` acts only on the input of the network.
+    """
 
     def _terms(self, ctx: Context) -> list[Node]:
-        first, rest = split_first_channel(b.add(*self._origins(ctx)))
+        first, rest = dense.split_first_channel(b.add(*self._origins(ctx)))
         return [first, self._network(ctx, rest)]
 
 
 class LinMLPOut2ScalarTarget_v2(_MLPReadOut):
-    """t += x_0 + MLP(x_1 …), with x = Σ origin and the layers of MLPRadialFunction_v2."""
+    """A read-out like LinMLPOut2ScalarTarget, with the layers of MLPRadialFunction_v2."""
 
     activation: Activation | tuple[Activation, ...] = "tanh"
     normalize: bool = True
 
     def _terms(self, ctx: Context) -> list[Node]:
-        first, rest = split_first_channel(b.add(*self._origins(ctx)))
-        mlp = MLP("layers/{}", self._hidden, self.activation, normalize=self.normalize)
+        first, rest = dense.split_first_channel(b.add(*self._origins(ctx)))
+        mlp = dense.MLP("layers/{}", self._hidden, self.activation, normalize=self.normalize)
         return [first, mlp(ctx, rest, self.n_out)]
 
 
 class LinMLPScalarReadOut(_MLPReadOut):
-    """t += Σ_o alpha_o x_o0 + Σ_o MLP_o(y_o), or one MLP(Σ_o y_o); y_o = scales_o rms(x_o1 …)"""
+    """A read-out with a linear term and a normalized network input for each origin o.
+
+        t += Σ_o alpha_o x_o0 + Σ_o MLP_o(y_o),    y_o = scales_o rms(x_o1 …)
+
+    If `mlp_mode` is "shared", a single MLP(Σ_o y_o) replaces the sum of networks.
+    """
 
     activation: Activation | tuple[Activation, ...] = "silu"
     mlp_mode: Literal["per_input", "shared"] = "per_input"
@@ -195,20 +215,24 @@ class LinMLPScalarReadOut(_MLPReadOut):
     def _terms(self, ctx: Context) -> list[Node]:
         terms, inputs = [], []
         for k, origin in enumerate(self._origins(ctx)):
-            first, rest = split_first_channel(origin)
+            first, rest = dense.split_first_channel(origin)
             alpha = ctx.weight(f"alpha/{k}", (), equal_to(float(k == 0)))
             scale = ctx.weight(f"scales/{k}", (1, rest.channels), equal_to(0))
             terms.append(b.multiply(first, b.shared(alpha, first)))
-            inputs.append(b.multiply(rms_normalized(rest, _EPSILON), b.shared(scale, rest)))
+            inputs.append(b.multiply(dense.rms_normalized(rest, _EPSILON), b.shared(scale, rest)))
         elements = ctx.element_axis(self.element_dependent, self.number_of_atom_types)
         for k, y in enumerate([b.add(*inputs)] if self.mlp_mode == "shared" else inputs):
-            mlp = MLP(f"mlp_layers/{k}/{{}}", self._hidden, self.activation, element_axis=elements)
+            path = f"mlp_layers/{k}/{{}}"
+            mlp = dense.MLP(path, self._hidden, self.activation, element_axis=elements)
             terms.append(mlp(ctx, y, self.n_out))
         return terms
 
 
 class LinearOut2EquivarTarget(_ReadOut):
-    """t += Σ origin in Cartesian form: x y z, or xx yy zz xy xz yz, or the whole 3 × 3 matrix."""
+    """A read-out for a vector or a tensor: t += Σ origin, in Cartesian components.
+
+    They are x y z for l = 1. For l = 2 they are xx yy zz xy xz yz, or the whole 3 × 3 matrix.
+    """
 
     l: Literal[1, 2]
     full_r2_form: bool = False
@@ -217,9 +241,8 @@ class LinearOut2EquivarTarget(_ReadOut):
         third = 1 / math.sqrt(3)
         xx, yy, zz = [(4, 0.5), (2, -third / 2)], [(4, -0.5), (2, -third / 2)], [(2, third)]
         xy, xz, yz = [(0, 0.5)], [(3, 0.5)], [(1, 0.5)]
-        rows = (
-            [xx, xy, xz, xy, yy, yz, xz, yz, zz] if self.full_r2_form else [xx, yy, zz, xy, xz, yz]
-        )
+        matrix = [xx, xy, xz, xy, yy, yz, xz, yz, zz]
+        rows = matrix if self.full_r2_form else [xx, yy, zz, xy, xz, yz]
         if self.l == 1:
             rows = [[(2, 1.0)], [(0, 1.0)], [(1, 1.0)]]
         table = Table.of(((k, *term) for k, terms in enumerate(rows) for term in terms), 2)
@@ -230,7 +253,10 @@ class LinearOut2EquivarTarget(_ReadOut):
 
 
 class ConstantScaleShiftTarget(_TargetUpdate):
-    """t ← scale · t + shift + atomic_shift_map[element] + Z · embedding_shift / √size"""
+    """Scale and shift a target.
+
+    t ← scale · t + shift + atomic_shift_map[element] + Z · embedding_shift / √size
+    """
 
     scale: Number = 1.0
     shift: Number = 0.0
@@ -244,14 +270,14 @@ class ConstantScaleShiftTarget(_TargetUpdate):
         if self.chemical_embedding:
             z = ctx.embedding(self.chemical_embedding)
             projection = ctx.weight("embedding_shift", (z.shape[1], 1))
-            shifts.append(scaled(b.einsum("ed,da->e", z, projection), z.shape[1] ** -0.5))
+            shifts.append(dense.scaled(b.einsum("ed,da->e", z, projection), z.shape[1] ** -0.5))
         if shifts and self.shift:
             raise ModelError("with atomic_shift_map or chemical_embedding, shift must be 0.")
         return _broadcast_sum(b.affine(t, self.scale, self.shift), *map(_of_element, shifts))
 
 
 class TrainableShiftTarget(_TargetUpdate):
-    """t += at_shifts[element]"""
+    """Add a trainable shift for each element: t += at_shifts[element]."""
 
     number_of_atom_types: Index
 
@@ -261,7 +287,7 @@ class TrainableShiftTarget(_TargetUpdate):
 
 
 class TrainableShiftTarget_v2(_TargetUpdate):
-    """t += Z[element] · proj"""
+    """Add a trainable shift that comes from the chemical embedding: t += Z[element] · proj."""
 
     chemical_embedding: Ref
 

@@ -25,10 +25,13 @@ def _of_pair(values: np.ndarray) -> Node:
 
 
 class ZBLPotential(Instruction):
-    """out[i] = ½ Σ_j Z_i Z_j e² (φ(r / a) / r + S(r)), over the bonds within `cutoff`.
+    """The screened Coulomb repulsion of the nuclei, summed over the bonds within `cutoff`.
+
+        out[i] = ½ Σ_j Z_i Z_j e² (φ(r / a) / r + S(r))
 
     φ is the universal screening function. The polynomial S acts on the last `delta_cutoff`, and
-    takes the value, slope and curvature to zero at the cutoff. Unlisted pairs have no ZBL.
+    takes the value, slope and curvature to zero at the cutoff. If `cutoff` is given by pair, the
+    pairs that it does not list have no repulsion.
     """
 
     bonds: Ref

@@ -1,7 +1,8 @@
-"""A model from its model.yaml and a TensorFlow checkpoint.
+"""Reading and writing a model's weights as a TensorFlow checkpoint, without TensorFlow.
 
-The key of a tensor depends on how the checkpoint came about, so variables are found by walking
-the checkpoint's object graph: root → model → instructions → instruction → variable.
+A checkpoint holds tensors by key (see tensor_bundle.py), and an object graph whose leaves name
+those keys. The keys depend on how the checkpoint was made, so the reader finds each variable by
+walking the graph: root → model → instructions → instruction → variable.
 """
 
 import glob
@@ -11,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorpotential import instructions as ins
 from tensorpotential._support.atomic_write import note_inputs
-from tensorpotential.errors import ModelError
+from tensorpotential.errors import ModelError, errors_at
 from tensorpotential.instructions.display_names import display_name
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.model_yaml import ModelYaml, listed_elements, read_model_yaml
@@ -28,26 +30,34 @@ from tensorpotential.model.formats.tensor_bundle import (
 from tensorpotential.model.model import Model
 from tensorpotential.program.weight_store import StoredArray, WeightStore
 
-# A model's weights as a TensorFlow checkpoint: a tree of objects with the variables as leaves.
+COUNTERS = ("step", "epoch")
 
-_WITH_ELEMENT_TABLE = ("ScalarChemicalEmbedding", "ZBLPotential")
+# A weight with this many elements and numbers stays in its file until it is needed, because most
+# simulations use only a few of the elements.
+_MANY_ELEMENTS, _MANY_NUMBERS = 16, 50_000
+_LONGEST_PATH = 4096  # characters, in the object graph
 
 
 def stored_variables(model: Model) -> dict[str, dict[str, np.ndarray]]:
-    """By instruction and path: the weights, and the element tables that files hold beside them."""
+    """The variables that a checkpoint holds, by instruction and path.
+
+    They are the weights, and the tables of elements that upstream GRACE stores beside them.
+    """
     variables: dict[str, dict[str, np.ndarray]] = {name: {} for name in model.instructions}
     for name, array in model.weights.items():
         instruction, path = name.split("/", 1)
         variables[instruction][path] = array
     for name, item in model.instructions.items():
-        if type(item).__name__ in _WITH_ELEMENT_TABLE:
+        if isinstance(item, (ins.ScalarChemicalEmbedding, ins.ZBLPotential)):
             listed = listed_elements(item)
             variables[name]["element_map_symbols"] = np.array([s.encode() for s in listed], object)
             variables[name]["element_map_index"] = np.array(list(listed.values()), np.int32)
     return variables
 
 
-class _Tree:
+class _ObjectTree:
+    """Builds the object graph of a new checkpoint from the paths of its variables."""
+
     def __init__(self) -> None:
         self._numbers: dict[tuple[str, ...], int] = {(): 0}
         self._nodes = [b""]
@@ -62,6 +72,7 @@ class _Tree:
         return self._numbers[path]
 
     def add(self, path: tuple[str, ...], array: np.ndarray, shown: str) -> None:
+        """Add a variable. `shown` is its name for users."""
         key = "/".join(edge.replace(".", "..") for edge in path) + "/.ATTRIBUTES/VARIABLE_VALUE"
         number = self._node(path)
         self._nodes[number] += field(
@@ -70,10 +81,12 @@ class _Tree:
         self._tensors[key] = array
 
     def add_alias(self, path: tuple[str, ...], edge: str) -> None:
+        """Give the object at `path` a second name in its parent."""
         child = self._node(path)
         self._nodes[self._node(path[:-1])] += field(1, field(1, child) + field(2, edge))
 
     def tensors(self) -> dict[str, np.ndarray]:
+        """All tensors by key, including the one that holds the graph itself."""
         graph = b"".join(field(1, node) for node in self._nodes)
         return {**self._tensors, "_CHECKPOINTABLE_OBJECT_GRAPH": np.array(graph, object)}
 
@@ -84,16 +97,19 @@ def checkpoint_tensors(
     counters: Mapping[str, int] = {},
     beside: Mapping[str, np.ndarray] = {},
 ) -> dict[str, np.ndarray]:
-    """`beside` holds further variables, by their paths from the root."""
-    tree = _Tree()
+    """The tensors of a model's checkpoint, by key.
+
+    `counters` has the step and the epoch. `beside` has further variables, by their paths from the
+    root.
+    """
+    tree, instructions = _ObjectTree(), model.instructions
     for position, (name, variables) in enumerate(stored_variables(model).items()):
         owner = ("model", "instructions", str(position) if keyed_by_position else name)
-        if keyed_by_position and not name.isdigit():  # it then fits its model.yaml in either form
+        # With the name as a second key, the checkpoint fits both forms of its model.yaml.
+        if keyed_by_position and not name.isdigit():
             tree.add_alias(owner, name)
         for path, array in variables.items():
-            tree.add(
-                (*owner, *path.split("/")), array, display_name(model.instructions[name], path)
-            )
+            tree.add((*owner, *path.split("/")), array, display_name(instructions[name], path))
     for name in COUNTERS:
         tree.add((name,), np.array(counters.get(name, 0), np.int32), name)
     for path, array in {"intra_epoch_save": np.array(False), **beside}.items():
@@ -104,25 +120,22 @@ def checkpoint_tensors(
 def encode_checkpoint(
     model: Model, prefix: Path, keyed_by_position: bool = False
 ) -> dict[Path, bytes]:
+    """The bytes of the files of a model's checkpoint, by path."""
     return encode_bundle(prefix, checkpoint_tensors(model, keyed_by_position))
 
 
-COUNTERS = ("step", "epoch")
-
-# Most systems need a small part of such a weight, so it stays in the file.
-_MANY_ELEMENTS, _MANY_NUMBERS = 16, 50_000
-_LONGEST_PATH = 4096
-
-
 class ObjectGraph:
-    """Nodes are numbers, and 0 is the root."""
+    """The object graph of a stored checkpoint. A node is a number, and 0 is the root.
+
+    None stands for a node that does not exist. The methods accept it, so that calls can be chained.
+    """
 
     def __init__(self, bundle: TensorBundle) -> None:
         self.bundle = bundle
         serialized = bundle.read("_CHECKPOINTABLE_OBJECT_GRAPH")
         try:
             if serialized.dtype != object or serialized.size != 1:
-                raise WireError("it is no string")
+                raise WireError("it is not a string")
             nodes = Message(serialized.item()).messages(1)
             self._children = [{c.text(2): c.number(1) for c in n.messages(1)} for n in nodes]
             self.keys = {k: a.text(3) for k, n in enumerate(nodes) for a in n.messages(2)}
@@ -130,18 +143,21 @@ class ObjectGraph:
             raise damaged(bundle.index_path, f"object graph: {error}") from None
 
     def children(self, node: int | None) -> dict[str, int]:
+        """The children of a node, by name."""
         return self._children[node] if node is not None and node < len(self._children) else {}
 
     def find(self, node: int | None, path: str) -> int | None:
+        """Follow a path such as "model/instructions" from a node."""
         for name in path.split("/"):
             node = self.children(node).get(name)
         return node
 
     def value(self, node: int | None) -> np.ndarray | None:
+        """Read the tensor of a node, if it is a variable."""
         return self.bundle.read(self.keys[node]) if node in self.keys else None
 
     def variables_below(self, start: dict[str, int]) -> dict[int, str]:
-        """Each variable with its shortest path."""
+        """The variables at and below these named nodes, each with its shortest path."""
         paths = {node: name for name, node in start.items()}
         queue = list(paths)
         for node in queue:  # grows while it is walked
@@ -155,22 +171,27 @@ class ObjectGraph:
 
 
 def read_model(yaml_path: Path, prefix: Path) -> Model:
+    """Read a model from its model.yaml and its checkpoint."""
     return restore(read_model_yaml(yaml_path), prefix, yaml_path)
 
 
 def read_counters(prefix: Path) -> dict[str, int]:
+    """Read the step and the epoch of a checkpoint. A missing one is 0."""
     graph = ObjectGraph(TensorBundle(prefix))
     values = {name: graph.value(graph.find(0, name)) for name in COUNTERS}
     for name, value in values.items():
         if value is not None and (
             value.size != 1 or value.dtype.kind not in "if" or not np.isfinite(value)
         ):
-            raise damaged(graph.bundle.index_path, f"its {name} is no number")
+            raise damaged(graph.bundle.index_path, f"its {name} is not a number")
     return {name: 0 if value is None else int(value.item()) for name, value in values.items()}
 
 
 def stored_elements_and_cutoffs(prefix: Path) -> tuple[list[str], np.ndarray] | None:
-    """One cutoff, or a matrix of them, from the variables alone; None if they do not tell."""
+    """Read the elements and the cutoff, or matrix of cutoffs, from a SavedModel's variables.
+
+    The result is None if the variables do not hold them.
+    """
     graph = ObjectGraph(TensorBundle(prefix))
 
     def values(path: str) -> list[np.ndarray]:
@@ -188,17 +209,19 @@ def stored_elements_and_cutoffs(prefix: Path) -> tuple[list[str], np.ndarray] | 
 
 
 def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the model") -> Model:
-    """The model has the dtype of the checkpoint: older model.yaml files do not state one."""
-    try:
+    """Make a model from its instructions and a checkpoint that holds exactly their weights.
+
+    The model gets the dtype of the checkpoint, since older model.yaml files do not state one.
+    `yaml_path` names the instructions in messages.
+    """
+    with errors_at(yaml_path):
         lowered = lower(description.instructions, "float64")
-    except ModelError as error:
-        raise ModelError(f"{yaml_path}: {error}") from None
-    if lowered.outreached:
+    if undecided := lowered.undecided_bases:
         raise ModelError(
             f"{yaml_path}: another radial basis reaches beyond the cutoffs by pair of "
-            f"{lowered.outreached[0]!r}. Upstream GRACE and our release 1.0 end all bonds at the "
+            f"{undecided[0]!r}. Upstream GRACE and our release 1.0 end all bonds at the "
             "cutoffs by pair, so that the energy jumps there. If one of them fitted these weights, "
-            f"give {lowered.outreached[0]!r} the key `cuts_longer_bases: true` to keep its "
+            f"give {undecided[0]!r} the key `cuts_longer_bases: true` to keep its "
             "results. With `cuts_longer_bases: false`, each basis has its whole range."
         )
     specs = lowered.weights
@@ -212,26 +235,24 @@ def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the m
         nodes = _instruction_nodes(description, stored)
         _check_elements(description, graph, nodes)
         variables = {name: _variable(graph, nodes, name) for name in specs}
-        for name, node in variables.items():  # before any is read, since it may be of any size
+        for name, node in variables.items():  # Check all before reading any: they may be huge.
             if not (entry := graph.bundle.entry(graph.keys[node])).is_real:
-                raise ModelError(f"the weight {name!r} holds no numbers in float32 or float64.")
+                raise ModelError(f"the weight {name!r} is not in float32 or float64.")
             specs[name].check_shape(name, entry.shape)
-    except DamagedCheckpoint:
-        raise
-    except ModelError as error:
-        raise _mismatch(yaml_path, prefix, error) from None
-
-    weights = {name: _weight(graph, node, specs[name]) for name, node in variables.items()}
-    unused = _unused_weights(graph, stored, variables.values())
-    dtypes = {array.dtype.name for name, array in weights.items() if specs[name].trainable}
-    try:
-        if unused:
+        weights = {name: _weight(graph, node, specs[name]) for name, node in variables.items()}
+        if unused := _unused_weights(graph, stored, variables.values()):
             raise ModelError(f"no instruction uses its weight {unused[0]!r}.")
+        dtypes = {array.dtype.name for name, array in weights.items() if specs[name].trainable}
         dtype = "float32" if dtypes == {"float32"} else "float64"
         instructions = InstructionDict(description.instructions, description.shortest_distances)
         return Model(instructions, WeightStore(weights), dtype=dtype)
+    except DamagedCheckpoint:
+        raise
     except ModelError as error:
-        raise _mismatch(yaml_path, prefix, error) from None
+        raise ModelError(
+            f"the checkpoint {prefix} does not fit {yaml_path}: {error} "
+            "Use an undamaged checkpoint of the fit that wrote this model.yaml."
+        ) from None
 
 
 def _weight(graph: ObjectGraph, node: int, spec: WeightSpec) -> np.ndarray | StoredArray:
@@ -239,13 +260,6 @@ def _weight(graph: ObjectGraph, node: int, spec: WeightSpec) -> np.ndarray | Sto
     if is_large and spec.element_axes == (0,) and spec.shape[0] >= _MANY_ELEMENTS:
         return graph.bundle.leave_stored(graph.keys[node])
     return graph.bundle.read(graph.keys[node])
-
-
-def _mismatch(yaml_path: Path | str, prefix: Path, problem: ModelError) -> ModelError:
-    return ModelError(
-        f"the checkpoint {prefix} does not fit {yaml_path}: {problem} "
-        "Use a sound checkpoint of the fit that wrote this model.yaml."
-    )
 
 
 def _instruction_nodes(description: ModelYaml, stored: dict[str, int]) -> dict[str, int | None]:
@@ -282,7 +296,10 @@ def _check_elements(
 
 
 def _unused_weights(graph: ObjectGraph, stored: dict[str, int], used: Iterable[int]) -> list[str]:
-    """Left out, these would silently change the result. Scalars are mere settings."""
+    """The stored weights that no instruction uses. Ignoring them would silently change the result.
+
+    Scalars are not counted, because upstream GRACE stores some settings as scalars.
+    """
     variables = graph.variables_below(stored)
     unused = sorted(variables.keys() - set(used))
     entries = {variables[node]: graph.bundle.entry(graph.keys[node]) for node in unused}

@@ -1,4 +1,4 @@
-"""What a checkpoint holds beyond the model, so that a fit can go on from it."""
+"""The checkpoint of a fit: the model, and all else that is needed to continue the fit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,12 +14,14 @@ from tensorpotential.model.formats.tensor_bundle import TensorBundle, damaged, w
 from tensorpotential.model.model import Model
 
 VERSION = 1
-Slots = Mapping[str, Mapping[str, np.ndarray]]  # by what they hold, and by the weight's name
+Slots = Mapping[str, Mapping[str, np.ndarray]]  # an optimizer's arrays, by slot and weight name
 Counter = Annotated[int, pydantic.Field(ge=0, lt=1 << 31)]  # TensorFlow's int32
 Measure = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
 
-# With an average, the reference's slot for it holds the weights that are being optimised.
-_SLOTS_OF_REFERENCE = {
+# Our name for each optimizer slot, and its name in upstream GRACE's checkpoints. In a fit with a
+# moving average, the model there holds the average, and the slot that is named after the average
+# holds the weights that are being optimised.
+_UPSTREAM_SLOTS = {
     "weights": "_model_variables_moving_average",
     "first_moment": "_momentums",
     "second_moment": "_velocities",
@@ -32,32 +34,35 @@ class Progress(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(extra="forbid", ser_json_inf_nan="constants")
 
-    epoch: Counter = 0  # those that are complete
-    first_epoch: Counter = 0  # from which a fit with SciPy counts its length
+    epoch: Counter = 0  # the number of complete epochs
+    first_epoch: Counter = 0  # the epoch from which a fit with SciPy counts its length
     step: Counter = 0
     steps_in_epoch: Counter = 0
-    epoch_sums: list[float] = []  # of the errors in those steps
-    iterations: Counter = 0  # of the optimizer, which is reset apart
+    epoch_sums: list[float] = []  # the sums of the errors in the steps of this epoch
+    iterations: Counter = 0  # the optimizer's count, which can be reset on its own
     learning_rate: Measure | None = None
-    rate_factor: Measure = 1.0  # what a switch has done to a fixed schedule
+    rate_factor: Measure = 1.0  # the factor that the switch of the loss put on a fixed schedule
     plateau_loss: float | None = None
-    plateau_epochs: int = 0  # without improvement; negative during a cooldown
-    stalled: bool = False  # at the smallest rate, which ends the fit or brings its switch
-    switched: bool | None = None  # unknown of the reference's checkpoints
-    seconds: Measure = 0.0  # of the time budget that are spent
-    time_share: Measure = 0.0  # of the schedule, by the clock
+    plateau_epochs: int = 0  # epochs without improvement; negative during a cooldown
+    stalled: bool = False  # the rate is at its minimum, which ends the fit or switches the loss
+    switched: bool | None = None  # whether the loss has switched; upstream GRACE does not store it
+    seconds: Measure = 0.0  # how much of the time budget is spent
+    time_share: Measure = 0.0  # the fraction of the schedule that has passed, by the clock
     began_with_reset: bool = False
     finished: bool = False
 
 
 @dataclass(frozen=True)
 class FitState:
+    """The whole state of a fit: its model, its progress and the arrays of its optimizer."""
+
     model: Model  # with the averaged weights, if there are any
     progress: Progress = field(default_factory=Progress)
     slots: Slots = field(default_factory=dict)
 
 
 def write_fit_state(state: FitState, prefix: Path) -> None:
+    """Write a checkpoint that holds the state of a fit, and also loads as a plain model."""
     progress = state.progress
     beside = {
         "intra_epoch_save": np.array(progress.steps_in_epoch > 0),
@@ -71,7 +76,10 @@ def write_fit_state(state: FitState, prefix: Path) -> None:
 
 
 def read_fit_state(model: Model, prefix: Path) -> FitState:
-    """`model` is the one that was restored from this checkpoint."""
+    """Read the state of a fit, by us or by upstream GRACE, from its checkpoint.
+
+    `model` must be the model that was restored from the same checkpoint.
+    """
     graph = ObjectGraph(TensorBundle(prefix))
     try:
         state = _state(model, graph, prefix)
@@ -88,7 +96,7 @@ def read_fit_state(model: Model, prefix: Path) -> FitState:
 def _state(model: Model, graph: ObjectGraph, prefix: Path) -> FitState:
     version = graph.value(graph.find(0, "fit/version"))
     if version is None:
-        return _state_of_reference(model, graph, Progress.model_validate(read_counters(prefix)))
+        return _upstream_state(model, graph, Progress.model_validate(read_counters(prefix)))
     if version.tolist() != VERSION:
         raise ModelError(
             f"{prefix} holds a fit of version {version}, and this release knows version {VERSION}. "
@@ -103,7 +111,8 @@ def _state(model: Model, graph: ObjectGraph, prefix: Path) -> FitState:
     return FitState(model, progress, slots)
 
 
-def _state_of_reference(model: Model, graph: ObjectGraph, progress: Progress) -> FitState:
+def _upstream_state(model: Model, graph: ObjectGraph, progress: Progress) -> FitState:
+    """The state of a fit by upstream GRACE, with that of its Keras optimizer if there is one."""
     iterations = graph.value(graph.find(0, "optimizer/_iterations"))
     rate = graph.value(graph.find(0, "optimizer/_learning_rate"))
     if iterations is None or rate is None or not iterations.item():
@@ -116,8 +125,8 @@ def _state_of_reference(model: Model, graph: ObjectGraph, progress: Progress) ->
     )
     name_of = {graph.find(0, f"model/instructions/{name}"): name for name in model.weights}
     trained = graph.children(graph.find(0, "model/_variables_to_train"))
-    slots = dict(_SLOTS_OF_REFERENCE)
-    if graph.find(0, "intra_epoch_save") is None:  # before 0.6 the model holds those weights
+    slots = dict(_UPSTREAM_SLOTS)
+    if graph.find(0, "intra_epoch_save") is None:  # Before 0.6, the model holds these weights.
         del slots["weights"]
     found: dict[str, dict[str, np.ndarray]] = {}
     for slot, path in slots.items():

@@ -1,4 +1,9 @@
-"""The FS file, FS_model.yaml, as a model like any other."""
+"""Reads an FS file, such as FS_model.yaml, into an ordinary `Model`. fs_writer.py writes one.
+
+An FS file lists a Finnis-Sinclair model as explicit polynomials, and can have hundreds of
+megabytes. `yaml.load` would build a node object for each number, which takes too much time and
+memory, so this module builds plain lists and dicts directly from PyYAML's events.
+"""
 
 import re
 import warnings
@@ -9,45 +14,39 @@ from typing import Any
 import numpy as np
 import yaml
 
+from tensorpotential import instructions as ins
+from tensorpotential._support import limits
 from tensorpotential._support.chemistry import symbol_problem
-from tensorpotential._support.limits import (
-    MAX_FS_BYTES,
-    MAX_FS_FACTORS,
-    MAX_FS_VALUES,
-    MAX_WEIGHTS,
-    MAX_YAML_BYTES,
-    read_bounded,
-)
 from tensorpotential._support.progress import Show, progress, tracked
 from tensorpotential._support.yaml_text import decoded, explaining_syntax
 from tensorpotential.errors import ModelError, closest
-from tensorpotential.instructions.catalog import CLASSES
-from tensorpotential.instructions.instruction import InstructionManager
 from tensorpotential.model.model import Model
 
-# The YAML of an FS file, which can be far too large for the nodes of PyYAML.
+EMBEDDING = "FinnisSinclairShiftedScaled"
 
+_OPTIONAL_KEYS = ("nnorm", "shift", "scale", "E0")
 _DEEPEST = 8
 _OWN_KEYS = re.compile(r"emb_spec|radbasename|gen_cgs|Z_shape")
 
 
 def is_fs_file(path: Path) -> bool:
-    """By its beginning, of which as much is read as a model.yaml can have."""
+    """Whether this is an FS file. Only as many bytes are read as a model.yaml may have."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        head = decoded(file.read(MAX_YAML_BYTES))
+        # Without its zero bytes, a file in UTF-16 is recognised too, and then refused as such.
+        head = decoded(file.read(limits.MAX_YAML_BYTES)).replace("\0", "")
     return "__cls__" not in head and bool(_OWN_KEYS.search(head))
 
 
-def read_fs_document(path: Path) -> "Section":
-    text = decoded(read_bounded(path, MAX_FS_BYTES, "an FS file"))
+def _read_document(path: Path) -> "Section":
+    text = decoded(limits.read_bounded(path, limits.MAX_FS_BYTES, "an FS file"))
     with explaining_syntax(text), progress(f"Reading {path}") as show:
         return Section(_parse(text, show), "")
 
 
 def _parse(text: str, show: Show) -> Any:
-    """With every scalar as text."""
+    """Parse YAML into lists and dicts, within the limits. Every scalar stays text."""
     stack: list[list[Any]] = [[]]
     starts: list[tuple[Any, int]] = []  # of each open collection: its event, and the count before
     named: dict[str | None, tuple[Any, int]] = {}  # each anchor's value, and its count
@@ -77,9 +76,9 @@ def _parse(text: str, show: Show) -> Any:
                 show(start.start_mark.index / len(text), "")
             stack[-1].append(value)
             named[start.anchor] = value, count - before
-        if count > MAX_FS_VALUES:
+        if count > limits.MAX_FS_VALUES:
             raise _refusal(
-                event, f"with aliases written out, it has over {MAX_FS_VALUES:,} values."
+                event, f"with aliases written out, it has over {limits.MAX_FS_VALUES:,} values."
             )
     if len(stack[0]) != 1:
         raise ModelError("it must hold exactly one YAML document, with no title above a `---`.")
@@ -94,7 +93,7 @@ def _mapping(items: list[Any], start: Any) -> dict[str, Any]:
     mapping = {}
     for key, value in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key, str) or key == "<<":  # a merge that is ignored would lose keys
-            raise _refusal(start, "a key of this block is no plain name.")
+            raise _refusal(start, "a key of this block is not a plain name.")
         if key in mapping:
             raise _refusal(start, f"the key {key[:40]!r} is given twice in this block. Remove one.")
         mapping[key] = value
@@ -102,7 +101,7 @@ def _mapping(items: list[Any], start: Any) -> dict[str, Any]:
 
 
 class Section:
-    """A mapping of the file, which knows its place for the sake of errors."""
+    """A mapping within an FS file. It knows its place, so that errors can name the full key."""
 
     def __init__(self, content: Any, place: str) -> None:
         if not isinstance(content, dict):
@@ -110,9 +109,11 @@ class Section:
         self.content, self.place = content, place
 
     def error(self, key: str, problem: str) -> ModelError:
+        """The error that says what is wrong with this key."""
         return ModelError(f"{self.place}{key} {problem}.")
 
     def get(self, key: str, kind: type = object) -> Any:
+        """The value of a required key, which must be of this kind."""
         if key not in self.content:
             raise self.error(key, "is missing")
         if not isinstance(self.content[key], kind):
@@ -120,15 +121,18 @@ class Section:
         return self.content[key]
 
     def section(self, key: str) -> "Section":
+        """The mapping under this key."""
         return Section(self.get(key), f"{self.place}{key}.")
 
     def numbers(self, key: str, count: int | None = None, kind: type = float) -> np.ndarray:
+        """The list of finite numbers under this key. `count` is its required length, if any."""
         texts = self.get(key, list)
         if count not in (None, len(texts)):
             raise self.error(key, f"has {len(texts)} entries, and must have {count}")
         return np.array([self._converted(key, text, kind) for text in texts], kind)
 
     def number(self, key: str, default: float | None = None, kind: type = float) -> Any:
+        """The finite number under this key, which is required unless there is a default."""
         if default is not None and key not in self.content:
             return default
         return self._converted(key, self.get(key, str), kind)
@@ -139,24 +143,24 @@ class Section:
                 return value
         except (ValueError, TypeError):
             pass
-        raise self.error(key, f"holds something that is no {'whole ' * (kind is int)}number")
+        raise self.error(key, f"holds something that is not a {'whole ' * (kind is int)}number")
 
     def array(self, key: str, axes: int) -> np.ndarray:
+        """The array whose numbers are under `key`, and whose shape is under `<key>_shape`."""
         shape = self.numbers(f"{key}_shape", axes, int).tolist()
         if min(shape) < 1:
             raise self.error(f"{key}_shape", "must be positive")
         return self.numbers(key, int(np.prod(shape, dtype=object))).reshape(shape)
 
 
-EMBEDDING = "FinnisSinclairShiftedScaled"
-_OPTIONAL_KEYS = ("nnorm", "shift", "scale", "E0")
-
-
 def _basis(
     root: Section, elements: int, channels: int, densities: int
 ) -> tuple[dict[Any, np.ndarray], list[list[tuple[int, int]]]]:
-    """The coefficients [element, channel, density] of each distinct polynomial; and for each
-    element, the polynomial and the channel of each of its functions."""
+    """Read the basis functions, and merge those that differ only in element and channel.
+
+    Return the coefficients [element, channel, density] of each distinct polynomial, and for each
+    element the polynomial and the channel of each of its functions, in the order of the file.
+    """
     functions = root.section("functions")
     if set(functions.content) != set(map(str, range(elements))):
         raise root.error("functions", f"needs a list for each index from 0 to {elements - 1}")
@@ -182,13 +186,15 @@ def _basis(
             repeats[key, channel] += 1
             if polynomial not in found:
                 found[polynomial], numbers[polynomial] = {}, len(numbers)
-                if (factors := factors + max(len(key[1]), 1)) > MAX_FS_FACTORS:
-                    raise root.error("functions", f"has over {MAX_FS_FACTORS:,} distinct factors")
+                if (factors := factors + max(len(key[1]), 1)) > limits.MAX_FS_FACTORS:
+                    raise root.error(
+                        "functions", f"has over {limits.MAX_FS_FACTORS:,} distinct factors"
+                    )
             found[polynomial][element, channel] = function.numbers("coeff", densities)
             listed[element].append((numbers[polynomial], channel))
     widths = {polynomial: max(n for _, n in given) + 1 for polynomial, given in found.items()}
-    if elements * sum(widths.values()) * densities > MAX_WEIGHTS:
-        raise root.error("functions", f"stands for over {MAX_WEIGHTS:,} weights")
+    if elements * sum(widths.values()) * densities > limits.MAX_WEIGHTS:
+        raise root.error("functions", f"stands for over {limits.MAX_WEIGHTS:,} weights")
     basis = {}
     for polynomial, given in found.items():
         basis[polynomial] = np.zeros((elements, widths[polynomial], densities))
@@ -224,9 +230,6 @@ def _model(root: Section) -> Model:
         shifts = root.numbers("E0", len(symbols)) + output.pop("shift")
         output["atomic_shift_map"] = dict(enumerate(shifts.tolist()))
 
-    def add(cls: str, name: str, **settings: Any) -> None:
-        CLASSES[cls](name=name, **settings)
-
     polynomials = [
         {"ls": ls, "ms_combs": ms, "gen_cgs": cgs, "channels": coefficients.shape[1]}
         for (ls, ms, cgs, _), coefficients in basis.items()
@@ -235,19 +238,19 @@ def _model(root: Section) -> Model:
     element_map = {symbol: index for index, symbol in enumerate(symbols)}
     inputs = {"radial": "R", "angular": "Y", "indicator": "Z", "avg_n_neigh": 1 / nnorm}
     read_out = {"origin": ["E"], "fs_parameters": parameters.reshape(-1, 2).tolist()}
-    with InstructionManager() as instructions:
-        add("BondLength", "BondLength")
-        add("ScaledBondVector", "ScaledBondVector", bond_length="BondLength")
-        add("RadialBasis", "RadialBasis", bonds="BondLength", **bessel)
-        add("LinearRadialFunction", "R", basis="RadialBasis", n_rad_max=width, lmax=lmax)
-        add("SphericalHarmonic", "Y", vhat="ScaledBondVector", lmax=lmax)
-        add("ScalarChemicalEmbedding", "Z", element_map=element_map, embedding_size=width)
-        add("SingleParticleBasisFunctionScalarInd", "A", **inputs)
-        add("FSPolynomials", "E", basis="A", polynomials=polynomials, n_out=densities)
-        add("CreateOutputTarget", "atomic_energy")
-        add("FSOut2ScalarTarget", "FSOut2ScalarTarget", target="atomic_energy", **read_out)
-        add("ConstantScaleShiftTarget", "ScaleShift", target="atomic_energy", **output)
-    instructions["E"]._listed = dict(zip(symbols, listed, strict=True))  # type: ignore[attr-defined]
+    with ins.InstructionManager() as instructions:
+        ins.BondLength()
+        ins.ScaledBondVector(bond_length="BondLength")
+        ins.RadialBasis(bonds="BondLength", **bessel)
+        ins.LinearRadialFunction(name="R", basis="RadialBasis", n_rad_max=width, lmax=lmax)
+        ins.SphericalHarmonic(name="Y", vhat="ScaledBondVector", lmax=lmax)
+        ins.ScalarChemicalEmbedding(name="Z", element_map=element_map, embedding_size=width)
+        ins.SingleParticleBasisFunctionScalarInd(name="A", **inputs)
+        functions = ins.FSPolynomials(name="E", basis="A", polynomials=polynomials, n_out=densities)
+        ins.CreateOutputTarget(name="atomic_energy")
+        ins.FSOut2ScalarTarget(target="atomic_energy", **read_out)
+        ins.ConstantScaleShiftTarget(name="ScaleShift", target="atomic_energy", **output)
+    functions._file_order = dict(zip(symbols, listed, strict=True))
     weights = {
         "RadialBasis/basis_function/rc": np.array(bessel["rcut"]),
         "R/crad": crad,
@@ -259,12 +262,13 @@ def _model(root: Section) -> Model:
 
 
 def read_fs_file(path: Path) -> Model:
+    """Read an FS file. It holds its own weights, so no checkpoint is needed."""
     try:
-        root = read_fs_document(path)
+        root = _read_document(path)
         model = _model(root)
         if "scale" not in root.content and list(root.content)[-1] in ("functions", "shift"):
             message = f"{path} ends without the key 'scale', which exports have. Is it truncated?"
             warnings.warn(message, stacklevel=2)
         return model
     except ModelError as error:
-        raise ModelError(f"{path}: {error} Copy the FS file again, or export it anew.") from None
+        raise ModelError(f"{path}: {error} Copy or export the FS file again.") from None

@@ -1,4 +1,7 @@
-"""The FS file of a model: its products multiplied out into polynomials."""
+"""Writes a model as an FS file, in which its products are multiplied out into polynomials.
+
+Only linear and Finnis-Sinclair models can be written in this format. All others are refused.
+"""
 
 import itertools
 import json
@@ -11,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorpotential import instructions as ins
 from tensorpotential._support.progress import tracked
 from tensorpotential.errors import ModelError
 from tensorpotential.instructions.builtin.polynomials import FSPolynomials
@@ -24,27 +28,29 @@ from tensorpotential.program.interpreter import Interpreter
 Polynomial = dict[tuple[int, ...], float]  # by the rows of the factors, in ascending order
 Place = tuple[Node, int, int]  # a node, its row and its channel
 
-_DENSITY = "SingleParticleBasisFunctionScalarInd"
-_SINGLE = ("RadialBasis", "LinearRadialFunction", _DENSITY, "CreateOutputTarget")
-_READ_OUTS = ("FSOut2ScalarTarget", "LinearOut2Target")
-_EXPRESSIBLE = frozenset(_SINGLE + _READ_OUTS).union(
-    "BondLength ScaledBondVector SphericalHarmonic ScalarChemicalEmbedding ProductFunction "
-    "CropProductFunction FunctionReduceN FunctionReduce FSPolynomials ConstantScaleShiftTarget "
-    "TrainableShiftTarget".split()
-)
+_DENSITY = ins.SingleParticleBasisFunctionScalarInd
+_SINGLE = (ins.RadialBasis, ins.LinearRadialFunction, _DENSITY, ins.CreateOutputTarget)
+_READ_OUTS = (ins.FSOut2ScalarTarget, ins.LinearOut2Target)
+_GEOMETRY = (ins.BondLength, ins.ScaledBondVector, ins.SphericalHarmonic)
+_PRODUCTS = (ins.ProductFunction, ins.CropProductFunction, FSPolynomials)
+_LINEAR = (ins.ScalarChemicalEmbedding, ins.FunctionReduceN, ins.FunctionReduce)
+_SHIFTS = (ins.ConstantScaleShiftTarget, ins.TrainableShiftTarget)
+_EXPRESSIBLE = _SINGLE + _READ_OUTS + _GEOMETRY + _PRODUCTS + _LINEAR + _SHIFTS
 
 
 def _refusal(reason: str) -> ModelError:
     return ModelError(
         f"the FS format cannot express this model: {reason}. "
-        "Export it with --format native, which serves every model in ASE and LAMMPS."
+        "Export it with --format native, which works for every model in ASE and LAMMPS."
     )
 
 
-def _only(model: Model, *classes: str) -> Any:
-    found = [item for item in model.instructions.values() if type(item).__name__ in classes]
+def _only(model: Model, *classes: type) -> Any:
+    """The model's single instruction of one of these classes."""
+    found = [item for item in model.instructions.values() if isinstance(item, classes)]
     if len(found) != 1:
-        raise _refusal(f"it has {len(found)} of {' or '.join(classes)}, and the format has one")
+        names = " or ".join(cls.__name__ for cls in classes)
+        raise _refusal(f"it has {len(found)} instructions of the class {names}, instead of one")
     return found[0]
 
 
@@ -54,7 +60,7 @@ def _value(model: Model, node: Node) -> np.ndarray:
 
 def _check_expressible(model: Model) -> None:
     for item in model.instructions.values():
-        if type(item).__name__ not in _EXPRESSIBLE:
+        if type(item) not in _EXPRESSIBLE:  # A user's subclass may compute something else.
             raise _refusal(f"its instruction {item.name!r} is a {type(item).__name__}")
     basis, _, density, _ = (_only(model, cls) for cls in _SINGLE)
     if basis.basis_type != "SBessel":
@@ -68,8 +74,10 @@ def _check_expressible(model: Model) -> None:
 def _components(
     model: Model, total: Node, density: Node
 ) -> Iterator[tuple[Polynomial, np.ndarray, Node, int]]:
-    """Each invariant that goes into `total`, with its coefficients [element, channel, density], and
-    the node and the row that hold it."""
+    """List the invariants whose linear combination is `total`, as polynomials in `density`.
+
+    Each comes with its coefficients [element, channel, density], and the node and row that hold it.
+    """
 
     @cache
     def expanded(node: Node, row: int) -> Polynomial:
@@ -103,7 +111,10 @@ def _components(
 
 
 def _written_out(polynomial: Polynomial) -> dict[str, list[Any]]:
-    """Factors and terms are in the order of their names, with m as text, as readers are used to."""
+    """The keys that describe a polynomial in the file.
+
+    Factors and terms are sorted as in upstream GRACE's exports, which compare m as text.
+    """
 
     def name(row: int) -> tuple[int, str]:
         return math.isqrt(row), str(row - math.isqrt(row) * (math.isqrt(row) + 1))
@@ -120,14 +131,14 @@ def _written_out(polynomial: Polynomial) -> dict[str, list[Any]]:
 
 
 def _output(model: Model) -> dict[str, Any]:
-    """scale · read-out + shift + E0, from all that happens to the energy."""
-    scale, shift, shifts = 1.0, _only(model, "CreateOutputTarget").initial_value, None
+    """Combine all scales and shifts of the energy into the form scale · read-out + shift + E0."""
+    scale, shift, shifts = 1.0, _only(model, ins.CreateOutputTarget).initial_value, None
     instructions: list[Any] = list(model.instructions.values())
     for item in (i for i in instructions if getattr(i, "target", None) == ENERGY_TARGET):
         added = None
-        if type(item).__name__ in _READ_OUTS:
+        if isinstance(item, _READ_OUTS):
             scale = 1.0
-        elif type(item).__name__ == "TrainableShiftTarget":
+        elif isinstance(item, ins.TrainableShiftTarget):
             added = model.weights[f"{item.name}/at_shifts"].ravel().astype(float)
         elif item.chemical_embedding:
             raise _refusal(f"{item.name!r} takes shifts from the embedding")
@@ -160,6 +171,7 @@ def _radial_basis(model: Model) -> dict[str, Any]:
 
 
 def _flow(value: Any) -> str:
+    """Write a value as YAML on one line. This is much faster than PyYAML for a large file."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_flow(x)}" for key, x in value.items()) + "}"
     if isinstance(value, str):
@@ -168,7 +180,11 @@ def _flow(value: Any) -> str:
 
 
 def _functions(model: Model) -> list[tuple[tuple[Any, ...], str, np.ndarray, Place]]:
-    """For each: its rank, ns and ls; its terms as text; its coefficients; its place."""
+    """List the basis functions in the order of the file.
+
+    Each is its sort key (rank, ns, ls), its terms as text, its coefficients, and its place in the
+    program.
+    """
     _check_expressible(model)
     trace, functions = model.lowered.trace, []
     density = trace[_only(model, _DENSITY).name].node
@@ -182,9 +198,13 @@ def _functions(model: Model) -> list[tuple[tuple[Any, ...], str, np.ndarray, Pla
 
 
 def listed_functions(model: Model) -> dict[str, Sequence[Place]]:
-    """Each element's functions, in the order of the file that it was read from, or else of ours."""
+    """For each element, the places in the program of its basis functions.
+
+    They are in the order of the FS file that the model was read from, or else of the one that we
+    would write. An active set depends on this order.
+    """
     for item in model.instructions.values():
-        if isinstance(item, FSPolynomials) and item._listed:
+        if isinstance(item, FSPolynomials) and item._file_order:
             total = model.lowered.trace[item.name].node
             terms = total.inputs if isinstance(total.op, p.Add) else [total]
             rows = {
@@ -192,15 +212,16 @@ def listed_functions(model: Model) -> dict[str, Sequence[Place]]:
                 for term, numbers in zip(terms, item.groups().values(), strict=True)
                 for row, number in enumerate(numbers)
             }
-            return {e: [(*rows[k], n) for k, n in item._listed[e]] for e in model.elements}
+            return {e: [(*rows[k], n) for k, n in item._file_order[e]] for e in model.elements}
     return dict.fromkeys(model.elements, tuple(function[-1] for function in _functions(model)))
 
 
 def encode_fs_file(model: Model) -> bytes:
+    """The bytes of the model's FS file."""
     functions = _functions(model)
     density, read_out = _only(model, _DENSITY), _only(model, *_READ_OUTS)
     parameters = [(1.0, 1.0)]
-    if type(read_out).__name__ == "FSOut2ScalarTarget":
+    if isinstance(read_out, ins.FSOut2ScalarTarget):
         parameters = read_out.fs_parameters or [(1.0, 1.0), (1.0, 0.5)]
 
     head = {
@@ -218,5 +239,5 @@ def encode_fs_file(model: Model) -> bytes:
             for (rank, ns, _), text, weights, _ in functions
         ]
     embedding = {"params": [x for pair in parameters for x in pair], "type": EMBEDDING}
-    lines.append(f"emb_spec: {_flow(embedding)}")  # a required key last: no truncated copy loads
+    lines.append(f"emb_spec: {_flow(embedding)}")  # A required key is last, so a cut copy fails.
     return "\n".join([*lines, ""]).encode()

@@ -1,4 +1,7 @@
-"""An exported ONNX file and its metadata. docs/frameworks.md states the contract."""
+"""The metadata of an exported ONNX file, which docs/frameworks.md describes.
+
+They are read and written without the onnx package. The graph is made in `tensorpotential.export`.
+"""
 
 import json
 import zlib
@@ -11,9 +14,8 @@ import numpy as np
 from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.limits import MAX_GRAPH_BYTES, read_bounded
 from tensorpotential._support.precision import PRECISIONS
-from tensorpotential.errors import MissingFileError, ModelError
+from tensorpotential.errors import ModelError, reading_model_file
 from tensorpotential.instructions import shortest_distances
-from tensorpotential.instructions.shortest_distances import Distances
 from tensorpotential.model.formats.protobuf import Message, WireError, field
 from tensorpotential.model.formats.runtime_file import CompiledFile
 from tensorpotential.model.model import Model
@@ -36,9 +38,9 @@ _GRAPH, _METADATA = 7, 14  # fields of ONNX's ModelProto
 
 @dataclass(frozen=True, eq=False)
 class OnnxFile(CompiledFile):
-    kind = "an ONNX file"
+    """An ONNX file that we exported."""
 
-    shortest_distances: Distances | None
+    kind = "an ONNX file"
 
 
 def _checksum(message: Message, metadata: Mapping[str, str]) -> str:
@@ -47,6 +49,7 @@ def _checksum(message: Message, metadata: Mapping[str, str]) -> str:
 
 
 def with_metadata(graph: bytes, model: Model) -> bytes:
+    """Append the model's elements, cutoffs and a checksum to the bytes of an ONNX model."""
     metadata = {
         "grace_format": FORMAT_VERSION,
         "elements": json.dumps(model.elements),
@@ -66,22 +69,20 @@ def with_metadata(graph: bytes, model: Model) -> bytes:
 
 
 def is_onnx_file(path: Path) -> bool:
+    """Whether this path has the name of an ONNX file."""
     return path.suffix.lower() == SUFFIX and not path.is_dir()
 
 
 def read_onnx_file(path: Path) -> OnnxFile:
-    try:
+    """Read an exported ONNX file, and check its metadata and its checksum."""
+    with reading_model_file(path):
         content = read_bounded(path, MAX_GRAPH_BYTES, "an ONNX file")
-    except FileNotFoundError:
-        raise MissingFileError(f"{path} does not exist. Check the path.") from None
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
     cure = "Copy it again, or write it with `grace_utils export --format onnx`."
     try:
         message = Message(content)
         metadata = {entry.text(1): entry.text(2) for entry in message.messages(_METADATA)}
     except WireError as error:
-        raise ModelError(f"{path} is no ONNX file, or is damaged ({error}). {cure}") from None
+        raise ModelError(f"{path} is damaged or not an ONNX file ({error}). {cure}") from None
     if "grace_format" not in metadata:
         raise ModelError(f"{path} lacks the metadata of a GRACE potential. {cure}")
     if metadata["grace_format"] != FORMAT_VERSION:

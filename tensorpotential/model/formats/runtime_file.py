@@ -1,10 +1,14 @@
-"""The runtime file, *.grace: a scheduled program with its constants. See docs/formats.md."""
+"""The runtime file, *.grace, which the native runtime and LAMMPS load.
+
+It is a safetensors file that holds a scheduled program as JSON, the program's constants, and a
+checksum. docs/formats.md describes it.
+"""
 
 import json
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import index
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,7 +19,7 @@ import safetensors.numpy
 from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.limits import MAX_COORDINATE, MAX_RUNTIME_FILE_BYTES, read_bounded
 from tensorpotential._support.precision import PRECISIONS
-from tensorpotential.errors import MissingFileError, ModelError
+from tensorpotential.errors import ModelError, reading_model_file
 from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.shortest_distances import Distances
 from tensorpotential.program.graph import Program
@@ -23,12 +27,17 @@ from tensorpotential.program.inference import BOND_GRADIENT, ENERGY, GRADES
 from tensorpotential.program.schedule import Schedule, schedule
 from tensorpotential.program.serialization import from_plain_data, to_plain_data
 
-# What runtime files and ONNX files have in common.
+FORMAT_VERSION = "1"
+VERSION_WITH_GRADES = "2"  # An older runtime refuses it by this number, with a clear message.
+SUFFIX = ".grace"
+
+_MAX_JSON_BYTES = 16 << 20  # as in the C++ runtime
+_BAD_VALUES = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledFile:
-    """The verified bytes of an exported program, and what a calculator has to know of them."""
+    """What runtime files and ONNX files share: verified bytes, and the facts a calculator needs."""
 
     kind: ClassVar[str]
 
@@ -38,30 +47,25 @@ class CompiledFile:
     cutoffs: np.ndarray
     has_pair_cutoffs: bool
     precision: str
-
-
-FORMAT_VERSION = "1"
-VERSION_WITH_GRADES = "2"  # so that an older runtime says what is wrong
-SUFFIX = ".grace"
-
-_MAX_JSON_BYTES = 16 << 20  # as in the runtime
-_MISFITS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+    shortest_distances: Distances | None
 
 
 @dataclass(frozen=True, eq=False)
 class RuntimeFile(CompiledFile):
+    """A runtime file that has been read and checked."""
+
     kind = "a runtime file"
 
-    exact: bool
-    shortest_distances: Distances | None = None
-    output_sizes: Mapping[str, int] = field(default_factory=dict)
+    exact: bool  # false if spline tables replace its radial functions
+    output_sizes: Mapping[str, int]
 
     def schedule(self) -> Schedule:
+        """Decode the program, for an executor other than the native one."""
         return _decode(self.content)[0]
 
 
 def _header(content: bytes) -> tuple[dict[str, Any], int]:
-    """That of safetensors, and where the arrays begin."""
+    """The safetensors header, and the position at which the arrays begin."""
     end = 8 + int.from_bytes(content[:8], "little")
     if end > min(len(content), _MAX_JSON_BYTES):
         raise ValueError("it has no header")
@@ -83,7 +87,7 @@ def encode(
     has_pair_cutoffs: bool = False,
     distances: Distances | None = None,
 ) -> bytes:
-    """`program` is one that `for_inference` has made."""
+    """The bytes of the runtime file for a program that `for_inference` has made."""
     description, arrays = to_plain_data(schedule(program))
     description |= {"precision": precision, "has_pair_cutoffs": has_pair_cutoffs}
     if distances is not None:
@@ -95,7 +99,7 @@ def encode(
 
 
 def pack(description: Any, arrays: Mapping[str, np.ndarray], version: str) -> bytes:
-    """The container, with its checksum."""
+    """Put a program's description and its arrays into a safetensors file, with a checksum."""
     text = json.dumps(description, separators=(",", ":")).encode()
     own = {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
     content = safetensors.numpy.save({**arrays, **own}, {"grace_format": version})
@@ -116,7 +120,7 @@ def _decode(content: bytes) -> tuple[Schedule, dict[str, Any]]:
 
 
 def is_runtime_file(path: Path) -> bool:
-    """By its name, or else by its first bytes."""
+    """Whether this is a runtime file, judged by its suffix or else by its first bytes."""
     if path.suffix == SUFFIX and not path.is_dir():
         return True
     try:
@@ -128,27 +132,28 @@ def is_runtime_file(path: Path) -> bool:
 
 @contextmanager
 def _damaged_if_it_fails(path: Path, problem: str) -> Iterator[None]:
-    """A file's JSON can hold a value of any type in any place."""
+    """Report any failure as damage, since a file's JSON can hold any type of value anywhere."""
     try:
         yield
-    except (*_MISFITS, safetensors.SafetensorError):
+    except (*_BAD_VALUES, safetensors.SafetensorError):
         raise _damaged(path, problem) from None
 
 
 def _damaged(path: Path, problem: str) -> ModelError:
     return ModelError(
         f"{path}: the runtime file is damaged ({problem}). "
-        "Copy it again, or write it anew from its model."
+        "Copy it again, or export it again from its model."
     )
 
 
 def _check_container(path: Path, content: bytes) -> None:
+    """Check the checksum and the format version."""
     foreign = "it ends early, or is another kind of file"
     with _damaged_if_it_fails(path, foreign):
         place, checksum = _checksum(content)
     if content[place] != checksum:
         raise _damaged(path, "its checksum fails" if place.stop <= len(content) else foreign)
-    with _damaged_if_it_fails(path, "its version is no number"):
+    with _damaged_if_it_fails(path, "its version is not a number"):
         version = _header(content)[0]["__metadata__"]["grace_format"]
         number = int(version)
     if version not in (FORMAT_VERSION, VERSION_WITH_GRADES):
@@ -159,7 +164,7 @@ def _check_container(path: Path, content: bytes) -> None:
 
 
 def _described(path: Path, content: bytes) -> RuntimeFile:
-    """Checks what a calculator reads itself. Whether the nodes fit is the runtime's check."""
+    """Read and check the facts that a calculator needs. The runtime checks the program itself."""
     planned, description = _decode(content)
     elements, outputs = planned.program.elements, planned.program.outputs
     cutoffs = planned.program.cutoffs.reshape((len(elements),) * 2)
@@ -185,14 +190,9 @@ def _described(path: Path, content: bytes) -> RuntimeFile:
 
 
 def read_runtime_file(path: Path) -> RuntimeFile:
-    try:
+    """Read and check a runtime file."""
+    with reading_model_file(path):
         content = read_bounded(path, MAX_RUNTIME_FILE_BYTES, "a runtime file")
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
-    except FileNotFoundError:
-        raise MissingFileError(f"{path} does not exist. Check the path.") from None
-    except OSError as error:
-        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
     _check_container(path, content)
     with _damaged_if_it_fails(path, "its program cannot be read"):
         return _described(path, content)

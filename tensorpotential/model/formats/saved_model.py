@@ -1,4 +1,7 @@
-"""What can be read and written of a SavedModel folder without TensorFlow."""
+"""The parts of a SavedModel folder that are read and written without TensorFlow.
+
+These are its metadata, its model.yaml, and a hash that ties the model.yaml to the graph.
+"""
 
 import contextlib
 import hashlib
@@ -11,15 +14,10 @@ from typing import Any
 import numpy as np
 import yaml
 
+from tensorpotential._support import limits
 from tensorpotential._support.chemistry import symbol_problem
-from tensorpotential._support.limits import (
-    MAX_GRAPH_BYTES,
-    MAX_INDEX_BYTES,
-    MAX_YAML_BYTES,
-    read_bounded,
-)
 from tensorpotential._support.yaml_text import Dumper, parse_yaml
-from tensorpotential.errors import MissingFileError, ModelError
+from tensorpotential.errors import MissingFileError, ModelError, errors_at
 from tensorpotential.foundation.cache import UQ_ARTIFACTS
 from tensorpotential.instructions.model_yaml import encode_model_yaml
 from tensorpotential.model.formats.checkpoint import stored_elements_and_cutoffs
@@ -28,19 +26,16 @@ from tensorpotential.model.model import Model
 GRAPH = "saved_model.pb"
 VARIABLES = "variables/variables"
 METADATA = "metadata.yaml"
-SEAL = "tensorpotential.json"
+SEAL = "tensorpotential.json"  # holds a hash which shows that model.yaml belongs to the graph
 FORMAT_VERSION = 1
-OWN_ENTRIES = frozenset("variables assets fingerprint.pb metadata.json model.yaml".split()) | {
-    GRAPH,
-    METADATA,
-    SEAL,
-    UQ_ARTIFACTS,
-}
+# What an export writes, and therefore replaces in an existing folder. The user's other files stay.
+_TENSORFLOW_ENTRIES = {GRAPH, "variables", "assets", "fingerprint.pb"}
+OWN_ENTRIES = _TENSORFLOW_ENTRIES | {METADATA, "metadata.json", "model.yaml", SEAL, UQ_ARTIFACTS}
 
 
 @dataclass(frozen=True, eq=False)
 class OpaqueSavedModel:
-    """An export whose architecture is unknown, so that only its own graph can run it."""
+    """A SavedModel whose instructions are unknown, so that only TensorFlow can run it."""
 
     path: Path
     elements: tuple[str, ...]
@@ -50,6 +45,7 @@ class OpaqueSavedModel:
 
     @property
     def advice(self) -> str:
+        """Why the instructions are unknown, and how the user can supply them."""
         return (
             f"{self.why_opaque}. Put its own model.yaml into the folder, and it runs natively: a "
             "fit leaves that in seed/1. For a foundation model, run `grace_models download NAME`."
@@ -57,24 +53,24 @@ class OpaqueSavedModel:
 
 
 def is_saved_model(path: Path) -> bool:
+    """Whether this is the folder of a SavedModel."""
     return (path / GRAPH).is_file()
 
 
 def _metadata(folder: Path) -> dict[Any, Any] | None:
-    """The oldest exports have none."""
+    """The content of metadata.yaml, or None for the oldest exports, which lack that file."""
     if not (path := folder / METADATA).is_file():
         return None
-    try:
+    with errors_at(path):
         metadata = parse_yaml(path)
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
     return metadata if isinstance(metadata, dict) else {}
 
 
 def read_metadata(folder: Path) -> OpaqueSavedModel:
+    """Read the elements and cutoffs of a SavedModel, from its metadata or else its variables."""
     if not Path(f"{folder / VARIABLES}.index").is_file():
         raise MissingFileError(f"{folder / VARIABLES}.index is missing. Copy the whole folder.")
-    if (folder / GRAPH).stat().st_size > MAX_GRAPH_BYTES:
+    if (folder / GRAPH).stat().st_size > limits.MAX_GRAPH_BYTES:
         raise ModelError(f"{folder / GRAPH} is larger than a graph can be. Copy the folder again.")
     given: Any
     if (metadata := _metadata(folder)) is None:
@@ -105,7 +101,11 @@ def _checked(symbols: Any, given: Any) -> tuple[tuple[str, ...], np.ndarray]:
 
 
 def warn_if_misdescribed(export: OpaqueSavedModel) -> None:
-    """The metadata have no checksum, and a graph that is fed by wrong ones gives wrong numbers."""
+    """Warn if metadata.yaml contradicts the elements or cutoffs in the variables.
+
+    The metadata have no checksum, and wrong ones would give the graph wrong species or too few
+    bonds.
+    """
     if stored := stored_elements_and_cutoffs(export.path / VARIABLES):
         symbols, cutoffs = stored
         if tuple(symbols) != export.elements or (export.cutoffs < cutoffs * (1 - 1e-6)).any():
@@ -118,35 +118,42 @@ def warn_if_misdescribed(export: OpaqueSavedModel) -> None:
 
 
 def has_grades(folder: Path) -> bool:
+    """Whether the SavedModel also computes extrapolation grades."""
     return (_metadata(folder) or {}).get("has_uq") in (True, "yes")
 
 
 def content_hash(folder: Path, yaml_path: Path) -> str:
-    """Of the graph, the weights and the description. An index holds its tensors' checksums."""
+    """A hash of the graph, the weights and a model.yaml.
+
+    The index stands for the weights, since it holds the checksum of every tensor.
+    """
     digest = hashlib.sha256()
     for path, limit, kind in [
-        (folder / GRAPH, MAX_GRAPH_BYTES, "a graph"),
-        (Path(f"{folder / VARIABLES}.index"), MAX_INDEX_BYTES, "an index"),
-        (yaml_path, MAX_YAML_BYTES, "YAML"),
+        (folder / GRAPH, limits.MAX_GRAPH_BYTES, "a graph"),
+        (Path(f"{folder / VARIABLES}.index"), limits.MAX_INDEX_BYTES, "an index"),
+        (yaml_path, limits.MAX_YAML_BYTES, "YAML"),
     ]:
         try:
-            digest.update(hashlib.sha256(read_bounded(path, limit, kind)).digest())
+            digest.update(hashlib.sha256(limits.read_bounded(path, limit, kind)).digest())
         except ModelError as error:
             raise ModelError(f"{path}: {error} Copy the folder again.") from None
     return digest.hexdigest()
 
 
 def is_sealed(folder: Path, content: str) -> bool:
-    """Whether we wrote graph, weights and model.yaml together, and none has changed since."""
+    """Whether we wrote the graph, the weights and model.yaml together, and none has changed since.
+
+    `content` is their present `content_hash`.
+    """
     try:
-        seal = json.loads(read_bounded(folder / SEAL, MAX_YAML_BYTES, "a seal"))
+        seal = json.loads(limits.read_bounded(folder / SEAL, limits.MAX_YAML_BYTES, "a seal"))
     except (OSError, ValueError, RecursionError):
         return False
     return seal == {"format_version": FORMAT_VERSION, "content": content}
 
 
 def describe(model: Model, folder: Path, cluster_file: bytes | None = None) -> None:
-    """Adds our files to a folder that TensorFlow has written."""
+    """Add the metadata, model.yaml and their hash to a folder that TensorFlow has written."""
     metadata: dict[str, Any] = {"chemical_symbols": list(model.elements), "cutoff": model.cutoff}
     if model.lowered.has_pair_cutoffs:
         metadata["cutoff_matrix"] = model.lowered.program.cutoffs.tolist()

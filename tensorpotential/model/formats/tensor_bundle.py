@@ -1,5 +1,9 @@
-"""TensorFlow's TensorBundle: <prefix>.index is a sorted table of where in the data files each
-tensor lies. Every block and every tensor is verified by its checksum."""
+"""TensorFlow's TensorBundle format, in which checkpoints store tensors by key.
+
+The tensors are in the files <prefix>.data-*. The file <prefix>.index is a sorted table, in blocks,
+that says where each tensor is. Every block and every tensor is verified by its checksum. This
+module exists so that a model loads without TensorFlow.
+"""
 
 import contextlib
 import math
@@ -16,34 +20,34 @@ import numpy as np
 from tensorpotential._support.atomic_write import write_atomically
 from tensorpotential._support.limits import MAX_INDEX_BYTES, MAX_TENSOR_BYTES, read_bounded
 from tensorpotential.errors import MissingFileError, ModelError
-from tensorpotential.model.formats.protobuf import (
-    Message,
-    Reader,
-    WireError,
-    field,
-    fixed32_field,
-    varint,
-)
+from tensorpotential.model.formats import protobuf
+from tensorpotential.model.formats.protobuf import Message, Reader, WireError, field, varint
 from tensorpotential.program.weight_store import StoredArray
-
-# The index of a checkpoint: a sorted table in blocks, each of which has a checksum.
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_SIZE = 48
+_MOST_AXES = 32
+# TensorFlow's numbers for the types of tensors.
+_TYPE_NAMES = {1: "<f4", 2: "<f8", 3: "<i4", 7: "O", 9: "<i8", 10: "?"}
+_DTYPES = {number: np.dtype(name) for number, name in _TYPE_NAMES.items()}
 
 
 def masked(crc: int) -> int:
+    """Scramble a CRC-32C in the way in which TensorFlow stores it."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def masked_crc(data: bytes) -> int:
+    """The checksum that TensorFlow stores for these bytes."""
     return masked(google_crc32c.value(data))
 
 
 def read_table(content: bytes) -> dict[bytes, bytes]:
+    """Decode an index into its keys and values."""
     if len(content) < _FOOTER_SIZE or not content.endswith(_MAGIC):
         raise WireError("its end is missing")
-    room = 4 * MAX_INDEX_BYTES  # keys share their beginnings, and blocks could be named often
+    # A small file can unpack to a huge table, since keys share prefixes and blocks can be reused.
+    room = 4 * MAX_INDEX_BYTES
 
     def spend(size: int) -> None:
         nonlocal room
@@ -72,6 +76,7 @@ def read_table(content: bytes) -> dict[bytes, bytes]:
 
 
 def _block(content: bytes, handle: Reader) -> bytes:
+    """The verified content of the block that a handle, which is an offset and a size, points to."""
     start, size = handle.varint(), handle.varint()
     end = start + size + 1
     block, checksum = content[start:end], content[end : end + 4]
@@ -83,7 +88,7 @@ def _block(content: bytes, handle: Reader) -> bytes:
 
 
 def _append_block(table: bytearray, entries: Iterable[tuple[bytes, bytes]]) -> bytes:
-    """Returns the block's handle. No key shares a prefix, so each is a restart point."""
+    """Append a block to a table, and return its handle. Keys are written whole, without sharing."""
     block, restarts = bytearray(), []
     for key, value in entries:
         restarts.append(len(block))
@@ -96,25 +101,19 @@ def _append_block(table: bytearray, entries: Iterable[tuple[bytes, bytes]]) -> b
 
 
 def encode_table(entries: Sequence[tuple[bytes, bytes]]) -> bytes:
-    """The entries must be sorted by their keys."""
+    """Encode the keys and values of an index. They must be sorted by key."""
     table = bytearray()
     data_block = _append_block(table, entries)
     handles = _append_block(table, []) + _append_block(table, [(entries[-1][0], data_block)])
     return bytes(table) + handles.ljust(_FOOTER_SIZE - 8, b"\0") + _MAGIC
 
 
-_DTYPES = {
-    number: np.dtype(name)
-    for number, name in {1: "<f4", 2: "<f8", 3: "<i4", 7: "O", 9: "<i8", 10: "?"}.items()
-}
-_MOST_AXES = 32
-
-
 class DamagedCheckpoint(ModelError):
-    """Unlike one that is sound, but does not fit its model.yaml."""
+    """A checkpoint is corrupt, as opposed to being intact but made for another model.yaml."""
 
 
 def damaged(path: Path | str, problem: object) -> ModelError:
+    """The error for a corrupt file of a checkpoint."""
     return DamagedCheckpoint(
         f"{path}: the checkpoint is truncated or corrupt ({problem}). "
         "Copy it again, or use another checkpoint of the fit."
@@ -123,7 +122,7 @@ def damaged(path: Path | str, problem: object) -> ModelError:
 
 @dataclass(frozen=True)
 class Entry:
-    """What the index says of a tensor. Strings have the dtype object, and unknown types None."""
+    """What the index says about a tensor. The dtype is object for strings, and None if unknown."""
 
     dtype: np.dtype | None
     shape: tuple[int, ...]
@@ -134,20 +133,22 @@ class Entry:
 
     @property
     def is_real(self) -> bool:
+        """Whether the tensor holds floating-point numbers."""
         return self.dtype is not None and self.dtype.kind == "f"
 
     def checked_dtype(self) -> np.dtype:
+        """The dtype, after checking that the tensor's size fits its shape and the limits."""
         if self.dtype is None:
             raise WireError("its dtype is unknown")
         if self.size > (MAX_INDEX_BYTES if self.dtype.hasobject else MAX_TENSOR_BYTES):
-            raise WireError("it is larger than any of a model")
+            raise WireError("it is larger than any tensor of a model")
         if not self.dtype.hasobject and math.prod(self.shape) * self.dtype.itemsize != self.size:
             raise WireError("its size does not fit its shape")
         return self.dtype
 
 
 def _strings(data: bytes, count: int) -> tuple[list[bytes], bytes]:
-    """The strings, and the bytes that the tensor's checksum covers."""
+    """Decode a tensor of strings. Also return the bytes that its checksum covers."""
     reader = Reader(data)
     lengths = [reader.varint() for _ in range(count)]
     rest = data[reader.position :]
@@ -168,7 +169,7 @@ def _entry(message: Message, prefix: Path, shards: int) -> Entry:
 
 
 class _OpenFile:
-    """Stays readable if the file is renamed, replaced or removed; threads and forks share it."""
+    """A file that stays readable if it is renamed or removed. Threads and forks can share it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -180,8 +181,11 @@ class _OpenFile:
 
 
 class _StoredTensor(StoredArray):
-    """Each slice is verified whenever it is read. A memory map would not do: a file that is
-    overwritten in place would change the model unnoticed, or end the process."""
+    """A tensor that stays in its file. Each slice is verified whenever it is read.
+
+    A memory map is not used, because overwriting the file in place would then change the model
+    unnoticed, or crash the process.
+    """
 
     def __init__(self, file: _OpenFile, entry: Entry) -> None:
         self.shape, self.dtype = entry.shape, entry.checked_dtype()
@@ -217,6 +221,8 @@ class _StoredTensor(StoredArray):
 
 
 class TensorBundle:
+    """A stored checkpoint whose index has been read. Its tensors are read on demand."""
+
     def __init__(self, prefix: Path) -> None:
         self.index_path = Path(f"{prefix}.index")
         self._open_files: dict[Path, _OpenFile] = {}
@@ -241,15 +247,17 @@ class TensorBundle:
                 raise damaged(entry.path, f"it ends before the tensor {key!r}")
 
     def keys(self) -> list[str]:
+        """The keys of all tensors."""
         return list(self._entries)
 
     def entry(self, key: str) -> Entry:
+        """What the index says about this tensor."""
         if key not in self._entries:
             raise damaged(self.index_path, f"it has no tensor {key!r}")
         return self._entries[key]
 
     def leave_stored(self, key: str) -> np.ndarray | StoredArray:
-        """Verifies a tensor of real numbers without keeping it. Any other is read."""
+        """Verify a tensor of real numbers, and leave it in its file. Any other tensor is read."""
         entry = self.entry(key)
         with contextlib.suppress(ValueError):  # read() or the model then says what is wrong
             if entry.is_real and entry.shape and entry.size:
@@ -259,7 +267,7 @@ class TensorBundle:
         return self.read(key)
 
     def read(self, key: str) -> np.ndarray:
-        """Strings come as an array of bytes objects."""
+        """Read and verify a tensor. Strings are returned as an array of bytes objects."""
         entry = self.entry(key)
         try:
             dtype = entry.checked_dtype()
@@ -279,7 +287,7 @@ class TensorBundle:
 
 
 def _encode_tensor(array: np.ndarray) -> tuple[int, bytes, int]:
-    """Its dtype's number, its bytes and its checksum."""
+    """The number of a tensor's dtype, its bytes, and its checksum."""
     (number,) = (k for k, dtype in _DTYPES.items() if dtype == array.dtype)
     if array.dtype != object:
         return number, array.tobytes(), masked_crc(array.tobytes())
@@ -292,13 +300,16 @@ def _encode_tensor(array: np.ndarray) -> tuple[int, bytes, int]:
 def encode_bundle(
     prefix: Path, tensors: Mapping[str, np.ndarray], shards: int = 1
 ) -> dict[Path, bytes]:
-    """The data files, of which all but the first are empty, and then the index."""
+    """The bytes of a checkpoint's files, by path: the data files, and then the index.
+
+    The first data file holds all tensors, and any others are empty.
+    """
     entries = [(b"", field(1, shards) + field(3, field(1, 1)))]  # version 1
     pieces, offset = [], 0
     for key in sorted(tensors, key=str.encode):
         dtype, content, checksum = _encode_tensor(tensors[key])
         shape = b"".join(field(2, field(1, size)) for size in tensors[key].shape)
-        place = field(4, offset) + field(5, len(content)) + fixed32_field(6, checksum)
+        place = field(4, offset) + field(5, len(content)) + protobuf.fixed32_field(6, checksum)
         entries.append((key.encode(), field(1, dtype) + field(2, shape) + place))
         pieces.append(content)
         offset += len(content)
@@ -309,10 +320,11 @@ def encode_bundle(
 
 
 def write_bundle(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:
-    """At every moment the prefix names a whole checkpoint, the old or the new.
+    """Write a checkpoint such that the prefix names a complete one, old or new, at every moment.
 
-    Two files cannot be replaced at once. But the index decides the names of the data files, so
-    the new checkpoint is first written as one of two shards, which frees the usual name.
+    The index and the data file cannot be replaced in one step. But the name of a data file depends
+    on the number of shards, which the index states. So the new checkpoint is first written with two
+    shards, which frees the usual name, and then again with one.
     """
     try:
         is_in_the_way = TensorBundle(prefix).shards == 1
