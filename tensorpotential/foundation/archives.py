@@ -1,4 +1,7 @@
-"""Unpacks a gzipped tar: only plain files and folders, and only below the target."""
+"""Unpacking and checking of downloaded archives.
+
+An archive may hold only plain files and folders, and nothing is written outside the target folder.
+"""
 
 import gzip
 import os
@@ -14,20 +17,24 @@ from tensorpotential.errors import ModelError
 
 
 class DamagedArchive(Exception):
-    """Another download may be sound."""
+    """The archive is corrupt. Downloading it again may help."""
 
 
 def _parts(member: tarfile.TarInfo) -> tuple[str, ...]:
+    """The parts of an entry's path, if it is safe to unpack."""
     path = PurePosixPath(member.name)
     if path.is_absolute() or ".." in path.parts or "\\" in member.name:
         raise ModelError(f"its entry {member.name!r} would lie outside the model's folder.")
     if not (member.isfile() or member.isdir()):
-        raise ModelError(f"its entry {member.name!r} is a link or a device, and no plain file.")
+        raise ModelError(f"its entry {member.name!r} is a link or a device, not a plain file.")
     return path.parts
 
 
 def unpack(archive: BinaryIO, target: Path) -> None:
-    """Owners and modes are not taken over, so the umask decides who can read a shared cache."""
+    """Unpack a .tar.gz file into the target folder.
+
+    The archive's owners and modes are ignored, so the umask decides who can read a shared cache.
+    """
     try:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
             room = MAX_UNPACKED_BYTES
@@ -47,13 +54,14 @@ def unpack(archive: BinaryIO, target: Path) -> None:
     except (FileExistsError, IsADirectoryError, NotADirectoryError):
         raise ModelError("it has a file and a folder of the same name.") from None
     except (gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError) as error:
-        raise DamagedArchive(f"it is no sound .tar.gz file: {error}") from None
+        raise DamagedArchive(f"it is not a valid .tar.gz file: {error}") from None
 
 
 def check_zip(archive: BinaryIO) -> None:
+    """Raise DamagedArchive unless this is an intact zip file, as an .npz file is."""
     try:
         with zipfile.ZipFile(archive) as content:
             if name := content.testzip():
                 raise zipfile.BadZipFile(f"{name} fails its checksum")
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise DamagedArchive(f"it is no sound .npz file: {error}") from None
+        raise DamagedArchive(f"it is not a valid .npz file: {error}") from None

@@ -1,4 +1,8 @@
-"""The folders of a named model. Only what is not in the cache needs the network."""
+"""Provides the files of a named model, and downloads those that the cache lacks.
+
+A folder in the cache gets its name only when it is complete. If several jobs need the same folder,
+one downloads it and the others wait.
+"""
 
 import contextlib
 import hashlib
@@ -30,12 +34,9 @@ from tensorpotential.foundation.registry import Entry, registry_file
 
 _log = logging.getLogger(__name__)
 
-
-# Puts downloads into the cache. A folder gets its name only when it is whole, and of several jobs
-# that want it, one fetches it.
-
-# What belongs to the old weights must not outlive them, even if the new archive has no such file.
-_OF_THE_WEIGHTS = {
+# These files belong to one set of weights. An update removes them, even if the new archive has no
+# such file.
+_TIED_TO_THE_WEIGHTS = {
     "model": (KOKKOS, UQ_ARTIFACTS, "model.yaml", "metadata.yaml", "metadata.json", "assets"),
     "checkpoint": (UQ_ARTIFACTS, "checkpoint.index", "checkpoint.data-00000-of-00001"),
 }
@@ -48,7 +49,7 @@ def _say(text: str) -> None:
 
 @contextlib.contextmanager
 def _showing_progress() -> Iterator[None]:
-    """Also to a script that has asked for no log, since it may not expect a download."""
+    """Show progress even in a script that has not set up logging: it may not expect a download."""
     logger = logging.getLogger(progress.__name__)
     if logger.isEnabledFor(logging.INFO):
         yield
@@ -66,8 +67,11 @@ def _showing_progress() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _workshop(folder: Path) -> Iterator[Path]:
-    """A place on the file system of `folder`, under a lock that ends with the process."""
+def _locked_work_folder(folder: Path) -> Iterator[Path]:
+    """A folder for partial downloads on the file system of `folder`, for one job at a time.
+
+    The lock ends with the process, so a killed job does not block the others.
+    """
     place = folder.parent / ".downloads" / folder.name
     place.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(place / "lock")
@@ -77,7 +81,7 @@ def _workshop(folder: Path) -> Iterator[Path]:
         _say(f"Waiting for another job, which is downloading {folder}")
         with progress.working("Waiting"):
             lock.acquire()
-    except NotImplementedError:  # a file system without locks, where each job does the work
+    except NotImplementedError:  # The file system has no locks, so each job downloads for itself.
         pass
     try:
         for leftover in place.glob(".*.partial"):
@@ -96,20 +100,23 @@ def _fetch(
     folder: Path,
     is_done: Callable[[], bool],
     use: Callable[[BinaryIO, Path], None],
-    patient: bool = True,
+    retry: bool = True,
 ) -> None:
-    """`use` gets the file, and a path for scratch work."""
+    """Download a file for `folder`, unless `is_done` says that another job has done so meanwhile.
+
+    `use` gets the complete file, and a path beside which it can make a scratch folder.
+    """
     url = transfer.mirrored(url)
     try:
         transfer.require_network()
-        with _showing_progress(), _workshop(folder) as place:
+        with _showing_progress(), _locked_work_folder(folder) as place:
             if not is_done():
                 _say(f"Downloading {title} from {url}\nModel license: {entry.terms}")
                 partial = place / hashlib.sha256(url.encode()).hexdigest()[:16]
-                transfer.download(url, partial, lambda file: use(file, partial), patient)
+                transfer.download(url, partial, lambda file: use(file, partial), retry)
     except ModelError as error:
         raise ModelError(
-            f"{title} cannot be had from {url}: {error} You can also fetch it with "
+            f"{title} cannot be downloaded from {url}: {error} You can also download it with "
             f"grace_models on another machine and copy it to {folder}."
         ) from None
     except OSError as error:
@@ -120,6 +127,7 @@ def _fetch(
 
 
 def _unpacked_folder(archive: BinaryIO, scratch: Path, download: Download) -> Path:
+    """Unpack an archive, and return the folder in it that holds the model."""
     root, marker = scratch / "all", NEEDED[download.payload][0]
     archives.unpack(archive, root)
     tops = [path.parent for path in list(root.glob(marker)) or root.glob(f"*/{marker}")]
@@ -130,13 +138,19 @@ def _unpacked_folder(archive: BinaryIO, scratch: Path, download: Download) -> Pa
     return tops[0]
 
 
-def fill(entry: Entry, download: Download, again: bool = False, patient: bool = True) -> None:
-    """With `again` the folder is replaced, once the new one is whole. The user's files stay."""
+def _download_folder(
+    entry: Entry, download: Download, replace: bool = False, retry: bool = True
+) -> None:
+    """Download and unpack a SavedModel or a checkpoint into its folder.
+
+    With `replace`, an existing folder is replaced once the new one is complete. Files that the user
+    has added to it are kept.
+    """
     assert download.url
     before = download.origin
 
     def is_done() -> bool:
-        return download.is_there and (not again or download.origin != before)
+        return download.is_there and (not replace or download.origin != before)
 
     def install(archive: BinaryIO, beside: Path) -> None:
         with scratch_beside(beside) as scratch:
@@ -144,15 +158,15 @@ def fill(entry: Entry, download: Download, again: bool = False, patient: bool = 
             write_atomically({new / ORIGIN: download.describe_origin(entry.kokkos_url).encode()})
             try:
                 if not is_done():
-                    replace_folder(new, download.folder, _OF_THE_WEIGHTS[download.payload])
+                    replace_folder(new, download.folder, _TIED_TO_THE_WEIGHTS[download.payload])
             except OSError:
-                if not is_done():  # else a job that the lock did not reach was faster
+                if not is_done():  # Otherwise another job was faster, where locks have no effect.
                     raise
 
-    _fetch(entry, download.title, download.url, download.folder, is_done, install, patient)
+    _fetch(entry, download.title, download.url, download.folder, is_done, install, retry)
 
 
-def fill_kokkos(entry: Entry, path: Path) -> None:
+def _download_kokkos(entry: Entry, path: Path) -> None:
     assert entry.kokkos_url
 
     def install(archive: BinaryIO, beside: Path) -> None:
@@ -164,43 +178,52 @@ def fill_kokkos(entry: Entry, path: Path) -> None:
     _fetch(entry, title, entry.kokkos_url, path.parent, path.is_file, install)
 
 
-_failed: set[Download] = set()  # so that a job without a network waits only once
+# The checkpoints that could not be downloaded. They are not tried again in this process, so that a
+# job without a network waits only once.
+_failed: set[Download] = set()
 
 
-def provide(entry: Entry, download: Download, patient: bool = True) -> Path:
+def provide(entry: Entry, download: Download, retry: bool = True) -> Path:
+    """Return the folder of a SavedModel or a checkpoint, and download it first if it is missing.
+
+    Without `retry`, a request that fails is not repeated.
+    """
+    folder = download.folder
     if download.is_there:
         download.warn_if_outdated()
-        return download.folder
-    is_taken = download.is_users and os.path.isdir(download.folder) and os.listdir(download.folder)
-    if download.url and not is_taken and not os.path.islink(download.folder):
-        fill(entry, download, patient=patient)
-        return download.folder
+        return folder
+    has_users_files = download.is_users and os.path.isdir(folder) and os.listdir(folder)
+    if download.url and not has_users_files and not os.path.islink(folder):
+        _download_folder(entry, download, retry=retry)
+        return folder
     if download.url or download.is_users:
-        missing = missing_files(download.folder, download.payload)[0].removeprefix("**/")
+        missing = missing_files(folder, download.payload)[0].removeprefix("**/")
         cure = f"Correct the path in {registry_file()}" if download.is_users else "Remove the link"
-        raise MissingFileError(
-            f"{download.folder} should be {download.title}, but holds no {missing}. {cure}."
-        )
+        problem = f"{folder} should be {download.title}, but holds no {missing}"
+        raise MissingFileError(f"{problem}. {cure}.")
     raise MissingFileError(
-        f"{download.title} is not in {download.folder}, and no address of it is known. "
+        f"{download.title} is not in {folder}, and no address of it is known. "
         f"`{command('info', entry.name)}` shows what there is."
     )
 
 
 def _try_checkpoint(entry: Entry) -> None:
-    """Beside a SavedModel, which can run without it."""
+    """Try to download the checkpoint of a cached SavedModel. A failure is only a warning."""
     checkpoint = entry.checkpoint
     if not checkpoint.url or checkpoint.is_there or checkpoint in _failed:
         return
     try:
-        provide(entry, checkpoint, patient=False)
+        provide(entry, checkpoint, retry=False)
     except ModelError as error:
         _failed.add(checkpoint)
-        _log.warning("Going on with the SavedModel alone, which is much slower: %s", error)
+        _log.warning("Continuing with the SavedModel alone, which is much slower: %s", error)
 
 
 def provide_saved_model(entry: Entry) -> Path:
-    """The checkpoint is fetched along with it, as its model.yaml lets the folder run natively."""
+    """Return the folder of a model's SavedModel, and download it first if it is missing.
+
+    The checkpoint is downloaded with it, because its model.yaml lets the SavedModel run natively.
+    """
     was_there = entry.saved_model.is_there
     folder = provide(entry, entry.saved_model)
     if not was_there:
@@ -209,43 +232,42 @@ def provide_saved_model(entry: Entry) -> Path:
 
 
 def provide_best(entry: Entry) -> Download:
-    """Where the weights come from. A cached SavedModel has those that the reference would use, so
-    it yields to the checkpoint only if the two were fetched from the same release."""
+    """Choose whether a model's weights come from its checkpoint or its SavedModel, and provide it.
+
+    The checkpoint is preferred. But upstream GRACE would use the weights of a cached SavedModel, so
+    a checkpoint replaces those only if the two come from the same release.
+    """
     saved_model, checkpoint = entry.saved_model, entry.checkpoint
     if saved_model.is_there:
         _try_checkpoint(entry)
-        are_twins = (
+        is_same_release = (
             checkpoint.is_there
             and saved_model.can_be_replaced
             and checkpoint.is_outdated == saved_model.is_outdated
         )
-        best = checkpoint if are_twins else saved_model
-    elif saved_model.is_users:
-        best = saved_model
-    elif checkpoint.is_there or checkpoint.url or checkpoint.is_users:
-        best = checkpoint
+        best = checkpoint if is_same_release else saved_model
     else:
-        best = saved_model
+        has_checkpoint = checkpoint.is_there or checkpoint.url or checkpoint.is_users
+        best = checkpoint if has_checkpoint and not saved_model.is_users else saved_model
     provide(entry, best)
     _log.info("%s is %s. Model license: %s", entry.name, best.folder, entry.terms)
     return best
 
 
 def renew(entry: Entry, download: Download) -> None:
-    """Fetches a cached folder again, with the Kokkos file if it had one."""
-
+    """Download a cached folder again, with the Kokkos file if it had one."""
     had_kokkos = (download.folder / KOKKOS).is_file()
-    fill(entry, download, again=True)
+    _download_folder(entry, download, replace=True)
     if had_kokkos and entry.kokkos_url:
         provide_kokkos(entry)
 
 
 def provide_kokkos(entry: Entry) -> Path:
+    """Return a model's file for upstream GRACE's Kokkos pair style, and download it if missing."""
     path = entry.saved_model.folder / KOKKOS
     if not path.is_file():
         if not entry.kokkos_url:
             raise MissingFileError(f"{entry.name} has no Kokkos file.")
-
         provide(entry, entry.saved_model)
-        fill_kokkos(entry, path)
+        _download_kokkos(entry, path)
     return path

@@ -1,4 +1,7 @@
-"""The published models and their addresses. The weights are their authors' to distribute."""
+"""The names, descriptions and download addresses of the published foundation models.
+
+The weights are not part of this package. Their authors distribute them, under their own license.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -21,9 +24,11 @@ _DATA = {
 
 @dataclass(frozen=True)
 class Published:
+    """What the name of a published model says: its depth, its size and its training data."""
+
     name: str
     depth: str
-    size: str  # the small ones are the first generation
+    size: str  # "small" stands for the first generation, whose names have no size
     data: str
 
 
@@ -42,7 +47,8 @@ def _catalog() -> Iterator[Published]:
 
 CATALOG = tuple(_catalog())
 
-# Withdrawn, but still named in scripts: the cutoff, the former name, and the key of the address.
+# Models that their authors have withdrawn, but that scripts still name. Each has its cutoff in Å,
+# its former name, and the key in its download address.
 RETIRED = {
     "GRACE-1L-MP-r6": (6, "MP_GRACE_1L_r6_4Nov2024", "d92rGQiRlieY6tJ"),
     "GRACE-2L-MP-r5": (5, "MP_GRACE_2L_r5_4Nov2024", "nWyVO8xC38DJw4z"),
@@ -51,6 +57,7 @@ RETIRED = {
 
 
 def _metadata(model: Published, name: str) -> dict[str, Any]:
+    """The addresses and facts of a model. `name` is its own, or that of its float64 version."""
     is_first = model.size == "small"
     version = "v4" if model.depth == "3L" else "v3"
     tags = ("kk", "kk") if is_first else ("model-v5-uq-v6", f"checkpoint-{version}-uq-v6")
@@ -91,6 +98,7 @@ METADATA = dict(_all_metadata())
 
 
 def _aliases() -> Iterator[tuple[str, str]]:
+    """The former and the short names, each with the name that it stands for."""
     yield "GRACE-1L-OAM_2Feb25", "GRACE-1L-OAM"
     yield "GRACE_2L_OAM_28Jan25", "GRACE-2L-OAM"
     yield from ((former, name) for name, (_, former, _) in RETIRED.items())

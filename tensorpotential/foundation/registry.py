@@ -1,4 +1,4 @@
-"""What a name stands for: a published model, or one of the user's models_registry.yaml."""
+"""Looks up a model's name among the published models and in the user's models_registry.yaml."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorpotential._support.yaml_text import flag_from_text, parse_yaml
-from tensorpotential.errors import ModelError, closest, printable, suggest
+from tensorpotential.errors import ModelError, closest, printable, reading_model_file, suggest
 from tensorpotential.foundation import published
 from tensorpotential.foundation.cache import CHECKPOINTS, Download, cache_folder, warn_once
 
@@ -18,6 +18,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 @dataclass(frozen=True)
 class Entry:
+    """What is known of a named model. The fields after `name` are the keys of the registry."""
+
     name: str
     path: str | None = None
     checkpoint_path: str | None = None
@@ -32,17 +34,20 @@ class Entry:
 
     @property
     def saved_model(self) -> Download:
+        """The model's SavedModel: where it is or will be, and where it comes from."""
         folder = Path(os.path.expanduser(self.path or cache_folder() / self.name))
         return Download(self.name, "model", folder, self.url, bool(self.path))
 
     @property
     def checkpoint(self) -> Download:
+        """The model's checkpoint: where it is or will be, and where it comes from."""
         given = self.checkpoint_path
         folder = Path(os.path.expanduser(given or cache_folder() / CHECKPOINTS / self.name))
         return Download(self.name, "checkpoint", folder, self.checkpoint_url, bool(given))
 
     @property
     def terms(self) -> str:
+        """The license, in the words that are shown to the user."""
         if self.license == published.LICENSE:
             return f"{self.license} (for non-commercial academic use only)"
         return self.license or "not provided"
@@ -52,6 +57,7 @@ _KEYS = [item.name for item in fields(Entry)][1:]
 
 
 def registry_file() -> Path:
+    """The file in which users give names to their own models."""
     return cache_folder() / "models_registry.yaml"
 
 
@@ -59,20 +65,26 @@ def _is_folder_name(name: str) -> bool:
     return bool(name) and name[0] != "." and name != CHECKPOINTS and not set(name) & set("/\\\0")
 
 
-def _setting(key: str, value: Any) -> str | bool | None:
-    """What a terminal would obey is refused in a place or an address, and spelt out in prose."""
+def _setting(where: str, key: str, value: Any) -> str | bool | None:
+    """Check one value of an entry.
+
+    A control character could act on the terminal. It is refused in a path or an address, and
+    written as an escape in a description.
+    """
     if value is None or value == "None":
         return None
     if key in _FLAGS:
         if not isinstance(flag := flag_from_text(value), bool):
-            raise ModelError(f"{key} must be true or false, not {reprlib.repr(value)}.")
+            raise ModelError(f"{where}: {key} must be true or false, not {reprlib.repr(value)}.")
         return flag
     if not isinstance(value, str):
-        raise ModelError(f"{key} must be text, not {reprlib.repr(value)}. Put it in quotes.")
+        raise ModelError(
+            f"{where}: {key} must be text, not {reprlib.repr(value)}. Put it in quotes."
+        )
     if key in _PROSE:
         return printable(" ".join(value.split()))
     if _CONTROL.search(value):
-        raise ModelError(f"{key} {value!r} has a control character. Remove it.")
+        raise ModelError(f"{where}: {key} {value!r} has a control character. Remove it.")
     return value
 
 
@@ -82,22 +94,16 @@ def _checked(where: str, entry: Any) -> dict[str, Any]:
     for key in entry:
         if key not in _KEYS:
             warn_once(f"{where}: the key {key!r} has no effect. {suggest(key, _KEYS)}")
-    try:
-        return {key: _setting(key, x) if key in _KEYS else x for key, x in entry.items()}
-    except ModelError as error:
-        raise ModelError(f"{where}: {error}") from None
+    return {key: _setting(where, key, x) if key in _KEYS else x for key, x in entry.items()}
 
 
 def _registered() -> dict[str, dict[str, Any]]:
+    """The checked entries of the user's registry, by name."""
     path = registry_file()
     if not os.path.isfile(path):
         return {}
-    try:
+    with reading_model_file(path):
         document = parse_yaml(path) or {}
-    except OSError as error:
-        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
     if not isinstance(document, dict):
         raise ModelError(f"{path} must map names to entries, as in `mine: {{path: /a/folder}}`.")
     entries = {}
@@ -115,7 +121,10 @@ def _registered() -> dict[str, dict[str, Any]]:
 
 
 def all_metadata() -> dict[str, dict[str, Any]]:
-    """A fault in the user's file does not cost the published models."""
+    """The metadata of the published and the user's models, by name.
+
+    An error in the user's registry is only a warning here, so that the published models still work.
+    """
     try:
         return {**published.METADATA, **_registered()}
     except ModelError as error:
@@ -128,29 +137,34 @@ def _entry(name: str, metadata: dict[str, Any]) -> Entry:
 
 
 def all_entries() -> list[Entry]:
+    """The entries of the published and the user's models."""
     return [_entry(name, metadata) for name, metadata in all_metadata().items()]
 
 
 def find(name: str) -> Entry | None:
-    """By its name or an alias."""
+    """Find the model that has this name or alias, if there is one."""
     known = all_metadata() if name not in published.METADATA else published.METADATA
-    if name not in known:  # the user's own name outranks an alias
+    if name not in known:  # A name in the user's registry takes precedence over an alias.
         name = published.ALIASES.get(name, name)
     return _entry(name, known[name]) if name in known else None
 
 
 def hint_for(name: str) -> str:
-    """A sentence, with a space before it, if this looks like a misspelt name."""
+    """A sentence that suggests a model's name, with a space before it, or "" if none is similar."""
     match = closest(name, [*all_metadata(), *published.ALIASES])
     return f" Did you mean the foundation model {match!r}?" if match else ""
 
 
 def lookup(given: object) -> Entry:
-    """For what can only be a name. There a folder that was put into the cache by hand counts too;
-    in place of a path it must not, or a missing saved_model might silently be another."""
+    """Find a model by a word that can only be a name, or raise an error that lists the names.
+
+    Unlike `find`, this also accepts a folder that was put into the cache by hand. A word that may
+    be a path must not be looked up like this: a missing folder `saved_model` could silently become
+    another model.
+    """
     name = str(given)
     if name not in published.METADATA and name not in published.ALIASES:
-        _registered()  # its fault would be the cause
+        _registered()  # An error in the user's file is the likely reason, so let it be raised.
     if entry := find(name):
         return entry
     entry = Entry(name)
@@ -163,7 +177,7 @@ def lookup(given: object) -> Entry:
 
 
 def owner_of(folder: Path) -> Entry | None:
-    """The model that has this folder as its SavedModel or its checkpoint."""
+    """Find the model that has this folder as its SavedModel or its checkpoint, if there is one."""
     real, name = os.path.realpath(folder), Path(os.path.abspath(folder)).name
     registered = (entry for entry in all_entries() if entry.path or entry.checkpoint_path)
     for entry in [find(name) or Entry(name), *registered]:

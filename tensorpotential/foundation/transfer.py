@@ -2,7 +2,8 @@
 
 huggingface_hub makes the requests, so its conventions hold: the token, offline mode, proxies,
 retries and the Hub's rate limits. Its `hf_hub_download` is not used, since that takes only the
-Hub's addresses and cannot continue in a later process.
+Hub's addresses and cannot continue in a later process. It is imported only for a download, because
+that import is slow and a cached model does not need it.
 """
 
 import contextlib
@@ -13,22 +14,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from huggingface_hub import constants
-from huggingface_hub.utils import get_token_to_send, http_stream_backoff  # type: ignore[attr-defined]
-
 from tensorpotential._support.progress import progress, working
 from tensorpotential.errors import ModelError
 from tensorpotential.foundation.archives import DamagedArchive
 from tensorpotential.foundation.published import HOST
 
-PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds, between attempts that get no further
+PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds to wait between attempts that bring no new bytes
 _TIMEOUTS = (10.0, 60.0, 60.0, 60.0)  # seconds to connect, read, write and get a connection
 
 _log = logging.getLogger(__name__)
 
 
 class _ConnectionLost(Exception):
-    """The server had begun to send the file."""
+    """The connection broke after the server had begun to send the file."""
 
 
 def _hub() -> str:
@@ -36,7 +34,7 @@ def _hub() -> str:
 
 
 def mirrored(url: str) -> str:
-    """The address on the mirror that HF_ENDPOINT names, if it is one of the Hub."""
+    """Redirect an address on the Hub to the mirror that HF_ENDPOINT names, if it is set."""
     return _hub() + url.removeprefix(HOST) if url.startswith(f"{HOST}/") else url
 
 
@@ -45,7 +43,9 @@ def _is_on_hub(url: str) -> bool:
 
 
 def require_network() -> None:
-    """Raise if the user has switched downloads off, be it after huggingface_hub was imported."""
+    """Raise if HF_HUB_OFFLINE is set, even if that happened after huggingface_hub was imported."""
+    from huggingface_hub import constants
+
     is_set = os.environ.get("HF_HUB_OFFLINE", "").upper() in constants.ENV_VARS_TRUE_VALUES
     if is_set or constants.HF_HUB_OFFLINE:
         raise ModelError("HF_HUB_OFFLINE forbids downloads. Unset it to allow them.")
@@ -53,7 +53,7 @@ def require_network() -> None:
 
 @contextlib.contextmanager
 def _trusting_requests_bundle() -> Iterator[None]:
-    """Sites often name their certificates in REQUESTS_CA_BUNDLE, which httpx does not read."""
+    """Trust the certificates in REQUESTS_CA_BUNDLE. Many sites set it, but httpx ignores it."""
     bundle = os.environ.get("REQUESTS_CA_BUNDLE", "")
     name = "SSL_CERT_DIR" if os.path.isdir(bundle) else "SSL_CERT_FILE"
     with contextlib.ExitStack() as stack:
@@ -65,6 +65,7 @@ def _trusting_requests_bundle() -> Iterator[None]:
 
 
 def _first_cause(error: BaseException) -> str:
+    """The message of the innermost exception, which says what really went wrong."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return (getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")
@@ -77,25 +78,27 @@ def _refusal(url: str, response: Any) -> ModelError:
     return ModelError(answer + cure * needs_token)
 
 
-def _request(url: str, start: int, patient: bool, stack: contextlib.ExitStack) -> Any:
-    """The server's answer, whose body can be read for as long as `stack` is open."""
+def _request(url: str, start: int, retry: bool, stack: contextlib.ExitStack) -> Any:
+    """Request the file from byte `start` on. The response can be read while `stack` is open."""
+    from huggingface_hub import utils
+
     headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={start}-"} if start else {})}
     try:
         # httpx drops the token when it follows a redirect to another host.
-        if _is_on_hub(url) and (token := get_token_to_send(None)):
+        if _is_on_hub(url) and (token := utils.get_token_to_send(None)):  # type: ignore[attr-defined]
             headers["Authorization"] = f"Bearer {token}"
-        request = http_stream_backoff(
+        request = utils.http_stream_backoff(  # type: ignore[attr-defined]
             "GET",
             url,
             headers=headers,
             timeout=_TIMEOUTS,
-            max_retries=len(PAUSES) * patient,
+            max_retries=len(PAUSES) * retry,
             base_wait_time=PAUSES[0],
             max_wait_time=PAUSES[-1],
             retry_on_status_codes=(408, 425, 429, 500, 502, 503, 504),
         )
         return stack.enter_context(request)
-    except Exception as error:  # the classes are of httpx or httpx2, by the library's version
+    except Exception as error:  # Its class depends on the version of huggingface_hub.
         if (response := getattr(error, "response", None)) is not None:
             raise _refusal(url, response) from None
         names = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
@@ -111,15 +114,17 @@ def _body(response: Any) -> Iterator[bytes]:
         raise _ConnectionLost(_first_cause(error)) from None
 
 
-def _fetch_rest(url: str, file: BinaryIO, patient: bool) -> None:
+def _fetch_rest(url: str, file: BinaryIO, retry: bool) -> None:
+    """Download the bytes that `file` still lacks, or all of them if the server cannot skip any."""
     start = file.seek(0, os.SEEK_END)
     with _trusting_requests_bundle(), contextlib.ExitStack() as stack:
-        response = _request(url, start, patient, stack)
+        response = _request(url, start, retry, stack)
         if response.status_code == 416 and start:  # nothing is left
             return
         if response.status_code not in (200, 206):
             raise _refusal(url, response)
-        # Not appended: where locks do not reach across machines, two jobs then write the same.
+        # Write at a position instead of appending. Where locks have no effect, two jobs then write
+        # the same bytes to the same place, and the file stays valid.
         start = file.seek(start if response.status_code == 206 else 0)
         length = response.headers.get("Content-Length", "")
         total = start + int(length) if length.isdecimal() else None
@@ -131,21 +136,21 @@ def _fetch_rest(url: str, file: BinaryIO, patient: bool) -> None:
         file.truncate()
 
 
-def download(url: str, partial: Path, use: Callable[[BinaryIO], None], patient: bool) -> None:
-    """Fetch `url` and pass the whole file to `use`, which must verify it: its parts may be of
-    different days.
+def download(url: str, partial: Path, use: Callable[[BinaryIO], None], retry: bool) -> None:
+    """Download `url`, and pass the complete file to `use`.
 
-    `partial` holds what has arrived, and stays if that is worth going on from. Unless `patient`,
-    a request that fails is not repeated.
+    `partial` holds the bytes that have arrived. It is kept after an interruption, so that a later
+    call can continue. The file on the server may have changed by then, so `use` must verify it, and
+    raise DamagedArchive to start again. Without `retry`, a request that fails is not repeated.
     """
     if not url.lower().startswith(("http://", "https://")):
         raise ModelError("this is not an http or https address.")
-    pauses, furthest, was_damaged = iter(PAUSES if patient else ()), 0, False
+    pauses, furthest, was_damaged = iter(PAUSES if retry else ()), 0, False
     while True:
         with open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
             furthest = max(furthest, file.seek(0, os.SEEK_END))
             try:
-                _fetch_rest(url, file, patient)
+                _fetch_rest(url, file, retry)
             except _ConnectionLost as lost:
                 if file.seek(0, os.SEEK_END) > furthest:
                     pauses = iter(PAUSES)
@@ -162,7 +167,7 @@ def download(url: str, partial: Path, use: Callable[[BinaryIO], None], patient: 
                 partial.unlink(missing_ok=True)
                 if was_damaged:
                     raise ModelError(f"{error}.") from None
-                _log.warning("The download starts anew, as %s", error)
+                _log.warning("Starting the download again, because %s", error)
                 furthest, was_damaged = 0, True
                 continue
             except ModelError:

@@ -90,11 +90,11 @@ def test_attempts_that_get_further_are_not_counted(host):
 
 @pytest.mark.parametrize(
     "faults, message",
-    [([404], "404 Not Found"), ([503] * 3, "503"), (["flip"] * 2, "no sound .tar.gz file: CRC")],
+    [([404], "404 Not Found"), ([503] * 3, "503"), (["flip"] * 2, "not a valid .tar.gz file: CRC")],
 )
 def test_a_lasting_fault_leaves_no_folder_and_a_later_call_succeeds(host, faults, message):
     host.offer(NAME, FILES, faults=faults)
-    with pytest.raises(ModelError, match=f"{NAME} cannot be had from {host.url}.*{message}"):
+    with pytest.raises(ModelError, match=f"{NAME} cannot be downloaded from {host.url}.*{message}"):
         get_or_download_checkpoint(NAME)
     assert len(host.requests) == len(faults) and not folder().exists()
     get_or_download_checkpoint(NAME)
@@ -218,7 +218,7 @@ def test_a_bad_archive_leaves_nothing(host, here, extra, message):
 
 def test_a_login_page_is_no_archive(host):
     host.offer(NAME, b"<html>Please sign in</html>")
-    with pytest.raises(ModelError, match=r"no sound \.tar\.gz"):
+    with pytest.raises(ModelError, match=r"not a valid \.tar\.gz"):
         get_or_download_checkpoint(NAME)
 
 
@@ -269,6 +269,7 @@ def test_an_archive_may_not_unpack_without_end(host, monkeypatch):
         get_or_download_checkpoint(NAME)
 
 
+@pytest.mark.slow
 def test_jobs_wait_for_each_other_and_go_on_where_a_killed_one_ended(host):
     host.offer(NAME, FILES, faults=["stall"])
     with job() as first:

@@ -1,4 +1,4 @@
-"""Models by name: from Python, in the commands, and from a cache that the reference filled."""
+"""Models by name: from Python, in the commands, and from a cache that upstream GRACE filled."""
 
 import io
 import re
@@ -74,7 +74,7 @@ def without_tensorflow(monkeypatch):
 
 
 class TestNames:
-    def test_they_are_those_of_the_reference(self):
+    def test_they_are_those_of_upstream_grace(self):
         listing = borrowed("reference-files/grace_models_list.txt").read_text()
         rows = [line.split()[:4] for line in listing.splitlines() if line.startswith("GRACE")]
         assert [name for name, *_ in rows] == MODELS_NAME_LIST[:44]
@@ -204,7 +204,7 @@ class TestInPlaceOfAPath:
 
 
 @pytest.mark.usefixtures("without_tensorflow")
-class TestCacheOfTheReference:
+class TestCacheOfUpstreamGrace:
     def test_a_saved_model_alone_works_offline_and_gains_its_checkpoint_online(self, host, caplog):
         folder = cached_by_the_reference(NAME)
         host.offer(NAME, checkpoint_files("saved_model"), faults=[503])
@@ -294,6 +294,12 @@ class TestRegistry:
         cached_by_the_reference(NAME, "linear")
         assert is_case(load_model(ALIAS), "linear")
 
+    @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+    def test_one_that_is_not_in_utf_8_is_refused_with_the_cure(self, encoding):
+        (cache_folder() / "models_registry.yaml").write_text("mine: {path: a}\n", encoding)
+        with pytest.raises(ModelError, match=r"models_registry\.yaml: .*save it as UTF-8"):
+            grace_fm("mine")
+
 
 class TestCommand:
     @pytest.fixture
@@ -344,7 +350,7 @@ class TestCommand:
         buffer = io.BytesIO()
         np.savez(buffer, weights=np.arange(9))
         host.offer(NAME, buffer.getvalue()[:-9], "kokkos_url")
-        assert "no sound .npz" in command("download", ALIAS, "--kokkos", code=1)
+        assert "not a valid .npz" in command("download", ALIAS, "--kokkos", code=1)
         kokkos = host.offer(NAME, buffer.getvalue(), "kokkos_url")
         command("download", ALIAS, "--kokkos")
         found = {path.name: x for path, x in contents(cache_folder() / NAME).items()}
