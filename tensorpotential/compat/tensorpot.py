@@ -1,19 +1,19 @@
-"""`TensorPotential`: a TPModel with its checkpoints and exports, as scripts know it."""
+"""Upstream GRACE's `TensorPotential`: a `TPModel` with methods for checkpoints and exports."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.compat.tpmodel import ExtractBasisFunctions, TPModel
+from tensorpotential.compat.tpmodel import ExtractBasisFunctions, TPModel, refuse_gmm_uq_model
 from tensorpotential.errors import MissingFileError, OptionError, checks_keywords
 from tensorpotential.execution.loading import reading
 from tensorpotential.model.formats.checkpoint import checkpoint_tensors, read_counters
 from tensorpotential.model.formats.tensor_bundle import write_bundle
 from tensorpotential.model.locate import AnyPath, checkpoint_prefix
 
-# They say how to fit, and change nothing about the model.
-_OF_FITS = frozenset(
+# Keywords that steer upstream GRACE's own fitting loop. They are accepted and have no effect.
+_FIT_KEYWORDS = frozenset(
     "global_batch_size global_test_batch_size loss_function regularization_loss compute_metrics "
     "strategy model_train_function loss_norm_by_batch_size".split()
 )
@@ -22,10 +22,14 @@ _log = logging.getLogger(__name__)
 
 
 class TensorPotential:
-    """Fresh weights have the dtype that is given, else that of model.yaml, else float64.
-    A checkpoint brings its own."""
+    """A `TPModel`, in `.model`, with methods that load and save its checkpoints and export it.
 
-    @checks_keywords(*sorted(_OF_FITS))
+    `potential` is what `load_instructions` or a preset returns. The weights are random until a
+    checkpoint is loaded. Their dtype is `param_dtype`, or else that of model.yaml, or else float64;
+    a checkpoint brings its own. Default paths are in the folder seed/<seed>.
+    """
+
+    @checks_keywords(*sorted(_FIT_KEYWORDS))
     def __init__(
         self,
         potential: Mapping[str, Any] | Iterable[Any],
@@ -37,7 +41,7 @@ class TensorPotential:
         eager_mode: bool = False,
         jit_compile: bool = True,
         seed: int = 42,
-        **of_fits: Any,
+        **fit_keywords: Any,
     ) -> None:
         self.model = TPModel(potential, model_compute_function, seed=seed)
         self.model.build(param_dtype, float_dtype=float_dtype)
@@ -61,7 +65,12 @@ class TensorPotential:
         assert_existing_objects_matched: bool = False,
         model_only: bool = False,
     ) -> None:
-        """A checkpoint must always hold exactly the model's weights, whatever the flags say."""
+        """Load the weights of a checkpoint, and its epoch and step unless `model_only` is set.
+
+        Without `raise_errors`, a missing checkpoint is only a warning. A checkpoint must always
+        hold exactly the model's weights: `expect_partial` and the two `assert_` flags have no
+        effect.
+        """
         try:
             prefix = checkpoint_prefix(self._prefix(checkpoint_name, suffix))
         except MissingFileError as error:
@@ -84,6 +93,7 @@ class TensorPotential:
         verbose: bool = False,
         is_mid_epoch: bool = False,
     ) -> None:
+        """Write a checkpoint, by default to seed/<seed>/checkpoints/checkpoint<suffix>."""
         if is_mid_epoch:
             raise OptionError(
                 "only gracemaker can save a fit within an epoch. Leave out is_mid_epoch."
@@ -102,9 +112,9 @@ class TensorPotential:
         jit_compile: bool = True,
         exact_path: AnyPath | None = None,
     ) -> None:
-        self.model.save_model(
-            exact_path or self._folder / (model_name or "saved_model"), jit_compile
-        )
+        """Export a SavedModel to `exact_path`, or else to seed/<seed>/<model_name>."""
+        path = exact_path or self._folder / (model_name or "saved_model")
+        self.model.save_model(path, jit_compile)
 
     @checks_keywords()
     def save_model_with_aux_computes(
@@ -115,11 +125,12 @@ class TensorPotential:
         communicated_keys: Sequence[str] | None = None,
         gmm_uq_model: Any = None,
     ) -> None:
-        """Every export has `compute_energy`. None has signatures for single layers."""
-        if gmm_uq_model is not None:
-            raise OptionError(
-                "leave out gmm_uq_model, and export with `grace_uq build`, which adds the grades."
-            )
+        """Do the same as `save_model`.
+
+        Every SavedModel of ours has the signature `compute_energy`, and none has one for a single
+        layer.
+        """
+        refuse_gmm_uq_model(gmm_uq_model)
         if communicated_keys:
             _log.warning("communicated_keys has no effect: for MPI, export a runtime file")
         self.save_model(model_name, jit_compile, exact_path)
@@ -128,11 +139,12 @@ class TensorPotential:
     def export_to_yaml(
         self, model_name: str | None = None, exact_filename: AnyPath | None = None
     ) -> None:
+        """Export an FS file to `exact_filename`, or else to seed/<seed>/<model_name>."""
         self.model.export_to_yaml(exact_filename or self._folder / (model_name or "FS_model.yaml"))
 
     @staticmethod
     def load_model(path: AnyPath) -> Any:
-        """TensorFlow's object for a SavedModel."""
+        """Load a SavedModel with TensorFlow, and return TensorFlow's object for it."""
         from tensorpotential.execution.tf.signatures import load_saved_model
 
         return load_saved_model(Path(path).expanduser())

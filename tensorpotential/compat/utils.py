@@ -1,4 +1,4 @@
-"""Small functions that scripts import."""
+"""The small functions and constants that scripts import from upstream GRACE's `utils`."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,8 @@ import yaml
 
 from tensorpotential._support.atomic_write import protecting_inputs
 from tensorpotential._support.precision import precision_name
-from tensorpotential._support.yaml_text import decoded
-from tensorpotential.errors import OptionError
+from tensorpotential._support.yaml_text import decoded, explaining_syntax
+from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.execution.loading import open_location, reading, with_architecture
 from tensorpotential.export import writing
 from tensorpotential.model.locate import AnyPath, locate
@@ -38,7 +38,11 @@ def convert_model_reduce_elements(
     new_checkpoint_name: AnyPath,
     param_dtype: Any = None,
 ) -> None:
-    """Write the model for only these elements, in this order. It keeps its dtype by default."""
+    """Read a model, and write its model.yaml and checkpoint for only these elements.
+
+    `element_map` lists them in their new order, or maps each to its new index. The model keeps its
+    dtype unless `param_dtype` is given.
+    """
     if isinstance(element_map, Mapping):
         if sorted(element_map.values()) != list(range(len(element_map))):
             raise OptionError(f"the indices of {dict(element_map)} must be 0, 1, 2, …, each once.")
@@ -54,19 +58,23 @@ def convert_model_reduce_elements(
 
 
 def load_metrics(path: AnyPath) -> "pandas.DataFrame":
-    """A fit's metrics file, with a row for each epoch. Nested keys are joined with dots."""
+    """Read a fit's metrics file as a table with a row for each epoch.
+
+    Nested keys are joined with dots.
+    """
     import pandas
 
     text = decoded(Path(path).expanduser().read_bytes())
-    try:  # each line is JSON, whose 1e-05 and NaN would be text to YAML
+    try:  # A fit writes each line as JSON. YAML would read its 1e-05 and NaN as text.
         rows = [json.loads(line.removeprefix("- ")) for line in text.splitlines() if line.strip()]
     except ValueError:
         try:
-            rows = yaml.safe_load(text)
-        except yaml.YAMLError:
-            rows = None
+            with explaining_syntax(text):
+                rows = yaml.safe_load(text)
+        except ModelError as error:
+            raise OptionError(f"{path}: {error}") from None
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise OptionError(f"{path} is no list of epochs. Pass a fit's test_metrics.yaml, whole.")
+        raise OptionError(f"{path} is not a list of epochs. Pass a fit's test_metrics.yaml.")
     table = pandas.json_normalize(rows)
     for column in table.select_dtypes(exclude="number"):
         numbers = pandas.to_numeric(table[column], errors="coerce")

@@ -1,8 +1,10 @@
 """The classes and functions that users' scripts import."""
 
 import copy
+import gc
 import json
 import pickle
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +44,7 @@ def loaded(case, **options):
 )
 def test_loading_and_saving(here, case, kind):
     instructions = load_instructions(CASES / case / "model.yaml")
-    assert type(instructions) is kind
+    assert isinstance(instructions, kind)
     tp = loaded(case, seed=3)
     tp.epoch = 5
     tp.save_checkpoint()
@@ -113,6 +115,7 @@ def test_the_keywords_of_upstream_grace_are_accepted(here, caplog):
         lambda tp: tp.decorate_compute_function("float64", False),
     ],
 )
+@pytest.mark.framework
 def test_jit_compile_takes_effect(monkeypatch, call):
     from tensorpotential.execution.tf import graph
 
@@ -123,6 +126,7 @@ def test_jit_compile_takes_effect(monkeypatch, call):
     assert holder.compute(inputs) == {"compiled": False}
 
 
+@pytest.mark.framework
 def test_build_casts_the_weights_that_are_there():
     plain = load_instructions(CASES / "fs" / "model.yaml")
     tp = TensorPotential(plain)
@@ -134,6 +138,7 @@ def test_build_casts_the_weights_that_are_there():
 
 
 @pytest.mark.parametrize("case, name", [("fs", "R"), ("fs", "Z"), ("lora", "Z")])
+@pytest.mark.framework
 def test_a_replaced_instruction_says_that_its_weights_are_random(caplog, case, name):
     plain = load_instructions(CASES / case / "model.yaml")
     tp = TensorPotential(plain)
@@ -154,6 +159,7 @@ def test_a_replaced_instruction_says_that_its_weights_are_random(caplog, case, n
     assert not caplog.text
 
 
+@pytest.mark.framework
 def test_an_added_instruction_says_so_unless_the_script_sets_its_weights(caplog):
     shift = TrainableShiftTarget(name="shift", target="atomic_energy", number_of_atom_types=3)
     told, untold = loaded("fs").model, loaded("fs").model
@@ -185,6 +191,7 @@ def test_constants_name_the_inputs_and_outputs():
     assert signature_inputs(model("fs"), atoms).keys() <= set(map(str, vars(constants).values()))
 
 
+@pytest.mark.framework
 def test_the_dtype_of_both_releases_and_of_the_checkpoint():
     import tensorflow as tf
 
@@ -196,6 +203,7 @@ def test_the_dtype_of_both_releases_and_of_the_checkpoint():
         TensorPotential(preset, parm_dtype=tf.float32)
 
 
+@pytest.mark.framework
 def test_a_calculator_follows_its_model():
     atoms, tp = (
         structures("fs")["bulk"],
@@ -215,6 +223,7 @@ def test_a_calculator_follows_its_model():
     assert [c.get_potential_energy(atoms) for c in copies] == pytest.approx([right] * 2)
 
 
+@pytest.mark.framework
 def test_weights_travel_with_the_instructions():
     plain = load_instructions(CASES / "legacy_list" / "model.yaml")
     tp = TensorPotential(plain)
@@ -231,6 +240,34 @@ def test_weights_travel_with_the_instructions():
         assert_reproduces(TPCalculator(holder), "legacy_list", 1e-6)
 
 
+def test_loaded_weights_stay_out_of_copies_and_end_with_their_instructions(caplog):
+    plain = load_instructions(CASES / "fs" / "model.yaml")
+    size, tp = len(pickle.dumps(plain)), TensorPotential(plain)
+    tp.load_checkpoint(CASES / "fs" / "checkpoint")
+    assert len(pickle.dumps(plain)) == size
+    for copied in (copy.deepcopy(plain), {name: copy.copy(x) for name, x in plain.items()}):
+        caplog.clear()
+        TPModel(copied).snapshot()
+        assert "weights are random" in caplog.text
+
+    weights = weakref.ref(tp.model.snapshot())
+    gc.disable()  # so that a cycle of references would show
+    try:
+        del tp
+        assert_reproduces(TPCalculator(TPModel(plain).snapshot()), "fs", 1e-6)
+        del plain
+        assert weights() is None
+    finally:
+        gc.enable()
+
+
+def test_a_pickle_holds_only_the_current_weights():
+    holder = loaded("fs").model
+    holder.build("float32")
+    assert model("fs").weights["R/crad"].tobytes() not in pickle.dumps(holder)
+
+
+@pytest.mark.framework
 def test_two_models_share_no_variables():
     first = loaded("fs").model
     second, third = TPModel(first.instructions), loaded("fs").model
@@ -241,13 +278,16 @@ def test_two_models_share_no_variables():
     assert not second.snapshot().weights["R/crad"].any()
 
 
+@pytest.mark.framework
 def test_compute():
     holder = loaded("linear").model
     holder.decorate_compute_function(jit_compile=False)
     assert_honours_the_signature(holder.compute, "linear", ["bulk", "atom"], [(1, 3, 52.0)])
 
 
-@pytest.mark.parametrize("backend", ["native", "numpy", "tensorflow"])
+@pytest.mark.parametrize(
+    "backend", ["native", "numpy", pytest.param("tensorflow", marks=pytest.mark.framework)]
+)
 def test_descriptors_are_the_traced_inputs_of_the_reductions(backend):
     case = "2layer_latest"
     trace, atoms = np.load(CASES / case / "trace.npz"), structures(case)["cluster"]
@@ -314,6 +354,15 @@ def test_load_metrics(tmp_path, text):
     table = load_metrics(tmp_path / "metrics.yaml")
     assert table.loc[0].to_dict() == {"mae/de": 1e-5, "per_group.low.mae": 2.0, "epoch": 0}
     assert len(table) == 2 and np.isnan(table["mae/de"][1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_metrics_are_read_in_utf_8_only(tmp_path, encoding):
+    (path := tmp_path / "metrics.yaml").write_text('- {"epoch": 3}\n', "utf-8-sig")
+    assert load_metrics(path)["epoch"].tolist() == [3]
+    path.write_text('- {"epoch": 3}\n', encoding)
+    with pytest.raises(OptionError, match=r"metrics\.yaml: .*save it as UTF-8"):
+        load_metrics(path)
 
 
 def test_a_manager_takes_in_only_its_own_instructions():
