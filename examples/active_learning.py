@@ -1,7 +1,7 @@
 """Active learning for copper: fit, run MD, select by grade, label, and fit again.
 
-ASE's EMT stands in for DFT, so all labels here are a model's. The first fit sees only a cold
-crystal. The test is a molten trajectory that EMT ran by itself, and that no fit ever sees.
+ASE's EMT potential takes the place of DFT, so all labels come from a model. The first fit sees only
+a cold crystal. Each fit is tested on an EMT trajectory of the liquid, which no fit is trained on.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tensorpotential.cli import grace_uq, gracemaker
 from tensorpotential.errors import MinimumDistanceError
 
 COLD, HOT = 300, 2500  # K
-COLLAPSED = 1.8  # Å; with atoms this close, a run has fallen into a hole of the model
+COLLAPSED = 1.8  # Å; if two atoms come this close, the model has failed and the run stops
 FIT = {
     "cutoff": 5.0,
     "data": {"filename": "train.extxyz", "reference_energy": 0},
@@ -44,10 +44,11 @@ FIT = {
 
 
 def trajectory(calc, lattice: float, kelvin: float, seed: int, frames: int) -> Iterator[Atoms]:
-    """32 atoms, every 50 fs."""
+    """Run MD of 32 copper atoms with this calculator, and yield the atoms every 50 fs."""
     atoms, rng = bulk("Cu", a=lattice, cubic=True) * 2, np.random.default_rng(seed)
     atoms.calc = calc
-    spread = np.sqrt(atoms.get_masses() * units.kB * 2 * kelvin)[:, None]  # half goes into bonds
+    # Start at twice the temperature, because half of the kinetic energy becomes potential energy.
+    spread = np.sqrt(atoms.get_masses() * units.kB * 2 * kelvin)[:, None]
     atoms.set_momenta(rng.normal(size=(len(atoms), 3)) * spread)
     md = Langevin(atoms, 5 * units.fs, temperature_K=kelvin, friction=0.02, fixcm=False, rng=rng)
     for _ in range(frames):
@@ -56,6 +57,7 @@ def trajectory(calc, lattice: float, kelvin: float, seed: int, frames: int) -> I
 
 
 def labelled(structure: Atoms) -> Atoms:
+    """A copy of the structure with the energy and forces of EMT. Real work would use DFT here."""
     atoms = Atoms(structure.symbols, structure.positions, cell=structure.cell, pbc=True)
     atoms.calc = EMT()
     labels = {"energy": atoms.get_potential_energy(), "forces": atoms.get_forces()}
@@ -64,7 +66,7 @@ def labelled(structure: Atoms) -> Atoms:
 
 
 def command(main: Callable[[list[str]], int], line: str) -> None:
-    """As in a shell, with its output in commands.log."""
+    """Run a command with these arguments, and append its output to commands.log."""
     with open("commands.log", "a") as log:
         with contextlib.redirect_stderr(log), contextlib.redirect_stdout(log):
             failed = main(line.split())
@@ -73,6 +75,7 @@ def command(main: Callable[[list[str]], int], line: str) -> None:
 
 
 def fit(train: list[Atoms], number: int) -> TPCalculator:
+    """Fit a model and build its active set. Return a calculator that gives grades."""
     ase.io.write("train.extxyz", train)
     command(gracemaker.main, f"--seed {number}")
     command(grace_uq.main, f"activeset -d train.extxyz -o seed/{number}/set.asi seed/{number}")
@@ -82,7 +85,7 @@ def fit(train: list[Atoms], number: int) -> TPCalculator:
 
 
 def explore(calc: TPCalculator, number: int, most: int) -> list[Atoms]:
-    """The frames of the model's own hot MD that add most to its active set."""
+    """Run hot MD with the model, and return the frames that add most to its active set."""
     pool = []
     for run, lattice in enumerate((3.7, 3.8, 3.9)):
         with contextlib.suppress(MinimumDistanceError):
@@ -95,6 +98,7 @@ def explore(calc: TPCalculator, number: int, most: int) -> list[Atoms]:
 
 
 def report(calc: TPCalculator, number: int, train: list[Atoms], test: list[Atoms]) -> None:
+    """Print one row of the table: the model's errors and grades on the test frames."""
     energies, forces, grades = [], [], []
     for atoms in test:
         energies.append((calc.get_potential_energy(atoms) - atoms.get_potential_energy()) / 32)
@@ -122,14 +126,15 @@ def run(fits: int, per_round: int, iterations: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="a new one, for all files")
-    parser.add_argument("--fits", type=int, default=3)
-    parser.add_argument("--per-round", type=int, default=12, help="structures to label")
-    parser.add_argument("--iterations", type=int, default=150, help="of each fit")
+    parser.add_argument("folder", type=Path, help="a new folder for all output files")
+    parser.add_argument("--fits", type=int, default=3, help="the number of fits")
+    parser.add_argument("--per-round", type=int, default=12, help="structures to label after a fit")
+    parser.add_argument("--iterations", type=int, default=150, help="iterations of each fit")
     arguments = parser.parse_args()
     if arguments.folder.exists():
         sys.exit(f"error: {arguments.folder} exists. Name a new folder.")
     arguments.folder.mkdir(parents=True)
     os.chdir(arguments.folder)
-    warnings.filterwarnings("ignore", "atoms .* apart")  # the loop leaves its data on purpose
+    # The hot runs are meant to go beyond the training data, so do not warn of short distances.
+    warnings.filterwarnings("ignore", "atoms .* apart")
     run(arguments.fits, arguments.per_round, arguments.iterations)

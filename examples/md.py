@@ -16,8 +16,8 @@ from tensorpotential.errors import TensorPotentialError
 
 LATTICE_CONSTANTS = {"Nb": 3.32, "Mo": 3.167, "Ta": 3.32, "W": 3.19}  # Å
 TIME_STEP = 2  # fs
-# Half of it soon becomes potential energy. Much more would bring unlike atoms closer together than
-# any in the training data, whose alloys are nearly relaxed.
+# Half of the kinetic energy soon becomes potential energy, so the run settles near 300 K. In a much
+# hotter run, atoms of different elements would come closer than any in the training data.
 START_TEMPERATURE = 600  # K
 
 
@@ -28,12 +28,15 @@ def positive(text: str) -> int:
 
 
 def run(model: Path, cells: int, steps: int) -> None:
+    """Run MD of a random bcc alloy, and print the energy drift and the speed."""
     calc, rng = TPCalculator(model), np.random.default_rng(0)
     elements = [symbol for symbol in LATTICE_CONSTANTS if symbol in calc.element_map] or ["Mo"]
     a = np.mean([LATTICE_CONSTANTS[symbol] for symbol in elements])
     atoms = bulk("Mo", "bcc", a=a, cubic=True) * cells
     atoms.symbols = list(rng.permutation(np.resize(elements, len(atoms))))
     atoms.calc = calc
+
+    # Draw the momenta from the Maxwell-Boltzmann distribution, and keep the crystal at rest.
     spread = np.sqrt(atoms.get_masses() * units.kB * START_TEMPERATURE)[:, None]
     momenta = rng.normal(size=(len(atoms), 3)) * spread
     atoms.set_momenta(momenta - momenta.mean(axis=0))

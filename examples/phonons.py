@@ -1,4 +1,4 @@
-"""The phonons of a bcc metal, from the analytic Hessian and phonopy (`pip install phonopy`)."""
+"""Plots the phonons of a bcc metal, using the analytic Hessian. It needs `pip install phonopy`."""
 
 import argparse
 import sys
@@ -18,6 +18,8 @@ PATH = "ΓHPΓN"
 
 
 def relaxed(calc: TPCalculator, element: str) -> Atoms:
+    """The cubic bcc cell of this element at zero pressure."""
+
     def pressure(a: float) -> float:
         return -calc.get_stress(bulk(element, "bcc", a=a))[0]
 
@@ -26,6 +28,7 @@ def relaxed(calc: TPCalculator, element: str) -> Atoms:
 
 
 def run(model: Path, element: str, cells: int) -> None:
+    """Print the frequencies at the special points, and plot the bands in phonons.png."""
     from phonopy import Phonopy
     from phonopy.structure.atoms import PhonopyAtoms
 
@@ -62,7 +65,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, default=Path(__file__).parent / "nbmotaw")
     parser.add_argument("--element", default="Mo", choices=["Nb", "Mo", "Ta", "W"])
-    parser.add_argument("--cells", type=int, default=6, choices=range(1, 11), help="along an edge")
+    parser.add_argument("--cells", type=int, default=6, choices=range(1, 11), help="per edge")
     try:
         run(**vars(parser.parse_args()))
     except TensorPotentialError as error:

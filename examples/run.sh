@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up .venv if need be, and runs md.py. Arguments go to md.py.
+# Installs the package into .venv if necessary, and runs md.py with the given arguments.
 set -euo pipefail
 here=$(dirname "$0")
 EXTRAS= . "$here/../.ci/environment.sh"

@@ -1,7 +1,7 @@
-"""Writes train.extxyz and test.extxyz, with which the manual's examples run.
+"""Writes train.extxyz and test.extxyz, the practice data for the examples in the manual.
 
-They hold strained and rattled cells of molybdenum. The labels are those of the model in nbmotaw/,
-and not DFT's, so a potential that is fitted to them is for practice only.
+The structures are bcc molybdenum with random strains and displacements. Their labels come from the
+model in nbmotaw/ and not from DFT, so a potential that is fitted to them is for practice only.
 """
 
 import argparse
@@ -20,6 +20,7 @@ SIZES = {"train.extxyz": 60, "test.extxyz": 12}
 
 
 def labelled_cell(calc: TPCalculator, rng: np.random.Generator) -> Atoms:
+    """A distorted cell of 16 atoms, with the energy, forces and stress from `calc`."""
     atoms = bulk("Mo", "bcc", a=rng.uniform(3.08, 3.28), cubic=True) * 2
     atoms.set_cell(atoms.cell @ (np.eye(3) + rng.normal(0, 0.015, (3, 3))), scale_atoms=True)
     atoms.positions += rng.normal(0, rng.uniform(0.02, 0.15), (len(atoms), 3))

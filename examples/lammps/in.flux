@@ -1,4 +1,5 @@
-# Molybdenum with the embedded model. README.md says how to make the two files that it needs.
+# The heat flux in molybdenum, as a Green-Kubo calculation needs it.
+# README.md says how to make graceplugin.so and mo.grace.
 plugin load ./graceplugin.so
 units metal
 lattice bcc 3.15
