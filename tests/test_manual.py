@@ -1,7 +1,8 @@
-"""The manual's examples run as they are printed, and quietly; and its links lead somewhere."""
+"""The examples of the manual run as they are printed, without noise, and its links work."""
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,29 @@ import numpy as np
 import pytest
 from support import ROOT, run_python
 from support.foundation import cached_by_the_reference
+from support.lammps import ENVIRONMENT, HEADERS, needs_lammps
 from support.manual import blocks
 from support.public_surface import COMMANDS
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib  # pytest depends on it there
+
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL, *ROOT.glob("examples/*/README.md")]
+MARKS = {  # the examples of all other pages are slow, and need no framework
+    "fine-tuning": [pytest.mark.framework],
+    "first-fit": [pytest.mark.framework],
+    "first-lammps-run": [pytest.mark.slow, needs_lammps],
+    "frameworks": [pytest.mark.framework],
+    "instructions": [pytest.mark.framework],
+}
+PAGES_WITH_EXAMPLES = [
+    pytest.param(page, marks=MARKS.get(page.stem, pytest.mark.slow))
+    for page in PAGES
+    if any(blocks(page))
+]
 NOISE = re.compile(
     r"absl|oneDNN|cuda|\.cc:\d+|\b[IWE]\d{4} \d\d:|WARNING:|Warning:|Traceback|INFO:|\x1b\[",
 )
@@ -33,7 +53,7 @@ def sample_data(tmp_path_factory):
 
 
 def as_a_user(*arguments):
-    """With the commands of this checkout, and with no variable that silences a framework."""
+    """Run Python with the commands of this checkout, and without variables that hide messages."""
     environment = {k: x for k, x in os.environ.items() if not k.startswith("TF_")}
     path = [str(ROOT / "bin"), str(Path(sys.executable).parent), environment["PATH"]]
     environment |= {"PATH": os.pathsep.join(path), "PYTHONPATH": str(ROOT)}
@@ -44,15 +64,24 @@ def as_a_user(*arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page))], ids=name_of)
+@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=name_of)
 def test_the_examples_of_a_page(page, sample_data, tmp_path, monkeypatch):
-    folder = shutil.copytree(sample_data, tmp_path / "mes données")
+    folder = tmp_path / "mes données"
     shutil.copytree(ROOT / "examples", folder / "examples")
+    if page.parent.name != "tutorials":  # a tutorial makes its own data
+        shutil.copytree(sample_data, folder, dirs_exist_ok=True)
+    if page.stem == "first-lammps-run":
+        monkeypatch.setenv("PATH", ENVIRONMENT["PATH"])
+        monkeypatch.setenv("LAMMPS_HEADERS", str(HEADERS))
     monkeypatch.chdir(folder)
-    cached_by_the_reference("GRACE-2L-OAM", "omat_2layer")  # a stand-in with random weights
+    if page.stem == "foundation-models":  # use a stand-in with random weights
+        cached_by_the_reference("GRACE-2L-OAM", "omat_2layer")
     as_a_user(ROOT / "tests" / "support" / "manual.py", page)
+    for plot in re.findall(r"!\[.*\]\((.*)\)", page.read_text()):
+        assert (folder / plot).exists(), "the page's own code makes each of its plots"
 
 
+@pytest.mark.framework
 def test_active_learning_lowers_the_error(here):
     script = ROOT / "examples" / "active_learning.py"
     printed = as_a_user(script, "loop", "--fits", "2", "--iterations", "40")
@@ -76,5 +105,13 @@ def test_links(page):
 
 def test_every_page_and_command_is_listed():
     readme, commands = (ROOT / "README.md").read_text(), (ROOT / "docs/commands.md").read_text()
-    assert not [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name}" not in readme]
+    assert not [page for page in MANUAL if f"({name_of(page)}" not in readme]
     assert not [name for name in COMMANDS if f"`{name}`" not in commands]
+
+
+def test_the_install_without_tensorflow_lists_all_other_dependencies():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    expected = [x for x in project["dependencies"] if not x.startswith("tensorflow")]
+    page = (ROOT / "docs/installing.md").read_text().replace("\\\n", "")
+    (listed,) = re.findall(r"^pip install --no-deps \.\npip install (.*)", page, re.MULTILINE)
+    assert sorted(shlex.split(listed)) == sorted(expected)

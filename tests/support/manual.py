@@ -1,7 +1,7 @@
 """Runs the examples of a page in the working folder: `python manual.py PAGE`.
 
-Blocks marked python share their names. Blocks marked bash run in a shell, and one marked yaml that
-begins with a comment `# NAME.yaml` is written to that file. Any other block is only shown.
+The blocks marked python run in one namespace, and those marked bash run in a shell. A block marked
+yaml that begins with the comment `# NAME.yaml` is written to that file. Other blocks are not run.
 """
 
 import re
@@ -22,6 +22,7 @@ def blocks(page):
 
 
 def run(page):
+    """Run the examples of a page in their order. Each fit is shortened to two epochs."""
     names = {"__name__": "__main__"}
     for language, line, code in blocks(page):
         if language == "python":
