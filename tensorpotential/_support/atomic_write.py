@@ -1,7 +1,8 @@
-"""Writes files and folders so that each is either complete or untouched.
+"""Writes files and folders so that each is either complete or unchanged, even after a crash.
 
-Every output is made under a temporary name, and `put_in_place` or `replace_folder` then gives it
-its own. Both write through a symbolic link, and keep the permissions of what they replace.
+Every output is made under a temporary name, and then renamed by `put_in_place` or `replace_folder`.
+Both follow a symbolic link, and keep the permissions of what they replace. Most callers need only
+`write_atomically` (for bytes) or `replacing` (for a stream).
 """
 
 import contextlib
@@ -16,14 +17,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 
-_inputs: ContextVar[set[Path]] = ContextVar("inputs")  # of the running command, by their real paths
+# The real paths of the files and folders that the running command reads.
+_inputs: ContextVar[set[Path]] = ContextVar("inputs")
 
 _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def protecting_inputs() -> Iterator[None]:
-    """Within this block, no symbolic link to a path given to `note_inputs` is written through."""
+    """Within this block, an output that is a symbolic link to an input does not overwrite it.
+
+    The inputs are the paths that are given to `note_inputs`.
+    """
     token = _inputs.set(set())
     try:
         yield
@@ -37,10 +42,12 @@ def note_inputs(paths: Iterable[Path]) -> None:
 
 
 def destination(path: Path) -> Path:
-    """What writing `path` replaces: the target of a symbolic link, unless that is an input.
+    """Return the path that is replaced when `path` is written.
 
-    A command refuses an input as its output where the user names it. This rule is for the files
-    that a command names itself, such as a checkpoint that a restarted fit finds linked.
+    That is the target of a symbolic link, unless the target is an input of the running command.
+    Then the link itself is replaced. This rule is for files that a command names itself, such as a
+    checkpoint that a restarted fit finds linked to another fit. If the user names an input as the
+    output, the command refuses it earlier.
     """
     target = Path(os.path.realpath(path))
     if path.is_symlink() and target.exists():
@@ -51,8 +58,11 @@ def destination(path: Path) -> Path:
 
 @contextlib.contextmanager
 def naming_file_in_errors(path: Path) -> Iterator[None]:
-    """Make an OSError name `path`. A full disk names no file, and the name of a temporary one
-    means nothing to the user."""
+    """Make an OSError within this block name `path`.
+
+    The error of a full disk names no file, and the name of a temporary file means nothing to the
+    user.
+    """
     try:
         yield
     except OSError as error:
@@ -60,13 +70,35 @@ def naming_file_in_errors(path: Path) -> Iterator[None]:
 
 
 def _temporary_beside(path: Path) -> Path:
+    """Return an unused hidden name in the folder where `path` will be written."""
     folder = destination(path).parent
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f".{uuid.uuid4().hex}.partial"
 
 
+def _is_private(path: Path) -> bool:
+    """Whether `path` exists, and other users may not read it."""
+    return path.exists() and not path.stat().st_mode & stat.S_IROTH
+
+
+@contextlib.contextmanager
+def _temporary_file(path: Path, name: Path | None = None) -> Iterator[Path]:
+    """Create an empty file for the new content of `path`, and remove it if it is not used."""
+    new = name or _temporary_beside(path)
+    new.touch(0o600 if _is_private(path) else 0o666)
+    try:
+        yield new
+    finally:
+        new.unlink(missing_ok=True)
+
+
+def _flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 def _copy_permissions(old: Path, new: Path) -> None:
-    """Give `new` the mode of `old`, and its group and owner as far as we may."""
+    """Give `new` the mode of `old`, and also its group and owner if that is permitted."""
     if old.exists() and old.is_dir() == new.is_dir():
         before = old.stat()
         with contextlib.suppress(OSError):
@@ -82,7 +114,7 @@ def _announce_replaced_link(path: Path) -> None:
 
 
 def put_in_place(new: Path, path: Path) -> None:
-    """Give the finished file `new` the name `path`, once it is on disk."""
+    """Flush the finished file `new` to disk, and rename it to `path`."""
     with naming_file_in_errors(path):
         target = destination(path)
         with contextlib.suppress(FileNotFoundError):
@@ -90,8 +122,7 @@ def put_in_place(new: Path, path: Path) -> None:
                 if stat.S_ISDIR(mode):
                     raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
                 raise OSError(errno.EINVAL, "It is not a regular file")
-        with new.open("rb") as file:
-            os.fsync(file.fileno())
+        _flush_to_disk(new)
         if target.is_symlink():
             _announce_replaced_link(path)
         else:
@@ -99,33 +130,41 @@ def put_in_place(new: Path, path: Path) -> None:
         new.replace(target)
 
 
+@contextlib.contextmanager
+def replacing(path: Path, temporary: Path | None = None) -> Iterator[Path]:
+    """Give the name of an empty file to write. It replaces `path` if the block ends without error.
+
+    Use this for content that is too large for the memory, or that a library writes. The file lies
+    beside `path`, unless `temporary` names another place on the same file system.
+    """
+    with naming_file_in_errors(path), _temporary_file(path, temporary) as new:
+        yield new
+        put_in_place(new, path)
+
+
 def write_atomically(files: Mapping[Path, bytes]) -> None:
-    """Write these files. None gets its name before all are on disk; then they do in this order."""
-    temporaries: dict[Path, Path] = {}
-    try:
+    """Write several files that belong together.
+
+    All of them are written to disk first, so that a full disk changes none. Then they get their
+    names, in the order given.
+    """
+    with contextlib.ExitStack() as stack:
+        finished = {}
         for path, content in files.items():
             with naming_file_in_errors(path):
-                temporaries[path] = _temporary_beside(path)
-                with temporaries[path].open("xb") as file:
-                    if not destination(path).is_symlink():  # so that it is never less private
-                        _copy_permissions(path, temporaries[path])
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-        for path, temporary in temporaries.items():
-            put_in_place(temporary, path)
-    finally:
-        for temporary in temporaries.values():
-            temporary.unlink(missing_ok=True)
+                finished[path] = stack.enter_context(_temporary_file(path))
+                finished[path].write_bytes(content)
+                _flush_to_disk(finished[path])
+        for path, new in finished.items():
+            put_in_place(new, path)
 
 
 @contextlib.contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
-    """An empty folder on the file system of `path`, for as long as the block lasts."""
+    """Create an empty folder on the file system of `path`, and remove it after the block."""
     with naming_file_in_errors(path):
         folder = _temporary_beside(path)
-        is_private = path.exists() and not path.stat().st_mode & stat.S_IROTH
-        folder.mkdir(0o700 if is_private else 0o777)
+        folder.mkdir(0o700 if _is_private(path) else 0o777)
     try:
         yield folder
     finally:
@@ -133,10 +172,10 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 
 
 def replace_folder(new: Path, path: Path, outdated: Collection[str] = ()) -> None:
-    """Give the finished folder `new` the name `path`.
+    """Rename the finished folder `new` to `path`.
 
-    Of a folder that has that name now, all is kept but what is `outdated` or has a namesake in
-    `new`.
+    If `path` exists, it may hold files of the user. Its entries are kept, except for those that are
+    named in `outdated` or that `new` also has.
     """
     with naming_file_in_errors(path):
         target = destination(path)
@@ -165,7 +204,7 @@ def replace_folder(new: Path, path: Path, outdated: Collection[str] = ()) -> Non
 
 
 def append_whole(path: Path, content: bytes) -> None:
-    """Append to a file. On a full disk it stays as it was, and does not end within a line."""
+    """Append to a file. If the disk is full, leave the file as it was, without half a line."""
     with naming_file_in_errors(path), path.open("ab", buffering=0) as file:
         end = os.fstat(file.fileno()).st_size
         try:
@@ -178,6 +217,6 @@ def append_whole(path: Path, content: bytes) -> None:
 
 
 def backup_path(path: Path) -> Path:
-    """A free name for a copy of this file, such as input.yaml.1.bak."""
+    """Return an unused name for a copy of this file, such as input.yaml.1.bak."""
     names = (path.with_name(f"{path.name}.{k}.bak") for k in itertools.count(1))
     return next(name for name in names if not name.exists())

@@ -1,4 +1,4 @@
-"""The chemical symbols, for the layers that must import without ASE."""
+"""The chemical symbols. They are listed here because the lower packages must import without ASE."""
 
 # The position is the atomic number; X is ASE's dummy atom.
 SYMBOLS = tuple(
@@ -12,7 +12,7 @@ SYMBOLS = tuple(
 
 
 def symbol_problem(given: object) -> str | None:
-    """Why this is no chemical symbol, as a clause; None if it is one."""
+    """Return a clause that says why `given` is not a chemical symbol, or None if it is one."""
     if given in SYMBOLS:
         return None
     text = str(given)[:40]

@@ -1,4 +1,4 @@
-"""Third-party packages: importing the optional ones, and silencing the talkative ones."""
+"""Imports optional third-party packages, and silences the log messages of others."""
 
 import contextlib
 import logging
@@ -19,6 +19,7 @@ _PACKAGES = {
 
 
 def missing(module: str, extra: str, reason: object) -> MissingExtraError:
+    """Return the error that tells the user how to install a missing package."""
     return MissingExtraError(
         f"this needs {module} ({reason}). Run `pip install {_PACKAGES[extra]}`, or install "
         f"tensorpotential with its extra `{extra}`."
@@ -26,6 +27,7 @@ def missing(module: str, extra: str, reason: object) -> MissingExtraError:
 
 
 def require(module: str, extra: str) -> ModuleType:
+    """Import a module of an optional package. `extra` is the extra that installs it."""
     try:
         return import_module(module)
     except ImportError as error:

@@ -6,13 +6,18 @@ import weakref
 
 
 class ForkSafeLock:
-    """Re-entrant. A child gets it unlocked: the thread that held it does not exist there."""
+    """A re-entrant lock that is unlocked in a forked child process.
+
+    An ordinary lock could stay locked there for ever, because the thread that held it does not
+    exist in the child. A copy or a pickle of this lock is a new lock.
+    """
 
     def __init__(self) -> None:
         self.reset()
         _LOCKS.add(self)
 
     def reset(self) -> None:
+        """Replace the lock by an unlocked one."""
         self._lock = threading.RLock()
 
     def __enter__(self) -> None:

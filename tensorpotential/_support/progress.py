@@ -1,7 +1,7 @@
-"""Shows that long work goes on: as a bar on a terminal, and otherwise as a rare line of the log.
+"""Shows the progress of long work: as a bar on a terminal, and otherwise as an occasional log line.
 
-Brief work shows nothing. Nor does any work unless the logger `tensorpotential` is at INFO, as it
-is in our commands, so a script that calls the library stays quiet.
+Short work shows nothing. Progress is shown only if the logger `tensorpotential` is at the level
+INFO, as it is in our commands. So a script that calls the library stays quiet.
 """
 
 import contextlib
@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 from tensorpotential.errors import printable
 
 T = TypeVar("T")
-Show = Callable[[float | None, str], None]  # the share that is done, if it is known; a remark
+# Reports progress. It takes the fraction that is done (None if it is unknown), and a remark.
+Show = Callable[[float | None, str], None]
 
 _SECONDS_TO_A_BAR = 1.0
 _SECONDS_TO_A_LINE = 4.0
@@ -30,17 +31,22 @@ _log = logging.getLogger(__name__)
 
 
 def is_shown() -> bool:
+    """Whether progress is shown at all, which depends on the level of the logger."""
     return _log.isEnabledFor(logging.INFO)
 
 
 def duration(seconds: float) -> str:
+    """Format a time as h:mm:ss."""
     minutes, seconds = divmod(round(max(seconds, 0)), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
 class _Terminal:
-    """The bars of all work in hand. It draws only when told, so it has no thread to mind in a
-    process that forks."""
+    """The progress bars of all running work.
+
+    They are drawn only when `draw` is called. A background thread would be unsafe in a process that
+    forks.
+    """
 
     def __init__(self) -> None:
         self._display: Any = None
@@ -76,7 +82,7 @@ class _Terminal:
             console=Console(stderr=True, soft_wrap=True, highlight=False),
             transient=True,
             auto_refresh=False,
-            redirect_stdout=sys.stdout.isatty(),  # or a result that is piped would go to stderr
+            redirect_stdout=sys.stdout.isatty(),  # otherwise a piped result would go to stderr
         )
         display.start()
         return display
@@ -87,7 +93,11 @@ _terminal = _Terminal()
 
 @contextlib.contextmanager
 def progress(title: str, bar: bool = True) -> Iterator[Show]:
-    """For work that reports how far it is. It may do so as often as it likes."""
+    """Show the progress of work that can report it, by calling the function that this yields.
+
+    That function is cheap, so the work may call it as often as it likes. With `bar=False`, log
+    lines are written even on a terminal.
+    """
     bar, start, work = bar and sys.stderr.isatty(), time.monotonic(), object()
     due = start + (_SECONDS_TO_A_BAR if bar else _SECONDS_TO_A_LINE)
 
@@ -110,28 +120,36 @@ def progress(title: str, bar: bool = True) -> Iterator[Show]:
 
 @contextlib.contextmanager
 def working(title: str) -> Iterator[None]:
-    """For work that cannot report, such as compiling. It has a thread, so do not fork within."""
+    """Show the elapsed time of work that cannot report its progress, such as compiling.
+
+    This starts a thread, so do not fork within the block.
+    """
     if not is_shown():
         yield
         return
     with progress(title) as show:
         done = threading.Event()
 
-        def beat() -> None:
+        def keep_showing() -> None:
             while not done.wait(_SECONDS_BETWEEN_FRAMES):
                 show(None, "")
 
-        heart = threading.Thread(target=contextvars.copy_context().run, args=[beat], daemon=True)
-        heart.start()
+        context = contextvars.copy_context()
+        thread = threading.Thread(target=context.run, args=[keep_showing], daemon=True)
+        thread.start()
         try:
             yield
         finally:
             done.set()
-            heart.join()
+            thread.join()
 
 
 class TimeLeft:
-    """From the pace since the first call, which compilation does not distort."""
+    """Estimates the remaining time, when called with the fraction of the work that is done.
+
+    The speed is measured from the first call on, so that compiling at the start does not distort
+    it.
+    """
 
     def __init__(self) -> None:
         self._first: tuple[float, float] | None = None
@@ -145,6 +163,7 @@ class TimeLeft:
 
 
 def tracked(items: Iterable[T], total: int, title: str) -> Iterator[T]:
+    """Yield the items, of which there are `total`, and show the progress of the loop over them."""
     start = time.monotonic()
     with progress(title) as show:
         for done, item in enumerate(items, 1):

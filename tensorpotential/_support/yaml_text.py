@@ -1,4 +1,7 @@
-"""YAML as people save it, and within limits. Errors give the line; the caller adds the file."""
+"""Reads and writes YAML, with limits on its size and with messages that explain common mistakes.
+
+An error gives the line number, and the caller adds the name of the file.
+"""
 
 import contextlib
 import itertools
@@ -20,21 +23,26 @@ from tensorpotential.errors import ModelError
 _TAG = "tag:yaml.org,2002:"
 _NUMBER_TAGS = f"{_TAG}int", f"{_TAG}float"
 _OCTAL_OR_BASE_60 = re.compile(r"[-+]?0[0-9_]+|.*:.*")
-_UNDECODED = "\ufffd"
+_LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # as YAML counts lines
+_UNDECODED = "\ufffd"  # stands for a byte that is not UTF-8
 _NO_BREAK = "it has no-break spaces, as from a web page. Type plain ones instead."
-_LONGEST_NUMBER = 200  # characters; in any notation that is still a finite float
-_LETTERS_OF_A_VALUE = 64  # a longer text counts as several, or aliases could multiply it freely
+_LONGEST_NUMBER = 200  # characters; a number of this length still fits into a float
+# A longer text counts as several values. Otherwise aliases could repeat it without any limit.
+_LETTERS_OF_A_VALUE = 64
 
 
 def decoded(content: bytes) -> str:
-    """The text of a UTF-8 file. A byte of another encoding does no harm in a comment."""
+    """Return the text of a UTF-8 file. A byte of another encoding does no harm in a comment.
+
+    Tabs in blank lines and before comments are removed, because PyYAML refuses them.
+    """
     text = content.decode("utf-8-sig", errors="replace")
     return re.sub(r"(?m)^[ \t]+(?=#|\r?$)", "", text) if "\t" in text else text
 
 
 @contextlib.contextmanager
 def explaining_syntax(text: str) -> Iterator[None]:
-    """Turns the complaints of PyYAML about this text into their probable cause."""
+    """Turn an error of PyYAML about this text into a ModelError that names the probable cause."""
     try:
         yield
     except yaml.MarkedYAMLError as error:
@@ -48,10 +56,9 @@ def explaining_syntax(text: str) -> Iterator[None]:
 
 
 def _cause(text: str, error: yaml.MarkedYAMLError) -> str:
+    """Return a message for a syntax error. PyYAML's own often points past the real mistake."""
     number = error.problem_mark.line + 1 if error.problem_mark else 1
-    lines = re.split("\r\n|[\r\n\x85\u2028\u2029]", f"{text}\n", maxsplit=number)[
-        :number
-    ]  # as YAML
+    lines = _LINE_END.split(f"{text}\n", maxsplit=number)[:number]
     if re.match(r" *(- *)?\t", lines[-1]):
         return f"line {number}: a tab cannot indent YAML. Mend the file; indent with spaces."
     if lines[-1].startswith("```"):
@@ -61,7 +68,7 @@ def _cause(text: str, error: yaml.MarkedYAMLError) -> str:
     content = (pair for pair in enumerate(lines, 1) if re.match(r"\s*[^\s#%]", pair[1]))
     first, line = next((pair for pair in content if pair[1].strip() != "---"), (number, ""))
     if first < number and not re.match(r"\s*[-\[{]\s|\s*[\[{]|.*:(\s|$)", line):
-        return f"line {first} is no `key: value`. If it is a title, put a # in front of it."
+        return f"line {first} is not `key: value`. If it is a title, put a # in front of it."
     if "single document" in (error.context or ""):
         return f"line {number}: `---` begins a second document. Remove it, or all above it."
     return f"line {number}: {error.problem}. Mend the YAML; indent with spaces."
@@ -72,7 +79,7 @@ def _refusal(mark: Any, problem: str) -> ModelError:
 
 
 class LocatedMapping(dict[Any, Any]):
-    """An instruction's entry, which knows where it began."""
+    """The YAML mapping of an instruction, with the number of its first line for messages."""
 
     line: int
 
@@ -82,7 +89,7 @@ if TYPE_CHECKING or not yaml.__with_libyaml__:
 else:
 
     class _SafeLoader(yaml.composer.Composer, yaml.CSafeLoader):
-        """Parses in C, but nests in Python, where the limits can be kept."""
+        """Parses in C for speed, but builds the tree in Python, where limits can be checked."""
 
         def __init__(self, stream: str) -> None:
             yaml.CSafeLoader.__init__(self, stream)
@@ -102,12 +109,14 @@ class _Loader(_SafeLoader):
         self._extents: dict[str, tuple[int, int]] = {}  # the values and depth of each anchor
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        """Choose the type of a value, and keep the surprising ones as text."""
         tag: str = super().resolve(kind, value, implicit)
         is_word = tag == f"{_TAG}bool" and value.lower() not in ("true", "false")
         is_odd_number = tag in _NUMBER_TAGS and _OCTAL_OR_BASE_60.fullmatch(value)
         return f"{_TAG}str" if is_word or is_odd_number or tag == f"{_TAG}timestamp" else tag
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        """Build one node, and count its values and its depth against the limits."""
         event = self.peek_event()
         if isinstance(event, yaml.AliasEvent):
             node = super().compose_node(parent, index)
@@ -136,6 +145,7 @@ class _Loader(_SafeLoader):
             raise _refusal(event.start_mark, f"{problem}. Is a bracket not closed?")
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Build one value, and refuse text or numbers that were damaged when the file was saved."""
         if not isinstance(node, yaml.ScalarNode):
             return super().construct_object(node, deep)
         if _UNDECODED in node.value:
@@ -151,6 +161,7 @@ class _Loader(_SafeLoader):
             raise _refusal(node.start_mark, f"{node.value[:40]!r} is no {kind}.") from None
 
     def construct_located(self, node: yaml.Node) -> dict[Any, Any]:
+        """Build a mapping, and refuse decimal commas and keys that contradict each other."""
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         for (_, before), (key, value) in itertools.pairwise(pairs):
             is_adjacent = key.start_mark.index == before.end_mark.index + 1
@@ -182,28 +193,33 @@ _Loader.add_constructor(f"{_TAG}map", _Loader.construct_located)
 
 
 def flag_from_text(value: Any) -> Any:
-    """The loader leaves these words alone, since No is also nobelium."""
+    """Turn the words yes, no, on and off into a bool, for a setting that must be one.
+
+    The loader leaves these words as text, because No is also nobelium.
+    """
     words = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
     return words.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def parse_yaml(path: Path) -> Any:
+    """Return the content of a YAML file."""
     return parse_yaml_text(read_bounded(path, MAX_YAML_BYTES, "YAML"))
 
 
 def parse_yaml_text(content: bytes) -> Any:
+    """Return the content of a YAML document that is given as bytes."""
     with explaining_syntax(text := decoded(content)):
         return _Loader(text).get_single_data()
 
 
 def compose_yaml(path: Path) -> yaml.Node | None:
-    """The nodes behind `parse_yaml`, which know their lines."""
+    """Return the nodes of a YAML file. Unlike the values of `parse_yaml`, they know their lines."""
     with explaining_syntax(text := decoded(read_bounded(path, MAX_YAML_BYTES, "YAML"))):
         return _Loader(text).get_single_node()
 
 
 class Dumper(yaml.SafeDumper):
-    """Quotes N and Y, which other readers of YAML 1.1 take for false and true, as all do No."""
+    """Writes YAML with the symbols N and Y in quotes. Some readers take them for false and true."""
 
 
 Dumper.add_implicit_resolver(f"{_TAG}bool", re.compile("^[NYny]$"), list("NYny"))

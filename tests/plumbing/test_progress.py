@@ -47,9 +47,10 @@ def test_the_time_left_is_unknown_at_first(clock):
     assert left(0.2) == "0:01:20"
 
 
+@pytest.mark.framework
 def test_it_is_seen_while_tensorflow_loads_in_silence(monkeypatch):
     script = """
-from tensorpotential import progress
+from tensorpotential._support import progress
 from tensorpotential.cli._running import run
 progress._SECONDS_TO_A_LINE = 0
 run(lambda: __import__("tensorpotential.execution.tf"))
