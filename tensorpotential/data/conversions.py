@@ -1,9 +1,8 @@
-"""What extxyz2df and df2extxyz do."""
+"""Converts data files to a DataFrame or to extended XYZ, for extxyz2df and df2extxyz."""
 
 import dataclasses
 import logging
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,8 @@ from tensorpotential.data.checks.duplicates import warn_about_duplicates
 from tensorpotential.data.checks.plausibility import warn_about_labels
 from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.io.dataframe import from_columns, to_columns, write_dataframe
-from tensorpotential.data.io.extxyz import Content, write_structures
-from tensorpotential.data.io.files import check_named_format, check_output
-from tensorpotential.data.labels.framing import tells_convergence
-from tensorpotential.data.labels.keys import meaning
+from tensorpotential.data.io.extxyz import write_extxyz
+from tensorpotential.data.outputs import check_output
 from tensorpotential.data.reading import read_frames
 from tensorpotential.errors import DataError
 
@@ -23,12 +20,10 @@ _log = logging.getLogger(__name__)
 
 
 def to_table(path: Path, output: Path | None, options: ReadOptions) -> Path:
+    """Write the structures of any data file as a pickled DataFrame, and return its path."""
     output = output or _renamed(path, r"\.(ext)?xyz(\.(gz|bz2|xz))?", ".pkl.gz")
-    check_output(output, [path], "--output-dataset-filename")
-    check_named_format(output, "pickle", "--output-dataset-filename")
-    frames = read_frames(path, options)
-    warn_about_labels(frames, options)
-    warn_about_duplicates({"": frames})
+    check_output(output, [path], "--output-dataset-filename", "pickle")
+    frames = _checked_frames(path, options)
     columns = to_columns(frames)
     for key in columns.keys() & {"energy_weight", "force_weight", "virial_weight"}:
         ones = (np.ones(x.atom_count) if key == "force_weight" else 1.0 for x in frames)
@@ -40,12 +35,14 @@ def to_table(path: Path, output: Path | None, options: ReadOptions) -> Path:
 
 
 def to_extxyz(path: Path, output: Path | None, options: ReadOptions, energy: str | None) -> Path:
+    """Write the structures of any data file as extended XYZ, and return its path.
+
+    `energy` chooses between the columns energy and energy_corrected. By default, the second is used
+    if the data have it.
+    """
     output = output or _renamed(path, r"\.(pkl|pckl|pickle)(\.(gz|gzip))?", ".xyz")
-    check_output(output, [path], "--output")
-    check_named_format(output, "extxyz", "--output")
-    frames = read_frames(path, options)
-    warn_about_labels(frames, options)
-    warn_about_duplicates({"": frames})
+    check_output(output, [path], "--output", "extxyz")
+    frames = _checked_frames(path, options)
     corrected = sum(x.corrected_energy is not None for x in frames)
     with_energy = sum(x.corrected_energy is not None or x.energy is not None for x in frames)
     if uses_corrected_energy(energy, corrected, with_energy, "--energy-column"):
@@ -55,7 +52,12 @@ def to_extxyz(path: Path, output: Path | None, options: ReadOptions, energy: str
 
 
 def uses_corrected_energy(column: str | None, corrected: int, with_energy: int, flag: str) -> bool:
-    """The counts are of structures. The two energies have different zeros, and never mix."""
+    """Decide whether energy_corrected is used in place of the energy, and log the choice.
+
+    `column` is what the user has chosen with `flag`. `corrected` and `with_energy` count the
+    structures that have a corrected energy, and any energy. The two energies have different zeros,
+    so one data set must not mix them.
+    """
     if column == "energy_corrected" and not corrected:
         raise DataError(f"no structure has energy_corrected. Leave out {flag} to use the energy.")
     if column is None and 0 < corrected < with_energy:
@@ -71,35 +73,14 @@ def uses_corrected_energy(column: str | None, corrected: int, with_energy: int, 
     return is_used
 
 
+def _checked_frames(path: Path, options: ReadOptions) -> list[Frame]:
+    frames = read_frames(path, options)
+    warn_about_labels(frames, options)
+    warn_about_duplicates({"": frames})
+    return frames
+
+
 def _renamed(path: Path, old: str, new: str) -> Path:
+    """Return `path` with the ending `new` in place of one that matches the pattern `old`."""
     path = path if path.name not in ("", "..") else path.resolve()  # a folder, such as .
     return path.parent / (re.sub(f"(?i){old}$", "", path.name) + new)
-
-
-def write_extxyz(frames: Iterable[Frame], path: Path) -> None:
-    """With all digits, and each label twice: for ASE, and as REF_* for other fitting codes.
-
-    Weights get the names that MACE reads, but those that differ among the atoms `force_weight`.
-    """
-    write_structures(map(_content, frames), path)
-
-
-def _content(frame: Frame) -> Content:
-    arrays = {} if frame.forces is None else {"REF_forces": frame.forces, "forces": frame.forces}
-    arrays |= {key: x for key, x in frame.arrays.items() if meaning(key) is None}
-    # A label that was passed over would come back as a rival.
-    values = {key: x for key, x in frame.info.items() if meaning(key) is None}
-    values |= {"config_type": frame.config_type, "REF_energy": frame.energy, "energy": frame.energy}
-    values |= {"REF_stress": frame.stress, "stress": frame.stress}
-    of_all = {
-        "config_energy_weight": frame.energy_weight,
-        "config_stress_weight": frame.virial_weight,
-    }
-    values |= {key: x for key, x in of_all.items() if x is not None}
-    if (weights := frame.force_weight) is not None:
-        if (weights == weights[0]).all():
-            values["config_forces_weight"] = float(weights[0])
-        else:
-            arrays["force_weight"] = weights
-    values |= {key: x for key, x in frame.extra.items() if tells_convergence(key)}
-    return frame.structure, values, arrays

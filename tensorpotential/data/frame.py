@@ -1,4 +1,4 @@
-"""One structure of a data set, and how its labels are to be found."""
+"""`Frame` is one labelled structure, and `ReadOptions` says how to read frames from a file."""
 
 import shlex
 from collections.abc import Mapping
@@ -12,12 +12,13 @@ from tensorpotential.data.labels.units import GPA as GPA
 from tensorpotential.data.labels.units import KINDS_WITH_UNITS
 from tensorpotential.execution.structure import Structure
 
-KINDS = ("energy", "forces", "stress", "virial")
+KINDS = ("energy", "forces", "stress", "virial")  # the kinds of label that a file may hold
+VOIGT_TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])  # indices into xx yy zz yz xz xy
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user says about data files, where these leave something in doubt."""
+    """The user's settings for reading data. They are needed only where a file is ambiguous."""
 
     energy_key: str | None = None  # a key that is given is the only candidate for its label
     forces_key: str | None = None
@@ -35,24 +36,20 @@ class ReadOptions:
 
     @cached_property
     def keys(self) -> dict[str, str]:
-        """The keys that are given, by the kind of label."""
+        """The keys that the user has named, by the kind of label."""
         return {kind: key for kind in KINDS if (key := getattr(self, f"{kind}_key"))}
 
     @cached_property
     def units(self) -> dict[str, str]:
-        """The units that are given, by the kind of quantity."""
+        """The units that the user has named, by the kind of quantity."""
         return {kind: x for kind in KINDS_WITH_UNITS if (x := getattr(self, f"{kind}_units"))}
 
-    @property
-    def example_list(self) -> str:
-        """How the user writes a list of elements."""
-        return "Mo,Nb" if self.by_flags else "[Mo,Nb]"
-
     def setting(self, name: str) -> str:
-        """What the user calls one of the above."""
+        """Return the name of an option for a message: its flag, or its key in input.yaml."""
         return f"--{name.replace('_', '-')}" if self.by_flags else f"`data.{name}`"
 
     def how_to_set(self, values: Mapping[str, str]) -> str:
+        """Return a clause for a message that tells the user how to set these options."""
         if self.by_flags:
             words = (word for key, x in values.items() for word in (self.setting(key), x))
             return f"give {shlex.join(words)}"
@@ -60,39 +57,51 @@ class ReadOptions:
         flags = " ".join("--set " + shlex.quote(f"data.{key}={x}") for key, x in values.items())
         return f"set {keys} in input.yaml (with `gracemaker --data`: `{flags}`)"
 
+    def how_to_name_types(self, name: str) -> str:
+        """Return the sentence that asks for `type_map` or `dump_elements`."""
+        types = "0, 1, …" if name == "type_map" else "1, 2, …"
+        cure = self.how_to_set({name: "Mo,Nb" if self.by_flags else "[Mo,Nb]"})
+        return f"To name the elements of the types {types} in order, {cure}."
+
 
 @dataclass(frozen=True)
 class Frame:
-    """A label that the file lacks is None. All numbers are finite, and in eV and Å."""
+    """One structure of a data set, with its labels and weights.
+
+    All numbers are finite, and in eV and Å. A label or weight that the file lacks is None.
+    """
 
     structure: Structure
     source: str  # the file, as the user named it
-    index: int  # within that file, from 0
+    index: int  # the position in that file, from 0
     energy: float | None = None
     forces: np.ndarray | None = None  # [atom, 3]
     stress: np.ndarray | None = None  # xx yy zz yz xz xy, positive under tension
-    corrected_energy: float | None = None  # the column energy_corrected
+    corrected_energy: float | None = None  # the energy minus that of the free atoms
     energy_weight: float | None = None
     force_weight: np.ndarray | None = None  # [atom]
     virial_weight: float | None = None
-    is_force_weight_final: bool = True  # false for a factor or a mask, which may be normalised
+    is_force_weight_final: bool = True  # if false, a fit may still normalise force_weight
     name: str | None = None
     config_type: str | None = None
     groups: tuple[str, ...] = ()  # the x of each column group__x that is true
-    extra: Mapping[str, Any] = field(default_factory=dict)  # other columns, to be written back
+    extra: Mapping[str, Any] = field(default_factory=dict)  # other columns of a DataFrame
     info: Mapping[str, Any] = field(default_factory=dict)  # other values of the structure
-    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # and of its atoms
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # other values of its atoms
 
     @property
     def place(self) -> str:
+        """The file and the position of this structure, for messages."""
         return f"{self.source}, structure {self.index}"
 
     @property
     def atom_count(self) -> int:
+        """The number of atoms."""
         return len(self.structure.numbers)
 
     @property
     def volume(self) -> float:
+        """The volume of the cell in Å³, which is 0 without a cell."""
         return volume_of(self.structure.cell)
 
     @property
@@ -103,7 +112,7 @@ class Frame:
         return self.forces[self.force_weight > 0]
 
     def without_placeholders(self) -> "Frame":
-        """This frame without the labels whose weight is 0."""
+        """Return this frame without the labels whose weight is 0."""
         masked: dict[str, Any] = {}
         if self.energy_weight == 0:
             masked |= {"energy": None, "corrected_energy": None}
@@ -115,5 +124,6 @@ class Frame:
 
 
 def volume_of(cell: np.ndarray) -> float:
+    """Return the volume of a cell. For one 3×3 matrix, this is faster than NumPy's determinant."""
     (a, b, c), (d, e, f), (g, h, i) = cell.tolist()
     return abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))

@@ -1,98 +1,99 @@
-"""Reading a data file of any kind."""
+"""Reads a data file of any format: it finds the format, and calls the reader for it in `io/`."""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 
 from tensorpotential.data.frame import Frame, ReadOptions
-from tensorpotential.data.io import extxyz
-from tensorpotential.data.io.ase_formats import read_with_ase
-from tensorpotential.data.io.cp2k import find_logs, is_cp2k_log, read_cp2k
-from tensorpotential.data.io.dataframe import PickledTable
-from tensorpotential.data.io.deepmd import find_systems, read_deepmd
-from tensorpotential.data.io.extxyz_header import is_header
-from tensorpotential.data.io.files import check_is_file, is_blank, open_bytes, open_text, plain_name
-from tensorpotential.data.io.lammps import read_dump
-from tensorpotential.data.io.ml_ab import read_ml_ab
-from tensorpotential.data.io.mtp import read_mtp
-from tensorpotential.data.io.pymatgen_json import is_pymatgen_json, read_pymatgen_json
-from tensorpotential.data.io.vasp import read_outcar, read_vasprun
-from tensorpotential.data.labels.framing import (
-    Notes,
-    check_named_keys,
-    check_options,
-    conclude,
-    make_frame,
+from tensorpotential.data.io import (
+    ase_formats,
+    cp2k,
+    dataframe,
+    deepmd,
+    extxyz,
+    lammps,
+    ml_ab,
+    mtp,
+    pymatgen_json,
+    vasp,
 )
+from tensorpotential.data.io.files import check_is_file, is_blank, open_bytes, open_text, plain_name
+from tensorpotential.data.labels.framing import Notes, check_options, make_frame, report_labels
+from tensorpotential.data.labels.keys import meaning, subject_of_unit_key
 from tensorpotential.data.labels.stated_units import resolve_units
-from tensorpotential.data.record import Guard, Record, unguarded
+from tensorpotential.data.record import Record, RecordMaker
 from tensorpotential.errors import DataError
 
-_TELLING_LINES = 30  # there may be a title before the first structure
-_WITH_OPTIONS: dict[str, Callable[[Path, ReadOptions, Guard], Iterator[Record]]]
-_WITH_OPTIONS = {"mtp": read_mtp, "dump": read_dump, "deepmd": read_deepmd, "ase": read_with_ase}
-_WITHOUT_OPTIONS = {
-    "outcar": read_outcar,
-    "vasprun": read_vasprun,
-    "ml_ab": read_ml_ab,
-    "cp2k": read_cp2k,
-    "pymatgen": read_pymatgen_json,
+# The reader for each name that `format_of` returns.
+_READERS: dict[str, Callable[[Path, ReadOptions], Iterator[RecordMaker]]] = {
+    "ase": ase_formats.read_with_ase,
+    "aselmdb folder": ase_formats.read_aselmdb_folder,
+    "cp2k": cp2k.read_cp2k,
+    "deepmd": deepmd.read_deepmd,
+    "dump": lammps.read_dump,
+    "extxyz": extxyz.read_extxyz,
+    "ml_ab": ml_ab.read_ml_ab,
+    "mtp": mtp.read_mtp,
+    "outcar": vasp.read_outcar,
+    "pickle": dataframe.read_dataframe,
+    "pymatgen": pymatgen_json.read_pymatgen_json,
+    "vasprun": vasp.read_vasprun,
 }
+_FIRST_LINES = 30  # examined to find the format; there may be a title before the first structure
 
 
 def read_frames(path: Path, options: ReadOptions) -> list[Frame]:
-    return list(iterate_frames(path, options))
-
-
-def iterate_frames(path: Path, options: ReadOptions) -> Iterator[Frame]:
-    """Logs which keys were used, after the last frame."""
+    """Read the labelled structures of a file or folder, and log which keys gave the labels."""
     check_options(options)
     notes: Notes = Counter()
-    for record in read_records(path, options):
-        yield make_frame(record, str(path), options, notes)
-    if notes:
-        check_named_keys(str(path), options, notes)
-    conclude(str(path), options, notes)
+    frames = [make_frame(x, str(path), options, notes) for x in read_records(path, options)]
+    report_labels(str(path), options, notes)
+    return frames
 
 
-def read_records(path: Path, options: ReadOptions, guard: Guard = unguarded) -> Iterator[Record]:
-    """The structures of a file or a folder, in Å, with the units of their values resolved."""
-    return with_units(_raw_records(path, options, guard), options, guard)
+def read_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+    """Yield the structures of a file or folder one by one, without looking for labels."""
+    for index, make in enumerate(record_makers(path, options)):
+        yield finish_record(make, index, options)
 
 
-def with_units(records: Iterable[Record], options: ReadOptions, guard: Guard) -> Iterator[Record]:
-    """These records with their units resolved."""
-    return (guard(partial(resolve_units, record, options)) for record in records)
+def record_makers(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Start the reader for the format of `path`. Pass what it yields to `finish_record`."""
+    return _READERS[format_of(path)](path, options)
 
 
-def _raw_records(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]:
-    format = format_of(path)
-    if format == "extxyz":
-        return (guard(partial(extxyz.parse_block, x, str(path))) for x in extxyz.split_blocks(path))
-    if format == "pickle":
-        return PickledTable(path).records(guard)
-    if format == "aselmdb folder":
-        return _read_databases(path, options, guard)
-    if format in _WITH_OPTIONS:
-        return _WITH_OPTIONS[format](path, options, guard)
-    return _WITHOUT_OPTIONS[format](path, guard)
+def finish_record(make: RecordMaker, index: int, options: ReadOptions) -> Record:
+    """Make the record at this position of its file, in Å and with the units of its values known."""
+    record = make()
+    record.index = index
+    _check_letters(record)
+    return resolve_units(record, options)
 
 
-def _read_databases(folder: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]:
-    """Large data sets, such as OMat24, come as a folder of many .aselmdb files."""
-    files = sorted(folder.rglob("*.aselmdb"))
-    records = itertools.chain.from_iterable(read_with_ase(x, options, guard) for x in files)
-    for index, record in enumerate(records):
-        record.index = index
-        yield record
+def _check_letters(record: Record) -> None:
+    """Refuse bytes that are not UTF-8 where they would change a result.
+
+    All such bytes are read as the same character. That is harmless in free text, but it would
+    merge two values of config_type, or turn the unit eV/Å^3 into eV.
+    """
+    for key, value in itertools.chain(record.values.items(), record.arrays.items()):
+        is_label_damaged = "\ufffd" in key and meaning(key)
+        is_text_damaged = isinstance(value, str) and "\ufffd" in value
+        if is_label_damaged or (
+            is_text_damaged
+            and (key.lower() == "config_type" or subject_of_unit_key(key) is not None)
+        ):
+            raise DataError(
+                f"{record.place}: {key} has a letter that is not in UTF-8. Open the file in an "
+                "editor, and save it as UTF-8."
+            )
 
 
 def check_source(path: Path) -> None:
-    """Refuses a path at which there is nothing to read, without reading the data."""
+    """Refuse a path at which there is nothing to read. This is quick, as it reads no data."""
     if path.is_dir():
         format_of(path)
     else:
@@ -100,11 +101,11 @@ def check_source(path: Path) -> None:
 
 
 def _format_of_folder(folder: Path) -> str:
-    if find_systems(folder):
+    if deepmd.find_systems(folder):
         return "deepmd"
     if any(folder.rglob("*.aselmdb")):
         return "aselmdb folder"
-    if find_logs(folder):
+    if cp2k.find_logs(folder):
         return "cp2k"
     raise DataError(
         f"{folder} is a folder, and holds no DeePMD systems, .aselmdb files or CP2K log. Name a "
@@ -113,7 +114,10 @@ def _format_of_folder(folder: Path) -> str:
 
 
 def format_of(path: Path) -> str:
-    """The name of the reader for a file or a folder: by the content, and only then by the name."""
+    """Return the format of a file or folder, as a key of `_READERS`.
+
+    The content decides, and the name only where the content does not.
+    """
     if path.is_dir():
         return _format_of_folder(path)
     check_is_file(path)
@@ -127,7 +131,7 @@ def format_of(path: Path) -> str:
         raise DataError(f"{path} is a zip archive. Unpack it.")
     with open_text(path) as file:
         text = file.read(1 << 16)
-    lines = [line.strip() for line in text.split("\n") if not is_blank(line)][:_TELLING_LINES]
+    lines = [line.strip() for line in text.split("\n") if not is_blank(line)][:_FIRST_LINES]
     if not lines and len(text) < 1 << 16:
         raise DataError(f"{path} holds no structures.")
     if any(line.upper().startswith("BEGIN_CFG") for line in lines):
@@ -141,13 +145,11 @@ def format_of(path: Path) -> str:
         return "outcar"
     if "The number of configurations" in lines[:5]:
         return "ml_ab"
-    if is_cp2k_log(text):
+    if cp2k.is_cp2k_log(text):
         return "cp2k"
-    if is_pymatgen_json(text):
+    if pymatgen_json.is_pymatgen_json(text):
         return "pymatgen"
-    has_header = any(
-        count.isdecimal() and is_header(line) for count, line in itertools.pairwise(lines)
-    )
+    has_header = any(a.isdecimal() and extxyz.is_header(b) for a, b in itertools.pairwise(lines))
     if has_header or name.lower().endswith(extxyz.ENDINGS):
         return "extxyz"
     return "outcar" if "OUTCAR" in name else "ase"

@@ -1,11 +1,11 @@
-"""A file of structures for which something is to be predicted."""
+"""The input of grace_predict and grace_uq: a file of structures that need no labels."""
 
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.io.dataframe import PickledTable, bare_atoms
 from tensorpotential.data.labels.framing import check_options
 from tensorpotential.data.labels.stated_units import convert_values
-from tensorpotential.data.reading import format_of, read_records, with_units
-from tensorpotential.data.record import Record, to_reals
+from tensorpotential.data.reading import finish_record, format_of, record_makers
+from tensorpotential.data.record import Record
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.execution.structure import Structure
 
@@ -30,21 +30,24 @@ _log = logging.getLogger(__name__)
 
 
 class StructureFile:
-    """Labels are not looked for, so they cannot be in doubt. A structure that cannot be read has a
-    record without atoms, and its error in `problems`."""
+    """All structures of a file, with their values converted to eV and Å.
+
+    No labels are picked, so ambiguous labels are not an error here. A structure that cannot be read
+    keeps its position in `records`, as a record without atoms, and its error is in `problems`.
+    """
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         check_options(options)
         self.records: list[Record] = []
         self.problems: dict[int, DataError] = {}
         self.table = PickledTable(path) if format_of(path) == "pickle" else None
-        table, guard = self.table, self._guard
-        self.converted: set[str] = set()  # the keys whose values are no longer those in the file
-        if table:
-            records = with_units(table.records(guard), options, guard)
-        else:
-            records = read_records(path, options, guard)
-        for record in records:
+        self.converted: set[str] = set()  # the keys whose values now differ from those in the file
+        makers = self.table.rows() if self.table else record_makers(path, options)
+        for index, make in enumerate(makers):
+            try:
+                record = finish_record(make, index, options)
+            except DataError as error:
+                self.problems[index], record = error, Record(_NO_ATOMS, "", index=index)
             self.converted.update(convert_values(record))
             self.records.append(record)
         if not self.records:
@@ -52,28 +55,25 @@ class StructureFile:
         if len(self.problems) == len(self.records):
             raise self.problems[0]
 
-    def _guard(self, make: Callable[[], Record]) -> Record:
-        try:
-            return make()
-        except DataError as error:
-            self.problems.setdefault(len(self.records), error)
-            return Record(_NO_ATOMS, len(self.records), "")
-
     @property
     def readable(self) -> list[Record]:
+        """The records of the structures that could be read."""
         return [x for x in self.records if x.index not in self.problems]
 
     @cached_property
     def atoms(self) -> dict[int, "Atoms"]:
-        """The readable ones. Those of a DataFrame keep FixAtoms, as they do in the reference."""
+        """The readable structures as `ase.Atoms`, by their position in the file.
+
+        Those from a DataFrame keep the constraint FixAtoms, as they do in upstream GRACE.
+        """
         from ase.constraints import FixAtoms
 
         found = {x.index: bare_atoms(x.structure) for x in self.readable}
         ignored = Counter[str]()
         for index, atoms in found.items():
-            for kind, held in self.table.constraints(index) if self.table else ():
-                if kind == "FixAtoms" and _are_indices(held, len(atoms)):
-                    atoms.constraints.append(FixAtoms(np.unique(np.asarray(held, int))))
+            for kind, frozen in self.records[index].constraints.items() if self.table else ():
+                if kind == "FixAtoms":
+                    atoms.constraints.append(FixAtoms(mask=frozen.any(axis=1)))
                 else:
                     ignored[kind] += 1
         for kind, count in ignored.items():
@@ -83,8 +83,11 @@ class StructureFile:
     def results(
         self, computations: Iterable[tuple[int, Callable[[], T]]], title: str, stop: bool
     ) -> dict[int, T]:
-        """Runs a computation for each of `atoms`, and gives what succeeds. A failure is a warning,
-        or with `stop` an error."""
+        """Run one computation for each of `atoms`, and return the results by position.
+
+        A structure that cannot be read or computed gives a warning and no result. With `stop`, it
+        gives an error.
+        """
 
         def report(problem: DataError) -> None:
             if stop:
@@ -107,11 +110,3 @@ class StructureFile:
         if failed := len(self.records) - len(found):
             _log.warning("The prediction failed for %d of %d structures", failed, len(self.records))
         return found
-
-
-def _are_indices(held: Any, count: int) -> bool:
-    try:
-        indices = to_reals(held)
-    except (TypeError, ValueError, OverflowError):
-        return False
-    return indices.ndim == 1 and bool(np.isin(indices, range(-count, count)).all())

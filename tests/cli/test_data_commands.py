@@ -1,6 +1,7 @@
 """What all commands that read data owe the user: odd names and files work, and a failing disk or a
 kill loses nothing."""
 
+import codecs
 import os
 import resource
 import shlex
@@ -118,8 +119,9 @@ def test_a_read_only_folder_is_named_before_the_work(output, capsys):
 def test_a_file_from_windows_under_an_odd_name_gives_the_same(output):
     odd = Path(os.fsdecode("a b/é@1:[x]*?$".encode() + b"\xe9"))
     odd.mkdir(parents=True)
-    text = "# a title\n" + Path("in.xyz").read_text().replace("\n2\n", "\n\n2\n")
-    (odd / "IN@0.XYZ").write_bytes(text.replace("\n", "\r\n").rstrip().encode("latin-1"))
+    text = Path("in.xyz").read_text().replace("\n2\n", "\n\n2\n").replace("\n", "\r\n").rstrip()
+    title = "# a title in Latin-1: été\r\n".encode("latin-1")
+    (odd / "IN@0.XYZ").write_bytes(codecs.BOM_UTF8 + title + text.encode())
     assert run(output) == run(output, odd / "IN@0.XYZ", odd) == 0
     if output in ("out.npz", "out.asi"):
         found, wanted = np.load(odd / output), np.load(output)

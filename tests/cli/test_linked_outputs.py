@@ -139,6 +139,7 @@ def test_a_conversion_never_overwrites_its_input_through_a_link(here, capsys):
     assert before.items() <= contents(here / "m").items()
 
 
+@pytest.mark.slow
 def test_a_fit(quick):  # noqa: F811
     set_up_fit(quick, fit={"maxiter": 1})
     SEED.mkdir(parents=True)

@@ -11,9 +11,9 @@ from support.data import TEXT, emt_frames
 
 from tensorpotential.data.checks.duplicates import find_originals
 from tensorpotential.data.checks.plausibility import sample, warn_about_labels
-from tensorpotential.data.conversions import write_extxyz
 from tensorpotential.data.frame import GPA, Frame, ReadOptions
 from tensorpotential.data.io.dataframe import to_atoms
+from tensorpotential.data.io.extxyz import write_extxyz
 from tensorpotential.data.reading import read_frames
 from tensorpotential.training.input.settings import Input
 from tensorpotential.training.sets.loading import load_sets
@@ -45,6 +45,7 @@ def test_stress_of_small_sets(settings, caplog):
         "public-files/tutorial/collected.pkl.gz",
     ],
 )
+@pytest.mark.slow
 def test_stress_of_real_sets(name, caplog):
     assert_tells_right_from_wrong(sample(read_frames(borrowed(name), ReadOptions())), caplog)
 
@@ -99,6 +100,7 @@ def test_forces_in_other_units_than_the_energy(caplog):
 
 
 @pytest.mark.parametrize("name", ["mlearn/Mo_train.extxyz.gz", "acac/train_300K.xyz.gz"])
+@pytest.mark.slow
 def test_gradients_of_real_sets(name, caplog):
     frames = read_frames(borrowed(f"data/{name}"), ReadOptions())
     assert not warnings_about(frames, caplog)

@@ -79,7 +79,7 @@ def test_spellings_of_extxyz(here, old, new):
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
 def test_compression_is_found_by_content(here, compress):
-    content = compress(TEXT.encode("utf-16"))
+    content = compress(TEXT.encode("utf-8-sig"))
     assert_is_the_sample(read(content, "data.txt")[0])
     with pytest.raises(DataError, match="cut short"):
         read(content[:-9])
@@ -119,8 +119,7 @@ def test_bad_extxyz_is_refused_with_its_place(here, old, new, message):
 
 SAVED = {
     "with a mark": lambda text: text.encode("utf-8-sig"),
-    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "Latin-1": lambda text: text.encode("latin-1"),
+    "Windows": lambda text: text.replace("\n", "\r\n").encode(),
     "lone CR and tabs": lambda text: text.replace("\n", "\r").replace(" ", "\t").encode(),
     "gaps": lambda text: f"\n# a title\n{text}\n".replace("\n", " \n\n").encode(),
 }
@@ -137,8 +136,49 @@ def test_each_text_format_however_it_is_saved(here, way):
     found = read(SAVED[way](DUMP * 2), "a.txt")
     assert_same_frames(found, read(TEXT * 2), ["forces"])
     if way != "gaps":
-        (frame,) = read(SAVED[way]("é\n1\n2 0 0\n0 4 0\n0 0 5\nNo\n1\nDirect\n0 0 0\n"), "POSCAR")
+        (frame,) = read(SAVED[way](POSCAR), "POSCAR")
         assert frame.volume == 40 and frame.structure.numbers.tolist() == [102]
+
+
+POSCAR = "é\n1\n2 0 0\n0 4 0\n0 0 5\nNo\n1\nDirect\n0 0 0\n"
+
+
+def test_a_stray_byte_in_a_comment_or_in_free_text_does_no_harm(here):
+    xyz = "# Müller\n" + TEXT.replace("energy", 'comment="5 Å apart" energy')
+    cfg = "# Müller\n" + CFG.replace("EFS_by VASP", "note 5 Å")
+    for text, name in ((xyz, "a.xyz"), (cfg, "a.cfg")):
+        assert_is_the_sample(read(text.encode("latin-1"), name, type_map=("Al", "Cu"))[0])
+    assert read(("# Müller\n" + DUMP).encode("latin-1"), "a.dump")[0].forces[0, 0] == 0.25
+    assert read(POSCAR.encode("latin-1"), "POSCAR")[0].volume == 40
+    assert read(gzip.compress(POSCAR.encode("latin-1")), "POSCAR.gz")[0].volume == 40
+
+
+def test_a_cif_file_with_a_byte_order_mark(here):
+    ase.io.write("a.cif", to_atoms(emt_frames()[0]))
+    assert read(Path("a.cif").read_text().encode("utf-8-sig"), "a.cif")[0].atom_count == 4
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("energy", "Config_type=été energy"),
+        (STRESS, 'virial="1 2 3 4 5 6" virial_unit=eV/Å^3'),  # or it would be read as eV
+        ("stress", "virial(eV/Å^3)"),
+    ],
+)
+def test_a_stray_byte_that_would_change_a_result_is_refused(here, old, new):
+    assert read(TEXT.replace(old, new))[0].energy == -1.5
+    with pytest.raises(DataError, match=r"data\.xyz, line 2 .*save it as UTF-8"):
+        read(TEXT.replace(old, new).encode("latin-1"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf16_is_refused_with_the_cure(here, encoding):
+    texts = {"a.xyz": TEXT, "a.txt": TEXT, "a.cfg": CFG, "a.dump": DUMP, "POSCAR": POSCAR}
+    texts |= {"OUTCAR": " vasp.6.3.0\n", "vasprun.xml": "<modeling>\n", "a.json": "{}"}
+    for name, text in texts.items():
+        with pytest.raises(DataError, match=f"{name}.*save it as UTF-8"):
+            read(text.encode(encoding), name)
 
 
 def test_a_title_is_passed_over_or_named(here):
@@ -304,6 +344,7 @@ def test_public_files_give_their_published_values():
         ("data/acac/isolated_atoms.xyz.gz", 3, 3),
     ],
 )
+@pytest.mark.slow
 def test_sizes_of_real_files(name, count, atoms):
     frames = read_frames(borrowed(name), ReadOptions())
     assert (len(frames), sum(x.atom_count for x in frames)) == (count, atoms)

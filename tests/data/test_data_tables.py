@@ -138,6 +138,7 @@ def test_a_cut_pickle_is_an_error(here):
         ("reference-files/toy.pkl.gz", 12, 0.271286, None),
     ],
 )
+@pytest.mark.slow
 def test_real_tables(name, count, energy, corrected):
     frames = read_frames(borrowed(name), ReadOptions())
     assert len(frames) == count

@@ -12,9 +12,9 @@ from support import borrowed
 from support.data import LABELS, assert_same_frames, emt_frames, varied_frames, write_vasprun
 
 from tensorpotential.cli import df2extxyz, extxyz2df, grace_collect
-from tensorpotential.data.conversions import write_extxyz
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.io.dataframe import to_dataframe, write_dataframe
+from tensorpotential.data.io.extxyz import write_extxyz
 from tensorpotential.data.reading import read_frames
 
 

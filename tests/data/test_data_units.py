@@ -167,6 +167,18 @@ def test_schnetpack(here):
         read_frames(Path("a.db"), ReadOptions())
 
 
+def test_schnetpack_with_factors_for_units_and_a_value_per_atom(here):
+    database = ase.db.connect("a.db")
+    database.write(Atoms("H2", [[0, 0, 0], [1, 0, 0]]), data=dict(energy=[2.0], e_hull=2.0))
+    database.metadata = {"_property_unit_dict": dict(energy=1.0, e_hull="meV/atom")}
+    (frame,) = read_frames(Path("a.db"), ReadOptions())
+    assert (frame.energy, frame.info["e_hull"]) == (2, 0.002)
+    database.metadata = {"_property_unit_dict": dict(energy=HARTREE)}
+    with pytest.raises(DataError, match=r"'27\.211386'.*data\.energy_units"):
+        read_frames(Path("a.db"), ReadOptions())
+    assert read_frames(Path("a.db"), ReadOptions(energy_units="Ha"))[0].energy > 54
+
+
 def test_n2p2_needs_its_units(here):
     pytest.importorskip("ase.io.runner")
     cell = "lattice 9.0 0.0 0.0\nlattice 0.0 9.0 0.0\nlattice 0.0 0.0 9.0\n"
@@ -201,6 +213,14 @@ def test_each_command_converts_once(here):
     assert grace_predict.main(["-m", MODEL, "-d", "t.pkl", "-o", "e.pkl.gz"]) == 0
     table = pd.read_pickle("e.pkl.gz")
     assert table["energy"][0] == pytest.approx(ATOMIC[0]) and "energy_unit" not in table
+
+
+def test_a_label_with_its_unit_in_its_name_outlives_a_prediction(here):
+    write("energy(Ha)=2", "forces[Ha/Bohr]")
+    assert grace_predict.main(["-m", MODEL, "-d", "a.xyz", "-o", "b.xyz"]) == 0
+    (frame,) = read_frames(Path("b.xyz"), ReadOptions("energy(Ha)", "forces[Ha/Bohr]"))
+    assert (frame.energy, frame.forces[0, 0]) == pytest.approx(ATOMIC, rel=1e-6)
+    assert ase.io.read("b.xyz").positions[1, 0] == 5
 
 
 def test_a_doubt_outlives_a_prediction(here):

@@ -12,9 +12,9 @@ from ase.constraints import FixAtoms, FixCartesian
 from support.data import TEXT, emt_frames
 
 from tensorpotential.cli import df2extxyz, extxyz2df, grace_preprocess
-from tensorpotential.data.conversions import write_extxyz
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.io.dataframe import to_atoms
+from tensorpotential.data.io.extxyz import write_extxyz
 from tensorpotential.data.reading import read_frames
 from tensorpotential.data.shards import format as shard_format
 from tensorpotential.data.shards.reading import open_shards

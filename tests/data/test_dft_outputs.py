@@ -140,6 +140,22 @@ def test_an_unconverged_step_is_remembered_in_a_dataframe(here, caplog):
     assert "collected.pkl.gz: 1 of 1 structures (0) are unconverged" in caplog.text
 
 
+def test_an_unconverged_run_of_another_program(here, caplog):
+    text = (
+        "     Program PWSCF v.7.2\n     celldm(1)=   7.500000\n"
+        "     number of atoms/cell      =            1\n"
+        "     number of atomic types    =            1\n"
+        "     crystal axes: (cart. coord. in units of alat)\n"
+        + dft.rows(np.eye(3), "  a(1) = ( ").replace("\n", " )\n")
+        + "     site n.     atom                  positions (alat units)\n"
+        "         1           Al  tau(   1) = (   0.0000000   0.0000000   0.0000000  )\n"
+        "!    total energy              =     -2.00000000 Ry\n"
+    )
+    assert read("a.pwo", text)[0].energy == pytest.approx(-27.2114, abs=1e-4) and not caplog.text
+    read("a.pwo", text + "     convergence NOT achieved after 100 iterations: stopping\n")
+    assert "the lines 12 are unconverged" in caplog.text
+
+
 def test_ml_ab(here):
     text = dft.ml_ab(FRAMES)
     assert_are_the_frames(read("ML_ABN", text))
@@ -331,7 +347,7 @@ def test_the_elements_of_a_dump(here, text, given, expected, warning, caplog):
     ("text", "given", "message"),
     [
         (dump("element", "C", "C"), None, "LAMMPS's default"),
-        (dump("mass", "1.0", "1.0"), None, "mass 1 names no one element"),
+        (dump("mass", "1.0", "1.0"), None, "mass 1 fits no single element"),
         (dump("q", "0", "0"), None, "no elements or masses"),
         (DUMP, ("Mo", "W"), "type 2 is Cu in the file, but W"),
     ],

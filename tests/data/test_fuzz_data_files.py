@@ -27,7 +27,6 @@ from ase.constraints import FixAtoms
 from support import ROOT, dft
 from support.data import CFG, DUMP, TEXT, assert_same_frames, emt_frames, varied_frames
 
-from tensorpotential.data import record
 from tensorpotential.data.conversions import to_extxyz, to_table
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.io import dataframe as pickled_table
@@ -78,11 +77,13 @@ def mutated(parts, spares, rng):
                 [],
             ]
         )
+        if not parts:  # a file of one line has lost it
+            break
     return parts
 
 
 def use(content, name):
-    """As all commands would. Whether the labels could be read."""
+    """Use a file as all commands would, and return whether its labels could be read."""
     Path(name).write_bytes(content)
     with contextlib.suppress(DataError):
         source = StructureFile(Path(name), OPTIONS)
@@ -113,6 +114,7 @@ TEXTS = {
 
 
 @pytest.mark.parametrize("name", TEXTS)
+@pytest.mark.slow
 def test_text(rounds, name):
     assert use(TEXTS[name].encode(), name)
     tokens, lines = re.findall(r"[\w.-]+|[\s\S]", TEXTS[name]), TEXTS[name].splitlines(True)
@@ -145,6 +147,7 @@ def pickles():
     return [steps(x) for x in (*contents, *(pickle.dumps(table(), k) for k in (2, 4, 5)))]
 
 
+@pytest.mark.slow
 def test_pickles(rounds):
     """Most changes replace one value and keep the memo in step, so that the pickle still loads."""
     samples, outcomes = pickles(), set()
@@ -200,6 +203,7 @@ def test_a_damaged_second_part_is_not_taken_for_the_end(here, packing):
         read_frames(Path("a.xyz"), OPTIONS)
 
 
+@pytest.mark.slow
 def test_damaged_shards_give_no_other_numbers(rounds):
     whole = open_shards(SHARDS)
     for rng in rounds(100):
@@ -221,6 +225,7 @@ def change_a_value(document, rng):
         document = document[key]
 
 
+@pytest.mark.slow
 def test_shards_whose_checksums_fit_their_damage(rounds):
     originals = [json.loads((SHARDS / x).read_text()) for x in ("manifest.json", "stats.json")]
     records = [shard_format.encode_record(frame) for frame in open_shards(SHARDS)]
@@ -307,7 +312,7 @@ BOMBS = {
 @pytest.mark.parametrize("name", BOMBS)
 def test_a_small_file_cannot_ask_for_much(here, monkeypatch, name):
     """With lower limits, to be quick."""
-    monkeypatch.setattr(record, "MAX_FRAME_LINES", 20_000)
+    monkeypatch.setattr(files, "MAX_FRAME_LINES", 20_000)
     monkeypatch.setattr(files, "ALWAYS_UNPACKED_BYTES", 4 << 20)
     monkeypatch.setattr(pickled_table, "MAX_CELL_VALUES", 50_000)
     Path("a.xyz").write_bytes(BOMBS[name]())

@@ -13,8 +13,8 @@ from support import ROOT, contents, replace_text
 from support.data import LABELS, assert_same_frames, emt_frames, varied_frames
 
 from tensorpotential.cli.grace_preprocess import main
-from tensorpotential.data.conversions import write_extxyz
 from tensorpotential.data.io.dataframe import to_atoms, to_dataframe, write_dataframe
+from tensorpotential.data.io.extxyz import write_extxyz
 from tensorpotential.data.shards import making as shard_making
 from tensorpotential.data.shards import preprocessing
 from tensorpotential.data.shards import reading as shards
@@ -66,6 +66,7 @@ def test_the_chosen_energy_is_what_a_fit_sees(data, capsys):
     assert "only 4 of 18" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_stages_tasks_and_workers_give_the_same_bytes(data, monkeypatch):
     flags = ["-c", "5", "-e", "Cu", "Al", "Ni", "-cd", "{AlAl: 4}"]
     assert main(["a.xyz.gz", "-o", "plain", *flags]) == 0
@@ -82,6 +83,7 @@ def test_stages_tasks_and_workers_give_the_same_bytes(data, monkeypatch):
     assert result("plain") == result("staged") == result("parallel")
 
 
+@pytest.mark.slow
 def test_it_resumes_after_any_write(data, monkeypatch):
     assert main(["a.xyz.gz", "-o", "whole"]) == 0
     write = Ledger.write
@@ -124,6 +126,7 @@ def test_changes_are_noticed(data):
     assert result("tf_dataset") == result("new")
 
 
+@pytest.mark.slow
 def test_damage_is_found_and_repaired(data):
     assert main(["a.xyz.gz"]) == 0
     whole = result("tf_dataset")

@@ -1,8 +1,9 @@
-"""Finding structures that occur twice, within a set or in two sets.
+"""Finds structures that occur twice, within one data set or in two sets.
 
-Each structure gets a few numbers that change smoothly with its positions, so that a copy with fewer
-digits, with its atoms in another order or wrapped into the cell, gets almost the same ones. Sorting
-brings such structures together, and only those are compared. That takes 40 bytes for each.
+Each structure gets a fingerprint: two numbers that change smoothly with its positions. A copy with
+fewer digits, or with its atoms reordered or wrapped into the cell, gets almost the same
+fingerprint. Sorting brings such structures together, and only neighbours in that order are
+compared. This takes 40 bytes of memory for each structure.
 """
 
 import bisect
@@ -19,14 +20,15 @@ from tensorpotential.execution.structure import Structure
 
 _log = logging.getLogger(__name__)
 _SAME = 1e-4  # Å; positions and cells that differ by less are the same
+# Arbitrary numbers without any symmetry, from which the fingerprints are made.
 _PHASES = np.array([0.7, 1.9, 2.6])
-_MIXING = np.array([[0.93, 0.31], [0.57, -0.83], [0.39, 0.67]])  # any numbers without a symmetry
+_MIXING = np.array([[0.93, 0.31], [0.57, -0.83], [0.39, 0.67]])
 
 
 def warn_about_duplicates(sets: Mapping[str, Sequence[Frame]]) -> None:
-    """Warns of structures that a set has twice, and of those that it shares with the first set.
+    """Warn about structures that a set has twice, or that it shares with the first set.
 
-    The keys are words such as "train" and "test", or "" for the only set.
+    The keys are words such as "train" and "test", or "" if there is only one set.
     """
     frames = _Joined(list(sets.values()))
     originals = find_originals(frames)
@@ -34,42 +36,38 @@ def warn_about_duplicates(sets: Mapping[str, Sequence[Frame]]) -> None:
     for (name, own), end in zip(sets.items(), frames.ends, strict=True):
         start = end - len(own)
         copies = start + np.flatnonzero(originals[start:end] != np.arange(start, end))
-        is_shared = (originals[copies] < frames.ends[0]) & (name != first_name)
-        is_inside = originals[copies] >= start
-        for some, problem, consequence in (
-            (
-                copies[is_shared],
-                f"are also in the {first_name} set",
-                f"So the {name} errors look better than they are; remove them from one set.",
-            ),
-            (
-                copies[is_inside],
-                "are duplicates of others",
-                "Each counts twice, and a split may put copies on both sides; remove them, unless "
-                "that is meant.",
-            ),
-        ):
-            if len(some):
-                pairs = [(frames[k], frames[originals[k]]) for k in some[:MOST_NAMED]]
-                _log.warning(
-                    "%s of %s %sstructures %s: %s. %s",
-                    *(f"{len(some):,}", f"{len(own):,}", f"{name} " * bool(name), problem),
-                    "; ".join(itertools.starmap(_pair, pairs)) + "; …" * (len(some) > MOST_NAMED),
-                    consequence,
-                )
+        label = f"{len(own):,} {name} structures" if name else f"{len(own):,} structures"
+        if start and len(shared := copies[originals[copies] < frames.ends[0]]):
+            _log.warning(
+                "%s of %s are also in the %s set: %s. So the %s errors look better than they are; "
+                "remove them from one set.",
+                *(f"{len(shared):,}", label, first_name, _pairs(frames, shared, originals), name),
+            )
+        if len(repeated := copies[originals[copies] >= start]):
+            _log.warning(
+                "%s of %s are duplicates of others: %s. Each counts twice, and a split may put "
+                "copies on both sides. Remove them, unless you meant to repeat them.",
+                *(f"{len(repeated):,}", label, _pairs(frames, repeated, originals)),
+            )
 
 
-def _pair(copy: Frame, original: Frame) -> str:
-    other = f"structure {original.index}" if copy.source == original.source else original.place
-    return f"{copy.place} is the same as {other}"
+def _pairs(frames: "_Joined", copies: np.ndarray, originals: np.ndarray) -> str:
+    """Name the first copies and their originals, for a message."""
+    phrases = []
+    for copy, original in ((frames[k], frames[originals[k]]) for k in copies[:MOST_NAMED]):
+        other = f"structure {original.index}" if copy.source == original.source else original.place
+        phrases.append(f"{copy.place} is the same as {other}")
+    return "; ".join(phrases) + "; …" * (len(copies) > MOST_NAMED)
 
 
 def find_originals(frames: "Sequence[Frame] | _Joined") -> np.ndarray:
-    """For each frame, the position of the first one with the same structure, or its own.
+    """Return, for each frame, the position of the first frame that has the same structure.
 
-    Lone atoms never count as copies: they are repeated on purpose, to give the energy of each.
+    Isolated atoms never count as copies. They are repeated on purpose, to give the energy of each
+    element.
     """
     count = len(frames)
+    # For each frame: a hash of its composition, its fingerprint, and how far a copy's may differ.
     kinds, prints, reach = np.zeros(count, np.int64), np.zeros((count, 2)), np.zeros(count)
     for at in tracked(range(count), count, "Looking for duplicates"):
         x = frames[at].structure
@@ -83,18 +81,18 @@ def find_originals(frames: "Sequence[Frame] | _Joined") -> np.ndarray:
     is_near = (np.diff(kinds[order]) == 0) & (
         np.abs(np.diff(prints[order], axis=0)).max(axis=1, initial=0) < reach[order[1:]]
     )
-    goes_on = np.zeros(count, bool)  # in sorted order: whether it is the same as the one before
+    is_copy = np.zeros(count, bool)  # in sorted order: whether it is the same as the one before
     for at in np.flatnonzero(is_near).tolist():
-        goes_on[at + 1] = _are_same(frames[order[at]].structure, frames[order[at + 1]].structure)
+        is_copy[at + 1] = _are_same(frames[order[at]].structure, frames[order[at + 1]].structure)
     originals = np.empty(count, int)
     if count:
-        firsts = np.minimum.reduceat(order, np.flatnonzero(~goes_on))
-        originals[order] = firsts[np.cumsum(~goes_on) - 1]
+        firsts = np.minimum.reduceat(order, np.flatnonzero(~is_copy))
+        originals[order] = firsts[np.cumsum(~is_copy) - 1]
     return originals
 
 
 def _basis(x: Structure) -> np.ndarray:
-    """The periodic cell vectors, completed by others of a few Å."""
+    """Return three basis vectors: the periodic cell vectors, completed by others of 5 Å."""
     if not x.pbc.any():
         return 5 * np.eye(3)
     if x.pbc.all():
@@ -105,7 +103,7 @@ def _basis(x: Structure) -> np.ndarray:
 
 
 def _signatures(x: Structure) -> tuple[np.ndarray, np.ndarray]:
-    """The atoms' fractional coordinates, and two numbers for each that wrapping leaves alone."""
+    """Return the fractional coordinates, and two numbers per atom that wrapping does not change."""
     try:
         fractions = x.positions @ np.linalg.inv(_basis(x))
     except np.linalg.LinAlgError:  # a flat cell, which is refused elsewhere
@@ -115,6 +113,7 @@ def _signatures(x: Structure) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _are_same(a: Structure, b: Structure) -> bool:
+    """Whether two structures agree, with the atoms in the given order or in a sorted order."""
     if len(a.numbers) != len(b.numbers) or np.abs(a.cell - b.cell)[a.pbc].max(initial=0) > _SAME:
         return False
     (first, marks_a), (second, marks_b) = _signatures(a), _signatures(b)
@@ -129,7 +128,7 @@ def _are_same(a: Structure, b: Structure) -> bool:
 
 
 class _Joined:
-    """Several sequences of frames as one, without reading them."""
+    """Several sequences of frames as one. Nothing is copied, since they may be shards on disk."""
 
     def __init__(self, parts: Sequence[Sequence[Frame]]) -> None:
         self._parts, self.ends = parts, list(itertools.accumulate(map(len, parts)))

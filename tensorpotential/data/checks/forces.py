@@ -1,4 +1,4 @@
-"""Tests of whether the forces of a data set are the slopes of its energies."""
+"""Tests whether the forces of a data set are minus the gradient of its energies."""
 
 from collections.abc import Sequence
 
@@ -9,14 +9,14 @@ from tensorpotential.data.frame import Frame
 from tensorpotential.errors import StructureError
 from tensorpotential.execution.native.bond_finder import BondFinder
 
-_MOST_ATOMS = 2000  # in a structure whose bonds are looked at
+_MOST_ATOMS = 2000  # larger structures are left out of the test with springs
 
 
 def imbalance(frame: Frame) -> tuple[bool, bool]:
-    """Whether the forces add up to a net force, and whether to a net torque.
+    """Return whether the forces add up to a net force, and whether they add up to a net torque.
 
-    Moving a whole structure cannot change its energy, and neither can turning a molecule. The
-    limits allow for the noise that the grids of DFT codes leave.
+    Moving a whole structure cannot change its energy, and neither can rotating a molecule. The
+    limits allow for the noise from the grids of DFT codes.
     """
     forces, x = frame.known_forces, frame.structure
     if forces is None or len(forces) < frame.atom_count:
@@ -35,9 +35,9 @@ def imbalance(frame: Frame) -> tuple[bool, bool]:
 
 
 def work_ratio(a: Frame, b: Frame) -> float | None:
-    """The work of the forces between two similar frames, over the energy that is released.
+    """Return the work of the forces between two similar frames, divided by the energy released.
 
-    It is 1 for right labels, and -1 for gradients. None if these two frames cannot tell.
+    It is 1 for correct labels, and -1 for gradients. It is None if these two frames cannot tell.
     """
     first, second = a.structure, b.structure
     if a.energy is None or b.energy is None or a.forces is None or b.forces is None:
@@ -54,7 +54,8 @@ def work_ratio(a: Frame, b: Frame) -> float | None:
     if np.abs(steps).max() > 0.2 or any(steps[atoms].any() for atoms in is_masked):
         return None
     work = np.vdot(a.forces + b.forces, steps) / 2
-    # The trapezoidal rule errs by a part of the terms of second order, more so for long steps.
+    # The error of the trapezoidal rule is a fraction of the second-order terms that grows with
+    # the length of the steps.
     second_order = np.abs(((b.forces - a.forces) * steps).sum(axis=1)).sum()
     error = 2 * np.abs(steps).max() * second_order + 1e-4 * np.abs(a.forces).sum() / a.atom_count
     released = a.energy - b.energy
@@ -63,10 +64,10 @@ def work_ratio(a: Frame, b: Frame) -> float | None:
 
 
 def stiffness_agreement(frames: Sequence[Frame]) -> list[float | None]:
-    """For each frame, the cosine between its forces and those of springs in its shortest bonds.
+    """Return, for each frame, the cosine between its forces and those of springs in its bonds.
 
-    A bond that is shorter than others of its kind pushes its atoms apart, in any material. So the
-    cosine is positive for forces, and negative for gradients. None where a frame cannot tell.
+    In any material, a bond that is shorter than others of its kind pushes its atoms apart. So the
+    cosine is positive for forces, and negative for gradients. It is None where a frame cannot tell.
     """
     from ase.data import covalent_radii
 
@@ -107,6 +108,6 @@ def stiffness_agreement(frames: Sequence[Frame]) -> list[float | None]:
 
 
 def _has_no_symmetry(frame: Frame) -> bool:
-    """In a symmetric cell of an alloy, the few forces may point either way."""
+    """Whether most force components differ. Springs are a poor test in a symmetric alloy."""
     assert frame.forces is not None
     return len(np.unique(np.abs(frame.forces).round(3))) > min(frame.forces.size * 0.7, 100)

@@ -1,7 +1,8 @@
-"""Warnings about labels that contradict physics.
+"""Warns about labels that contradict physics, such as gradients in place of forces.
 
-Some tests look at each structure. The others estimate, on a sample, the factor by which the labels
-are too large, from something else in the data; the sharpest one that has enough evidence decides.
+Some tests look at each structure. The others use a sample to estimate the factor by which the
+labels are wrong; `forces.py` and `stress.py` have the physics. The most precise test that has
+enough evidence decides.
 """
 
 import itertools
@@ -12,15 +13,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorpotential._support.progress import tracked
-from tensorpotential.data.checks import stress as stress_evidence
+from tensorpotential.data.checks import stress
 from tensorpotential.data.checks.forces import imbalance, stiffness_agreement, work_ratio
-from tensorpotential.data.checks.stress import Estimate, from_pair_forces, from_volumes, from_work
 from tensorpotential.data.frame import GPA, Frame, ReadOptions
 from tensorpotential.data.labels.framing import MOST_NAMED, some_of
 
 _log = logging.getLogger(__name__)
-_RUNS, _RUN_LENGTH = 60, 10  # neighbours in a file are often alike, which the test of work needs
-_WITH_SPRINGS = 150  # structures of the sample
+# The sample consists of short runs, because the tests of work need consecutive, similar frames.
+_RUNS, _RUN_LENGTH = 60, 10
+_WITH_SPRINGS = 150  # how many structures of the sample are tested with springs
+# The factor by which a stress is wrong if it is in one of these units.
 _UNITS = {"GPa": GPA, "kbar": 10 * GPA, "-kbar": -10 * GPA, "bar": 1e4 * GPA, "-bar": -1e4 * GPA}
 _LARGEST_STRESS = 1.5  # eV/Å³, or 240 GPa, as the median of a data set
 _LARGEST_FORCE = 8.0  # eV/Å, as the median of the structures' root mean squares
@@ -40,9 +42,10 @@ _FAULTS = {
 def warn_about_labels(
     frames: Sequence[Frame], options: ReadOptions | None = None, origin: str | None = None
 ) -> None:
-    """Logs a warning for each way in which these labels look wrong. Nothing is changed.
+    """Log a warning for each way in which these labels look wrong. Nothing is changed.
 
-    `options` only says how the cure is worded. `origin` names frames that come from many files.
+    `options` only decides whether a message names flags or keys of input.yaml. `origin` is a common
+    name for frames that come from many files.
     """
     options = options or ReadOptions()
     with np.errstate(all="ignore"):
@@ -50,7 +53,7 @@ def warn_about_labels(
         by_source: dict[str, list[Frame]] = {}
         for frame in sample(frames):
             by_source.setdefault(frame.source, []).append(frame.without_placeholders())
-        if len(by_source) > 4 or origin:  # few frames of each
+        if len(by_source) > 4 or origin:  # each file has too few frames to be tested alone
             merged = [frame for group in by_source.values() for frame in group]
             by_source = {origin or f"{merged[0].source} and other files": merged}
         for source, group in by_source.items():
@@ -64,10 +67,12 @@ def warn_about_labels(
 
 
 def _name(frame: Frame, source: str) -> object:
+    """Return what a message about `source` calls this frame."""
     return frame.index if frame.source == source else frame.place
 
 
 def _warn_about_each(frames: Sequence[Frame], origin: str | None) -> None:
+    """Test every frame, and log one warning for each kind of fault."""
     counts, sources = Counter[str](), set[str]()
     examples: dict[str, list[Frame]] = defaultdict(list)
     for frame in tracked(frames, len(frames), "Checking the labels"):
@@ -83,6 +88,7 @@ def _warn_about_each(frames: Sequence[Frame], origin: str | None) -> None:
 
 
 def _faults(frame: Frame) -> list[str]:
+    """Return the keys of `_FAULTS` that apply to a frame."""
     faults = []
     has_net_force, has_torque = imbalance(frame)
     if has_net_force:
@@ -90,7 +96,7 @@ def _faults(frame: Frame) -> list[str]:
         faults.append("net force" if frame.forces.any(axis=1).all() else "zeros")
     elif has_torque:
         faults.append("torque")
-    # Atoms that feel no force may be out of each other's reach, and then zeros are right.
+    # If all forces are zero, the atoms may be too far apart to interact. Then zeros are correct.
     if frame.forces is not None and frame.forces.any():
         if frame.energy == 0:
             faults.append("energy")
@@ -99,14 +105,8 @@ def _faults(frame: Frame) -> list[str]:
     return faults
 
 
-def sign_of_stress(frames: Sequence[Frame]) -> int | None:
-    """1 if the stresses have the right sign, -1 if the wrong one, and None if that is unclear."""
-    with np.errstate(all="ignore"):
-        return stress_evidence.sign_of_stress(_with_stress(sample(frames)))
-
-
 def sample(frames: Sequence[Frame]) -> list[Frame]:
-    """Some hundreds of the frames, in short runs that are spread over all of them."""
+    """Return up to 600 of the frames, in short runs that are spread over all of them."""
     if len(frames) <= _RUNS * _RUN_LENGTH:
         return list(frames)
     starts = np.linspace(0, len(frames) - _RUN_LENGTH, _RUNS).astype(int).tolist()
@@ -114,9 +114,10 @@ def sample(frames: Sequence[Frame]) -> list[Frame]:
 
 
 def _about_sign_of_forces(frames: list[Frame], source: str, options: ReadOptions) -> str | None:
+    """Return a warning if the forces are not minus the slope of the energy, and otherwise None."""
     pairs = [(a, b, x) for a, b in itertools.pairwise(frames) if (x := work_ratio(a, b))]
     ratios = np.array([ratio for _, _, ratio in pairs])
-    # Only a ratio near -1 is sure. Another sign of forces gives it, but noise in energies does not.
+    # Only a ratio near -1 is sure evidence: negated forces give it, but noisy energies do not.
     negated = [pair for pair in pairs if abs(pair[2] + 1) < 0.25]
     if len(negated) >= 3 or (negated and len(negated) == len(pairs)):
         suspects = {id(x): x for a, b, _ in negated for x in (a, b)}.values()
@@ -145,7 +146,10 @@ def _about_sign_of_forces(frames: list[Frame], source: str, options: ReadOptions
 
 
 def _against_springs(frames: list[Frame]) -> dict[int, Frame]:
-    """The frames whose forces oppose those of springs: most of a set, or some large ones."""
+    """Return the frames whose forces oppose those of springs, if the evidence is strong.
+
+    It is strong if most frames of the set do so, or for a large frame that does so clearly.
+    """
     found = zip(frames, stiffness_agreement(frames), strict=True)
     cosines = [(frame, cosine) for frame, cosine in found if cosine is not None]
     against = {id(frame): frame for frame, cosine in cosines if cosine < -0.3}
@@ -160,8 +164,8 @@ def _cure_of_units(options: ReadOptions) -> str:
 
 
 def _about_size_of_forces(frames: list[Frame], options: ReadOptions) -> str | None:
-    frames = [x for x in frames if x.forces is not None and x.forces.any()]
-    if not frames:
+    """Return a warning if the forces are too large to be in eV/Å, and otherwise None."""
+    if not (frames := [x for x in frames if x.forces is not None and x.forces.any()]):
         return None
     force = np.median([np.sqrt(np.mean(np.square(x.forces))) for x in frames])  # type: ignore[arg-type]
     # Large forces are right where atoms are squeezed together, as in scans of dimers.
@@ -175,7 +179,7 @@ def _about_size_of_forces(frames: list[Frame], options: ReadOptions) -> str | No
 
 
 def _closest_approach(frame: Frame) -> float:
-    """Relative to the sum of the covalent radii, among some of the atoms."""
+    """Return the shortest distance among the first 200 atoms, over the sum of covalent radii."""
     from ase.data import covalent_radii
 
     x = frame.structure
@@ -187,23 +191,15 @@ def _closest_approach(frame: Frame) -> float:
     return float(np.min(ratios + 9 * np.eye(len(radii))))
 
 
-def _with_stress(frames: list[Frame]) -> list[Frame]:
-    return [
-        x
-        for x in frames
-        if x.stress is not None and x.stress.any() and x.structure.pbc.all() and x.volume > 0
-    ]
-
-
 def _about_stress(frames: list[Frame], options: ReadOptions) -> str | None:
-    if not (frames := _with_stress(frames)):
+    """Return a warning if the stress has a wrong sign or unit, and otherwise None."""
+    if not (frames := stress.with_stress(frames)):
         return None
     size = float(np.median([np.abs(x.stress).max() for x in frames]))  # type: ignore[arg-type]
-    estimate = from_work(frames)
+    estimate = stress.from_work(frames)
     if estimate is None:
-        rough = [x for x in (from_pair_forces(frames), from_volumes(frames)) if x]
-        estimate = rough[0] if rough and rough[0].factor * rough[-1].factor > 0 else None
-        if estimate and 1 / 30 < estimate.factor < 1:  # a poor pair force errs to this side
+        estimate = stress.rough_estimate(frames)
+        if estimate and 1 / 30 < estimate.factor < 1:  # a poor pair force gives this too
             return None
     if estimate is None and size > _LARGEST_STRESS * (1 if len(frames) > 4 else 7):
         return (
@@ -219,7 +215,8 @@ def _about_stress(frames: list[Frame], options: ReadOptions) -> str | None:
     )
 
 
-def _diagnosis(estimate: Estimate, volume: float) -> str:
+def _diagnosis(estimate: stress.Estimate, volume: float) -> str:
+    """Return the common mistake that best explains the estimated factor."""
     suspects = {f"as if its units were {name}": x for name, x in _UNITS.items()}
     suspects["negated"] = -1.0
     suspects["negated and as if its units were GPa"] = -GPA

@@ -1,4 +1,9 @@
-"""Three estimates of the factor by which the stresses of periodic frames are too large."""
+"""Estimates by which factor the stress labels differ from the true stress.
+
+A factor of -1 means a wrong sign, and 160 means GPa in place of eV/Å³. There are three estimates.
+From the most to the least precise, they are `from_work`, `from_pair_forces` and `from_volumes`.
+Each returns None if the data do not allow it.
+"""
 
 import itertools
 from collections.abc import Iterable
@@ -6,22 +11,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorpotential.data.frame import Frame
+from tensorpotential.data.frame import VOIGT_TO_MATRIX, Frame
 from tensorpotential.errors import StructureError
 from tensorpotential.execution.native.bond_finder import BondFinder
+from tensorpotential.execution.structure import VOIGT_AXES
 
-_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
-_ROWS, _COLUMNS = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
-_PAIR_FRAMES, _PAIR_ATOMS, _KNOTS = 80, 4000, 24
+_PAIR_FRAMES, _PAIR_ATOMS = 80, 4000  # about the most that the pair force is fitted to
+_KNOTS = 24  # of the piecewise linear pair force
 
 
 class Estimate(NamedTuple):
-    factor: float
-    margin: float  # right labels give a factor between this and its inverse
-    evidence: str
+    """An estimate of the factor that is wrong in the stress labels."""
+
+    factor: float  # the labels divided by the true stress
+    margin: float  # correct labels give a factor between this and its inverse
+    evidence: str  # what it was estimated from, for the message
+
+
+def with_stress(frames: list[Frame]) -> list[Frame]:
+    """Return the frames that the functions here accept: periodic ones with a non-zero stress."""
+    periodic = (x for x in frames if x.structure.pbc.all() and x.volume > 0)
+    return [x for x in periodic if x.stress is not None and x.stress.any()]
 
 
 def _grouped(frames: Iterable[Frame], in_order: bool = True) -> list[list[Frame]]:
+    """Group the frames that have the same atoms: in the same order, or else in any order."""
     groups: dict[bytes, list[Frame]] = {}
     for frame in frames:
         numbers = frame.structure.numbers if in_order else np.sort(frame.structure.numbers)
@@ -30,7 +44,7 @@ def _grouped(frames: Iterable[Frame], in_order: bool = True) -> list[list[Frame]
 
 
 def _consensus(ratios: list[float], least: int, spread: float) -> float | None:
-    """The median, if most ratios are near it."""
+    """Return the median of at least `least` ratios, if most are within a factor `spread` of it."""
     if len(ratios) < least or not (median := float(np.median(ratios))):
         return None
     relative = np.array(ratios) / median
@@ -38,52 +52,45 @@ def _consensus(ratios: list[float], least: int, spread: float) -> float | None:
 
 
 def from_work(frames: list[Frame]) -> Estimate | None:
-    """Between two similar frames, ΔE = V σ:ε − F·u, with the means of both ends for σ and F."""
+    """Estimate the factor from the energies of similar frames with different cells.
+
+    Between two such frames, ΔE = V σ:ε − F·u, where σ and F are the means over both frames.
+    """
     factor = _consensus(_work_ratios(frames), 6, 1.5)
     return Estimate(factor, 2.5, "the energies of strained cells") if factor else None
 
 
+@np.errstate(all="ignore")
 def sign_of_stress(frames: list[Frame]) -> int | None:
-    """1 if the stresses have the right sign, -1 if the wrong one, and None if the data do not tell.
+    """Return 1 if the stresses have the correct sign, -1 if not, and None if that is unclear.
 
-    Their units must be right. That makes a few structures enough, since the size of an estimate
-    then shows whether it can be trusted.
+    Their units must be correct. Then a few structures are enough, because the size of an estimate
+    shows whether it can be trusted.
     """
+    frames = with_stress(frames)
     ratios = np.array(_work_ratios(frames))
     for sign in (1, -1):
         if len(ratios) and np.mean(np.abs(sign * ratios - 1) < 0.3) >= 0.75:
             return sign
-    if (estimate := from_work(frames)) is None:
-        rough = [x for x in (from_pair_forces(frames), from_volumes(frames)) if x]
-        if not rough:
-            return _sign_from_few_frames(frames)
-        estimate = rough[0] if rough[0].factor * rough[-1].factor > 0 else None
+    estimate = from_work(frames) or rough_estimate(frames)
     return int(np.sign(estimate.factor)) if estimate else None
 
 
-def _sign_from_few_frames(frames: list[Frame]) -> int | None:
-    """Two frames of an alloy have been seen to reach a cosine of 0.85 with the wrong sign."""
-    frames = [x for x in frames if x.atom_count >= 16]
-    if (found := _pair_stresses(frames, 2)) is None:
-        return None
-    model, given = found
-    squares = model @ model, given @ given
-    cosine = model @ given / (np.sqrt(np.prod(squares)) or 1)
-    is_clear = abs(cosine) > 0.9 and 0.25 * squares[0] < squares[1] < 4 * squares[0]
-    return int(np.sign(cosine)) if is_clear else None
+def rough_estimate(frames: list[Frame]) -> Estimate | None:
+    """Return the better of the two less precise estimates, unless they differ in sign."""
+    found = [x for x in (from_pair_forces(frames), from_volumes(frames)) if x]
+    return found[0] if found and found[0].factor * found[-1].factor > 0 else None
 
 
 def _work_ratios(frames: list[Frame]) -> list[float]:
-    ratios = []
-    for group in _grouped(x for x in frames if x.energy is not None and x.forces is not None):
-        for at, a in enumerate(group):
-            for b in group[at + 1 : at + 3]:
-                if (ratio := _work_ratio(a, b)) is not None:
-                    ratios.append(ratio)
-    return ratios
+    """Return `_work_ratio` for each frame and the next two with the same atoms, where it exists."""
+    groups = _grouped(x for x in frames if x.energy is not None and x.forces is not None)
+    pairs = ((a, b) for x in groups for at, a in enumerate(x) for b in x[at + 1 : at + 3])
+    return [ratio for a, b in pairs if (ratio := _work_ratio(a, b)) is not None]
 
 
 def _work_ratio(a: Frame, b: Frame) -> float | None:
+    """Return the work of the stress between two frames, over what energy and forces imply."""
     assert a.stress is not None and a.forces is not None and a.energy is not None
     assert b.stress is not None and b.forces is not None and b.energy is not None
     first, second = a.structure.cell, b.structure.cell
@@ -98,28 +105,22 @@ def _work_ratio(a: Frame, b: Frame) -> float | None:
     if np.abs(steps @ first).max() > 0.4:
         return None
     of_forces = -np.sum(a.forces * (steps @ first) + b.forces * (steps @ second)) / 2
-    of_stress = a.volume * np.sum(a.stress[_MATRIX] * strains[0]) / 2
-    of_stress += b.volume * np.sum(b.stress[_MATRIX] * strains[1]) / 2
+    of_stress = a.volume * np.sum(a.stress[VOIGT_TO_MATRIX] * strains[0]) / 2
+    of_stress += b.volume * np.sum(b.stress[VOIGT_TO_MATRIX] * strains[1]) / 2
     rest = b.energy - a.energy - of_forces
-    # The rule's error is a part of the terms of second order.
+    # The error of the trapezoidal rule is a fraction of the second-order terms.
     error = 0.05 * abs(np.sum((b.forces - a.forces) * (steps @ first))) + 1e-3 * a.atom_count
     return float(of_stress / rest) if abs(rest) > error else None
 
 
 def from_pair_forces(frames: list[Frame]) -> Estimate | None:
-    """Fit a pair force to the forces alone. Its virial follows the changes of the true stress."""
-    if (found := _pair_stresses(frames, 3)) is None:
-        return None
-    # In a tiny cell the pulls of a neighbour's images cancel, and the forces leave much open.
-    is_tiny = np.median([x.atom_count for x in frames if is_disordered(x)]) < 8
-    factor = _slope(*found, 0.92 if is_tiny else 0.75)
-    return Estimate(factor, 6.0, "the forces") if factor else None
+    """Estimate the factor with a pair force that is fitted to the forces alone.
 
-
-def _pair_stresses(frames: list[Frame], least: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """The changes of the stress that the pair force gives, and those of the labels."""
+    The virial of that pair force roughly follows the changes of the true stress.
+    """
+    sizes = [x.atom_count for x in frames if is_disordered(x)]
     frames = [x for x in frames if x.atom_count <= 1000 and is_disordered(x)]
-    if len(frames) < least:
+    if len(frames) < 3:
         return None
     most = min(_PAIR_FRAMES, max(8, int(_PAIR_ATOMS / np.mean([x.atom_count for x in frames]))))
     frames = [frames[at] for at in np.unique(np.linspace(0, len(frames) - 1, most).astype(int))]
@@ -141,13 +142,16 @@ def _pair_stresses(frames: list[Frame], least: int) -> tuple[np.ndarray, np.ndar
         _changes(np.array(stress), frames)
         for stress in ([term[1] @ weights for term in terms], [x.stress for x in frames])
     )
-    return model.ravel(), given.ravel()
+    # In a tiny cell, the forces from the images of a neighbour cancel, so the fit is less certain.
+    factor = _slope(model.ravel(), given.ravel(), 0.92 if np.median(sizes) < 8 else 0.75)
+    return Estimate(factor, 6.0, "the forces") if factor else None
 
 
 def is_disordered(frame: Frame) -> bool:
-    """Whether the forces vary enough to say something about the force between two atoms.
+    """Whether the forces vary enough to tell something about the force between two atoms.
 
-    The few distances in a strained crystal do not, and neither do the zeros of frozen atoms.
+    A strained crystal has too few distinct distances for that, and frozen atoms have no true
+    forces.
     """
     if frame.force_weight is not None and not frame.force_weight.all():
         return False
@@ -158,7 +162,11 @@ def is_disordered(frame: Frame) -> bool:
 
 
 def _fit(designs: list[np.ndarray], targets: list[np.ndarray]) -> np.ndarray | None:
-    """Smooth functions, as alike for all pairs as best predicts the frames that are left out."""
+    """Fit the pair forces by least squares. Return None if they explain too little of the forces.
+
+    The fit prefers smooth functions that are alike for all pairs of elements. Cross-validation
+    chooses how strongly.
+    """
     width = designs[0].shape[1]
     pairs, folds = width // _KNOTS, min(4, len(designs))
     normals, moments = np.zeros((folds, width, width)), np.zeros((folds, width))
@@ -187,7 +195,10 @@ def _fit(designs: list[np.ndarray], targets: list[np.ndarray]) -> np.ndarray | N
 
 
 def _changes(stress: np.ndarray, frames: list[Frame]) -> np.ndarray:
-    """Forces say little about the pressure, except how it changes at a fixed volume."""
+    """Keep the parts of the stress that forces determine.
+
+    These are the stress without its pressure, and the change of the pressure at a fixed volume.
+    """
     pressure = stress[:, :3].mean(axis=1)
     stress[:, :3] -= pressure[:, None]
     keys = np.array([f"{x.volume:.4f} {x.structure.numbers.sum()}" for x in frames])
@@ -198,7 +209,7 @@ def _changes(stress: np.ndarray, frames: list[Frame]) -> np.ndarray:
 def _pair_terms(
     frame: Frame, kinds: np.ndarray, cutoff: float, finder: BondFinder
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The forces and the stress of each hat function of dE/dr, for each pair of kinds."""
+    """Return the forces and the stress of each hat function of dE/dr, for each pair of kinds."""
     count, kind = frame.atom_count, kinds[frame.structure.numbers]
     bonds = finder(frame.structure, np.zeros(count, int))
     lengths = np.linalg.norm(bonds.vectors, axis=1)
@@ -216,13 +227,13 @@ def _pair_terms(
                 bonds.centers * width + column, share * units[:, axis], count * width
             )
             forces[:, axis] += sums.reshape(count, width)
-        for row, (i, j) in enumerate(zip(_ROWS, _COLUMNS, strict=True)):
+        for row, (i, j) in enumerate(zip(*VOIGT_AXES, strict=True)):
             stress[row] += np.bincount(column, share * lengths * units[:, i] * units[:, j], width)
     return forces.reshape(-1, width), stress / (2 * frame.volume)
 
 
 def _slope(model: np.ndarray, given: np.ndarray, share: float) -> float | None:
-    """Of `given` against `model`, if this share of the larger values agree on its sign."""
+    """Return the slope of `given` against `model`, if this share of points agree on its sign."""
     large = np.abs(model) > max(3e-5, np.median(np.abs(model)))
     if (count := int(large.sum())) < 8:
         return None
@@ -233,7 +244,10 @@ def _slope(model: np.ndarray, given: np.ndarray, share: float) -> float | None:
 
 
 def from_volumes(frames: list[Frame]) -> Estimate | None:
-    """Tension grows with the volume, by a bulk modulus that is seldom far from 80 GPa."""
+    """Estimate the factor from how the tension grows with the volume.
+
+    That is the bulk modulus, which is seldom far from 80 GPa.
+    """
     frames = [x for x in frames if x.volume < 40 * x.atom_count]  # without vacuum
     moduli = []
     for group in _grouped(frames, in_order=False):
@@ -244,8 +258,9 @@ def from_volumes(frames: list[Frame]) -> Estimate | None:
     modulus = _consensus(moduli, 6, 10) or _modulus_of_alloys(frames)
     if not modulus:
         return None
-    factor = modulus / 0.5  # eV/Å³
-    return Estimate(factor if factor < 0 else max(factor, 1), 15.0, "the volumes")  # or it is soft
+    factor = modulus / 0.5  # 0.5 eV/Å³ is 80 GPa
+    # A small positive factor proves nothing, because the material may be soft.
+    return Estimate(factor if factor < 0 else max(factor, 1), 15.0, "the volumes")
 
 
 def _tension(frame: Frame) -> float:
@@ -254,7 +269,11 @@ def _tension(frame: Frame) -> float:
 
 
 def _modulus_of_alloys(frames: list[Frame]) -> float | None:
-    """Where compositions seldom repeat: a fit that is linear in them, and in the volume."""
+    """Estimate the bulk modulus where compositions seldom repeat.
+
+    The tension is fitted as a linear function of the composition and of the logarithm of the
+    volume.
+    """
     volumes = np.log([x.volume / x.atom_count for x in frames])
     frames = [x for x, v in zip(frames, volumes, strict=True) if abs(v - np.median(volumes)) < 0.3]
     if len(frames) < 8:

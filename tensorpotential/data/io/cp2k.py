@@ -1,9 +1,10 @@
-"""Reading the log of a CP2K run, together with the trajectory files beside it.
+"""Reads the log of a CP2K run, together with the trajectory files beside it.
 
-dpdata does not serve here: since CP2K 8 it drops the stress in silence and cannot read MD, it takes
-the names of kinds for elements, and it has the cell to only three decimals.
+We do not use dpdata (1.1) here. Since CP2K 8 it silently drops the stress and cannot read MD. It
+also takes the names of kinds for elements, and has the cell to only three decimals.
 """
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,10 +13,17 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.io import extxyz
-from tensorpotential.data.io.files import UnfinishedLine, open_text, read_lines
+from tensorpotential.data.io.files import (
+    UnfinishedLine,
+    open_text,
+    read_lines,
+    read_sections,
+    to_floats,
+)
 from tensorpotential.data.labels.units import parse_unit
-from tensorpotential.data.record import Guard, Record, check_text_size, checked_structure
+from tensorpotential.data.record import Record, RecordMaker, checked_structure
 from tensorpotential.errors import DataError
 
 _START = "CP2K| version string"
@@ -36,12 +44,12 @@ _ATOM = re.compile(rf"^ *\d+ +\d+ +\w+ +(\d+) {_VECTOR} +{_NUMBER} +{_NUMBER} *$
 
 
 def is_cp2k_log(start: str) -> bool:
-    """Whether a file that begins with this text is CP2K's."""
+    """Whether a file that begins with this text is a log of CP2K."""
     return _START in start
 
 
 def find_logs(folder: Path) -> list[Path]:
-    """The logs of CP2K in a folder."""
+    """Return the logs of CP2K in a folder."""
 
     def is_log(path: Path) -> bool:
         with open_text(path) as file:
@@ -51,47 +59,41 @@ def find_logs(folder: Path) -> list[Path]:
     return [x for x in names if x.is_file() and is_log(x)]
 
 
-def read_cp2k(path: Path, guard: Guard) -> Iterator[Record]:
-    """The steps whose positions are known. `path` is a log, or a folder with logs."""
+def read_cp2k(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Read the steps whose positions are known. `path` is a log, or a folder with logs."""
     index = 0
     for log in find_logs(path) if path.is_dir() else [path]:
-        run, steps = None, 0
-        for before, after in _evaluations(log):
+        run, first_index = None, index
+        sections = read_sections(log, r"ENERGY\| Total FORCE_EVAL")
+        # For each energy, take the text before it and the text from there to the next energy.
+        for before, after in itertools.pairwise(_joined(lines) for _, lines in sections):
             if _START in before:  # CP2K appends to the log of an earlier run
                 run = _Run(before[before.rindex(_START) :], log)
             if run and (step := run.step(before, after)):
-                yield guard(partial(run.record, step, index, f"{path}, structure {index}"))
-                index, steps = index + 1, steps + 1
-        if not steps:
+                yield partial(run.record, step, f"{path}, structure {index}")
+                index += 1
+        if index == first_index:
             raise DataError(
                 f"{log} holds no finished step with its positions. An MD run or an optimisation "
                 "needs its file <project>-pos-1.xyz beside the log."
             )
 
 
-def _evaluations(log: Path) -> Iterator[tuple[str, str]]:
-    """For each energy in a log, the text before it, and the text from there to the next."""
-    before, lines, size = None, list[str](), 0
-    for at, line in enumerate(read_lines(log), 1):
-        if "ENERGY| Total FORCE_EVAL" in line:
-            text = "\n".join([*lines, ""])
-            if before is not None:
-                yield before, text
-            before, lines, size = text, [], 0
-        lines.append("" if isinstance(line, UnfinishedLine) else line)  # it may end in a number
-        size += len(line)
-        check_text_size(len(lines), size, log, at - len(lines) + 1)
-    if before is not None and len(lines) > 1:
-        yield before, "\n".join([*lines, ""])
+def _joined(lines: list[str]) -> str:
+    """Join lines, without an unfinished last one, which may end in the middle of a number."""
+    return "".join(f"{line}\n" for line in lines if not isinstance(line, UnfinishedLine))
 
 
 @dataclass(frozen=True)
 class _Step:
+    """The parts of the log and of the trajectories that belong to one energy."""
+
     text: str  # of the log, from the energy on
+    energy: re.Match[str]  # its unit and its value
     is_converged: bool
     cell: np.ndarray
-    block: extxyz.Block | None = None  # of the positions; None if they are those in the log
-    forces: extxyz.Block | None = None
+    block: extxyz.Block | None = None  # the positions; None if they are in the log
+    forces: extxyz.Block | None = None  # from the trajectory of the forces
 
 
 class _Run:
@@ -109,17 +111,17 @@ class _Run:
         table = header.upper().rpartition("ATOMIC COORDINATES IN ANGSTROM")[2]
         self._atoms = np.array(_ATOM.findall(table), float).reshape(-1, 4)
         project = Path(setting(r"GLOBAL\| Project name")).name
-        self._positions, self._forces = (
-            _Trajectory(log.parent / f"{project}-{name}-1.xyz") for name in ("pos", "frc")
-        )
+        if not self._is_single:
+            self._positions = _Trajectory(log.parent / f"{project}-pos-1.xyz")
+            self._forces = _Trajectory(log.parent / f"{project}-frc-1.xyz")
         self._cells: dict[int, np.ndarray] = {}
         if (cells := log.parent / f"{project}-1.cell").is_file() and not self._is_single:
             for row in (line.split() for line in read_lines(cells)):
                 if len(row) == 12 and row[0].isdecimal():
-                    self._cells[int(row[0])] = _numbers(row[2:11], str(cells)).reshape(3, 3)
+                    self._cells[int(row[0])] = np.reshape(to_floats(row[2:11], str(cells)), (3, 3))
 
     def step(self, before: str, after: str) -> _Step | None:
-        """None if the run was killed during this step, or if the trajectory lacks it."""
+        """Find the parts of a step. Return None if it is unfinished or not in the trajectory."""
         energy, table = _ENERGY.search(after), _FORCES.search(after)
         if not energy or (table and not table[3]):
             return None
@@ -131,8 +133,9 @@ class _Run:
         verdicts = re.findall(r"(?i)SCF (?:run|loop) (NOT|FAILED|converged)", before)
         is_converged = not verdicts or verdicts[-1].lower() == "converged"
         if self._is_single:
-            return _Step(after, is_converged, self._cell)
-        if not (found := self._positions.take(float(energy[2]) * _hartrees(energy[1]))):
+            return _Step(after, energy, is_converged, self._cell)
+        hartrees = float(energy[2]) * _hartrees(energy[1])
+        if not (found := self._positions.take(hartrees)):
             return None
         number, block = found
         if self._has_md_cell and number not in self._cells:
@@ -140,12 +143,12 @@ class _Run:
                 f"{self._log}: the cell changes, and step {number} is not in the file "
                 "<project>-1.cell. Run CP2K with MOTION/PRINT/CELL at each step of the trajectory."
             )
-        forces = self._forces.take(float(energy[2]) * _hartrees(energy[1]))
+        forces = self._forces.take(hartrees)
         cell = self._cells.get(number, self._cell)
-        return _Step(after, is_converged, cell, block, forces[1] if forces else None)
+        return _Step(after, energy, is_converged, cell, block, forces[1] if forces else None)
 
-    def record(self, step: _Step, index: int, place: str) -> Record:
-        """The structure and the labels of a step."""
+    def record(self, step: _Step, place: str) -> Record:
+        """Parse the structure and the labels of a step."""
         numbers, positions = self._atoms[:, 0], self._atoms[:, 1:]
         if step.block:
             positions = _vectors(step.block, place)
@@ -154,16 +157,14 @@ class _Run:
         elif not len(numbers):
             raise DataError(f"{place}: the log does not list the atoms. Use PRINT_LEVEL MEDIUM.")
         structure = checked_structure(numbers, positions, step.cell, self._pbc, place)
-        energy = _ENERGY.search(step.text)
-        assert energy
-        units = {"length": "A", "energy": energy[1]}
-        record = Record(structure, index, place, {"energy": float(energy[2])}, units=units)
+        units = {"length": "A", "energy": step.energy[1]}
+        record = Record(structure, place, {"energy": float(step.energy[2])}, units=units)
         if table := _FORCES.search(step.text):
             record.arrays["forces"] = np.array(_FORCE.findall(table[2]), float)
             units["forces"] = table[1]
         elif step.forces:
             record.arrays["forces"], units["forces"] = _vectors(step.forces, place), "hartree/bohr"
-        if stress := _STRESS.search(step.text):  # CP2K's is positive under compression
+        if stress := _STRESS.search(step.text):  # it is positive under compression
             record.values["stress"] = np.array(stress.groups()[1:], float).reshape(3, 3)
             units["stress"] = f"-{stress[1]}"
         if not step.is_converged:
@@ -172,20 +173,17 @@ class _Run:
 
 
 class _Trajectory:
-    """An XYZ file of CP2K. Each frame names its energy, by which it is matched with the log."""
+    """An XYZ file of CP2K. Each frame states its energy, by which it is matched with the log."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
         self._blocks = extxyz.split_blocks(path) if path.is_file() else iter(())
-        self._energies: np.ndarray | None = None
-        self._read = 0
+        lines = read_lines(path) if path.is_file() else ()
+        found = (re.search(rf"i =.* E =\s*({_NUMBER})", line) for line in lines if "=" in line)
+        self._energies = np.array([float(match[1]) for match in found if match])
+        self._read = 0  # how many frames have been taken or skipped
 
     def take(self, energy: float) -> tuple[int, extxyz.Block] | None:
-        """The step and the text of the next frame with this energy, in hartree."""
-        if self._energies is None:
-            lines = read_lines(self._path) if self._path.is_file() else ()
-            found = (re.search(rf"i =.* E =\s*({_NUMBER})", line) for line in lines if "=" in line)
-            self._energies = np.array([float(match[1]) for match in found if match])
+        """Return the step number and the text of the next frame with this energy, in hartree."""
         matches = np.flatnonzero(np.abs(self._energies[self._read :] - energy) < 1e-9)
         if not len(matches):
             return None
@@ -197,28 +195,24 @@ class _Trajectory:
 
 
 def _hartrees(unit: str) -> float:
+    """Return the size of a unit of energy in hartree."""
     given, hartree = parse_unit(unit, "energy"), parse_unit("hartree", "energy")
     return given.factor / hartree.factor if given and hartree else 1.0
 
 
-def _numbers(words: list[str], place: str) -> np.ndarray:
-    try:
-        return np.array(words, float)
-    except ValueError:
-        raise DataError(f"{place}: expected numbers, but found {' '.join(words)[:60]!r}.") from None
-
-
 def _vectors(block: extxyz.Block, place: str) -> np.ndarray:
-    """The names in front may be those of kinds, and no elements."""
+    """Return the three numbers of each row. The first word is ignored: it may name a kind."""
     words = [word for row in block.rows.split("\n") for word in row.split()[1:4]]
-    return _numbers([*words, *[""] * (-len(words) % 3)], place).reshape(-1, 3)
+    if len(words) % 3:
+        raise DataError(f"{place}: a row of its trajectory lacks a number. Correct it.")
+    return np.reshape(to_floats(words, place), (-1, 3))
 
 
 def _printed_cell(text: str) -> np.ndarray | None:
-    """The last cell in a part of a log.
+    """Return the last cell that is printed in a part of a log, or None.
 
     Its vectors have three decimals, but their lengths and angles have more. So those give the
-    shape, and the vectors only the orientation.
+    shape, and the vectors give only the orientation.
     """
     from ase.geometry import cellpar_to_cell
 
@@ -233,7 +227,7 @@ def _printed_cell(text: str) -> np.ndarray | None:
         exact = cellpar_to_cell([*(float(row[3]) for row in rows), *map(float, angles)])
     except AssertionError:  # no cell has these angles
         return rough
-    if np.abs(exact - rough).max() > 6e-4:  # it is turned
+    if np.abs(exact - rough).max() > 6e-4:  # the cell is rotated
         left, _, right = np.linalg.svd(exact.T @ rough)
         exact = exact @ left @ right
     return exact if np.abs(exact - rough).max() < 2e-3 else rough

@@ -1,4 +1,13 @@
-"""Frames as a pandas DataFrame, in the reference's layout."""
+"""Reads and writes pickled pandas DataFrames, with the columns that upstream GRACE uses.
+
+Writing uses pandas. Reading does not: `unpickling` gives a `Stub` for each object of pandas and
+ASE, and this module takes the columns and the atoms out of those stubs.
+
+An unpickler that allowed the real classes would not do. It needs every package that wrote the file:
+`pandas.read_pickle` fails on three of our five sample files, for lack of pyace (pacemaker), pyarrow
+or pytz. It would also call their constructors with any arguments that a file gives, so the memory
+that it takes could not be limited.
+"""
 
 import contextlib
 import itertools
@@ -14,30 +23,34 @@ import numpy as np
 
 from tensorpotential._support.limits import MAX_CELL_VALUES
 from tensorpotential._support.progress import tracked
-from tensorpotential.data.frame import Frame
+from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.io.files import writing
 from tensorpotential.data.io.unpickling import Stub, load_pickle
 from tensorpotential.data.labels.framing import GROUP
-from tensorpotential.data.record import Guard, Record, checked_structure, frozen_axes
+from tensorpotential.data.record import Record, RecordMaker, checked_structure
 from tensorpotential.errors import DataError, suggest
 from tensorpotential.execution.structure import Structure
 
-_log = logging.getLogger(__name__)
-
-
-# Reading a pickled DataFrame from the stubs that stand for pandas' and ASE's objects.
-
 if TYPE_CHECKING:
     import pandas as pd
+    from ase import Atoms
 
-_MALFORMED = (
-    *(AttributeError, TypeError, ValueError, LookupError, ArithmeticError),
-    *(RecursionError, StopIteration),
-)
-_MASKED = ("BooleanArray", "IntegerArray", "FloatingArray")
+_log = logging.getLogger(__name__)
+
+# --- Reading
+
+_SAVE_AGAIN = "Load it with pandas, and save it again."
+_MASKED = ("BooleanArray", "IntegerArray", "FloatingArray")  # pandas' arrays with missing values
+
+
+def read_dataframe(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Read the rows of a pickled DataFrame."""
+    return PickledTable(path).rows()
 
 
 class PickledTable:
+    """The columns of a pickled DataFrame that has the column ase_atoms."""
+
     def __init__(self, path: Path) -> None:
         self._path, table = path, load_pickle(path)
         if _kind(table) not in ("DataFrame", "DataFrameWithMetadata"):
@@ -45,64 +58,55 @@ class PickledTable:
                 f"{path} holds a {_kind(table) or type(table).__name__}, not a pandas DataFrame. "
                 "Save a DataFrame with the column ase_atoms, or an extxyz file."
             )
-        with self._reading():
+        with _expecting_layout(str(path), _SAVE_AGAIN):
             self._columns, self._index = _columns_and_index(table)
         if "ase_atoms" not in self._columns:
             hint = suggest("ase_atoms", self._columns)
             raise DataError(f"{path} has no column 'ase_atoms'. {hint}")
         self._atoms = self._columns.pop("ase_atoms")
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except _MALFORMED as error:
-            raise DataError(
-                f"{self._path}: the DataFrame cannot be read ({error}). Save it again."
-            ) from None
-
-    def records(self, guard: Guard) -> Iterator[Record]:
+    def rows(self) -> Iterator[RecordMaker]:
+        """Yield a function for each row that makes its record."""
         count = len(self._atoms)
         for index in tracked(range(count), count, f"Reading the rows of {self._path}"):
-            yield guard(partial(self._row, index))
+            yield partial(self._row, index)
 
     def _row(self, index: int) -> Record:
         atoms, place = self._atoms[index], f"{self._path}, structure {index}"
         if _kind(atoms) not in ("Atoms", "Lattice"):
             raise DataError(f"{place}: ase_atoms does not hold an ase.Atoms. Remove this row.")
-        try:
-            record = _record(atoms.state, index, place)
+        with _expecting_layout(place, "Remove this row."):
+            record = _record(atoms.state, place)
             record.columns = {key: _cell(cells[index]) for key, cells in self._columns.items()}
-        except DataError:
-            raise
-        except _MALFORMED as error:
-            raise DataError(f"{place}: the row is malformed ({error}). Remove it.") from None
         results = record.columns.get("results")
         if "stress" not in self._columns and isinstance(results, dict) and "stress" in results:
             record.columns["stress"] = _cell(results["stress"])
         return record
 
-    def constraints(self, index: int) -> list[tuple[str, Any]]:
-        """Of a sound row: the name of each class, and the atoms that it acts on."""
-        with self._reading():
-            found = self._atoms[index].state.get("_constraints") or ()
-            return [(_kind(x), _plain((x.state or {}).get("index"))) for x in found]
-
     def without_atoms(self) -> "pd.DataFrame":
-        """The other columns, and the index. A cell that holds another class's object is empty."""
-        import pandas as pd
+        """Return the index and all columns except ase_atoms, as a real DataFrame.
 
-        with self._reading():
-            columns = {key: _plain_cells(cells) for key, cells in self._columns.items()}
+        A cell that holds an object of another class becomes empty, with a warning.
+        """
+        with _expecting_layout(str(self._path), _SAVE_AGAIN):
             for key, cells in self._columns.items():
                 if cells.dtype.hasobject and any(_kind(x) not in ("", "NA") for x in cells):
                     _log.warning("%s: the objects in the column %r are left out", self._path, key)
-            table = pd.DataFrame(
-                {key: pd.Series(x, dtype=x.dtype) for key, x in columns.items()},
-                pd.RangeIndex(len(self._atoms)),
-            )
-            table.columns, table.index = pd.Index(list(columns), object), _index(self._index)
+            columns = {key: _plain_cells(cells) for key, cells in self._columns.items()}
+            table = _from_arrays(columns, len(self._atoms))
+            table.index = _index(self._index)
         return table
+
+
+@contextlib.contextmanager
+def _expecting_layout(place: str, cure: str) -> Iterator[None]:
+    """Report stubs with an unexpected layout as an error of the file."""
+    try:
+        yield
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # a damaged pickle can put any value anywhere
+        raise DataError(f"{place}: the DataFrame is malformed ({error}). {cure}") from None
 
 
 def _plain_cells(cells: np.ndarray) -> np.ndarray:
@@ -110,6 +114,7 @@ def _plain_cells(cells: np.ndarray) -> np.ndarray:
 
 
 def _index(axis: Stub) -> "pd.Index":
+    """Rebuild the index of a DataFrame from its stub."""
     import pandas as pd
 
     parts = axis.arguments[1]
@@ -126,10 +131,15 @@ def _index(axis: Stub) -> "pd.Index":
 
 
 def _kind(value: Any) -> str:
+    """Return the name that the pickle gave for a stub's class, or "" for any other value."""
     return value.kind if isinstance(value, Stub) else ""
 
 
 def _columns_and_index(table: Stub) -> tuple[dict[str, Any], Stub]:
+    """Return the columns of a DataFrame by name, and the stub of its index.
+
+    pandas stores the columns in blocks of one dtype, each with the positions of its columns.
+    """
     state = table.state
     manager = (state.get("_mgr") or state["_data"]) if isinstance(state, dict) else state
     if manager.state is None:
@@ -154,7 +164,7 @@ def _columns_and_index(table: Stub) -> tuple[dict[str, Any], Stub]:
 
 
 def _values(array: Any) -> np.ndarray:
-    """Of an index, or of any of pandas' arrays."""
+    """Return the values of an index, or of any of pandas' array types, as a NumPy array."""
     if isinstance(array, np.ndarray):
         return np.asarray(array)
     if array.kind in ("_new_Index", "_new_DatetimeIndex"):
@@ -180,7 +190,7 @@ def _values(array: Any) -> np.ndarray:
 
 
 def _arrow_strings(kind: Stub, count: int, _: int, start: int, buffers: Any, *__: Any) -> Any:
-    """Where pyarrow is installed, pandas 3 keeps all text in its arrays."""
+    """Decode an Arrow array of text. pandas 3 stores text in those if pyarrow is installed."""
     width = {"string": "<i4", "large_string": "<i8"}[kind.arguments[0]]
     valid, offsets, text = (x and bytes(memoryview(x.arguments[0])) for x in buffers)
     ends = np.frombuffer(offsets, width)[start : start + count + 1].tolist()
@@ -193,7 +203,8 @@ def _arrow_strings(kind: Stub, count: int, _: int, start: int, buffers: Any, *__
     return strings
 
 
-def _record(state: dict[str, Any], index: int, place: str) -> Record:
+def _record(state: dict[str, Any], place: str) -> Record:
+    """Make a record from the attributes of an `ase.Atoms`."""
     arrays = {
         str(key): x for key, x in _plain(state["arrays"]).items() if isinstance(x, np.ndarray)
     }
@@ -203,14 +214,14 @@ def _record(state: dict[str, Any], index: int, place: str) -> Record:
         pbc = cell.state.get("_pbc", cell.state.get("pbc")) if pbc is None else pbc  # ASE 3.18
         cell = cell.state["array"]
     structure = checked_structure(arrays.pop("numbers"), arrays.pop("positions"), cell, pbc, place)
-    record = Record(structure, index, place, arrays=arrays)
-    constraints = [x for x in state.get("_constraints") or () if isinstance(x, Stub)]
-    held = ((x.kind, _plain(x.state)) for x in constraints)
-    record.frozen = frozen_axes(held, len(structure.numbers))
+    record = Record(structure, place, arrays=arrays)
+    for x in state.get("_constraints") or ():
+        fields = _plain(x.state) if _kind(x) in ("FixAtoms", "FixCartesian", "FixScaled") else {}
+        record.add_constraint(_kind(x), fields.get("index"), fields.get("mask", True))
     record.add(_plain(state.get("info", {})), "info")
     calculator = state.get("_calc", state.get("calc"))
     if isinstance(calculator, Stub) and isinstance(calculator.state, dict):
-        computed_for = calculator.state.get("atoms")  # a calculator may be shared, or out of date
+        computed_for = calculator.state.get("atoms")  # its results may be for another structure
         if isinstance(computed_for, Stub) and np.array_equal(
             computed_for.state["arrays"]["positions"], structure.positions
         ):
@@ -219,20 +230,21 @@ def _record(state: dict[str, Any], index: int, place: str) -> Record:
 
 
 def _cell(value: Any) -> Any:
+    """Return the plain value of a cell. pandas marks an empty cell with NaN, and we use None."""
     value = _plain(value)
     return None if isinstance(value, float) and value != value else value
 
 
 def _plain(value: Any) -> Any:
-    """With None for each stub."""
-    room = MAX_CELL_VALUES  # ends a list that holds another many times over
+    """Copy a value with None in place of each stub. Raise ValueError if it is too large."""
+    room = MAX_CELL_VALUES  # a small pickle can hold the same long list many times
 
     def plain(x: Any, is_item: bool = False) -> Any:
         nonlocal room
         if isinstance(x, str | int | float | complex | bytes):
             return x
         if isinstance(x, np.ndarray) and not x.dtype.hasobject:
-            room -= x.size // 16 * is_item  # as a label, the list would be copied into one array
+            room -= x.size // 16 * is_item  # a label's list of arrays is copied later
             return np.asarray(x)
         if not isinstance(x, dict | list | tuple | set | frozenset | np.ndarray):
             return None
@@ -253,10 +265,9 @@ def _plain(value: Any) -> Any:
     return result
 
 
-if TYPE_CHECKING:
-    import pandas as pd
-    from ase import Atoms
+# --- Writing
 
+# The columns that are written only if a frame has a value, with their fields of `Frame`.
 _OPTIONAL = {
     "energy": "energy",
     "energy_corrected": "corrected_energy",
@@ -270,12 +281,14 @@ _OPTIONAL = {
 
 
 def bare_atoms(x: Structure) -> "Atoms":
+    """Return an `ase.Atoms` with this structure, and without any other values."""
     from ase import Atoms
 
     return Atoms(numbers=x.numbers, positions=x.positions, cell=x.cell, pbc=x.pbc)
 
 
 def to_atoms(frame: Frame) -> "Atoms":
+    """Return an `ase.Atoms` with the structure and the other values of a frame, but no labels."""
     atoms = bare_atoms(frame.structure)
     atoms.info.update(frame.info)
     atoms.arrays.update(frame.arrays)
@@ -283,11 +296,12 @@ def to_atoms(frame: Frame) -> "Atoms":
 
 
 def to_dataframe(frames: Iterable[Frame]) -> "pd.DataFrame":
+    """Return a DataFrame with one row for each frame."""
     return from_columns(to_columns(list(frames)))
 
 
 def to_columns(frames: Sequence[Frame]) -> dict[str, list[Any]]:
-    """A column is there if any frame has a value for it."""
+    """Return the cells of each column. A column exists if any frame has a value for it."""
     columns: dict[str, list[Any]] = {
         "ase_atoms": [to_atoms(x) for x in frames],
         "name": [x.name or f"{x.source}:{x.index}" for x in frames],
@@ -304,31 +318,39 @@ def to_columns(frames: Sequence[Frame]) -> dict[str, list[Any]]:
 
 
 def from_columns(columns: Mapping[str, Sequence[Any]]) -> "pd.DataFrame":
-    """Text is kept as objects, since pandas 2 cannot load the strings of pandas 3."""
+    """Make a DataFrame from the cells of each column."""
+    arrays = {key: _array(cells) for key, cells in columns.items()}
+    return _from_arrays(arrays, max(map(len, arrays.values()), default=0))
+
+
+def _from_arrays(arrays: Mapping[str, np.ndarray], rows: int) -> "pd.DataFrame":
+    """Make a DataFrame that keeps text as objects: pandas 2 cannot load the strings of pandas 3."""
     import pandas as pd
 
-    arrays = {key: _array(cells) for key, cells in columns.items()}
-    table = pd.DataFrame({key: pd.Series(x, dtype=x.dtype) for key, x in arrays.items()})
-    table.columns = pd.Index(list(columns), dtype=object)
+    series = {key: pd.Series(x, dtype=x.dtype) for key, x in arrays.items()}
+    table = pd.DataFrame(series, pd.RangeIndex(rows))
+    table.columns = pd.Index(list(arrays), dtype=object)
     return table
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+    """Make a DataFrame from the cells of each row. A cell that a row lacks is empty."""
     keys = dict.fromkeys(key for row in rows for key in row)
-    table = from_columns({key: [row.get(key) for row in rows] for key in keys})
-    return table.reindex(range(len(rows)))
+    return _from_arrays({key: _array([row.get(key) for row in rows]) for key in keys}, len(rows))
 
 
 def _array(cells: Sequence[Any]) -> np.ndarray:
+    """Return the cells as an array of numbers if that loses nothing, and otherwise of objects."""
     types = set(map(type, cells))
     if types == {bool} or (types == {int} and max(map(abs, cells)) < 2**63):
         return np.array(cells)
     if types - {type(None)} and types <= {float, np.float64, int, type(None)}:
-        if all(abs(x) <= 2**53 for x in cells if type(x) is int):  # a float would round an id
+        if all(abs(x) <= 2**53 for x in cells if type(x) is int):  # larger ones would be rounded
             return np.array(cells, float)
     return np.fromiter(cells, object, len(cells))
 
 
 def write_dataframe(table: "pd.DataFrame", path: Path, ending: str | None = None) -> None:
+    """Pickle a DataFrame. It is compressed as its name says, or as `ending` says if given."""
     with writing(path, ending) as file:
         pickle.dump(table, file, protocol=4)

@@ -1,7 +1,9 @@
-"""Writing data files, which may be too large for the memory, so that each is whole or untouched."""
+"""Opens data files for reading and writing, with any compression and any line ends.
+
+Files are streamed, since they may be larger than the memory. Text is always UTF-8.
+"""
 
 import bz2
-import codecs
 import contextlib
 import gzip
 import io
@@ -10,41 +12,32 @@ import lzma
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tensorpotential._support.atomic_write import (
-    naming_file_in_errors,
-    note_inputs,
-    put_in_place,
-    scratch_beside,
+from tensorpotential._support.atomic_write import replacing
+from tensorpotential._support.limits import (
+    ALWAYS_UNPACKED_BYTES,
+    MAX_COMPRESSION,
+    MAX_FRAME_CHARACTERS,
+    MAX_FRAME_LINES,
+    MAX_LINE_LENGTH,
 )
-from tensorpotential._support.limits import ALWAYS_UNPACKED_BYTES, MAX_COMPRESSION, MAX_LINE_LENGTH
 from tensorpotential._support.progress import Show, progress, working
 from tensorpotential.errors import DataError, closest
 
-# Opening data files, whatever their compression, encoding and line ends.
-
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# How to open a compressed file, by its first bytes.
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _ENDINGS = (".gz", ".gzip", ".bz2", ".xz")
-_AS_WINDOWS = "tensorpotential.cp1252"
-
-
-def _as_windows(error: Any) -> tuple[str, int]:
-    """Bytes that are no UTF-8. One replacement for all would merge names that differ in them."""
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_AS_WINDOWS, _as_windows)
 
 
 def check_is_file(path: Path) -> None:
+    """Refuse a path that is not a regular file, and suggest a similar name if it does not exist."""
     if path.is_dir():
         raise DataError(f"{path} is a folder. Name a file; grace_collect gathers VASP runs in one.")
     if not path.exists():
@@ -57,22 +50,24 @@ def check_is_file(path: Path) -> None:
 
 
 def _opener(path: Path) -> Callable[..., Any] | None:
+    """Return the function that decompresses this file, or None if it is not compressed."""
     with path.open("rb") as file:
         start = file.read(6)
     return next((x for magic, x in _OPENERS.items() if start.startswith(magic)), None)
 
 
 def is_compressed(path: Path) -> bool:
+    """Whether the content of a file is compressed with gzip, bzip2 or xz."""
     return _opener(path) is not None
 
 
 def plain_name(path: Path) -> str:
-    """Without the ending of a compression."""
+    """Return the name of a file without an ending such as .gz."""
     return path.stem if path.suffix.lower() in _ENDINGS else path.name
 
 
-class _Unpacking(io.RawIOBase):
-    """Shows progress, and ends at damage or at more content than a data file has."""
+class _UnpackedStream(io.RawIOBase):
+    """The decompressed bytes of a file. It shows progress, and refuses damaged or huge content."""
 
     def __init__(self, path: Path, packed: IO[bytes], most_bytes: float, show: Show) -> None:
         opener = _opener(path)
@@ -104,7 +99,7 @@ class _Unpacking(io.RawIOBase):
             raise DataError(f"{self._path} holds over {self._most_bytes / 2**30:g} GiB. Split it.")
         if self._count > max(ALWAYS_UNPACKED_BYTES, MAX_COMPRESSION * self._size):
             raise DataError(
-                f"{self._path} unpacks to over {MAX_COMPRESSION} times its size, unlike data. "
+                f"{self._path} unpacks to over {MAX_COMPRESSION} times its size, which is unusual. "
                 "If it is the right file, unpack it first."
             )
         self._show(self._packed.tell() / self._size, "")
@@ -113,33 +108,42 @@ class _Unpacking(io.RawIOBase):
 
 @contextlib.contextmanager
 def open_bytes(path: Path, most_bytes: float = math.inf) -> Iterator[io.BufferedReader]:
-    """Decompressed. The content tells how, since names often lie."""
+    """Open a file that may be compressed. Its content tells that, because names are often wrong."""
     with path.open("rb") as packed, progress(f"Reading {path}") as show:
-        yield io.BufferedReader(_Unpacking(path, packed, most_bytes, show), 1 << 16)
+        yield io.BufferedReader(_UnpackedStream(path, packed, most_bytes, show), 1 << 16)
 
 
 @contextlib.contextmanager
-def open_text(path: Path, most_bytes: float = math.inf) -> Iterator[IO[str]]:
-    with open_bytes(path, most_bytes) as file:
-        if file.peek(2).startswith(UTF16_MARKS):
-            yield io.TextIOWrapper(file, "utf-16", "replace")
-        else:
-            yield io.TextIOWrapper(file, "utf-8-sig", _AS_WINDOWS)
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Open a file that may be compressed, as text."""
+    with open_bytes(path) as file:
+        yield as_text(file)
+
+
+def as_text(file: IO[bytes]) -> IO[str]:
+    """Decode UTF-8, with or without a byte-order mark. Other bytes become the character U+FFFD."""
+    return io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """Without their ends. A last line that has none is an `UnfinishedLine`."""
+    """Iterate over the lines of a text file, without their line ends.
+
+    If the last line has no line end, it is an `UnfinishedLine`.
+    """
     return itertools.chain.from_iterable(_batches_of_lines(path))
 
 
 class UnfinishedLine(str):
-    """The file may have been cut here."""
+    """A last line without a line end. The file may have been cut off in the middle of it."""
 
 
 def _batches_of_lines(path: Path) -> Iterator[list[str]]:
+    """Yield the lines in lists, which is faster than yielding each line."""
     with open_text(path) as file:
         rest, count = "", 0
         while text := file.read(1 << 17):
+            if not count and "\0" in text[:8]:
+                raise DataError(f"{path} is not UTF-8 text. If it is UTF-16, save it as UTF-8.")
             lines = (rest + text).split("\n")
             if len(lines[0]) > MAX_LINE_LENGTH:
                 raise DataError(
@@ -153,80 +157,67 @@ def _batches_of_lines(path: Path) -> Iterator[list[str]]:
             yield [UnfinishedLine(rest)]
 
 
+def read_sections(path: Path, title: str) -> Iterator[tuple[int, list[str]]]:
+    """Cut a text file before each line in which the regular expression `title` is found.
+
+    Yields the number of the first line of each section, and its lines. The first section is what
+    comes before the first title, and may be empty.
+    """
+    is_title = re.compile(title).search
+    start, lines, size = 1, list[str](), 0
+    for at, line in enumerate(read_lines(path), 1):
+        if is_title(line):
+            yield start, lines
+            start, lines, size = at, [], 0
+        lines.append(line)
+        size += len(line)
+        check_text_size(len(lines), size, path, start)
+    yield start, lines
+
+
+def check_text_size(lines: int, characters: int, path: Path, first_line: int) -> None:
+    """Refuse a file once more text has been read for one structure than the limits allow."""
+    if lines > MAX_FRAME_LINES or characters > MAX_FRAME_CHARACTERS:
+        raise DataError(
+            f"{path}, line {first_line}: no structure ends within {MAX_FRAME_LINES:,} lines and "
+            f"{MAX_FRAME_CHARACTERS >> 20} MiB from here. Is this a data file?"
+        )
+
+
 def is_blank(line: str) -> bool:
-    """Or a comment. `cat` leaves byte-order marks in the middle, and DOS one for the end."""
+    """Whether a line is empty or a comment.
+
+    Files that were joined with `cat` can have a byte-order mark in the middle, and DOS ends a file
+    with the character 0x1a. Both are ignored.
+    """
     return line.lstrip("\ufeff").lstrip()[:1] in ("", "#", "\x1a")
 
 
 def to_float(word: str) -> float:
-    """Also as Fortran writes it."""
+    """Parse a number, also in Fortran's notation `1.5D-3`."""
     try:
         return float(word)
     except ValueError:
         return float(word.lower().replace("d", "e").replace("−", "-"))
 
 
-_OTHER_ENDINGS = """
-    csv tsv tab psv txt text md tex html yaml yml toml jsonl ndjson xls xlsx ods parquet feather
-    arrow h5 hdf hdf5 nc npy npz mat pt sql sqlite sqlite3 lmdb aselmdb lmp dump lammpstrj
-    zip tar tgz zst 7z pdf svg jpg
-    """.split()
-
-
-def check_output(output: Path, inputs: Iterable[Path], flag: str) -> None:
-    """To be called before the work, so that none is lost."""
-    note_inputs(inputs := list(inputs))
-    if output.is_dir():
-        raise DataError(f"{output} is a folder. Name a file with {flag}.")
-    if output.exists() and not output.is_file():  # such as /dev/null, which we would replace
-        raise DataError(f"{output} is not a regular file. Name one with {flag}.")
-    if output.exists() and any(x.exists() and output.samefile(x) for x in inputs):
-        raise DataError(f"{output} is an input, and would be lost. Name another file with {flag}.")
-    with scratch_beside(output):
-        pass
-
-
-def named_format(path: Path) -> str | None:
-    """The format that a name promises: pickle, extxyz, or "other". None if it promises none."""
-    from ase.io.formats import extension2format, ioformats
-
-    name = Path(plain_name(path))
-    ending = name.suffix.lower()[1:]
-    if ending in ("pkl", "pckl", "pickle"):
-        return "pickle"
-    if ending in ("xyz", "extxyz", "exyz"):
-        return "extxyz"
-    known = {*extension2format, *ioformats, *_OTHER_ENDINGS} - {"", "dat", "data", "out"}
-    return "other" if ending in known or re.search("POSCAR|CONTCAR", name.name) else None
-
-
-def check_named_format(output: Path, format: str, flag: str) -> None:
-    """Refuses a name that promises another format than the one that will be written."""
-    is_text = format == "extxyz" and plain_name(output).lower().endswith(".txt")
-    if named_format(output) not in (None, format) and not is_text:
-        what = {
-            "pickle": "a pickled DataFrame, as in .pkl.gz",
-            "extxyz": "extended XYZ, as in .xyz",
-        }
-        raise DataError(
-            f"{output}: the name promises another format, but this command writes {what[format]}. "
-            f"Name such a file with {flag}."
-        )
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """The name for a new file, which takes the place of `path` once it is on disk."""
-    with scratch_beside(path) as folder, naming_file_in_errors(path), working(f"Writing {path}"):
-        new = folder.absolute() / "file"
-        yield new
-        put_in_place(new, path)
+def to_floats(words: list[str], place: str) -> list[float]:
+    """Parse several numbers, or raise a DataError that names their `place` in the file."""
+    try:
+        return [to_float(word) for word in words]
+    except ValueError:
+        found = " ".join(words)[:80]
+        raise DataError(f"{place}: expected numbers, but found {found!r}. Correct it.") from None
 
 
 @contextlib.contextmanager
 def writing(path: Path, ending: str | None = None) -> Iterator[IO[bytes]]:
-    """Compressed as `ending` or the name says."""
+    """Open a file for writing, which appears only once it is complete.
+
+    It is compressed as the ending of its name says, or as `ending` says if that is given.
+    """
     with (
+        working(f"Writing {path}"),
         replacing(path) as new,
         new.open("wb") as raw,
         _compressing(raw, ending or path.suffix.lower()) as file,
@@ -236,7 +227,7 @@ def writing(path: Path, ending: str | None = None) -> Iterator[IO[bytes]]:
 
 def _compressing(file: IO[bytes], ending: str) -> Any:
     if ending in (".gz", ".gzip"):
-        return gzip.GzipFile("", "wb", 1, file, mtime=0)  # floats gain little from more effort
+        return gzip.GzipFile("", "wb", 1, file, mtime=0)  # higher levels gain little on floats
     if ending == ".bz2":
         return bz2.BZ2File(file, "wb")
     return lzma.LZMAFile(file, "wb") if ending == ".xz" else contextlib.nullcontext(file)

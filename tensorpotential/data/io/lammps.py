@@ -1,4 +1,8 @@
-"""Reading LAMMPS text dumps. We cut them into frames, since ASE believes any count of atoms."""
+"""Reads LAMMPS text dumps, and finds the elements of the atom types in LAMMPS files.
+
+ASE parses each frame of a dump. We cut the file into frames first, because ASE trusts the stated
+number of atoms, and would allocate memory for any number.
+"""
 
 import io
 import logging
@@ -11,38 +15,39 @@ import numpy as np
 
 from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.data.frame import ReadOptions
-from tensorpotential.data.io.files import UnfinishedLine, is_blank, read_lines
+from tensorpotential.data.io.files import UnfinishedLine, check_text_size, is_blank, read_lines
 from tensorpotential.data.record import (
-    Guard,
     Record,
+    RecordMaker,
     atomic_numbers,
-    check_text_size,
-    left_to_library,
+    library_errors,
     record_of_atoms,
 )
 from tensorpotential.errors import DataError
 
 _log = logging.getLogger(__name__)
 
-
-# Finding the elements of the atom types in a file of LAMMPS.
+# --- The elements of the atom types
 
 _CARBON = 6  # what a dump calls every type, unless `dump_modify element` says otherwise
-_WITH_MASSES = [*range(1, 84), *range(89, 95)]  # the others have no stable mass
+_WITH_MASSES = [*range(1, 84), *range(89, 95)]  # atomic numbers; the others have no standard mass
 
 
 class TypeElements:
-    """Settles the elements of one file, from its own symbols and masses and from the user."""
+    """Finds the elements in one file: from the user's option, else its symbols, else its masses."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self._given = atomic_numbers(options.dump_elements or (), options.setting("dump_elements"))
         self._setting = options.setting("dump_elements")
-        cure = options.how_to_set({"dump_elements": options.example_list})
-        self._cure = f"To name the elements of the types 1, 2, … in order, {cure}."
+        self._given = atomic_numbers(options.dump_elements or (), self._setting)
+        self._cure = options.how_to_name_types("dump_elements")
         self._has_warned = False
 
     def numbers(self, types: Any, named: Any, masses: Any, place: str) -> np.ndarray:
-        """The atomic numbers. Each of `types`, `named` and `masses` is an array or None."""
+        """Return the atomic number of each atom.
+
+        `types` are the atom types, `named` the atomic numbers from the column `element`, and
+        `masses` the masses. Each is an array, or None if the file lacks it.
+        """
         is_default = named is not None and (named == _CARBON).all()
         weighed = None if masses is None else _elements_of_masses(masses)
         if self._given and types is not None:
@@ -60,12 +65,11 @@ class TypeElements:
         elif weighed is not None:
             if not weighed.all():
                 mass = masses[weighed.argmin()]
-                raise DataError(f"{place}: the mass {mass:g} names no one element. {self._cure}")
+                raise DataError(f"{place}: the mass {mass:g} fits no single element. {self._cure}")
             numbers = weighed
             if is_default and (weighed != _CARBON).any():
-                self._once(
-                    logging.INFO, f"{place}: its C is LAMMPS's default, so the masses count."
-                )
+                message = f"{place}: C is only LAMMPS's default, so the masses give the elements."
+                self._once(logging.INFO, message)
         elif named is None:
             raise DataError(f"{place} has atom types, but no elements or masses. {self._cure}")
         else:
@@ -84,13 +88,17 @@ class TypeElements:
         return numbers
 
     def _once(self, level: int, message: str) -> None:
+        """Log a message, unless one has already been logged for this file."""
         if not self._has_warned:
             _log.log(level, "%s", message)
         self._has_warned = True
 
 
 def _elements_of_masses(masses: np.ndarray) -> np.ndarray:
-    """0 for a mass that is near no element's, such as a dummy's 1.0, or near those of two."""
+    """Return the atomic number for each mass.
+
+    It is 0 for a mass that fits no element, such as the dummy value 1.0, or that fits two.
+    """
     from ase.data import atomic_masses
 
     distinct, which = np.unique(masses, return_inverse=True)
@@ -103,7 +111,9 @@ def _elements_of_masses(masses: np.ndarray) -> np.ndarray:
     return numbers[which]
 
 
-_ATOMS = "ITEM: ATOMS"
+# --- Dumps
+
+# The units that ASE converts from, for each `ITEM: UNITS` that is not in eV and Å.
 _CONVERTED = {
     "real": {"energy": "kcal/mol", "forces": "kcal/mol/A"},
     "electron": {"energy": "hartree", "forces": "hartree/bohr", "length": "bohr"},
@@ -111,16 +121,19 @@ _CONVERTED = {
 
 
 class _Text(NamedTuple):
+    """The text of one frame."""
+
     line: int  # where the frame starts, from 1
-    head: list[str]  # up to the names of the columns
-    rows: list[str]
+    head: list[str]  # the lines up to the names of the columns
+    rows: list[str]  # one line for each atom
 
     def after(self, item: str) -> str | None:
+        """Return the line after this `ITEM:` line, or None if the frame does not have it."""
         return self.head[self.head.index(item) + 1] if item in self.head[:-1] else None
 
 
-def read_dump(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]:
-    """The frames of a dump, with their forces if it has any."""
+def read_dump(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Read the frames of a dump, with their forces if it has any."""
     elements, units = TypeElements(options), None
     for index, text in enumerate(_frames(path)):
         place = f"{path}, structure {index}"
@@ -130,10 +143,11 @@ def read_dump(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record
                 f"NUMBER OF ATOMS is {str(declared)[:20]}. Remove that frame."
             )
         units = text.after("ITEM: UNITS") or units
-        yield guard(partial(_record, text, index, place, units, elements))
+        yield partial(_record, text, place, units, elements)
 
 
 def _frames(path: Path) -> Iterator[_Text]:
+    """Yield the text of each frame. Refuse a file that ends within a frame."""
     text, has_columns, size, line = _Text(1, [], []), False, 0, ""
     for at, line in enumerate(read_lines(path), 1):
         size += len(line)
@@ -145,7 +159,7 @@ def _frames(path: Path) -> Iterator[_Text]:
             yield text
             text, has_columns, size = _Text(at, [], []), False, 0
         (text.rows if has_columns else text.head).append(words)
-        has_columns = has_columns or words.startswith(_ATOMS)
+        has_columns = has_columns or words.startswith("ITEM: ATOMS")
     declared = text.after("ITEM: NUMBER OF ATOMS")
     if declared != str(len(text.rows)) or isinstance(line, UnfinishedLine) or not has_columns:
         raise DataError(
@@ -155,28 +169,27 @@ def _frames(path: Path) -> Iterator[_Text]:
     yield text
 
 
-def _record(text: _Text, index: int, place: str, units: str | None, of: TypeElements) -> Record:
+def _record(text: _Text, place: str, units: str | None, elements: TypeElements) -> Record:
     import ase.io
 
     if text.head.count("ITEM: TIMESTEP") != 1:
         raise DataError(f"{place}: a frame must have one ITEM: TIMESTEP. Remove this one.")
     columns, masses = text.head[-1].split()[2:], None
     cure = "Write it with `dump custom`, and the columns id type x y z."
-    with left_to_library(place, "a dump", cure):
+    with library_errors(place, "a dump", cure):
         file = io.StringIO("\n".join([*text.head, *text.rows, ""]))
         atoms: Any = ase.io.read(
             file, 0, "lammps-dump-text", parallel=False, units=units or "metal"
         )
         if "mass" in columns:
             masses = np.loadtxt(text.rows, usecols=columns.index("mass"), ndmin=1)
-            if "id" in columns:  # ASE sorts the atoms
-                masses = masses[
-                    np.loadtxt(text.rows, usecols=columns.index("id"), ndmin=1).argsort()
-                ]
+            if "id" in columns:  # ASE sorts the atoms by their id
+                ids = np.loadtxt(text.rows, usecols=columns.index("id"), ndmin=1)
+                masses = masses[ids.argsort()]
     named = atoms.numbers if "element" in columns else None
-    atoms.numbers = of.numbers(atoms.arrays.get("type"), named, masses, place)
+    atoms.numbers = elements.numbers(atoms.arrays.get("type"), named, masses, place)
     if atoms.calc:
-        atoms.calc.results.pop("energy", None)  # ASE makes up a zero to go with the forces
-    record = record_of_atoms(atoms, index, place)
+        atoms.calc.results.pop("energy", None)  # a dump has none, but ASE sets it to 0
+    record = record_of_atoms(atoms, place)
     record.converted_from = _CONVERTED.get(units, {}) if units else None
     return record

@@ -1,5 +1,10 @@
-"""Reading ML_AB, in which VASP keeps the DFT steps that its force field was trained on."""
+"""Reads ML_AB, the file in which VASP keeps the DFT steps that its force field was trained on.
 
+Neither ASE nor dpdata has a reader for it.
+"""
+
+import itertools
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -7,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorpotential.data.io.files import UnfinishedLine, read_lines, to_float
+from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.io.files import UnfinishedLine, read_sections, to_floats
 from tensorpotential.data.record import (
     ATOMIC_NUMBERS,
-    Guard,
     Record,
+    RecordMaker,
     check_atom_count,
-    check_text_size,
     checked_structure,
 )
 from tensorpotential.errors import DataError
@@ -22,29 +27,17 @@ _UNITS = {"length": "A", "energy": "eV", "forces": "eV/A", "stress": "-kbar"}
 _RULE = re.compile(r"^\s*(?:\*{10,}|={10,}|-{10,})\s*$", re.MULTILINE)
 
 
-def read_ml_ab(path: Path, guard: Guard) -> Iterator[Record]:
-    """The configurations of an ML_AB or ML_ABN file."""
-    lines, size, start, index = list[str](), 0, 0, 0
-    for at, line in enumerate(read_lines(path), 1):
-        if line.lstrip().startswith("Configuration num."):
-            if start:
-                yield guard(partial(_record, lines, index, path, start))
-            lines, size, start, index = [], 0, at, index + bool(start)
-        elif start:
-            lines.append(line)
-            size += len(line)
-            check_text_size(len(lines), size, path, start)
-    if lines and isinstance(lines[-1], UnfinishedLine) and lines[-1].strip():
-        raise DataError(
-            f"{path} ends within a line. Copy it again, or end the line if it is whole."
-        )
-    if start:
-        yield guard(partial(_record, lines, index, path, start))
+def read_ml_ab(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Read the configurations of an ML_AB or ML_ABN file."""
+    sections = read_sections(path, r"Configuration num\.")
+    for index, (start, lines) in enumerate(itertools.islice(sections, 1, None)):
+        if isinstance(lines[-1], UnfinishedLine) and lines[-1].strip():
+            raise DataError(f"{path} ends within a line. Copy it again, or add the last line end.")
+        yield partial(_record, lines, f"{path}, line {start} (structure {index})")
 
 
-def _record(lines: list[str], index: int, path: Path, start: int) -> Record:
-    """Between the rules of a configuration, each title is followed by its content."""
-    place = f"{path}, line {start} (structure {index})"
+def _record(lines: list[str], place: str) -> Record:
+    """Parse one configuration. Lines of `*`, `=` or `-` separate each title from its content."""
     pieces = [piece.split() for piece in _RULE.split("\n".join(lines))]
     titles = [" ".join(piece).lower() for piece in pieces]
 
@@ -55,14 +48,10 @@ def _record(lines: list[str], index: int, path: Path, start: int) -> Record:
         raise DataError(f"{place}: the section {title!r} is missing. Remove this structure.")
 
     def numbers(title: str, *shape: int) -> np.ndarray:
-        words = after(title)
-        try:
-            return np.array([to_float(word) for word in words]).reshape(shape)
-        except ValueError:
-            raise DataError(
-                f"{place}: the section {title!r} must hold {int(np.prod(shape))} number(s). "
-                "Correct or remove this structure."
-            ) from None
+        found, size = to_floats(after(title), place), math.prod(shape)
+        if len(found) != size:
+            raise DataError(f"{place}: the section {title!r} must hold {size} numbers. Correct it.")
+        return np.reshape(found, shape)
 
     words = after("Atom types and atom numbers")
     symbols, counts = words[::2], [int(x) for x in words[1::2] if x.isdecimal() and len(x) < 12]
@@ -76,7 +65,7 @@ def _record(lines: list[str], index: int, path: Path, start: int) -> Record:
     stress = np.append(numbers("XX YY ZZ", 3), numbers("XY YZ ZX", 3)[[1, 2, 0]])
     values = {"energy": numbers("Total energy").item(), "stress": stress}
     arrays = {"forces": numbers("Forces", count, 3)}
-    record = Record(structure, index, place, values, arrays, units=_UNITS)
+    record = Record(structure, place, values, arrays, units=_UNITS)
     if "system name" in titles:
         record.values["system_name"] = " ".join(after("System name"))
     return record

@@ -1,4 +1,7 @@
-"""Reading the .cfg files of MLIP (moment tensor potentials)."""
+"""Reads the .cfg files of MLIP, the code for moment tensor potentials (MTP).
+
+Neither ASE nor dpdata has a reader for them. ASE's `cfg` is another format.
+"""
 
 import contextlib
 import itertools
@@ -10,35 +13,39 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorpotential.data.checks.plausibility import sign_of_stress
+from tensorpotential.data.checks.plausibility import sample
+from tensorpotential.data.checks.stress import sign_of_stress
 from tensorpotential.data.frame import ReadOptions
-from tensorpotential.data.io.files import is_blank, read_lines, to_float
+from tensorpotential.data.io.files import check_text_size, is_blank, read_lines, to_floats
 from tensorpotential.data.labels.framing import make_frame
 from tensorpotential.data.labels.stated_units import resolve_units
 from tensorpotential.data.record import (
-    Guard,
     Record,
+    RecordMaker,
     atomic_numbers,
     check_atom_count,
-    check_text_size,
     checked_structure,
 )
 from tensorpotential.errors import DataError
 
 _VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
+# Other titles of a section.
 _SECTIONS = {"plusstress": "stress", "virial": "stress", "atomic_data": "atomdata"}
-_MOST_SURVEYED = 20_000  # structures, for the sign of `Stress:`
+_MOST_SURVEYED = 20_000  # structures that are read to find the sign of `Stress:`
 
 _log = logging.getLogger(__name__)
 
 
 class _Section:
+    """One section of a structure, such as AtomData: its column names and its rows of numbers."""
+
     def __init__(self, title: str, words: list[str], place: str) -> None:
         self.title, self.place = title, place
         self.names = [word.lower() for word in words if word[0].isalpha()]
         self.rows: list[list[float]] = []
 
     def table(self, rows: int, width: int) -> np.ndarray:
+        """Return the numbers, which must have this many rows and columns."""
         if len(self.rows) != rows or any(len(row) != width for row in self.rows):
             raise DataError(
                 f"{self.place}: expected {rows} line(s) of {width} number(s) after {self.title}. "
@@ -47,17 +54,17 @@ class _Section:
         return np.array(self.rows)
 
 
-def read_mtp(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]:
-    """The structures of a .cfg file.
+def read_mtp(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Read the structures of a .cfg file.
 
-    `PlusStress:` and `Virial:` hold the virial in eV. MLIP reads `Stress:` as minus the virial,
-    but some programs write the virial there, so the user or the data have to settle its sign.
+    `PlusStress:` and `Virial:` hold the virial in eV. MLIP reads `Stress:` as minus the virial, but
+    some programs write the virial there, so the user or the data have to decide its sign.
     """
-    settled_sign = cache(partial(_sign_of_stress, path, options))
+    stress_sign = cache(partial(_sign_of_stress, path, options))
 
     def record(lines: list[str], index: int, start: int) -> Record:
         made, is_ambiguous = _record(lines, index, path, start, options)
-        if is_ambiguous and (sign := settled_sign()):
+        if is_ambiguous and (sign := stress_sign()):
             made.values["virial"] *= sign
         elif is_ambiguous:
             made.doubts["virial"] = (
@@ -69,28 +76,28 @@ def read_mtp(path: Path, options: ReadOptions, guard: Guard) -> Iterator[Record]
         return made
 
     for index, (start, lines) in enumerate(_blocks(path)):
-        yield guard(partial(record, lines, index, start))
+        yield partial(record, lines, index, start)
 
 
 def _sign_of_stress(path: Path, options: ReadOptions) -> int | None:
-    """1 if `Stress:` holds the virial, and -1 if minus that. None if the data leave it open."""
+    """Return 1 if `Stress:` holds the virial, -1 if it holds minus that, and None if unclear."""
     if options.mtp_stress_sign:
         return 1 if options.mtp_stress_sign == "plus" else -1
     frames = []
-    with contextlib.suppress(DataError):  # the reading itself will report it
+    with contextlib.suppress(DataError):  # read_mtp will report it
         for index, (start, lines) in enumerate(itertools.islice(_blocks(path), _MOST_SURVEYED)):
             record, is_ambiguous = _record(lines, index, path, start, options)
             if is_ambiguous:
                 record = resolve_units(record, options)
                 frames.append(make_frame(record, str(path), options, Counter()))
-    if (sign := sign_of_stress(frames)) is not None:
+    if (sign := sign_of_stress(sample(frames))) is not None:
         meaning = "the virial, like PlusStress:" if sign > 0 else "minus the virial, as in MLIP"
         _log.info("%s: its energies and forces show that Stress: holds %s.", path, meaning)
     return sign
 
 
 def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The number of each line BEGIN_CFG, and the lines from there to END_CFG."""
+    """Yield the number of each line BEGIN_CFG, and the lines from there to END_CFG."""
     lines: list[str] = []
     start = end = size = index = 0
     for at, line in enumerate(read_lines(path), 1):
@@ -104,7 +111,8 @@ def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
             lines.append(line)
         elif not start and word == "BEGIN_CFG":
             start = at
-        elif start or (not is_blank(line) and (index or word.startswith("END_CFG"))):  # or a title
+        # Text outside of the structures is allowed only as a title, before the first one.
+        elif start or (not is_blank(line) and (index or word.startswith("END_CFG"))):
             raise DataError(
                 f"{path}, line {at} (structure {index}): {'END' if start else 'BEGIN'}_CFG is "
                 "missing before this line. Add it."
@@ -119,7 +127,7 @@ def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
 def _parse(
     lines: list[str], index: int, path: Path, start: int
 ) -> tuple[dict[str, _Section], dict[str, str]]:
-    """The sections, and the features."""
+    """Return the sections of one structure, and the values of its `Feature` lines."""
     sections: dict[str, _Section] = {}
     features, section = {}, None
     for at, line in enumerate(lines, start + 1):
@@ -134,26 +142,18 @@ def _parse(
             if sections.setdefault(_SECTIONS.get(word, word), section) is not section:
                 raise DataError(f"{place}: this section comes twice. Remove one of the two.")
             if words[1:] and not section.names:
-                section.rows.append(_numbers(words[1:], place))
+                section.rows.append(to_floats(words[1:], place))
         elif section is None:
             raise DataError(f"{place}: expected a section such as Size.")
         else:
-            section.rows.append(_numbers(words, place))
+            section.rows.append(to_floats(words, place))
     return sections, features
-
-
-def _numbers(words: list[str], place: str) -> list[float]:
-    try:
-        return [to_float(word) for word in words]
-    except ValueError:
-        found = " ".join(words)[:80]
-        raise DataError(f"{place}: expected numbers, but found {found!r}. Correct it.") from None
 
 
 def _record(
     lines: list[str], index: int, path: Path, start: int, options: ReadOptions
 ) -> tuple[Record, bool]:
-    """Also whether the sign of its virial is in doubt."""
+    """Return the record of one structure, and whether the sign of its virial is ambiguous."""
     sections, features = _parse(lines, index, path, start)
     place = f"{path}, line {start} (structure {index})"
     if "size" not in sections or "atomdata" not in sections:
@@ -181,11 +181,11 @@ def _record(
     if positions is None:
         if (direct := vectors("direct_")) is None or periodic < 3:
             raise DataError(f"{atoms.place}: AtomData needs cartes_x, cartes_y and cartes_z.")
-        with np.errstate(all="ignore"):  # the check below tells of it
+        with np.errstate(all="ignore"):  # checked_structure reports an overflow
             positions = direct @ cell
     numbers = _elements(columns.get("type", np.zeros(count)), place, options)
     structure = checked_structure(numbers, positions, cell, np.arange(3) < periodic, place)
-    record = Record(structure, index, place)
+    record = Record(structure, place)
     if (forces := vectors("f")) is not None:
         record.arrays["forces"] = forces
     if "energy" in sections:
@@ -201,12 +201,10 @@ def _record(
 
 
 def _elements(types: np.ndarray, place: str, options: ReadOptions) -> np.ndarray:
+    """Return the atomic number for each atom type, from the user's `type_map`."""
     symbols = options.type_map or ()
     unknown = types[~np.isin(types, np.arange(len(symbols)))]
     if unknown.size:
-        cure = options.how_to_set({"type_map": options.example_list})
-        raise DataError(
-            f"{place}: the file does not say which element type {unknown[0]:g} is. To name the "
-            f"elements of the types 0, 1, … in order, {cure}."
-        )
+        problem = f"the file does not say which element type {unknown[0]:g} is"
+        raise DataError(f"{place}: {problem}. {options.how_to_name_types('type_map')}")
     return np.array(atomic_numbers(symbols, options.setting("type_map")))[types.astype(int)]

@@ -1,8 +1,10 @@
-"""Reading JSON files of pymatgen's structures with their labels, such as MatPES and MPtrj.
+"""Reads JSON files of pymatgen's structures with their labels, such as MatPES and MPtrj.
 
-The structures are read as plain data. pymatgen's own decoder imports the modules that a file names.
+The structures are read as plain data. pymatgen's own decoder is not safe for this, because it
+imports the modules that a file names.
 """
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -13,22 +15,24 @@ from typing import Any
 import numpy as np
 
 from tensorpotential._support.limits import MAX_FRAME_CHARACTERS
+from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.io.files import open_text
 from tensorpotential.data.labels.keys import meaning
 from tensorpotential.data.record import (
     ATOMIC_NUMBERS,
     UNKNOWN_UNIT,
-    Guard,
     Record,
+    RecordMaker,
     checked_structure,
+    reals_or_none,
     to_reals,
 )
 from tensorpotential.errors import DataError
 from tensorpotential.execution.structure import Structure
 
-# With one of these keys, an entry is the Materials Project's, and its stress is as VASP prints it.
+# With one of these keys, an entry is from the Materials Project, whose stress is in VASP's -kbar.
 _OF_MATERIALS_PROJECT = ("matpes_id", "mp_id")
-_BETWEEN = re.compile(r"[\s,\]]*")
+_BETWEEN = re.compile(r"[\s,\]]*")  # what separates the items of a list
 
 
 def is_pymatgen_json(start: str) -> bool:
@@ -37,17 +41,18 @@ def is_pymatgen_json(start: str) -> bool:
     return bool(start.lstrip()[:1] in ("[", "{") and has_structure and '"numbers"' not in start)
 
 
-def read_pymatgen_json(path: Path, guard: Guard) -> Iterator[Record]:
-    """The entries of a list, of JSON Lines, or of mappings from names to entries."""
-    index = 0
-    for document in _documents(path):
-        for entry in _entries(document):
-            yield guard(partial(_record, entry, index, f"{path}, structure {index}"))
-            index += 1
+def read_pymatgen_json(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Read the entries of a JSON list, of JSON Lines, or of mappings from names to entries."""
+    entries = itertools.chain.from_iterable(map(_entries, _documents(path)))
+    for index, entry in enumerate(entries):
+        yield partial(_record, entry, f"{path}, structure {index}")
 
 
 def _documents(path: Path) -> Iterator[Any]:
-    """The items of a list or the lines of a file, one at a time, since MatPES has gigabytes."""
+    """Yield the items of a JSON list, or the lines of JSON Lines.
+
+    They are decoded one at a time, because MatPES is several gigabytes large.
+    """
     decode = json.JSONDecoder().raw_decode
     with open_text(path) as file:
         text, count = file.read(1 << 20).lstrip(), 0
@@ -66,7 +71,7 @@ def _documents(path: Path) -> Iterator[Any]:
                 if not more or len(text) > MAX_FRAME_CHARACTERS:
                     why = getattr(error, "msg", "too deeply nested")
                     raise DataError(
-                        f"{path}: item {count} is cut short, no JSON ({why}), or longer than "
+                        f"{path}: item {count} is cut short, not JSON ({why}), or longer than "
                         f"{MAX_FRAME_CHARACTERS >> 20} MiB. Save a list of entries, or one entry "
                         "on each line."
                     ) from None
@@ -77,6 +82,7 @@ def _documents(path: Path) -> Iterator[Any]:
 
 
 def _entries(document: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
+    """Yield the mappings within a document that hold a structure."""
     if isinstance(document, dict) and ("structure" in document or "sites" in document):
         yield document
     elif isinstance(document, dict | list) and depth < 4:
@@ -84,21 +90,17 @@ def _entries(document: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
             yield from _entries(item, depth + 1)
 
 
-def _record(entry: dict[str, Any], index: int, place: str) -> Record:
-    source = entry.get("structure", entry)
-    record = Record(_structure(source, place), index, place)
+def _record(entry: dict[str, Any], place: str) -> Record:
+    record = Record(_structure(entry.get("structure", entry), place), place)
     layout = ("structure", "sites", "lattice", "@module", "@class", "@version")
     values = {key: x for key, x in entry.items() if key not in layout and x is not None}
     for name in ("outputs", "output", "properties"):
         values = (values.pop(name) if isinstance(values.get(name), dict) else {}) | values
-    if "uncorrected_total_energy" in values:  # MPtrj's other energy has no forces to go with it
+    if "uncorrected_total_energy" in values:  # in MPtrj, only this energy matches the forces
         values["mp_corrected"] = values.pop("corrected_total_energy", None)
     for key, value in values.items():
-        if meaning(key) and isinstance(value, list):
-            try:
-                values[key] = to_reals(value)
-            except (TypeError, ValueError, OverflowError):
-                continue  # it is refused if it is taken for a label
+        if meaning(key) and isinstance(value, list) and (array := reals_or_none(value)) is not None:
+            values[key] = array
     record.add(values, "data")
     is_known = any(key in entry for key in _OF_MATERIALS_PROJECT)
     record.units = {"stress": "-kbar" if is_known else UNKNOWN_UNIT}
@@ -106,6 +108,7 @@ def _record(entry: dict[str, Any], index: int, place: str) -> Record:
 
 
 def _structure(source: Any, place: str) -> Structure:
+    """Convert what pymatgen's `Structure.as_dict()` or `Molecule.as_dict()` gives."""
     try:
         lattice, sites = source.get("lattice"), source["sites"]
         cell = to_reals(lattice["matrix"]) if lattice else np.zeros((3, 3))

@@ -1,8 +1,9 @@
-"""Loading a pickle without running anything that it names.
+"""Loads a pickle without running any code that it names, and in limited time and memory.
 
-Of pandas, ASE and Arrow no class is ever made. Each expected name gives a `Stub`, which only keeps
-what the pickle hands to it, and so the version that wrote the file does not matter either. NumPy's
-arrays are made by functions of ours that check their arguments. Any other name is refused.
+No class of pandas, ASE or Arrow is ever instantiated. Each allowed name gives a `Stub`, which only
+stores what the pickle passes to it. So it does not matter which versions wrote the file, or whether
+those packages are installed. NumPy's arrays are made by functions of ours that check their
+arguments. Any other name is refused. `dataframe.py` reads the data out of the stubs.
 """
 
 import collections
@@ -23,19 +24,19 @@ from tensorpotential._support.limits import MAX_UNPACKED_BYTES
 from tensorpotential.data.io.files import open_bytes
 from tensorpotential.errors import DataError
 
-# An unpickler whose time and memory are in proportion to the bytes that it reads.
-#
-# The one in C is not: ten bytes make it clear gigabytes for its memo, and a deep tuple as a key
-# overflows its stack. The one in Python lets us look at each step.
+# --- Limiting time and memory
 
-_COPIES_OF_A_BYTE = 8  # an array of protocol 2 takes two
+_COPIES_OF_A_BYTE = 8  # how often the content may be copied; an array of protocol 2 needs two
 _SIZED = (tuple, bytes, str, list, dict, set, frozenset, bytearray, memoryview)
 _BLOCK = 1 << 20
-_LONGEST_KEY = 1000  # values in a tuple
+_LONGEST_KEY = 1000  # values in a tuple that is used as a key
 
 
-def check_keys(keys: Iterable[Any]) -> None:
-    """The hash of a tuple visits all that it holds, as often as it holds it."""
+def _check_keys(keys: Iterable[Any]) -> None:
+    """Refuse a key that is a very large tuple.
+
+    Hashing a tuple visits every item each time it occurs, and a short pickle can nest 2^60 of them.
+    """
     for key in keys:
         if type(key) is tuple:
             parts = [key]
@@ -45,7 +46,8 @@ def check_keys(keys: Iterable[Any]) -> None:
                     raise pickle.UnpicklingError("a key is too large")
 
 
-def _preceded(opcode: bytes, check: Callable[[Any], None]) -> tuple[int, Callable[[Any], None]]:
+def _checked(opcode: bytes, check: Callable[[Any], None]) -> tuple[int, Callable[[Any], None]]:
+    """Return an entry for the unpickler's table of opcodes that runs `check` before the opcode."""
     load = pickle._Unpickler.dispatch[opcode[0]]
 
     def checked(unpickler: Any) -> None:
@@ -55,29 +57,21 @@ def _preceded(opcode: bytes, check: Callable[[Any], None]) -> tuple[int, Callabl
     return opcode[0], checked
 
 
-def _check_target(target: Any) -> None:
-    if isinstance(target, np.ndarray):  # one step would fill it all
+def _check_items(target: Any, keys: Iterable[Any]) -> None:
+    """Check an assignment `target[key] = value` for each key."""
+    if isinstance(target, np.ndarray):  # one short instruction could fill a whole array
         raise pickle.UnpicklingError("it writes into an array")
-
-
-def _before_item(unpickler: Any) -> None:
-    _check_target(unpickler.stack[-3])
-    check_keys(unpickler.stack[-2:-1])
-
-
-def _before_items(unpickler: Any) -> None:
-    _check_target(unpickler.metastack[-1][-1])
-    check_keys(unpickler.stack[::2])
+    _check_keys(keys)
 
 
 def _load_bytearray(unpickler: Any) -> None:
-    """Python's own clears the memory before it knows that the bytes are there."""
+    """Load a bytearray. Python's own code allocates it before it knows that the bytes exist."""
     size = int.from_bytes(unpickler.read(8), "little")
     unpickler.append(bytearray(unpickler.read(size)))
 
 
-class _Sceptic:
-    """A file that sets no room aside for bytes that are only announced."""
+class _BlockReader:
+    """Reads a file in blocks, so that a false size in a pickle does not allocate memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._read, self.readline = file.read, file.readline
@@ -91,37 +85,47 @@ class _Sceptic:
         return found.getvalue()
 
 
-class BoundedUnpickler(pickle._Unpickler):
+class _BoundedUnpickler(pickle._Unpickler):
+    """An unpickler whose time and memory are proportional to the bytes that it reads.
+
+    That does not hold for Python's usual unpickler, which is written in C: ten bytes can make it
+    allocate gigabytes, and a deep tuple as a key overflows its stack. The pure Python one lets us
+    check each step.
+    """
+
     dispatch: ClassVar = pickle._Unpickler.dispatch | dict(
         [
             (pickle.BYTEARRAY8[0], _load_bytearray),
-            _preceded(pickle.SETITEM, _before_item),
-            _preceded(pickle.SETITEMS, _before_items),
-            _preceded(pickle.DICT, lambda x: check_keys(x.stack[::2])),
-            _preceded(pickle.ADDITEMS, lambda x: check_keys(x.stack)),
-            _preceded(pickle.FROZENSET, lambda x: check_keys(x.stack)),
-            _preceded(pickle.REDUCE, lambda x: x.charge(x.stack[-1])),
-            _preceded(pickle.NEWOBJ, lambda x: x.charge(x.stack[-1])),
-            _preceded(pickle.NEWOBJ_EX, lambda x: x.charge(x.stack[-2])),
-            _preceded(pickle.BUILD, lambda x: x.charge(x.stack[-1])),
-            _preceded(pickle.INST, lambda x: x.charge(x.stack)),
-            _preceded(pickle.OBJ, lambda x: x.charge(x.stack)),
+            _checked(pickle.SETITEM, lambda x: _check_items(x.stack[-3], x.stack[-2:-1])),
+            _checked(pickle.SETITEMS, lambda x: _check_items(x.metastack[-1][-1], x.stack[::2])),
+            _checked(pickle.DICT, lambda x: _check_keys(x.stack[::2])),
+            _checked(pickle.ADDITEMS, lambda x: _check_keys(x.stack)),
+            _checked(pickle.FROZENSET, lambda x: _check_keys(x.stack)),
+            _checked(pickle.REDUCE, lambda x: x.count_copies(x.stack[-1])),
+            _checked(pickle.NEWOBJ, lambda x: x.count_copies(x.stack[-1])),
+            _checked(pickle.NEWOBJ_EX, lambda x: x.count_copies(x.stack[-2])),
+            _checked(pickle.BUILD, lambda x: x.count_copies(x.stack[-1])),
+            _checked(pickle.INST, lambda x: x.count_copies(x.stack)),
+            _checked(pickle.OBJ, lambda x: x.count_copies(x.stack)),
         ]
     )
 
     def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(_Sceptic(file), encoding="latin-1")
+        super().__init__(_BlockReader(file), encoding="latin-1")
         self._file, self._copied, self._allowed = file, 0, 1 << 20
 
-    def charge(self, arguments: Any) -> None:
-        """A call may copy its arguments, and a pickle can name a large one again in two bytes."""
+    def count_copies(self, arguments: Any) -> None:
+        """Add up the sizes of the arguments of calls, and stop if they far exceed the file.
+
+        A call may copy its arguments, and a pickle can repeat a large argument with two bytes.
+        """
         self._copied += _size(arguments)
         if type(arguments) in (tuple, list):
             self._copied += sum(map(_size, arguments))
         if self._copied > self._allowed:
             self._allowed = (1 << 20) + _COPIES_OF_A_BYTE * self._file.tell()
             if self._copied > self._allowed:
-                raise pickle.UnpicklingError("it makes far more than it holds")
+                raise pickle.UnpicklingError("it would need far more memory than its size")
 
 
 def _size(value: Any) -> int:
@@ -130,6 +134,9 @@ def _size(value: Any) -> int:
     return value.size if isinstance(value, np.ndarray) else 0
 
 
+# --- The names that a pickle may use
+
+# For each package, the classes and functions that are replaced by a `Stub`.
 _STUBS = {
     "pandas": """
         DataFrame Series BlockManager SingleBlockManager _unpickle_block new_block _new_Index
@@ -153,14 +160,16 @@ _STUBS = {
     "pytz": "_UTC _p",
     "pathlib": "Path PosixPath WindowsPath PurePosixPath",
     "functools": "partial",
-    # ASE's calculators hold bound methods of their own, which a pickle spells with getattr.
+    # ASE's calculators hold bound methods of their own, which a pickle stores as calls of getattr.
     "builtins": "object getattr",
 }
 _NUMPY_CORES = ("numpy.core", "numpy._core")
-_LONGEST_EMPTY = 100_000
+_LONGEST_EMPTY = 100_000  # the product of the other axes of an empty array
 
 
 class Stub:
+    """Stands in for an object of another package, and stores its arguments and its state."""
+
     kind = ""  # the name in the pickle
     arguments: tuple[Any, ...] = ()
     state: Any = None
@@ -174,21 +183,22 @@ class Stub:
         self.state = state
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Nothing that we read is a subclass of dict."""
+        """Ignore the items. None of the objects that we read is a subclass of dict."""
 
     def extend(self, items: Any) -> None:
+        """Store the items of a subclass of list, such as pandas' FrozenList."""
         self.state = self.state or []
         self.state.extend(items)
 
     def __call__(self, *arguments: Any) -> "Stub":
-        """pandas 1.3 makes its blocks through functools.partial."""
+        """Allow one call: pandas 1.3 makes its blocks through functools.partial."""
         if self.kind != "partial" or getattr(self.arguments[0], "kind", "") != "new_block":
             raise pickle.UnpicklingError(f"it calls the result of {self.kind}")
         return self.arguments[0](*arguments)
 
 
 class _Dtype:
-    """NumPy's own believes the flags in a pickle, and would take any bytes for pointers."""
+    """Stands in for `np.dtype`, which trusts a pickle's flags and may take bytes for pointers."""
 
     def __init__(self, code: str, *_: Any) -> None:
         if not re.fullmatch(r"[biufcOSUMm]\d{0,7}", code):
@@ -205,6 +215,8 @@ class _Dtype:
 
 
 class _Array(np.ndarray):
+    """A NumPy array that checks its pickled state before it accepts it."""
+
     def __setstate__(self, state: Any) -> None:
         shape, kind, is_fortran, content = state[-4:]
         dtype = _dtype(kind)
@@ -220,7 +232,10 @@ class _Array(np.ndarray):
 
 
 def _count(shape: Any) -> int:
-    """An empty array holds no bytes to vouch for its other axes."""
+    """Return the number of items in an array of this shape.
+
+    The shape of an empty array is limited too, since no bytes in the file limit its other axes.
+    """
     if len(shape) > 32 or not all(type(x) is int and 0 <= x < 1 << 48 for x in shape):
         raise pickle.UnpicklingError("an array has no shape")
     if 0 in shape and math.prod(filter(None, shape)) > _LONGEST_EMPTY:
@@ -229,7 +244,7 @@ def _count(shape: Any) -> int:
 
 
 def _check_text(array: np.ndarray) -> None:
-    """NumPy would make broken strings of other numbers."""
+    """Refuse an array of text with codes outside Unicode, from which NumPy makes broken strings."""
     if array.dtype.kind == "U":
         codes = np.frombuffer(array.tobytes(), array.dtype.str[0] + "u4")
         if codes.max(initial=0) > sys.maxunicode:
@@ -268,7 +283,7 @@ def _new_object(kind: Any, _: Any, state: Any) -> Stub:
 
 
 def _bytes(content: Any = b"") -> bytes:
-    return b"" + content  # bytes(10**12) would allocate
+    return b"" + content  # unlike bytes(), this refuses a size such as 10**12
 
 
 def _slice(*bounds: Any) -> slice:
@@ -276,15 +291,16 @@ def _slice(*bounds: Any) -> slice:
 
 
 def _set(items: Any = ()) -> set[Any]:
-    check_keys(items)
+    _check_keys(items)
     return set(items)
 
 
 def _dict(items: Any = ()) -> dict[Any, Any]:
-    check_keys(items if isinstance(items, dict) else (pair[0] for pair in items))
+    _check_keys(items if isinstance(items, dict) else (pair[0] for pair in items))
     return dict(items)
 
 
+# The functions and classes that are replaced by functions of ours, which check their arguments.
 _FUNCTIONS: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): None,  # only ever an argument of _reconstruct
@@ -307,31 +323,34 @@ _FUNCTIONS: dict[tuple[str, str], Any] = {
 }
 
 
-class _Refused(Exception):
-    pass
+class _ForbiddenName(Exception):
+    """The pickle names a class or function that is not allowed."""
 
 
-class _Unpickler(BoundedUnpickler):
+class _Unpickler(_BoundedUnpickler):
+    """A bounded unpickler that allows only the names in `_STUBS` and `_FUNCTIONS`."""
+
     def find_class(self, module: str, name: str) -> Any:
-        """Always a new object, since a pickle can set the attributes of whatever it gets."""
+        """Return a new object each time, because a pickle can set attributes of what it gets."""
         module = {"__builtin__": "builtins", "copy_reg": "copyreg"}.get(module, module)
         if (module, name) in _FUNCTIONS:
             function = _FUNCTIONS[module, name]
             return lambda *arguments: function(*arguments)
         if name in _STUBS.get(module.partition(".")[0], "").split():
             return type(name, (Stub,), {"kind": name})
-        raise _Refused(f"{module}.{name}"[:200])
+        raise _ForbiddenName(f"{module}.{name}"[:200])
 
 
 def load_pickle(path: Path) -> Any:
+    """Load a pickle that may be compressed. Objects of other packages are returned as `Stub`."""
     with open_bytes(path, MAX_UNPACKED_BYTES) as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about what damaged bytes spell
+        warnings.simplefilter("ignore")  # damaged bytes cause warnings that would only confuse
         try:
             content = _Unpickler(file).load()
             while file.read(1 << 20):  # the checksum of a compressed file comes at its end
                 pass
             return content
-        except _Refused as error:
+        except _ForbiddenName as error:
             raise DataError(
                 f"{path}: the pickle names {error}, which is not among the types that a data set "
                 "may hold, and loading it could run code. If you trust the file, load it with "
@@ -339,14 +358,10 @@ def load_pickle(path: Path) -> Any:
             ) from None
         except (DataError, OSError):
             raise
-        except Exception as error:  # damaged bytes can raise nearly anything
+        except MemoryError:
+            raise DataError(f"{path} is too large for the memory, or damaged. Split it.") from None
+        except Exception as error:  # damaged bytes can cause nearly any exception
+            why = error if isinstance(error, pickle.UnpicklingError) else type(error).__name__
             raise DataError(
-                f"{path}: the pickle is cut short or damaged ({_reason(error)}). "
-                "Copy or save it again."
+                f"{path}: the pickle is cut short or damaged ({why!s:.200}). Copy or save it again."
             ) from None
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, pickle.UnpicklingError):
-        return str(error)[:200]
-    return "or too large for the memory" if isinstance(error, MemoryError) else type(error).__name__

@@ -1,7 +1,8 @@
-"""Reading the DFT steps of a VASP run, from its OUTCAR or its vasprun.xml.
+"""Reads the DFT steps of a VASP run, from its OUTCAR or its vasprun.xml.
 
-ASE parses the numbers, but we cut the file into steps. ASE alone gives up on a whole run at one
-step that it cannot use, such as a prediction of VASP's own force field or a step that was killed.
+ASE parses the numbers, but we cut the file into steps. ASE alone gives up on a whole run at the
+first step that it cannot use, such as a prediction of VASP's own force field, or a step during
+which the job was killed.
 """
 
 import contextlib
@@ -9,18 +10,24 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.data.io.files import UnfinishedLine, open_text, read_lines
-from tensorpotential.data.record import (
-    Guard,
-    Record,
-    check_atom_count,
+from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.io.files import (
+    UnfinishedLine,
     check_text_size,
-    left_to_library,
+    open_text,
+    read_lines,
+    read_sections,
+)
+from tensorpotential.data.record import (
+    Record,
+    RecordMaker,
+    check_atom_count,
+    library_errors,
     record_of_atoms,
 )
 from tensorpotential.errors import DataError
@@ -29,46 +36,52 @@ _log = logging.getLogger(__name__)
 _NELM = re.compile(r'NELM(?:\s*=|">)\s*(\d+)')
 _ITERATION = re.compile(r"-+ Iteration\s*[\d*]+\s*\(\s*(\d+)\)")
 _END_OF_STEP = "FREE ENERGIE OF THE ION-ELECTRON SYSTEM"
-_ENERGY_LINES = 4  # after that title
+_ENERGY_LINES = 5  # that title, and the lines with the energies
+# Large parts of a vasprun.xml that are not needed, and the parts of a step that are.
 _BULKY = re.compile(r"\s*<(eigenvalues|dos|projected|dielectricfunction|dynmat)[ >]")
-_STEP = "<calculation>"
 _PARTS = (
     r"<structure\s*>.*?</structure>",
     *(rf'<varray name="{name}"\s*>.*?</varray>' for name in ("forces", "stress")),
 )
-_CURE = "Is it a whole output of VASP?"
+_STEP = "<calculation>"
+_CURE = "Is it a complete output of VASP?"
 
 
 def _record(atoms: Any, index: int, path: Path, is_converged: bool) -> Record:
     atoms.constraints = []  # VASP prints the true forces of frozen atoms
-    record = record_of_atoms(atoms, index, f"{path}, structure {index}")
+    record = record_of_atoms(atoms, f"{path}, structure {index}")
     record.converted_from = {"stress": "-kbar"}
     if not is_converged:
         record.values["scf_converged"] = False
     return record
 
 
-def _conclude(path: Path, count: int, skipped: dict[str, int], has_ended: bool) -> None:
+def _report(path: Path, count: int, skipped: dict[str, int], has_ended: bool) -> None:
+    """After the last step, log what was skipped, and warn if the run was killed."""
     left_out = ", ".join(f"{what} ({n:,})" for what, n in skipped.items() if n)
     if not count:
         only = f", but only {left_out}" if left_out else ""
         raise DataError(f"{path} holds no finished DFT step{only}.")
     if left_out:
-        _log.info("%s: left out are %s.", path, left_out)
+        _log.info("%s: these were left out: %s.", path, left_out)
     if not has_ended:
         _log.warning("%s: the run did not end; %d structures were read.", path, count)
 
 
-def read_outcar(path: Path, guard: Guard) -> Iterator[Record]:
-    """The steps of an OUTCAR that DFT computed, and whose forces were printed."""
+# --- OUTCAR
+
+
+def read_outcar(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Read the steps of an OUTCAR that DFT computed, and whose forces were printed."""
     skipped = dict.fromkeys(("steps of VASP's force field", "steps without forces"), 0)
     header: _OutcarHeader | None = None
-    count, has_ended = 0, False
-    for lines, energy_lines in _outcar_steps(path):
-        has_ended = any("General timing and accounting" in line for line in lines)
-        if not energy_lines:
-            break
-        with left_to_library(f"{path}, structure {count}", "an OUTCAR", _CURE):
+    count, sections = 0, read_sections(path, _END_OF_STEP)
+    _, following = next(sections)
+    for _, section in sections:  # each begins with the energy of the step before it
+        lines, energy_lines, following = following, section[:_ENERGY_LINES], section[_ENERGY_LINES:]
+        if len(energy_lines) < _ENERGY_LINES or isinstance(energy_lines[-1], UnfinishedLine):
+            continue
+        with library_errors(f"{path}, structure {count}", "an OUTCAR", _CURE):
             header = header or _OutcarHeader(lines, path)
             is_predicted = "ML FREE" in energy_lines[0]
             atoms = None if is_predicted else header.step(lines, energy_lines)
@@ -78,30 +91,14 @@ def read_outcar(path: Path, guard: Guard) -> Iterator[Record]:
             # VASP 5 says "EDIFF is reached" even when it gives up, so the iterations are counted.
             found = (_ITERATION.search(line) for line in reversed(lines) if "Iteration" in line)
             iterations = next((int(match[1]) for match in found if match), 0)
-            yield guard(partial(_record, atoms, count, path, not 0 < header.nelm <= iterations))
+            yield partial(_record, atoms, count, path, not 0 < header.nelm <= iterations)
             count += 1
-    _conclude(path, count, skipped, has_ended)
-
-
-def _outcar_steps(path: Path) -> Iterator[tuple[list[str], list[str]]]:
-    """The lines of each step, and those of its energy. The end of the file has no energy."""
-    source, lines, size, start = read_lines(path), list[str](), 0, 1
-    for line in source:
-        if _END_OF_STEP not in line:
-            lines.append(line)
-            size += len(line)
-            check_text_size(len(lines), size, path, start)
-            continue
-        energy_lines = [line, *itertools.islice(source, _ENERGY_LINES)]
-        if len(energy_lines) <= _ENERGY_LINES or isinstance(energy_lines[-1], UnfinishedLine):
-            break
-        yield lines, energy_lines
-        lines, size, start = [], 0, start + len(lines) + len(energy_lines)
-    yield lines, []
+    has_ended = any("General timing and accounting" in line for line in following)
+    _report(path, count, skipped, has_ended)
 
 
 class _OutcarHeader:
-    """What an OUTCAR says before its first step ends, and what all steps need."""
+    """The facts from the start of an OUTCAR that are needed to parse each step."""
 
     def __init__(self, lines: list[str], path: Path) -> None:
         from ase.io.vasp_parsers import vasp_outcar_parsers as ase_outcar
@@ -125,7 +122,7 @@ class _OutcarHeader:
         self._has_fixed_cell = not re.search(r"ISIF\s*=\s*[3-8]", text)
 
     def step(self, lines: list[str], energy_lines: list[str]) -> Any:
-        """The atoms of a step with their results, or None if its forces were not printed."""
+        """Return the atoms of a step with their results, or None if its forces were not printed."""
         forces = _last_block(lines, "TOTAL-FORCE", self._needed.header["natoms"] + 1)
         cell = _last_block(lines, "direct lattice vectors", 3) or self._cell * self._has_fixed_cell
         if not (forces and cell):
@@ -143,18 +140,22 @@ class _OutcarHeader:
 
 
 def _last_block(lines: list[str], title: str, length: int) -> list[str]:
-    """The last line with this title, and so many lines after it."""
+    """Return the last line with this title, and `length` lines after it."""
     at = next((at for at in reversed(range(len(lines))) if title in lines[at]), None)
     return [] if at is None else lines[at : at + 1 + length]
 
 
 def _ions_per_type(text: str, species: list[str], path: Path) -> list[int]:
-    """Before version 6.4, VASP prints only the first ten of these counts."""
+    """Return the number of atoms of each species.
+
+    Before version 6.4, VASP prints only the first ten of these numbers. An eleventh follows from
+    the total, and more must come from another source.
+    """
     if not species or not (match := re.search(r"ions per type =([\d\s]*)", text)):
         raise DataError(f"{path} does not name its atoms. {_CURE}")
     total = int(found[1]) if (found := re.search(r"NIONS\s*=\s*(\d+)", text)) else 0
     counts = [int(word) for word in match[1].split()]
-    if len(counts) < len(species) and sum(counts) > total > 0:  # four digits leave no gap
+    if len(counts) < len(species) and sum(counts) > total > 0:  # counts of four digits run together
         fields = re.findall(r".{1,4}", match[1].partition("\n")[0].rstrip()[::-1])
         counts = [int(x[::-1]) for x in reversed(fields) if x.strip()]
     if len(counts) == len(species) - 1 and total > sum(counts):
@@ -171,7 +172,7 @@ def _ions_per_type(text: str, species: list[str], path: Path) -> list[int]:
 
 
 def _counts_beside(path: Path) -> Iterator[list[int]]:
-    """The numbers of atoms by species, from each of the run's other files that has them."""
+    """Yield the numbers of atoms by species, from each of the run's other files that has them."""
     for file in sorted(path.parent.iterdir()):
         if file.name.startswith(("POSCAR", "CONTCAR", "vasprun.xml")) and file.is_file():
             with contextlib.suppress(DataError, OSError), open_text(file) as stream:
@@ -183,20 +184,26 @@ def _counts_beside(path: Path) -> Iterator[list[int]]:
 
 
 def _counts_in_title(text: str, species: list[str]) -> Iterator[list[int]]:
-    """The same from the title of the POSCAR, where pymatgen and others write the formula."""
+    """Yield those numbers from the title of the POSCAR, where pymatgen writes the formula."""
     for title in re.findall(r"POSCAR\s*[=:](.*)", text):
         pairs = re.findall(r"([A-Z][a-z]?)(\d+)", title)
         if [symbol for symbol, _ in pairs] == species:
             yield [int(count) for _, count in pairs]
 
 
-def read_vasprun(path: Path, guard: Guard) -> Iterator[Record]:
-    """The steps of a vasprun.xml that DFT computed to the end."""
+# --- vasprun.xml
+
+
+def read_vasprun(path: Path, options: ReadOptions) -> Iterator[RecordMaker]:
+    """Read the steps of a vasprun.xml that DFT computed to the end.
+
+    Each step is cut out, and given to ASE as a small document of its own.
+    """
     import ase.io
 
-    pieces = _split_xml(read_lines(path), path)
+    pieces = _split_xml(path)
     start = next(pieces)
-    nelm = int(match[1]) if (match := _NELM.search(start)) else 0  # later ones are for responses
+    nelm = int(match[1]) if (match := _NELM.search(start)) else 0  # a later NELM is for responses
     header = _short_header(start, path)
     count, unfinished, step = 0, 0, start
     for step in pieces:
@@ -210,17 +217,17 @@ def read_vasprun(path: Path, guard: Guard) -> Iterator[Record]:
             continue
         results = "".join(part[0] for part in (*parts, energy) if part)
         text = f"{header}{_STEP}{loop[-1]}{results}</calculation></modeling>"
-        with left_to_library(f"{path}, structure {count}", "a vasprun.xml", _CURE):
+        with library_errors(f"{path}, structure {count}", "a vasprun.xml", _CURE):
             atoms = ase.io.read(io.StringIO(text), 0, "vasp-xml", parallel=False)
-        yield guard(partial(_record, atoms, count, path, not 0 < nelm <= len(loop)))
+        yield partial(_record, atoms, count, path, not 0 < nelm <= len(loop))
         count += 1
-    _conclude(path, count, {"steps without forces": unfinished}, "</modeling>" in step)
+    _report(path, count, {"steps without forces": unfinished}, "</modeling>" in step)
 
 
-def _split_xml(lines: Iterable[str], path: Path) -> Iterator[str]:
-    """The text before the first <calculation>, and that of each. Bulky parts are left out."""
+def _split_xml(path: Path) -> Iterator[str]:
+    """Yield the text before the first <calculation>, and then that of each, without bulky parts."""
     kept, size, start, skip_to = list[str](), 0, 1, ""
-    for at, line in enumerate(lines, 1):
+    for at, line in enumerate(read_lines(path), 1):
         if not skip_to and (match := _BULKY.match(line)):
             skip_to = f"</{match[1]}>"
         if skip_to:
@@ -240,7 +247,7 @@ def _split_xml(lines: Iterable[str], path: Path) -> Iterator[str]:
 
 
 def _short_header(text: str, path: Path) -> str:
-    """The parts of the header that ASE needs for the labels. VASP often garbles others."""
+    """Return the parts of the header that ASE needs. VASP often writes invalid XML in others."""
     parts = ["<modeling><kpoints/>"]
     if pressure := re.search(r'<i name="PSTRESS"\s*>[^<]*</i>', text):
         parts.append(f"<parameters>{pressure[0]}</parameters>")
@@ -248,5 +255,5 @@ def _short_header(text: str, path: Path) -> str:
         if not (match := re.search(pattern, text, re.DOTALL)):
             raise DataError(f"{path} holds no finished DFT step.")
         parts.append(match[0])
-    # VASP loses a letter of two symbols.
+    # VASP drops one letter of the symbols Xe and Zr.
     return "".join(parts).replace("<c>X </c>", "<c>Xe</c>").replace("<c>r </c>", "<c>Zr</c>")

@@ -1,33 +1,32 @@
-"""Making frames of the records of one file, and telling the user how."""
+"""Turns records into labelled frames, and tells the user where the labels came from."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tensorpotential.data.frame import KINDS, Frame, ReadOptions
-from tensorpotential.data.labels.keys import meaning
+from tensorpotential.data.labels.keys import meaning, tells_convergence
 from tensorpotential.data.labels.selection import find_labels
 from tensorpotential.data.labels.stated_units import convert_values
 from tensorpotential.data.labels.units import not_a_unit, parse_unit
 from tensorpotential.data.labels.weights import find_weights, zeroed_atoms
-from tensorpotential.data.record import Record, atomic_numbers, to_reals
+from tensorpotential.data.record import Record, atomic_numbers, reals_or_none
 from tensorpotential.errors import DataError, suggest
 
-GROUP = "group__"
-MOST_NAMED = 10  # structures in one warning
+GROUP = "group__"  # the prefix of a DataFrame column that says which rows belong to a group
+MOST_NAMED = 10  # the most structures that one warning names
 _log = logging.getLogger(__name__)
 
-# How many structures have what: ("energy", "REF_energy"), ("key", "config_type"), ("all", "") …
+# Counts what was found in the structures of one file, for `report_labels`. For example,
+# ("energy", "REF_energy") counts those whose energy came from that key, and ("all", "") counts all.
 Notes = Counter[tuple[str, str]]
 
 
 def check_options(options: ReadOptions) -> None:
-    """Refuses a unit or an element that does not exist, before any file is read."""
+    """Refuse a unit or an element that does not exist. Call this before any file is read."""
     for kind, text in options.units.items():
         if parse_unit(text, kind) is None:
             raise DataError(f"{options.setting(f'{kind}_units')}: {not_a_unit(text, kind)}")
@@ -36,36 +35,40 @@ def check_options(options: ReadOptions) -> None:
 
 
 def make_frame(record: Record, source: str, options: ReadOptions, notes: Notes) -> Frame:
-    """The labels and weights of a record whose units have been resolved. It uses up the record."""
+    """Make a frame of a record whose units are resolved, and count in `notes` what was used.
+
+    The record is changed, and cannot be used again.
+    """
     given = find_weights(record)
-    chosen, weights, spent = find_labels(record, given, options, notes)
+    chosen, weights, used = find_labels(record, given, options, notes)
     notes["all", ""] += 1
     if options.keys:
-        notes.update(("key", key) for key in {*record.values, *record.arrays, *record.columns})
+        notes.update(("key", key) for key in record.all_values())
     label = {name: candidate.value for name, candidate in chosen.items()}
     notes.update(("weights", key) for key in given.keys)
     for key, unit in record.units_used.items():
-        if key in spent or key in ("positions", "energy_corrected"):
+        if key in used or key in ("positions", "energy_corrected"):
             notes["unit", f"{key} from {unit}"] += 1
 
     force_weight = weights.get("forces")
     if force_weight is not None:
-        force_weight = np.resize(force_weight, len(record.structure.numbers))
+        force_weight = np.resize(force_weight, record.atom_count)
     if "forces" in label and (zeroed := zeroed_atoms(record, label["forces"])).any():
         force_weight = ~zeroed * (1.0 if force_weight is None else force_weight)
         notes["frozen", ""] += int(zeroed.sum())
-    # A key that the user chose wins, or else a fit would pass over it.
+    # A fit prefers energy_corrected, so drop that if the user has named another energy.
     corrected = None if options.energy_key else _corrected_energy(record)
     if corrected is not None:
         notes["corrected energy", "energy_corrected"] += 1
     is_final = force_weight is None or record.columns.get("force_weight") is not None
 
     for part in (record.values, record.arrays, record.columns):
-        for key in part.keys() & (spent | given.keys):
+        for key in part.keys() & (used | given.keys):
             del part[key]
     convert_values(record)
-    empty = (*KINDS[:3], "energy_corrected", "energy_weight", "force_weight", "virial_weight")
-    extra = {key: x for key, x in record.columns.items() if key not in empty}
+    # These columns are still there only if their cell is empty, or if another key was chosen.
+    standard = (*KINDS[:3], "energy_corrected", "energy_weight", "force_weight", "virial_weight")
+    extra = {key: x for key, x in record.columns.items() if key not in standard}
     groups = {key: extra.pop(key) for key in list(extra) if key.startswith(GROUP)}
     name, config_type = (_text(key, extra, record.values) for key in ("name", "config_type"))
     if _is_unconverged({**record.values, **extra}):
@@ -94,30 +97,20 @@ def make_frame(record: Record, source: str, options: ReadOptions, notes: Notes) 
 
 
 def _is_unconverged(values: dict[str, Any]) -> bool:
+    """Whether one of these values says that the DFT calculation did not converge."""
     flags = (x for key, x in values.items() if tells_convergence(key) and np.isscalar(x))
     return any(str(x).lower() in ("f", "false", "no", "0", "0.0") for x in flags)
 
 
-@lru_cache(maxsize=4096)
-def tells_convergence(key: str) -> bool:
-    """Whether a key, such as `scf_converged`, says that the electronic loop converged.
-
-    The ions do not count: the steps of an unfinished relaxation have good labels.
-    """
-    words = set(re.findall("[a-z]+", re.sub("(?i)converged", "_converged_", key).lower()))
-    return "converged" in words and words.isdisjoint(
-        "un not non ionic ions geometry geo opt relax relaxation steps iterations".split()
-    )
-
-
 def _is_true(value: Any, key: str, record: Record) -> bool:
-    try:
-        return value is not None and bool(to_reals(value).any())
-    except (TypeError, ValueError, OverflowError):  # the text "False" would count as true
-        raise DataError(f"{record.place}: {key} must be True or False. Correct it.") from None
+    """Read the cell of a group column. Text is refused, since "False" would count as true."""
+    if (numbers := reals_or_none(value)) is None:
+        raise DataError(f"{record.place}: {key} must be True or False. Correct it.")
+    return value is not None and bool(numbers.any())
 
 
 def _text(name: str, extra: dict[str, Any], info: dict[str, Any]) -> str | None:
+    """Return the text called `name`. Such a column is preferred, and removed from `extra`."""
     value = extra.pop(name, None)
     if value is None:
         value = next((x for key, x in info.items() if key.lower() == name), None)
@@ -125,28 +118,26 @@ def _text(name: str, extra: dict[str, Any], info: dict[str, Any]) -> str | None:
 
 
 def _corrected_energy(record: Record) -> float | None:
+    """Return the column energy_corrected in eV, or None if there is no value."""
     key = "energy_corrected"
     if (value := record.columns.get(key)) is None:
         return None
-    try:
-        energy = to_reals(value).item()
-    except (TypeError, ValueError, OverflowError):
-        energy = np.nan
-    if not np.isfinite(energy):
+    energy = reals_or_none(value)
+    if energy is None or energy.size != 1 or not np.isfinite(energy).all():
         raise DataError(f"{record.place}: {key} must be one finite number. Correct it.")
     if key in record.doubts:
         raise DataError(f"{record.place}: {record.doubts[key]}")
-    return energy * record.factors.get(key, 1.0)
+    return energy.item() * record.factors.get(key, 1.0)
 
 
 def some_of(names: Sequence[object], count: int, total: int) -> str:
-    """A phrase like `2 of 30 structures (4, 7)`. `names` are the first of `count` structures."""
+    """Return a phrase like `2 of 30 structures (4, 7)`, which shows the first of the `names`."""
     shown = ", ".join(map(str, names[:MOST_NAMED])) + ", …" * (count > MOST_NAMED)
     return f"{count:,} of {total:,} structures ({shown})"
 
 
 def warn_about_convergence(source: str, notes: Notes) -> None:
-    """Names the structures whose calculation, as the file says, did not converge."""
+    """Warn about the structures whose calculation did not converge, according to the file."""
     if count := notes["unconverged", ""]:
         indices = sorted(int(index) for what, index in notes if what == "unconverged at")
         _log.warning(
@@ -156,8 +147,12 @@ def warn_about_convergence(source: str, notes: Notes) -> None:
         )
 
 
-def conclude(source: str, options: ReadOptions, notes: Notes) -> None:
-    """After the last structure of a file."""
+def report_labels(source: str, options: ReadOptions, notes: Notes) -> None:
+    """Log which keys and units were used in a file, after its last structure has been read.
+
+    It also refuses a key that the user has named and no structure has, and warns about doubtful
+    choices.
+    """
 
     def counts(what: str) -> dict[str, int]:
         return {key: count for (kind, key), count in notes.items() if kind == what}
@@ -165,6 +160,12 @@ def conclude(source: str, options: ReadOptions, notes: Notes) -> None:
     total = notes["all", ""]
     if not total:
         raise DataError(f"{source} holds no structures.")
+    for kind, key in options.keys.items():
+        if not notes["named", kind]:
+            raise DataError(
+                f"{source}: no structure has {key!r}, which {options.setting(f'{kind}_key')} "
+                f"names. {suggest(key, sorted(counts('key')))}"
+            )
     parts = []
     for label in ("energy", "corrected energy", "forces", "stress"):
         keys = ", ".join(f"{key!r} ({count:,})" for key, count in counts(label).items())
@@ -197,13 +198,3 @@ def conclude(source: str, options: ReadOptions, notes: Notes) -> None:
         )
     for key, count in counts("no volume").items():
         _log.info("%s: %r is left out for %d structures without a cell.", source, key, count)
-
-
-def check_named_keys(source: str, options: ReadOptions, notes: Notes) -> None:
-    for kind, key in options.keys.items():
-        if not notes["named", kind]:
-            known = sorted(name for what, name in notes if what == "key")
-            raise DataError(
-                f"{source}: no structure has {key!r}, which {options.setting(f'{kind}_key')} "
-                f"names. {suggest(key, known)}"
-            )

@@ -1,4 +1,4 @@
-"""What the name of a key says about its content."""
+"""Finds out from the name of a key, such as `REF_energy` or `stress_GPa`, what its value is."""
 
 import re
 import unicodedata
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tensorpotential.data.labels.units import kind_of_unit
 
+# The words of a key that name a label.
 _LABELS = {
     "energy": "energy", "freeenergy": "energy", "totalenergy": "energy", "toten": "energy",
     "force": "forces", "forces": "forces",
@@ -17,9 +18,9 @@ _GRADIENTS = frozenset(("gradient", "gradients"))
 _LENGTHS = frozenset(
     "length lengths distance pos position positions coord coords coordinates cell lattice".split()
 )
-# These say nothing about who computed the value.
+# Words that do not change what a key means, as in total_energy.
 _NEUTRAL = frozenset("free total tot potential pot tensor voigt ev".split())
-# These say who did.
+# Words that name the method or program that computed the value, as in dft_energy.
 _METHODS = frozenset(
     """
     ref reference target true label dft qm scf hf mp2 ccsd cc rpa xtb gfn2 dftb lda gga pbe pbe0
@@ -28,8 +29,8 @@ _METHODS = frozenset(
     calc info data results second corrected uncorrected
     """.split()
 )
-# These make it another quantity.
-_DECOYS = frozenset(
+# Words that make the key name another quantity, as in fermi_energy.
+_OTHER_QUANTITIES = frozenset(
     """
     weight weights sigma std var variance error err rmse mae uncertainty diff difference delta tol
     tolerance threshold conv convergence cut cutoff off unit units per peratom local site max min
@@ -43,24 +44,25 @@ _DECOYS = frozenset(
 
 
 class Key(NamedTuple):
-    """What a key holds."""
+    """The meaning of a key that names a label."""
 
     label: str  # energy, forces, stress or virial
     method: str  # "ref" for REF_energy, and "" for energy
-    is_free: bool  # a free energy
-    is_usual: bool  # whether we know the method
-    is_gradient: bool  # the energy's gradient, which is minus the forces
+    is_free: bool  # whether it is a free energy
+    is_usual: bool  # whether the method is empty or one of _METHODS
+    is_gradient: bool  # whether it is the gradient of the energy, which is minus the forces
 
 
 def _words(key: str) -> list[str]:
+    """Split a key into words in lower case, at punctuation and at capital letters."""
     plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", key))  # Å³ becomes A3
-    plain = re.sub(r"(?<![A-Za-z])Au(?![A-Za-z])", "gold", plain)  # and no atomic units
+    plain = re.sub(r"(?<![A-Za-z])Au(?![A-Za-z])", "gold", plain)  # as au is atomic units
     return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z]{3})(?=[A-Z])", "_", plain).lower())
 
 
 @lru_cache(maxsize=4096)
 def meaning(key: str) -> Key | None:
-    """The label that a key names, or None if it names another quantity."""
+    """Return the label that a key names, or None if it names another quantity."""
     words = _words(key)
     is_gradient = not _GRADIENTS.isdisjoint(words)
     if is_gradient:
@@ -71,7 +73,7 @@ def meaning(key: str) -> Key | None:
     if labels[0] != "forces" and {"atom", "atoms", "atomic"}.intersection(words):
         return None
     del words[_unit_words(words)]
-    if _DECOYS.intersection(words):
+    if _OTHER_QUANTITIES.intersection(words):
         return None
     method = [x for x in words if x not in _LABELS and x not in _NEUTRAL and x != "atomic"]
     is_free = bool({"free", "freeenergy", "toten"}.intersection(words))
@@ -80,7 +82,7 @@ def meaning(key: str) -> Key | None:
 
 
 def _unit_words(words: list[str]) -> slice:
-    """The longest run of words that is a unit, after the name of the quantity."""
+    """Find the longest run of words that is a unit, after the name of the quantity."""
     first = next((at for at, x in enumerate(words) if x in _LABELS or x in _GRADIENTS), 0) + 1
     for start in range(first, min(len(words), first + 8)):
         for stop in range(min(len(words), start + 6), start, -1):
@@ -91,26 +93,39 @@ def _unit_words(words: list[str]) -> slice:
 
 @lru_cache(maxsize=4096)
 def unit_in_name(key: str) -> str | None:
-    """The unit that is part of a key, as in `energy_hartree` or `forces(kcal/mol/A)`."""
+    """Return the unit that is part of a key, as in `energy_hartree` or `forces(kcal/mol/A)`."""
     words = _words(key)
     unit, what = "/".join(words[_unit_words(words)]), meaning(key)
-    if unit == "ev" and what and what.label in ("forces", "stress"):  # the Å goes without saying
+    if unit == "ev" and what and what.label in ("forces", "stress"):  # the Å is implied
         return "eV/A" if what.label == "forces" else "eV/A3"
     return unit.replace("/per/", "/").replace("/3", "^3") or None
 
 
 @lru_cache(maxsize=4096)
+def tells_convergence(key: str) -> bool:
+    """Whether a key, such as `scf_converged`, tells if the electronic loop has converged.
+
+    Keys about the ionic loop do not count, because the steps of an unfinished relaxation have good
+    labels.
+    """
+    words = set(re.findall("[a-z]+", re.sub("(?i)converged", "_converged_", key).lower()))
+    return "converged" in words and words.isdisjoint(
+        "un not non ionic ions geometry geo opt relax relaxation steps iterations".split()
+    )
+
+
+@lru_cache(maxsize=4096)
 def plain_key(key: str) -> str:
-    """One spelling for keys that mean the same, such as `REF_force` and `ref-forces`."""
+    """Return one spelling for keys that mean the same, such as `REF_force` and `ref-forces`."""
     name = "_".join(_LABELS.get(word, word) for word in _words(key))
     return "length" if name in _LENGTHS else name
 
 
 @lru_cache(maxsize=4096)
 def subject_of_unit_key(key: str) -> str | None:
-    """What a key such as `energy-unit` gives the unit of, spelt as by `plain_key`.
+    """Return what a key such as `energy-unit` gives the unit of, spelt as by `plain_key`.
 
-    It is empty for the key `units` itself, and None for a key that gives no unit.
+    The result is empty for the key `units` itself, and None for a key that gives no unit.
     """
     words = _words(key)
     rest = [word for word in words if word not in ("unit", "units", "of")]

@@ -1,4 +1,8 @@
-"""Telling a structure's labels from its other values."""
+"""Picks the energy, the forces and the stress from all the values of a structure.
+
+Files often hold a label under several keys. Values that agree are one label. If they differ, the
+user must choose, because a guess could fit the predictions of another model instead of DFT.
+"""
 
 import math
 from collections import Counter
@@ -8,30 +12,33 @@ import numpy as np
 
 from tensorpotential._support.limits import MAX_LABEL
 from tensorpotential.data.frame import KINDS, ReadOptions, volume_of
-from tensorpotential.data.io.extxyz_header import parse_numbers
+from tensorpotential.data.io.extxyz import parse_numbers
 from tensorpotential.data.labels.keys import meaning
 from tensorpotential.data.labels.weights import Weights
-from tensorpotential.data.record import Record, to_reals
+from tensorpotential.data.record import Record, reals_or_none
 from tensorpotential.errors import DataError
 
-# Two values that differ by more are never the same one rounded. In eV and Å.
+# We assume that no program rounds a label more coarsely than this, in eV and Å.
 _COARSEST_DIGIT = {"energy": 1e-3, "forces": 1e-4, "stress": 1e-5, "virial": 1e-3}
-_NEP_NO_VIRIAL = -1e6
+_NEP_NO_VIRIAL = -1e6  # what NEP files hold for a missing virial
 
 
 class Candidate(NamedTuple):
+    """A value that may be a label."""
+
     key: str
     kind: str
-    written: np.ndarray
-    factor: float
+    written: np.ndarray  # the numbers in the file
+    factor: float  # converts them to an energy, forces or a stress in eV and Å
 
     @property
     def value(self) -> np.ndarray:
+        """The label in eV and Å."""
         return self.written * self.factor
 
     @property
     def rounding(self) -> float:
-        """The unit of the last digit that was printed."""
+        """The size of the last digit that was printed, in eV and Å."""
         last = _COARSEST_DIGIT[self.kind] / (1 if self.kind == "virial" else abs(self.factor))
         last = 10.0 ** math.floor(math.log10(last) + 1e-9)
         while (
@@ -42,19 +49,21 @@ class Candidate(NamedTuple):
 
 
 class Labels(NamedTuple):
-    chosen: dict[str, Candidate]  # by label; a virial is a stress
+    """The labels of one structure."""
+
+    chosen: dict[str, Candidate]  # by label; a virial counts as the stress
     weights: dict[str, np.ndarray]  # by label, where the file gives any
-    spent: set[str]  # their keys, and those of their duplicates
+    used: set[str]  # the keys of the labels, and of other values that repeat them
 
 
 def find_labels(
     record: Record, weights: Weights, options: ReadOptions, notes: Counter[tuple[str, str]]
 ) -> Labels:
-    """Chooses the energy, the forces and the stress among the values of a record.
+    """Choose the energy, the forces and the stress among the values of a record.
 
     `notes` counts (label, key) for what was used, and ("ignored", key) for what was not.
     """
-    values = {**record.values, **record.arrays, **record.columns}
+    values = record.all_values()
     labels, conflicts = Labels({}, {}, set()), []
     for label, kinds in (("energy", KINDS[:1]), ("forces", KINDS[1:2]), ("stress", KINDS[2:])):
         keys = _possible_keys(record, values, kinds, options, notes)
@@ -69,17 +78,17 @@ def find_labels(
             except DataError:
                 if kind not in masked:  # a placeholder may be anything, even NaN
                     raise
-                labels.spent.add(key)
-        labels.spent.update(x.key for x in found if x.kind in masked)
+                labels.used.add(key)
+        labels.used.update(x.key for x in found if x.kind in masked)
         found = [x for x in found if x.kind not in masked] or sorted(found, key=_rank)[:1]
         if label == "energy" and (len(found) > 1 or "energy_corrected" in record.columns):
-            found = found if "energy" in options.keys else _rival_energies(found, values, notes)
+            found = found if "energy" in options.keys else _competing_energies(found, values, notes)
         if found:
             if not all(_agree(found[0], other) for other in found[1:]):
                 conflicts.append(found)
             best = found[0] if len(found) == 1 else min(found, key=_rank)
             labels.chosen[label] = best
-            labels.spent.update(candidate.key for candidate in found)
+            labels.used.update(candidate.key for candidate in found)
             notes[label, best.key] += 1
             notes.update(("kind", x) for x in {candidate.kind for candidate in found})
         if (own := weight[best.kind if found else label]) is not None:
@@ -90,6 +99,7 @@ def find_labels(
 
 
 def _rank(candidate: Candidate) -> tuple[bool, float, int]:
+    """Order candidates that agree: a stress before a virial, then more digits, then a short key."""
     return candidate.kind == "virial", candidate.rounding, len(candidate.key)
 
 
@@ -100,7 +110,10 @@ def _possible_keys(
     options: ReadOptions,
     notes: Counter[tuple[str, str]],
 ) -> list[tuple[str, str, bool]]:
-    """Each key with its kind, and whether it is an error if its value is not of that kind."""
+    """Return the keys that may hold one of these kinds of label.
+
+    Each comes with its kind, and with whether a value of the wrong shape is an error.
+    """
     keys: list[tuple[str, str, bool]] = []
     if named := {kind: options.keys[kind] for kind in kinds if kind in options.keys}:
         for kind, name in named.items():
@@ -128,7 +141,7 @@ def _candidate(
     is_strict: bool,
     notes: Counter[tuple[str, str]],
 ) -> list[Candidate]:
-    """The candidate that this value is, if it is one."""
+    """Return a list with the candidate for this value, or an empty list if it is not a label."""
     if (written := _numbers(value, key, kind, record, is_strict)) is None:
         return []
     factor = record.factors.get(key, 1.0)
@@ -145,24 +158,22 @@ def _candidate(
 
 
 def _numbers(value: Any, key: str, kind: str, record: Record, is_strict: bool) -> np.ndarray | None:
+    """Return the numbers of a label, or None if there is no label. A tensor is in Voigt order."""
     if value is None or (isinstance(value, str) and value.strip() in ("", "None")):
         return None
     value = parse_numbers(value) if isinstance(value, str) else value
-    count = len(record.structure.numbers)
+    count = record.atom_count
     shapes: list[tuple[int, ...]] = [(6,), (9,), (3, 3), (1, 6), (1, 9), (1, 3, 3)]
     expected = "6 or 9 numbers"
     if kind == "energy":
         shapes, expected = [(), (1,), (1, 1)], "one number"
     elif kind == "forces":
         shapes, expected = [(count, 3), (3 * count,)], f"3 numbers for each of {count} atoms"
-    try:
-        array = None if isinstance(value, bool) else to_reals(value)
-    except (TypeError, ValueError, OverflowError):
-        array = None
+    array = None if isinstance(value, bool) else reals_or_none(value)
     if array is not None and array.size == 0:
         return None
     if array is None or array.shape not in shapes:
-        if not is_strict or isinstance(value, bool):  # stress=T is a setting
+        if not is_strict or isinstance(value, bool):  # stress=T is a setting of the DFT run
             return None
         found = repr(value)[:40] if array is None else f"{array.size} in the shape {array.shape}"
         raise DataError(f"{record.place}: {key} must be {expected}, but is {found}. Correct it.")
@@ -182,10 +193,14 @@ def _numbers(value: Any, key: str, kind: str, record: Record, is_strict: bool) -
     return array if array.size == 6 else (array[[0, 4, 8, 5, 2, 1]] + array[[0, 4, 8, 7, 6, 3]]) / 2
 
 
-def _rival_energies(
+def _competing_energies(
     found: list[Candidate], values: dict[str, Any], notes: Counter[tuple[str, str]]
 ) -> list[Candidate]:
-    """Without those that a free energy wins over, and those that are plainly something else."""
+    """Drop the energies that cannot be the label, and return the others.
+
+    A free energy replaces the plain energy of the same method. An energy with an unknown tag is
+    another quantity if it is far from the usual energy and has no forces with the same tag.
+    """
     keys = {x.key: what for x in found if (what := meaning(x.key))}
     if len(keys) < len(found):
         return found
@@ -194,18 +209,19 @@ def _rival_energies(
     found = [x for x in found if keys[x.key].is_free or not any(_agree(x, y) for y in beaten)]
     usual = [float(x.value) for x in found if keys[x.key].is_usual]
     with_forces = {what.method for x in values if (what := meaning(x)) and what.label == "forces"}
-    rivals = []
+    competing = []
     for x in found:
         is_near = any(abs(x.value - energy) <= 0.25 * abs(energy) for energy in usual)
         is_alone = not usual and values.get("energy_corrected") is None
         if is_near or is_alone or keys[x.key].method in with_forces:
-            rivals.append(x)
+            competing.append(x)
         else:
             notes["ignored", x.key] += 1
-    return rivals
+    return competing
 
 
 def _agree(a: Candidate, b: Candidate) -> bool:
+    """Whether two candidates are the same numbers, to the digits that were printed."""
     gap = np.abs(a.value - b.value).max()
     # The volume that turns a virial into a stress is rounded too.
     noise = np.abs(a.value).max() * {"energy": 1e-10, "forces": 2e-7}.get(a.kind, 1e-5)
@@ -215,6 +231,7 @@ def _agree(a: Candidate, b: Candidate) -> bool:
 
 
 def _conflict(conflicts: list[list[Candidate]], place: str, options: ReadOptions) -> DataError:
+    """Return the error that shows the differing candidates, and how to choose among them."""
     sentences, settings = [], {}
     for found in conflicts:
         at = np.ptp([x.value.ravel() for x in found], axis=0).argmax()
@@ -223,12 +240,8 @@ def _conflict(conflicts: list[list[Candidate]], place: str, options: ReadOptions
         sentences.append(f"the candidates for the {label} differ: {shown}")
         for x in found:
             settings[f"{x.kind}_key"] = "KEY"
-    either = (
-        " Of a stress and a virial, name one."
-        if {"stress_key", "virial_key"} <= {*settings}
-        else ""
-    )
-    return DataError(
-        f"{place}: {'; '.join(sentences)}. To say which to fit, "
-        f"{options.how_to_set(settings)}.{either}"
-    )
+    cure = options.how_to_set(settings)
+    message = f"{place}: {'; '.join(sentences)}. To say which to fit, {cure}."
+    if "stress_key" in settings and "virial_key" in settings:
+        message += " Name either the stress or the virial, not both."
+    return DataError(message)

@@ -1,11 +1,10 @@
-"""Finding out which units the values of a record are in.
+"""Finds out which units the values of a record are in.
 
 A unit may be stated by the end of a label's name, by another key such as `energy_unit`, by the
-file's format or metadata, and by the user. All of these meet here, so that every format and every
-command treats them alike.
+file's format or metadata, and by the user. All of these are combined here, so that every format and
+every command treats them alike. `units.py` has the units themselves.
 """
 
-import contextlib
 import math
 import re
 from typing import Any
@@ -19,29 +18,30 @@ from tensorpotential.data.labels.units import (
     kind_of_unit,
     parse_unit,
 )
-from tensorpotential.data.record import UNKNOWN_UNIT, Record, checked_structure, to_reals
+from tensorpotential.data.record import UNKNOWN_UNIT, Record, checked_structure, reals_or_none
 from tensorpotential.errors import DataError
 
 _STANDARD = {"energy": "eV", "forces": "eV/A", "stress": "eV/A3", "virial": "eV", "length": "A"}
+# The units of energy and length that a key such as `units=real` stands for.
 _SYSTEMS = {"metal": "eV A", "ase": "eV A", "real": "kcal/mol A", "atomic": "hartree bohr"}
 _SYSTEMS |= dict.fromkeys(("au", "a.u.", "atomic units"), _SYSTEMS["atomic"])
-_POWERS = {"forces": 1, "stress": 3}
+_POWERS = {"forces": 1, "stress": 3}  # of the length by which an energy is divided
 
 
 def resolve_units(record: Record, options: ReadOptions) -> Record:
-    """Converts the structure to Å, and notes in the record how to convert each label.
+    """Convert the structure to Å, and note in the record how to convert each label.
 
-    A label whose unit cannot be known goes into `record.doubts`, and is an error only for a
-    command that needs that label.
+    A label whose unit cannot be known goes into `record.doubts`. That is an error only for a
+    command that needs this label.
     """
-    values = {**record.values, **record.arrays, **record.columns}
+    values = record.all_values()
     stated, unit_keys = _statements(record, values)
     labels = _label_keys(values, options)
     if not (stated or options.units or any(map(unit_in_name, labels))):
         return record
 
     def unit_of(key: str | None, kind: str) -> str | None:
-        """`key` is None for the unit that holds for all values of this kind."""
+        """Return the unit of a key. With None, return the unit of all values of this kind."""
         own = key and (unit_in_name(key) or stated.get(plain_key(key)))
         is_meant = key is None or options.keys.get(kind, key).lower() == key.lower()
         given = options.units.get(kind) if is_meant else None
@@ -55,19 +55,20 @@ def resolve_units(record: Record, options: ReadOptions) -> Record:
         own = [texts[key] for key in labels if labels[key] == kind]
         shared[kind] = own[0] if own and all(own) else None if own else unit_of(None, kind)
     energy = parse_unit(shared["energy"] or "", "energy")
+    # The units other than eV and Å. Once there is one, we no longer assume eV and Å for any label.
     foreign = [text for kind, text in shared.items() if text and not _is_standard(text, kind)]
     foreign = [text for text in foreign if text != UNKNOWN_UNIT]
     foreign += [length] if length and not _is_standard(length, "length") else []
 
     for key, kind in labels.items():
-        has_sibling = any(texts[other] for other in labels if labels[other] == kind)
+        is_compared = any(texts[other] for other in labels if labels[other] == kind)
         if (text := texts[key]) and (unit := parse_unit(text, kind)):
             if kind == "virial" and unit.length_power:
                 unit = Unit(unit.factor * volume_of(record.structure.cell))
             _note(record, key, unit, text)
         elif text:
             record.doubts[key] = _doubt(key, kind, text, options)
-        elif not foreign or has_sibling:  # a sibling is compared with it
+        elif not foreign or is_compared:  # another key of this kind has a unit, and must agree
             continue
         elif energy and (kind == "virial" or (length and kind in _POWERS)):
             power, size = _POWERS.get(kind, 0), parse_unit(length or "A", "length")
@@ -82,27 +83,27 @@ def resolve_units(record: Record, options: ReadOptions) -> Record:
     for key in record.units.keys() & values.keys() - labels.keys():  # such as an orbital's energy
         text = record.units[key]
         if (other := kind_of_unit(text)) and (unit := parse_unit(text, other)):
-            _note(record, key, unit, text)
+            _note(record, key, Unit(unit.factor), text)  # a value per atom stays one
     if foreign or record.factors or record.doubts:
         record.unit_keys = unit_keys
     return record
 
 
 def convert_values(record: Record) -> list[str]:
-    """Converts the values of a record to eV and Å, so that they can be written to another file.
+    """Convert the values of a record to eV and Å, and return the keys that have changed.
 
-    That file will not state the units as this one did. So a key that stated one gets `original_`
-    in front, and a value whose unit is in doubt gets a key that says so. A value that has its unit
-    in its name stays as it is. Returns the keys that have changed.
+    This prepares them for another file, which must not claim the old units. So a key that stated a
+    unit gets the prefix `original_`, and a value whose unit is unknown gets a key that says so. A
+    value that has its unit in its name stays as it is.
     """
     changed = []
     for part in (record.values, record.arrays, record.columns):
         for key in part.keys() & record.factors.keys():
-            if unit_in_name(key) is None and part[key] is not None:
-                with contextlib.suppress(TypeError, ValueError, OverflowError):
-                    value = to_reals(part[key]) * record.factors[key]
-                    part[key] = value if value.ndim else float(value)  # type: ignore[assignment]
-                    changed.append(key)
+            value = None if part[key] is None else reals_or_none(part[key])
+            if value is not None and unit_in_name(key) is None:
+                value = value * record.factors[key]
+                part[key] = value if value.ndim else float(value)  # type: ignore[assignment]
+                changed.append(key)
         for key in [key for key in part if key in record.unit_keys]:
             part[f"original_{key}"] = part.pop(key)
             changed += [key, f"original_{key}"]
@@ -115,14 +116,14 @@ def convert_values(record: Record) -> list[str]:
 
 
 def _statements(record: Record, values: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
-    """The units that the file states, by kind or by key; and the keys that state them."""
+    """Return the units that the file states, by kind or by key, and the keys that state them."""
     stated = {plain_key(key): text for key, text in record.units.items()}
     unit_keys = []
     for key, value in values.items():
         if (subject := subject_of_unit_key(key)) is None or not isinstance(value, str | dict):
             continue
         found = {subject: value} if subject else _listed_units(value)
-        if not (found or key.lower() == "unit"):  # that may be a unit of anything
+        if not (found or key.lower() == "unit"):  # a bare `unit` may be about anything
             found = {"energy": value}
         subjects = {*KINDS_WITH_UNITS, *map(plain_key, values)}
         for subject, text in found.items():
@@ -141,7 +142,7 @@ def _statements(record: Record, values: dict[str, Any]) -> tuple[dict[str, str],
 
 
 def _listed_units(value: str | dict[Any, Any]) -> dict[str, Any]:
-    """The content of a key `units`: a mapping, the name of a system, or some units in a row."""
+    """Parse the value of a key `units`: a mapping, the name of a system, or a list of units."""
     if isinstance(value, dict):
         return {plain_key(str(key)): text for key, text in value.items()}
     if pairs := re.findall(r"(\w+)\s*[:=]\s*([^\s,;]+)", value):
@@ -151,7 +152,7 @@ def _listed_units(value: str | dict[Any, Any]) -> dict[str, Any]:
 
 
 def _label_keys(values: dict[str, Any], options: ReadOptions) -> dict[str, str]:
-    """The kind of each key that may be a label."""
+    """Return the kind of each key that may be a label."""
     labels = {key: what.label for key in values if (what := meaning(key))}
     if "energy_corrected" in values:
         labels["energy_corrected"] = "energy"
@@ -163,7 +164,10 @@ def _label_keys(values: dict[str, Any], options: ReadOptions) -> dict[str, str]:
 def _agreed(
     stated: str | None, given: str | None, kind: str, record: Record, options: ReadOptions
 ) -> str | None:
-    """The unit on which the file and the user agree. The user may add a sign to the file's."""
+    """Return the unit to convert from, or raise DataError if the file and the user disagree.
+
+    The user may add a sign to the unit that the file states.
+    """
     if given is None:
         return stated
     is_converted = record.converted_from is not None
@@ -183,6 +187,7 @@ def _agreed(
 
 
 def _have_one_size(first: str, second: str, kind: str) -> bool:
+    """Whether two texts name the same unit, apart from the sign."""
     a, b = parse_unit(first, kind), parse_unit(second, kind)
     if a and b:
         return a[1:] == b[1:] and math.isclose(abs(a.factor), abs(b.factor), rel_tol=1e-6)
@@ -194,6 +199,7 @@ def _is_standard(text: str, kind: str) -> bool:
 
 
 def _convert_lengths(record: Record, text: str | None, options: ReadOptions) -> str | None:
+    """Convert the positions and the cell from the unit `text` to Å, and return `text`."""
     if text and not _is_standard(text, "length"):
         if (unit := parse_unit(text, "length")) is None:
             raise DataError(f"{record.place}: {_doubt('the positions', 'length', text, options)}")
@@ -205,15 +211,17 @@ def _convert_lengths(record: Record, text: str | None, options: ReadOptions) -> 
 
 
 def _note(record: Record, key: str, unit: Unit, text: str) -> None:
-    factor = unit.factor * (len(record.structure.numbers) if unit.is_per_atom else 1)
+    """Store the factor that converts the value of `key`."""
+    factor = unit.factor * (record.atom_count if unit.is_per_atom else 1)
     if factor != 1:
         record.factors[key], record.units_used[key] = factor, text
 
 
 def _doubt(what: str, kind: str, text: str, options: ReadOptions) -> str:
+    """Return the message for a unit that is missing or that we cannot parse."""
     if text == UNKNOWN_UNIT:
         return f"the file does not give the unit of {what}. {_cure(kind, options)}"
-    return f"the unit of {what} is {text!r}, which is no unit of {kind}. {_cure(kind, options)}"
+    return f"the unit of {what} is {text!r}, which is not a unit of {kind}. {_cure(kind, options)}"
 
 
 def _cure(kind: str, options: ReadOptions) -> str:

@@ -1,4 +1,4 @@
-"""The bytes of a shard. docs/formats.md describes them."""
+"""Encodes and decodes the bytes of a shard. docs/formats.md describes the layout."""
 
 import json
 import struct
@@ -22,18 +22,21 @@ MAGIC = b"GRACESHD"
 HEADER = struct.Struct("<8sII")  # magic, version, records
 _RECORD = struct.Struct("<IIIIQ")  # checksum, atoms, flags, bytes of text, index in the source
 SMALLEST_RECORD = _RECORD.size + 8 * 12 + 1
+# The optional fields of a frame, in the order of their bits in the flags and of their numbers.
 _SCALARS = ("energy", "corrected_energy", "energy_weight", "virial_weight")
 _ARRAYS = ("stress", "forces", "force_weight")
 _PERIODIC = [np.array([bits & 1, bits & 2, bits & 4], bool) for bits in range(8)]
 
 
 def encode_shard(records: Sequence[bytes]) -> bytes:
+    """Return the content of a shard: the header, the offset of each record, and the records."""
     start = HEADER.size + 4 * (len(records) + 1)
     offsets = np.cumsum([start, *map(len, records)]).astype("<u4")
     return b"".join([HEADER.pack(MAGIC, VERSION, len(records)), offsets.tobytes(), *records])
 
 
 def encode_record(frame: Frame) -> bytes:
+    """Return the bytes of one frame, which begin with their checksum."""
     structure = frame.structure
     flags = sum(bool(x) << axis for axis, x in enumerate(structure.pbc))
     parts = [structure.cell, structure.positions]
@@ -57,7 +60,7 @@ def encode_record(frame: Frame) -> bytes:
 
 
 def decode_record(record: bytes, source: str) -> Frame:
-    """Raises ValueError."""
+    """Return the frame that these bytes hold, or raise ValueError if they are damaged."""
     if len(record) < SMALLEST_RECORD:
         raise ValueError("it is cut short")
     checksum, count, flags, text_size, index = _RECORD.unpack_from(record)
@@ -98,11 +101,15 @@ def decode_record(record: bytes, source: str) -> Frame:
 
 
 def encode_json(document: Any) -> bytes:
+    """Return the content of a JSON file in a folder of shards."""
     return (json.dumps(document, indent=1) + "\n").encode()
 
 
 def sealed(document: dict[str, Any]) -> dict[str, Any]:
-    """With a checksum of all other keys. A document is intact if this leaves it as it is."""
+    """Return a document with the key crc32, which is a checksum of all its other keys.
+
+    A document that was read from a file is intact if `sealed(document) == document`.
+    """
     content = {key: value for key, value in document.items() if key != "crc32"}
     text = json.dumps(content, sort_keys=True, separators=(",", ":"))
     return {**content, "crc32": zlib.crc32(text.encode())}

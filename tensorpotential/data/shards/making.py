@@ -1,10 +1,11 @@
-"""Cutting a data file into chunks, and making a shard of each."""
+"""Cuts a data file into chunks, and makes one shard of each chunk."""
 
 import dataclasses
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,19 @@ from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.io import extxyz
 from tensorpotential.data.labels.framing import Notes, make_frame
-from tensorpotential.data.labels.stated_units import resolve_units
-from tensorpotential.data.reading import format_of, read_records
+from tensorpotential.data.reading import finish_record, format_of, read_records
 from tensorpotential.data.record import Record
 from tensorpotential.data.shards.format import encode_record, encode_shard
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.instructions.builtin.cutoffs import cutoff_matrix
 
-CHUNK_FRAMES, CHUNK_ATOMS = 1000, 50_000  # a chunk ends with whichever comes first
+CHUNK_FRAMES, CHUNK_ATOMS = 1000, 50_000  # a chunk ends when it reaches either
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that a shard and its sums depend on, besides the data."""
+    """The options that a shard and its statistics depend on."""
 
     options: ReadOptions
     energy_column: str | None  # energy, energy_corrected, or None for whichever there is
@@ -36,13 +36,17 @@ class Recipe:
 
 
 def split_chunks(path: Path, options: ReadOptions) -> Iterator[list[Any]]:
-    """Of text where that can be parsed later, and else of records."""
+    """Yield the structures of a file in lists, one for each shard.
+
+    Those of an extxyz file are still text, so that the workers can parse them in parallel. Those of
+    other formats are records.
+    """
     is_text = format_of(path) == "extxyz"
-    chunk: list[Any] = []
-    atoms = 0
-    for item in extxyz.split_blocks(path) if is_text else read_records(path, options):
+    items: Iterator[Any] = extxyz.split_blocks(path) if is_text else read_records(path, options)
+    chunk, atoms = [], 0
+    for item in items:
         chunk.append(item)
-        atoms += len(item.structure.numbers) if isinstance(item, Record) else item.atom_count  # type: ignore[attr-defined]
+        atoms += item.atom_count
         if len(chunk) >= CHUNK_FRAMES or atoms >= CHUNK_ATOMS:
             yield chunk
             chunk, atoms = [], 0
@@ -51,12 +55,13 @@ def split_chunks(path: Path, options: ReadOptions) -> Iterator[list[Any]]:
 
 
 def make_shard(chunk: list[Any], source: str, recipe: Recipe) -> tuple[bytes, dict[str, Any]]:
-    """The shard, and what the manifest and the statistics need to know of it."""
+    """Return the bytes of a shard, and the facts about it for the manifest and the statistics."""
     notes: Notes = Counter()
     frames = []
     for item in chunk:
         if not isinstance(item, Record):
-            item = resolve_units(extxyz.parse_block(item, source), recipe.options)
+            parse = partial(extxyz.parse_block, item, source)
+            item = finish_record(parse, item.number, recipe.options)
         frame = make_frame(item, source, recipe.options, notes)
         if recipe.energy_column == "energy":
             frame = dataclasses.replace(frame, corrected_energy=None)
@@ -84,9 +89,9 @@ def make_shard(chunk: list[Any], source: str, recipe: Recipe) -> tuple[bytes, di
 
 
 def _count_bonds(frames: list[Frame], elements: list[str], recipe: Recipe) -> int:
-    """An atom without neighbours counts as one bond, as it does in the reference."""
+    """Count the bonds. An atom without neighbours counts as one bond, as in upstream GRACE."""
     finder = BondFinder(elements, cutoff_matrix(recipe.cutoff_dict or {}, elements, recipe.cutoff))
-    species = np.zeros(len(SYMBOLS), int)
+    species = np.zeros(len(SYMBOLS), int)  # a table is faster than `species_of` for each frame
     species[[SYMBOLS.index(symbol) for symbol in elements]] = range(len(elements))
     total = 0
     for frame in frames:

@@ -1,17 +1,10 @@
-"""What grace_preprocess does: turn data files into a folder of shards."""
+"""Turns data files into a folder of shards, for grace_preprocess."""
 
 import contextlib
 import logging
 import math
-import multiprocessing
-import os
-import signal
-import threading
-import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,87 +14,33 @@ from tensorpotential._support.progress import progress, tracked, working
 from tensorpotential.data.checks.duplicates import warn_about_duplicates
 from tensorpotential.data.checks.plausibility import warn_about_labels
 from tensorpotential.data.conversions import uses_corrected_energy
-from tensorpotential.data.labels.framing import Notes, check_named_keys, check_options, conclude
+from tensorpotential.data.labels.framing import Notes, check_options, report_labels
 from tensorpotential.data.reading import check_source
 from tensorpotential.data.record import atomic_numbers
 from tensorpotential.data.shards import format as layout
 from tensorpotential.data.shards.ledger import Ledger, files_of, read_sealed
 from tensorpotential.data.shards.making import Recipe, make_shard, split_chunks
-from tensorpotential.data.shards.reading import is_reference_made, open_shards
+from tensorpotential.data.shards.reading import is_made_by_upstream, open_shards
+from tensorpotential.data.shards.workers import Workers
 from tensorpotential.errors import DataError, OptionError
 from tensorpotential.execution.native.machine import usable_cpus
 
 _log = logging.getLogger(__name__)
 
-
-# Running a function on a stream of arguments in several processes, in bounded memory.
-
-_MOST_WORKERS = 8  # one reader cannot feed more
-
-
-def worker_count() -> int:
-    return min(usable_cpus(), _MOST_WORKERS)
-
-
-class Workers:
-    """They are forked at once, while this process is small and has no threads. A count of one
-    means this process itself."""
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._pool = None
-        if count > 1:
-            context = multiprocessing.get_context("fork")
-            self._pool = ProcessPoolExecutor(count, context, _serve, (os.getpid(),))
-            self._pool.submit(int).result()
-
-    def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
-
-    def map(
-        self, function: Callable[..., Any], jobs: Iterable[tuple[Any, tuple[Any, ...]]]
-    ) -> Iterator[tuple[Any, Any]]:
-        """A job is a tag and the arguments. Gives the tags with the results, in order."""
-        if self._pool is None:
-            yield from ((tag, function(*arguments)) for tag, arguments in jobs)
-            return
-        pending: deque[tuple[Any, Future]] = deque()
-        try:
-            for tag, arguments in jobs:
-                pending.append((tag, self._pool.submit(function, *arguments)))
-                while pending and (len(pending) > self._count + 1 or pending[0][1].done()):
-                    done, future = pending.popleft()
-                    yield done, future.result()
-            yield from ((tag, future.result()) for tag, future in pending)
-        except BrokenProcessPool:
-            raise DataError(
-                "a worker process was killed, perhaps for lack of memory. Run the same command "
-                "to go on; OMP_NUM_THREADS limits the number of workers."
-            ) from None
-
-
-def _serve(parent: int) -> None:
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=end_with_parent, daemon=True).start()
-
-
-_PARALLEL_BYTES = 1 << 19  # less is done before the workers have started
+_MOST_WORKERS = 8  # one reading process cannot keep more of them busy
+_PARALLEL_BYTES = 1 << 19  # smaller inputs are done before the workers would have started
 _FLAGS = "flags.json"
 _NOT_IN_DATABASES = ("Po", "At", "Rn", "Fr", "Ra")
-_LEFT_OUT = {"ALL": (), "Alexandria": _NOT_IN_DATABASES, "MP": _NOT_IN_DATABASES}  # of H to Pu
-_LISTED = ("file", "source", "first_frame", "records", "bytes", "crc32")
-_COUNTED = {"structures": "records", "atoms": "atoms", "neighbours": "bonds"}
+# The named sets of elements have H to Pu, except for these.
+_LEFT_OUT = {"ALL": (), "Alexandria": _NOT_IN_DATABASES, "MP": _NOT_IN_DATABASES}
+_LISTED = ("file", "source", "first_frame", "records", "bytes", "crc32")  # in the manifest
+_COUNTED = {"structures": "records", "atoms": "atoms", "neighbours": "bonds"}  # by strategy
 
 
 @dataclass(frozen=True)
 class Job:
+    """One call of grace_preprocess. Several calls (tasks) may share the work on one folder."""
+
     inputs: Sequence[Path]
     output: Path
     recipe: Recipe
@@ -111,22 +50,34 @@ class Job:
     precision: str
     task: int = 0
     task_count: int = 1
-    takes_all: bool = False  # whatever the other tasks have left undone, too
+    takes_all: bool = False  # whether to do the work that other tasks have left, too
     rerun: bool = False
 
     def owns(self, source: int, part: int) -> bool:
-        """Whole files where there are enough of them, so that each is read once."""
+        """Whether this task makes the shard `part` of the input `source`.
+
+        If there are enough inputs, each task gets whole inputs, so that each is read only once.
+        """
         turn = source if len(self.inputs) >= self.task_count else source + part
         return self.takes_all or turn % self.task_count == self.task
 
 
+def worker_count() -> int:
+    """Return how many processes make shards."""
+    return min(usable_cpus(), _MOST_WORKERS)
+
+
 def remembered_flags(output: Path) -> dict[str, Any]:
-    """Job scripts give most flags to the first stage alone."""
+    """Return the flags of the last run in this folder.
+
+    Job scripts for upstream GRACE give most flags only to the first stage.
+    """
     document = read_sealed(output / layout.WORK_FOLDER / _FLAGS) if output.is_dir() else None
     return document["flags"] if document else {}
 
 
 def named_elements(words: Sequence[str]) -> Sequence[str]:
+    """Return the sorted elements for --elements, which are symbols or the name of a set."""
     if len(words) == 1 and words[0] in _LEFT_OUT:
         return sorted(set(SYMBOLS[1:95]).difference(_LEFT_OUT[words[0]]))
     if len(set(atomic_numbers(words, "--elements"))) < len(words):
@@ -135,7 +86,10 @@ def named_elements(words: Sequence[str]) -> Sequence[str]:
 
 
 def preprocess(job: Job, flags: dict[str, Any]) -> None:
-    """Does this task's share. Whichever task finds all shards there completes the folder."""
+    """Make this task's shards. The task that finds all shards present completes the folder.
+
+    `flags` are stored for `remembered_flags`.
+    """
     check_options(job.recipe.options)
     for path in job.inputs:
         check_source(path)
@@ -143,12 +97,10 @@ def preprocess(job: Job, flags: dict[str, Any]) -> None:
     _check_output(job, ledger)
     ledger.prepare()
     ledger.write(ledger.work / _FLAGS, layout.encode_json(layout.sealed({"flags": flags})))
-    is_large = (
-        sum(x.stat().st_size for path in job.inputs for x in files_of(path)) > _PARALLEL_BYTES
-    )
+    size = sum(x.stat().st_size for path in job.inputs for x in files_of(path))
     done = 0
     with (
-        contextlib.closing(Workers(worker_count() if is_large else 1)) as workers,
+        contextlib.closing(Workers(worker_count() if size > _PARALLEL_BYTES else 1)) as workers,
         progress("Making shards") as show,
     ):
         for (source, part), (content, facts) in workers.map(make_shard, _missing(job, ledger)):
@@ -170,9 +122,9 @@ def _check_output(job: Job, ledger: Ledger) -> None:
     if job.output.exists() and not job.output.is_dir():
         raise DataError(f"{job.output} is a file. Name a folder with --output.")
     for folder in (ledger.result, ledger.work):
-        if is_reference_made(folder):
+        if is_made_by_upstream(folder):
             raise DataError(
-                f"{folder} holds the reference's TensorFlow datasets. Name another --output."
+                f"{folder} holds TensorFlow datasets of upstream GRACE. Name another --output."
             )
         for path in job.inputs:
             if path.resolve() in folder.resolve().parents:
@@ -182,6 +134,8 @@ def _check_output(job: Job, ledger: Ledger) -> None:
 
 
 def _missing(job: Job, ledger: Ledger) -> Iterator[tuple[tuple[int, int], tuple[Any, ...]]]:
+    """Yield a job for `Workers.map` for each shard that this task still has to make."""
+
     def is_needed(source: int, part: int) -> bool:
         return job.owns(source, part) and (job.rerun or not ledger.shard(source, part))
 
@@ -193,7 +147,7 @@ def _missing(job: Job, ledger: Ledger) -> Iterator[tuple[tuple[int, int], tuple[
             continue
         if ledger.is_outdated(source):
             _log.info("%s or the options have changed, so its shards are made again.", path)
-            ledger.withdraw()
+            ledger.mark_incomplete()
         count = 0
         for count, chunk in enumerate(split_chunks(path, job.recipe.options), 1):
             if is_needed(source, count - 1):
@@ -213,13 +167,13 @@ def _check_elements(job: Job, source: int, shard: dict[str, Any]) -> None:
 
 
 def _complete(job: Job, ledger: Ledger, shards: list[dict[str, Any]]) -> None:
+    """Write the statistics and the manifest, and check the labels of the whole data set."""
     notes: list[Notes] = [Counter() for _ in job.inputs]
     for shard in shards:
         _check_elements(job, shard["source"], shard)
         notes[shard["source"]].update({(what, key): n for what, key, n in shard["notes"]})
     for path, found in zip(job.inputs, notes, strict=True):
-        check_named_keys(str(path), job.recipe.options, found)
-        conclude(str(path), job.recipe.options, found)
+        report_labels(str(path), job.recipe.options, found)
     counts = (sum(shard[key] for shard in shards) for key in ("corrected", "with_energy"))
     uses_corrected_energy(job.recipe.energy_column, next(counts), next(counts), "--energy-col")
     stats = _statistics(job, shards)
@@ -235,11 +189,11 @@ def _complete(job: Job, ledger: Ledger, shards: list[dict[str, Any]]) -> None:
     }
     names = {shard["file"] for shard in shards}
     for path in ledger.result.glob("shard_*-*.bin"):
-        if path.name not in names:  # of an earlier run on more data
+        if path.name not in names:  # left by an earlier run on more data
             path.unlink(missing_ok=True)
     ledger.write(ledger.result / layout.STATS, layout.encode_json(stats))
     ledger.write(ledger.result / layout.MANIFEST, layout.encode_json(layout.sealed(manifest)))
-    if job.task_count == 1 or job.takes_all:  # or else another task may be writing its shards again
+    if job.task_count == 1 or job.takes_all:  # otherwise another task may still be writing
         frames = open_shards(ledger.result)
         warn_about_labels(frames, job.recipe.options)
         warn_about_duplicates({"": frames})
@@ -248,6 +202,8 @@ def _complete(job: Job, ledger: Ledger, shards: list[dict[str, Any]]) -> None:
 
 
 def _statistics(job: Job, shards: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the content of stats.json, with the keys of upstream GRACE."""
+
     def total(key: str) -> Any:
         return sum(shard[key] for shard in shards)
 

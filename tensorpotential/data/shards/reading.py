@@ -1,4 +1,4 @@
-"""Random access to the structures in a folder that grace_preprocess wrote."""
+"""Reads the structures in a folder of shards, in any order."""
 
 import bisect
 import itertools
@@ -19,13 +19,17 @@ from tensorpotential.data.frame import Frame
 from tensorpotential.data.shards import format as layout
 from tensorpotential.errors import DataError
 
-_NEEDED = ("batch_size", "total_num_of_batches")  # of the statistics, by a fit
-_OPEN_FILES = 64  # further shards are opened for each record
-_VERIFIED_BYTES = 2 << 30  # beyond these, a damaged record is found when it is read
+_NEEDED = ("batch_size", "total_num_of_batches")  # the statistics that a fit needs
+_OPEN_FILES = 64  # shards that are kept open; the others are opened for each record
+_VERIFIED_BYTES = 2 << 30  # checked on opening; later damage is found when a record is read
 
 
 def is_shard_folder(path: Path | str) -> bool:
-    """Also if it is incomplete or the reference's, so that `open_shards` can say so."""
+    """Whether a path looks like an output of grace_preprocess.
+
+    That includes one that is incomplete or from upstream GRACE, so that `open_shards` can explain
+    it.
+    """
     folder = Path(path)
     marks = (layout.RESULT_FOLDER, layout.WORK_FOLDER, layout.MANIFEST, layout.STATS, "shard_*")
     return folder.is_dir() and (
@@ -33,11 +37,13 @@ def is_shard_folder(path: Path | str) -> bool:
     )
 
 
-def is_reference_made(folder: Path) -> bool:
+def is_made_by_upstream(folder: Path) -> bool:
+    """Whether a folder holds the TensorFlow datasets of upstream GRACE's grace_preprocess."""
     return any(x.is_dir() for x in folder.glob("shard_*"))
 
 
 def open_shards(path: Path | str) -> "ShardSet":
+    """Open the output folder of grace_preprocess, or its subfolder stage3."""
     folder = Path(path)
     if not folder.is_dir():
         raise DataError(f"{folder}: no such folder. Name the output of grace_preprocess.")
@@ -45,23 +51,26 @@ def open_shards(path: Path | str) -> "ShardSet":
         folder /= layout.RESULT_FOLDER
     if (folder / layout.MANIFEST).is_file():
         return ShardSet(folder)
-    if is_reference_made(folder):
+    if is_made_by_upstream(folder):
         raise DataError(
-            f"{folder} holds TensorFlow datasets, which the reference's grace_preprocess wrote. "
+            f"{folder} holds TensorFlow datasets, which upstream GRACE wrote. "
             "Run this package's grace_preprocess on the original data, into another folder."
         )
     raise DataError(
-        f"{folder} is incomplete, or no folder of shards: it has no {layout.MANIFEST}. "
+        f"{folder} is incomplete, or not a folder of shards: it has no {layout.MANIFEST}. "
         "Run grace_preprocess to its end; it goes on where it stopped."
     )
 
 
 class ShardSet(Sequence[Frame]):
-    """Safe to read from several threads. It keeps four bytes for each structure."""
+    """The frames in a folder of shards. Each is read from the disk when it is asked for.
+
+    Several threads may read at once. The memory that it keeps is four bytes for each structure.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._paths: list[Path] = []
-        self._origins: list[tuple[str, int]] = []  # the source, and the first frame of it
+        self._origins: list[tuple[str, int]] = []  # each shard's input, and its first frame there
         self._offsets: list[np.ndarray] = []
         self._files: list[int] = []
         weakref.finalize(self, _close, self._files)
@@ -95,7 +104,8 @@ class ShardSet(Sequence[Frame]):
         self._starts = [0, *itertools.accumulate(self.shard_sizes)]
 
     def _add(self, path: Path, shard: dict[str, Any], verify: bool) -> None:
-        if not os.path.isfile(path):  # which takes any name
+        """Check a shard against its entry in the manifest, and read its table of offsets."""
+        if not os.path.isfile(path):  # unlike Path.is_file, this accepts any name
             raise _damaged(path, "it is missing")
         size, count = path.stat().st_size, operator.index(shard["records"])
         if size != shard["bytes"] or not 0 < count * layout.SMALLEST_RECORD < size:
@@ -120,7 +130,7 @@ class ShardSet(Sequence[Frame]):
         stats, size = self.stats, self.stats["batch_size"]
         if "strategy" in stats:
             return str(stats["strategy"])
-        # Release 1.0 did not note it, but counted the batches in that way.
+        # Shards of release 1.0 do not store it, but their number of batches reveals it.
         totals = {"atoms": "total_num_of_atoms", "neighbours": "total_num_of_neighs"}
         counts = {"structures": len(self)} | {x: stats.get(key, 0) for x, key in totals.items()}
         batches = {x: min(len(self), -(-count // size)) for x, count in counts.items()}
@@ -158,6 +168,7 @@ class ShardSet(Sequence[Frame]):
 
 
 def file_checksum(path: Path) -> int:
+    """Return the CRC-32 of a file."""
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -175,7 +186,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError):
         document = None
     if not isinstance(document, dict):
-        raise _damaged(path, "it is no JSON object")
+        raise _damaged(path, "it is not a JSON object")
     return document
 
 
