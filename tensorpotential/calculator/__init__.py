@@ -1,4 +1,7 @@
-"""The ASE calculator, foundation models by name, and results for many structures."""
+"""The ASE calculator, foundation models by name, and results for many structures.
+
+asecalculator.py is the interface to ASE. Below it, ensemble.py holds the models and computes.
+"""
 
 from tensorpotential.calculator.asecalculator import TPCalculator
 from tensorpotential.calculator.bulk import predict_structures

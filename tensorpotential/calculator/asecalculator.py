@@ -1,10 +1,10 @@
-"""The ASE calculator."""
+"""The ASE calculator. It keeps ASE's state, and leaves the computing to an `Ensemble`."""
 
 import itertools
 import time
 import warnings
 from collections.abc import Sequence
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,40 +13,24 @@ from ase.calculators.calculator import Calculator, PropertyNotImplementedError, 
 from ase.outputs import Properties, all_outputs
 
 from tensorpotential._support.locks import ForkSafeLock
-from tensorpotential.calculator.changes import changes
-from tensorpotential.calculator.dispersion import Dispersion
-from tensorpotential.calculator.grading import Grading
-from tensorpotential.calculator.heat_flux import HeatFlux, heat_flux
-from tensorpotential.calculator.options import DEFAULTS, OF_ASE, OF_EXECUTOR, checked_options
-from tensorpotential.calculator.properties import (
-    ENERGIES,
-    RAW_OUTPUTS,
-    OutputArray,
-    cell_volume,
-    evaluate,
-    hessian,
-    raw_outputs,
-)
+from tensorpotential.calculator.ensemble import AnyModel, Ensemble
+from tensorpotential.calculator.heat_flux import HeatFlux
+from tensorpotential.calculator.options import ASE_KEYWORDS, DEFAULTS, checked_options
+from tensorpotential.calculator.properties import ENERGIES, OutputArray, cell_volume
 from tensorpotential.calculator.results import Results
-from tensorpotential.calculator.short_bonds import ShortBonds
-from tensorpotential.errors import MinimumDistanceError, OptionError, suggest
-from tensorpotential.execution.bonds import find_bonds
-from tensorpotential.execution.choice import FRAMEWORKS, has_gpu
-from tensorpotential.execution.executor import Detail
-from tensorpotential.execution.loading import ModelHolder, open_source
-from tensorpotential.execution.predictor import Predictor, Source
+from tensorpotential.errors import OptionError
 from tensorpotential.execution.structure import Structure
-from tensorpotential.model import Model, descriptors
-from tensorpotential.model.formats.runtime_file import RuntimeFile
 from tensorpotential.model.locate import AnyPath
 
-_PATIENCE = 2  # structures whose forces nobody reads, before the backward pass is left out
-
-AnyModel = AnyPath | Model | ModelHolder
+# After this many structures in a row whose forces nobody has read, they are computed on demand.
+_MAX_UNREAD_GRADIENTS = 2
 
 
 class _LastResult:
-    """The entry of `results` with this attribute's name. Unlike a property, it can be assigned."""
+    """An attribute that reads the entry of the same name in `results`.
+
+    Unlike a property, it lets a subclass assign its own value.
+    """
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -62,28 +46,32 @@ class _Option:
         self._name = name
 
     def __get__(self, calculator: "TPCalculator | None", owner: type) -> Any:
-        return self if calculator is None else calculator._options[self._name]
+        return self if calculator is None else calculator._ensemble.options[self._name]
 
     def __set__(self, calculator: "TPCalculator", value: Any) -> None:
-        if "_options" in vars(calculator):  # a subclass may assign it before it calls __init__
+        if "_ensemble" in vars(calculator):  # a subclass may assign it before it calls __init__
             calculator.set(**{self._name: value})
 
 
-class TPCalculator(Grading, Calculator):
-    """Energies, forces and stresses of a GRACE model. docs/ase.md describes every argument.
+class TPCalculator(Calculator):
+    """An ASE calculator that gives the energy, forces and stress of a GRACE model.
 
-    model       a folder with model.yaml and a checkpoint, a fit's seed/1 folder, a model.yaml,
-                a SavedModel, an FS, runtime or ONNX file, a foundation model's name, a `Model`
-                or a `TPModel`; or a list of these, for their mean and spread
-    checkpoint  the checkpoint to use, in place of the one that is found beside model.yaml
-    backend     "native", "tensorflow", "jax", "torch" or "numpy"; "auto" is native unless one of
-                the frameworks has a GPU
-    precision   "float32" or "float64"; by default that of the weights
-    exact       evaluate the radial functions directly, not from spline tables
-    threads     by default all that the machine, a container, Slurm and OMP_NUM_THREADS allow
-    min_dist    raise a RuntimeError if two atoms are closer than this
-    dispersion  add D3(BJ): True for PBE, or the name of another functional
-    enable_uq_if_available  put `gamma` into `results`, if the model has the data for it
+    Args:
+        model: A folder with model.yaml and a checkpoint (such as a fit's seed/1), a model.yaml,
+            a SavedModel, an FS file, a runtime file, an ONNX file, the name of a foundation
+            model, a `Model` or a `TPModel`. A list of these gives their mean and their spread.
+        checkpoint: The checkpoint to use instead of the one beside model.yaml.
+        backend: "native", "tensorflow", "jax", "torch" or "numpy". The default, "auto", is
+            native unless one of the frameworks has a GPU.
+        precision: "float32" or "float64". By default, the precision of the weights.
+        exact: Evaluate the radial functions directly, and not from spline tables.
+        threads: By default, as many as the machine, a container, Slurm and OMP_NUM_THREADS allow.
+        min_dist: Raise a RuntimeError if two atoms are closer than this, in Å.
+        extra_properties: Further entries for `results`, such as "atomic_energy" or "1L_basis".
+        dispersion: Add the D3(BJ) correction: True for PBE, or the name of another functional.
+        enable_uq_if_available: Put the extrapolation grade `gamma` into `results`, if the model
+            has the data for it.
+        cutoff: Has no effect. A value that differs from the model's own gives a warning.
     """
 
     implemented_properties = [  # noqa: RUF012 (ASE's convention)
@@ -110,10 +98,10 @@ class TPCalculator(Grading, Calculator):
         cutoff: float | None = None,
         **kwargs: Any,
     ) -> None:
-        members = list(model) if isinstance(model, (list, tuple)) else [model]
+        members: list[Any] = list(model) if isinstance(model, (list, tuple)) else [model]
         if not members or (len(members) > 1 and checkpoint is not None):
             raise OptionError("give one model or a list of them, and checkpoint= only with one.")
-        of_ase = {key: kwargs.pop(key) for key in OF_ASE if key in kwargs}
+        for_ase = {key: kwargs.pop(key) for key in ASE_KEYWORDS if key in kwargs}
         options = DEFAULTS | checked_options(
             dict(
                 backend=backend,
@@ -128,87 +116,79 @@ class TPCalculator(Grading, Calculator):
                 **kwargs,
             )
         )
-        self._holders = [m if isinstance(m, ModelHolder) else None for m in members]
-        self._configure([open_source(member, checkpoint) for member in members], options)
-        first = self._predictors[0]
-        self.models = [h or p.model for h, p in zip(self._holders, self._predictors, strict=True)]
+        self._lock = ForkSafeLock()
+        self._ensemble = ensemble = Ensemble.load(members, checkpoint, options)
+        self.models = [ensemble.holders.get(k, x.model) for k, x in enumerate(ensemble.predictors)]
+        first = ensemble.predictors[0]
         self.element_map = {symbol: k for k, symbol in enumerate(first.elements)}
-        self.cutoff = max(float(predictor.cutoffs.max()) for predictor in self._predictors)
+        self.cutoff = ensemble.cutoff
         self.cutoff_dict: dict[tuple[str, str], float] | None = None
         if first.has_pair_cutoffs:
             pairs = itertools.product(first.elements, first.elements)
             self.cutoff_dict = dict(zip(pairs, first.cutoffs.ravel().tolist(), strict=True))
-        self._lock = ForkSafeLock()
-        self._unread_gradients = 0
-        self._structure: Structure | None = None
-        self._short_bonds = ShortBonds(self._predictors)
         self.current_min_dist: float | None = None
         self.eval_time = 0.0
-        super().__init__(**of_ase)
+        self._structure: Structure | None = None  # the one that `results` belong to
+        self._unread_gradients = 0
+        self._uq_mode: str | None = None
+        super().__init__(**for_ase)
         self.parameters.update(options)
-        self._start_grading(members, checkpoint, bool(enable_uq_if_available))
-
-    def set(self, **kwargs: Any) -> dict[str, Any]:
-        """Changes keywords of the calculator, and returns those that have a new value.
-
-        The results so far are forgotten. If a keyword is refused, nothing changes.
-        """
-        with self._lock:
-            changed = {k: x for k, x in checked_options(kwargs).items() if x != self._options[k]}
-            if changed:
-                self._follow_holders()
-                recompiles = not changed.keys().isdisjoint(OF_EXECUTOR)
-                sources = [predictor.model for predictor in self._predictors]
-                self._configure(sources if recompiles else None, self._options | changed)
-                self.parameters.update(changed)
-                self.results = {}
-                if recompiles:
-                    self._renew_grader()
-            if "enable_uq_if_available" in kwargs:
-                wanted = kwargs["enable_uq_if_available"] and self.available_uq_modes
-                self._switch((self._uq_mode or "gamma_only") if wanted else None)
-            return changed
-
-    def _configure(self, sources: Sequence[Source] | None, options: dict[str, Any]) -> None:
-        """Puts the options into effect, all or none. Without `sources`, nothing is compiled."""
-        predictors: list[Predictor] = self._predictors if sources is None else []
-        for source, holder in zip(sources or (), self._holders, strict=False):
-            predictors.append(
-                Predictor(
-                    source,
-                    _backend_on(options["device"], options["backend"], source),
-                    *(options["precision"], options["exact"], options["threads"]),
-                    getattr(holder, "descriptor_sources", None),
-                )
-            )
-        dispersion = Dispersion(options["dispersion"]) if options["dispersion"] else None
-        _provide_extras(options["extra_properties"], predictors, dispersion)
-        if sources:
-            _warn_of_unmet_device(options["device"], predictors[0].backend)
-        own_cutoff = max(float(predictor.cutoffs.max()) for predictor in predictors)
-        if options["cutoff"] is not None and abs(options["cutoff"] - own_cutoff) > 1e-6:
-            message = f"cutoff={options['cutoff']} is ignored: the model's own is {own_cutoff:g} Å."
-            warnings.warn(message, stacklevel=3)
-        self._predictors, self._dispersion, self._options = predictors, dispersion, options
-
-    def export_properties(self) -> Properties:
-        """The results for `atoms.get_properties`, which takes only the names that ASE knows."""
-        return Properties({key: self.results[key] for key in all_outputs if key in self.results})
+        if enable_uq_if_available and self.available_uq_modes:
+            self._set_uq_mode("gamma_only")
 
     @property
-    def outputs(self) -> list[dict[str, OutputArray]]:
-        """Each model's raw outputs for the last structure. They are computed when asked for."""
-        if (structure := self._structure) is None:
-            return []
-        raw = (raw_outputs(p.predict(structure, Detail.BONDS)) for p in self._predictors)
-        return [{name: x.view(OutputArray) for name, x in outputs.items()} for outputs in raw]
+    def ensemble(self) -> Ensemble:
+        """The models with their current weights, and their grader. It is not public API."""
+        with self._lock:
+            self._follow_new_weights()
+            return self._ensemble
+
+    # uq/pool.py and test_long_calls.py still read these two, and should use `ensemble` instead.
+    _grader = property(lambda self: self._ensemble.grader)
+    _predictors = property(lambda self: self._ensemble.predictors)
+
+    def _follow_new_weights(self) -> None:
+        """Forget the results and the grades if a TPModel has loaded another checkpoint."""
+        old = self._ensemble
+        if (new := old.with_current_weights()) is not old:
+            self._ensemble, self.results = new, {}
+            if old.grader:
+                self._set_uq_mode(None)
+                warnings.warn("The model has new weights, so its grades are now off.", stacklevel=2)
+
+    def set(self, **kwargs: Any) -> dict[str, Any]:
+        """Change keywords of the calculator, and return those that have a new value.
+
+        The results so far are forgotten. If any keyword is refused, nothing changes.
+        """
+        with self._lock:
+            current = self._ensemble.options
+            changed = {key: x for key, x in checked_options(kwargs).items() if x != current[key]}
+            if changed:
+                self._ensemble, self.results = self.ensemble.with_options(changed), {}
+                self.parameters.update(changed)
+            if "enable_uq_if_available" in kwargs:
+                wanted = kwargs["enable_uq_if_available"] and self.available_uq_modes
+                self._set_uq_mode((self._uq_mode or "gamma_only") if wanted else None)
+            return changed
+
+    # ---- ASE's protocol
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        return changes(self.atoms, atoms, tol, self.ignored_changes)
+        """List what has changed since the last calculation, as ASE does, but ten times as fast.
+
+        ASE calls this for every property. For a small cell, its own version would take as long
+        as evaluating a cheap model.
+        """
+        if self.atoms is None:
+            return list(all_changes)
+        names = (name for name in all_changes if name not in self.ignored_changes)
+        return [x for x in names if _differ(_array(self.atoms, x), _array(atoms, x), tol)]
 
     def get_property(
         self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True
     ) -> Any:
+        """Return one result, such as "forces" or "gamma". It is calculated if necessary."""
         with self._lock:
             subject = self.atoms if atoms is None else atoms
             if name in ("stress", "stresses") and allow_calculation and subject is not None:
@@ -216,10 +196,10 @@ class TPCalculator(Grading, Calculator):
                     raise PropertyNotImplementedError(
                         "a structure without a cell has no stress. Give it three cell vectors."
                     )
-            if name == "stresses" and self._dispersion:
+            if name == "stresses" and self._ensemble.dispersion:
                 raise PropertyNotImplementedError("dispersion has no stress for each atom.")
-            self._note_reading()
-            self._follow_holders()
+            self._note_if_gradient_was_read()
+            self._follow_new_weights()
             return super().get_property(name, atoms, allow_calculation)
 
     def calculate(
@@ -228,120 +208,139 @@ class TPCalculator(Grading, Calculator):
         properties: Sequence[str] | None = ("energy", "forces", "stress"),
         system_changes: Sequence[str] = all_changes,
     ) -> None:
-        """Whoever asks for an energy gets the forces too, unless those have been going unread."""
+        """Evaluate the models on `atoms`, and fill `results`.
+
+        A request for the energy computes the forces too, as MD and relaxation need. But if the
+        forces of the last structures were never read, they are computed only when they are.
+        """
         with self._lock:
             started = time.perf_counter()
-            self._note_reading()
-            self._follow_holders()
+            self._note_if_gradient_was_read()
+            self._follow_new_weights()
             self.results, self._structure = {}, None
             super().calculate(atoms, properties, system_changes)
-            if self.atoms is None:
-                raise OptionError("there is no structure to calculate. Pass an Atoms object.")
-            own = self.atoms
-            structure = Structure.of(own)
+            own, ensemble = self.atoms, self._ensemble
+            structure = _structure_of(own)
 
             if properties is None or not ENERGIES.issuperset(properties):
                 self._unread_gradients = 0
-            gradient = self._unread_gradients < _PATIENCE
+            with_gradient = self._unread_gradients < _MAX_UNREAD_GRADIENTS
             per_atom = "energies" in (properties or ())
-            correct = partial(self._dispersion.add, per_atom=per_atom) if self._dispersion else None
-            extras = _provide_extras(self.extra_properties, self._predictors, self._dispersion)
-            results, shortest = evaluate(self._predictors, structure, extras, gradient, correct)
+            results, shortest = ensemble.evaluate(structure, with_gradient, per_atom, self._uq_mode)
             self._unread_gradients += 1
             self.current_min_dist = shortest
-            self._check_distances(structure, shortest)
-            self._offer_grades(results, structure)
-            # A signal handler may have used the calculator for other atoms in the meantime.
+            ensemble.check_distances(structure, shortest)
+            # Set `atoms` again: a signal handler may have used the calculator in the meantime.
             self.atoms, self.results, self._structure = own, results, structure
             self.eval_time = time.perf_counter() - started
+
+    def _note_if_gradient_was_read(self) -> None:
+        if isinstance(self.results, Results) and self.results.gradient_was_read:
+            self._unread_gradients = 0
+
+    def export_properties(self) -> Properties:
+        """Return the results for `atoms.get_properties`, which accepts only ASE's own names."""
+        return Properties({key: self.results[key] for key in all_outputs if key in self.results})
+
+    # ---- further results
+
+    @property
+    def outputs(self) -> list[dict[str, OutputArray]]:
+        """Each model's raw outputs for the last structure. They are computed on each access."""
+        if self._structure is None:
+            return []
+        raw = self._ensemble.raw_outputs(self._structure)
+        return [{name: x.view(OutputArray) for name, x in outputs.items()} for outputs in raw]
 
     def get_hessian(
         self, atoms: Atoms | None = None, indices: Sequence[int] | None = None
     ) -> np.ndarray:
-        """d²E / dx dx in eV/Å², as [3N, 3N]; or only the rows of the atoms with these `indices`."""
-        with self._lock:
-            self._follow_holders()
-            if (own := self.atoms if atoms is None else atoms) is None:
-                raise OptionError("there is no structure to calculate. Pass an Atoms object.")
-            if self._dispersion:
-                raise OptionError(
-                    "dftd3 has no second derivatives, so the Hessian would lack the dispersion. "
-                    "Leave out dispersion=, or use finite differences of the forces."
-                )
-            structure = Structure.of(own)
-            return hessian(self._predictors, structure, indices)
+        """Compute the second derivatives of the energy by the positions, in eV/Å².
+
+        The result has the shape [3N, 3N]. With `indices`, it has only the rows of those atoms.
+        """
+        return self.ensemble.hessian(_structure_of(self.atoms if atoms is None else atoms), indices)
 
     def get_heat_flux(self, atoms: Atoms) -> HeatFlux:
-        """The heat flux at the atoms' velocities: `total`, and its parts `convective` and `virial`.
+        """Compute the heat flux at the atoms' velocities.
 
-        Each is a vector in eV Å per ASE unit of time, and is not divided by the volume.
+        The result has the attributes `total`, `convective` and `virial`. Each is a vector in
+        eV Å per ASE unit of time, and is not divided by the volume.
+        """
+        return self.ensemble.heat_flux(atoms)
+
+    # ---- extrapolation grades, which docs/uncertainty.md describes
+
+    @property
+    def available_uq_modes(self) -> list[str]:
+        """The modes that `enable_uq` accepts. It is empty if the model has no data for grades."""
+        with self._lock:
+            self._ensemble = self._ensemble.with_own_grader()
+            return self._ensemble.uq_modes
+
+    def enable_uq(self, mode: str | None = None) -> None:
+        """Add the extrapolation grade of each atom to `results`, as `gamma`.
+
+        The default mode is "gamma_only". The mode "full" also adds the gradient of the grades' sum.
+        """
+        mode = mode or "gamma_only"
+        with self._lock:
+            self._ensemble = self._ensemble.with_own_grader()
+            self._ensemble.require_uq_mode(mode)
+            self._set_uq_mode(mode)
+
+    def disable_uq(self) -> None:
+        """Stop adding extrapolation grades to `results`."""
+        self._set_uq_mode(None)
+
+    def load_uq_artifacts(
+        self,
+        artifact_path: AnyPath,
+        model_yaml: AnyPath | None = None,
+        checkpoint: AnyPath | None = None,
+        param_dtype: Any = None,
+        compute_dsigma_dr: bool = True,
+    ) -> None:
+        """Load a cluster model (gmm_artifacts.npz), and switch the grades on.
+
+        `model_yaml` and `checkpoint` are needed only if the calculator runs an export that has no
+        instructions. `param_dtype` has no effect, since the checkpoint decides the precision.
+        `compute_dsigma_dr` chooses the mode "full" instead of "gamma_only".
         """
         with self._lock:
-            self._follow_holders()
-            if self._dispersion:
-                raise OptionError(
-                    "dftd3 does not say how each atom's energy depends on the positions, so the "
-                    "heat flux would lack the dispersion. Leave out dispersion=."
-                )
-            return heat_flux(self._predictors, atoms)
+            path = Path(artifact_path).expanduser()
+            self._ensemble = self.ensemble.with_grade_file(path, model_yaml, checkpoint)
+            self._set_uq_mode("full" if compute_dsigma_dr else "gamma_only")
 
-    def _follow_holders(self) -> None:
-        """A TPModel may have loaded another checkpoint since the last call."""
-        for k, holder in enumerate(self._holders):
-            if holder and (model := holder.snapshot()) is not self._predictors[k].model:
-                self._predictors = list(self._predictors)  # earlier results may still use them
-                self._predictors[k] = self._predictors[k].with_model(model)
-                self.results, self._short_bonds = {}, ShortBonds(self._predictors)
-                self._forget_grades()
+    def set_active_set(self, filename: AnyPath) -> None:
+        """Load the active set (*.asi) of an FS model, and switch the grades on."""
+        self.load_uq_artifacts(filename, compute_dsigma_dr=False)
 
-    def _note_reading(self) -> None:
-        if isinstance(self.results, Results) and self.results.gradient_was_read:
-            self._unread_gradients = 0
-
-    def _check_distances(self, structure: Structure, shortest: float) -> None:
-        self._check_min_dist(structure, shortest)
-        self._short_bonds.check(structure, shortest)
-
-    def _check_min_dist(self, structure: Structure, shortest: float) -> None:
-        if not self.min_dist:
-            return
-        if self.min_dist > self._predictors[0].cutoffs.min():  # the bonds do not reach that far
-            one_kind = np.zeros(len(structure.numbers), int)
-            vectors = find_bonds(structure, one_kind, np.array([[self.min_dist]])).vectors
-            shortest = np.linalg.norm(vectors, axis=1).min(initial=shortest)
-        if shortest < self.min_dist:
-            raise MinimumDistanceError(
-                f"two atoms are {shortest:.4g} Å apart, below min_dist = {self.min_dist} Å."
-            )
+    def _set_uq_mode(self, mode: str | None) -> None:
+        with self._lock:
+            others = [name for name in self.implemented_properties if name != "gamma"]
+            self.implemented_properties = [*others, "gamma"] if mode else others
+            self._uq_mode, self.results = mode, {}
 
 
-def _backend_on(device: Any, backend: str, source: Source) -> str:
-    has_choice = backend == "auto" and isinstance(source, (Model, RuntimeFile))
-    return "native" if has_choice and str(device).lower() == "cpu" else backend
+def _structure_of(atoms: Atoms | None) -> Structure:
+    if atoms is None:
+        raise OptionError("there is no structure to calculate. Pass an Atoms object.")
+    return Structure.of(atoms)
 
 
-def _warn_of_unmet_device(device: str | None, backend: str) -> None:
-    if str(device).lower() not in ("none", "auto"):
-        on_gpu = backend in FRAMEWORKS and has_gpu(backend)
-        if on_gpu == (str(device).lower() == "cpu"):
-            message = (
-                f"device={device!r} is ignored: this runs on the {'GPU' if on_gpu else 'CPU'}."
-            )
-            warnings.warn(message, stacklevel=4)
+def _array(atoms: Atoms, name: str) -> np.ndarray | None:
+    """The array that one of the names in ASE's `all_changes` stands for."""
+    if name == "cell":
+        return atoms.cell.array
+    return atoms.pbc if name == "pbc" else atoms.arrays.get(name)
 
 
-def _provide_extras(
-    names: Sequence[str] | None, predictors: Sequence[Predictor], dispersion: Dispersion | None
-) -> list[str]:
-    """Makes the predictors compute the `extra_properties`, or says why they cannot."""
-    names = list(names or ())
-    if dispersion:
-        dispersion.check_extras(names)
-    for name in names:
-        if name in descriptors.NAMES:
-            for predictor in predictors:
-                predictor.provide(name)
-        elif name not in RAW_OUTPUTS:
-            hint = suggest(name, [*RAW_OUTPUTS, *descriptors.NAMES])
-            raise OptionError(f"there is no extra property {name!r}. {hint}")
-    return names
+def _differ(old: np.ndarray | None, new: np.ndarray | None, tolerance: float) -> bool:
+    if old is None or new is None:
+        return old is not new
+    if old.shape != new.shape:
+        return True
+    if (old == new).all():
+        return False
+    return not np.abs(np.subtract(old, new, dtype=float)).max() <= tolerance  # true for NaN too

@@ -1,7 +1,11 @@
-"""Results for many structures."""
+"""Computes results for many structures.
+
+With a TPCalculator on the native backend, structures go through the runtime in batches, which is
+much faster for small ones. With any other calculator they go one by one.
+"""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,98 +15,25 @@ from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.calculator.asecalculator import TPCalculator
-from tensorpotential.calculator.properties import ENERGIES
+from tensorpotential.calculator.ensemble import Ensemble
+from tensorpotential.calculator.properties import ENERGIES, energy_values, gradient_values
 from tensorpotential.calculator.results import Values
 from tensorpotential.errors import OptionError, StructureError, TensorPotentialError
-from tensorpotential.execution.native.executor import Batch, BatchPrediction, NativeExecutor
-from tensorpotential.execution.predictor import Predictor
-from tensorpotential.execution.structure import VIRIAL_TO_VOIGT, Structure
-
-_log = logging.getLogger(__name__)
-
-
-# A TPCalculator's results for many structures, from one call of the native runtime.
-
-_KEYS = ENERGIES | {"forces", "stress", "stresses"}
-# Whoever replaces one of these expects it to be called.
-_METHODS = ("calculate", "get_property", "get_potential_energy", "get_forces", "get_stress")
-_ATOMS_PER_THREAD = 8192  # in one call, during which there is no progress
-
-
-def can_run_together(calc: Any, keys: Collection[str]) -> bool:
-    """`keys` are those of `results` that are wanted."""
-    return (
-        isinstance(calc, TPCalculator)
-        and all(
-            getattr(getattr(calc, name), "__func__", None) is getattr(TPCalculator, name)
-            for name in _METHODS
-        )
-        and [predictor.backend for predictor in calc._predictors] == ["native"]
-        and _KEYS.issuperset(keys)
-    )
-
-
-class Together:
-    def __init__(self, calc: TPCalculator, keys: Collection[str], numbers: np.ndarray) -> None:
-        """`numbers` are those of all atoms to come, so that the model is compiled once."""
-        self._calc, self._keys = calc, keys
-        with calc._lock:
-            calc._follow_holders()
-            self._executor, self._species = _compiled(calc._predictors[0], numbers)
-        self.most_atoms = _ATOMS_PER_THREAD * self._executor.threads
-
-    def run(self, structures: Sequence[Structure]) -> list[tuple[Values, float] | None]:
-        """The model's results and shortest bond. The calculator can say why there are none."""
-        batch, gradient = Batch.of(structures), not ENERGIES.issuperset(self._keys)
-        species = self._species.take(batch.numbers + 1, mode="clip")
-        found = self._executor.compute_batch(batch, species, gradient)
-        has_cell = np.isfinite(batch.cells).all(axis=(1, 2))
-        volumes = np.abs(np.linalg.det(np.where(has_cell[:, None, None], batch.cells, 0))).tolist()
-        ends, shortest = np.cumsum(batch.counts).tolist(), found.shortest_distances.tolist()
-        places = map(slice, [0, *ends], ends)
-        is_sound = (has_cell & (found.statuses == 0)).tolist()
-        return [
-            (self._values(found, k, atoms, volumes[k]), shortest[k]) if is_sound[k] else None
-            for k, atoms in enumerate(places)
-        ]
-
-    def _values(self, found: BatchPrediction, k: int, atoms: slice, volume: float) -> Values:
-        energy = float(found.total_energies[k])
-        values: Values = {"energy": energy, "free_energy": energy}
-        values["energies"] = found.energies[atoms]
-        if found.virials.size:
-            values["forces"] = found.forces[atoms].copy()
-            if volume:
-                values["stress"] = found.virials[k].take(VIRIAL_TO_VOIGT) / -volume
-            if volume and "stresses" in self._keys:
-                values["stresses"] = found.atom_virials[atoms, VIRIAL_TO_VOIGT] / -volume
-        return values
-
-    def conclude(self, structure: Structure, values: Values, shortest: float) -> None:
-        """What the calculator does after the model has run. It may raise."""
-        with self._calc._lock:
-            self._calc._check_distances(structure, shortest)
-        if dispersion := self._calc._dispersion:
-            dispersion.add(values, structure, per_atom="energies" in self._keys)
-
-
-def _compiled(predictor: Predictor, numbers: np.ndarray) -> tuple[NativeExecutor, np.ndarray]:
-    """With the species of each atomic number plus one; −1 for all that the model does not know."""
-    known = np.intersect1d(numbers, [SYMBOLS.index(symbol) for symbol in predictor.elements])
-    executor, species = predictor.prepare(known)
-    assert isinstance(executor, NativeExecutor)
-    table = np.full(len(SYMBOLS) + 2, -1, np.int32)
-    table[known + 1] = species
-    return executor, table
-
+from tensorpotential.execution.native.executor import Batch, NativeExecutor
+from tensorpotential.execution.structure import Structure, find_species
 
 __all__ = ["predict_structures"]
 
+_BATCH_KEYS = ENERGIES | {"forces", "stress", "stresses"}  # the results that a batch can give
+# A batch bypasses these methods. It is not used for a calculator that overrides any of them.
+_METHODS = ("calculate", "get_property", "get_potential_energy", "get_forces", "get_stress")
+_ATOMS_PER_THREAD = 8192  # in one batch; progress can be reported only between batches
 _GETTERS = {"energy": "get_potential_energy", "forces": "get_forces", "stress": "get_stress"}
 
 Row = tuple[Values, Values]  # a structure's properties, and its extras
+
+_log = logging.getLogger(__name__)
 
 
 def predict_structures(
@@ -117,16 +48,21 @@ def predict_structures(
     progress: Callable[[int, int], object] | None = None,
     postprocess: Callable[[Values], Values] | None = None,
 ) -> dict[str, list[Any]]:
-    """For each of `properties` and `extra`, a list in the order of `atoms`. See docs/batches.md.
+    """Compute properties of many structures with an ASE calculator.
 
-    calc            any ASE calculator; a TPCalculator takes many structures at a time
-    properties      of energy, forces and stress
-    extra           further keys of the calculator's `results`; None where one is absent
-    optional        properties that are None where the calculator cannot give them
-    sort_by_natoms  begin with the largest structure
-    on_error        "raise"; or "warn", which logs it and gives None for that structure
-    progress        is called after each structure, with the number done and the total
-    postprocess     maps each structure's dict of extras to the one that is kept
+    Args:
+        atoms: The structures. They are not changed.
+        calc: Any ASE calculator. A TPCalculator takes many structures at a time.
+        properties: Any of "energy", "forces" and "stress".
+        extra: Further keys of the calculator's `results`. The value is None where one is absent.
+        optional: Properties that are None, and not an error, where the calculator lacks them.
+        sort_by_natoms: Compute the largest structures first. The results keep the given order.
+        on_error: "raise", or "warn", which logs the error and gives None for that structure.
+        progress: Called after each structure, with the number that are done and the total.
+        postprocess: Maps each structure's dict of extras to the dict that is kept.
+
+    Returns:
+        For each name in `properties` and `extra`, a list of values in the order of `atoms`.
     """
     if on_error not in ("raise", "warn"):
         raise OptionError(f"on_error must be 'raise' or 'warn', and not {on_error!r}.")
@@ -139,9 +75,13 @@ def predict_structures(
             values, extras = compute()
             values |= postprocess(extras) if postprocess else extras
         except Exception as error:  # other people's calculators raise anything
-            if on_error == "raise" or concerns_all(error):
-                if isinstance(error, StructureError):
-                    raise type(error)(f"structure {k}: {error}") from None
+            is_bad_structure = isinstance(error, StructureError)
+            if on_error == "raise" and is_bad_structure:
+                raise type(error)(f"structure {k}: {error}") from None
+            # A mistake in the model or in the options would make every structure fail.
+            if on_error == "raise" or (
+                isinstance(error, TensorPotentialError) and not is_bad_structure
+            ):
                 raise
             _log.warning("No prediction for structure %d: %s", k, str(error) or repr(error))
             values, failures = {}, failures + 1
@@ -160,13 +100,10 @@ def _names(given: Iterable[str] | None) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(() if given is None else given)
 
 
-def concerns_all(error: Exception) -> bool:
-    """A mistake in the model or the options is no structure's fault."""
-    return isinstance(error, TensorPotentialError) and not isinstance(error, StructureError)
-
-
 @dataclass(frozen=True)
 class Request:
+    """The results that are wanted for each structure. See `predict_structures`."""
+
     properties: tuple[str, ...]
     extra: tuple[str, ...] = ()
     optional: tuple[str, ...] = ("stress",)
@@ -174,7 +111,7 @@ class Request:
     def __post_init__(self) -> None:
         for name in (name for name in self.properties if name not in _GETTERS):
             raise OptionError(
-                f"properties cannot hold {name!r}, but only energy, forces and stress. "
+                f"properties can hold only energy, forces and stress, not {name!r}. "
                 "Name any other result in extra=."
             )
 
@@ -186,39 +123,83 @@ class Request:
 def computations(
     structures: Sequence[Atoms], calc: Any, request: Request, largest_first: bool = True
 ) -> Iterator[tuple[int, Callable[[], Row]]]:
-    """Each structure's index, and a function that gives its results or raises its error."""
+    """Yield the index of each structure, with a function that returns its results.
+
+    That function raises the structure's error, if it has one. So the caller decides whether to go
+    on.
+    """
     for k, atoms in enumerate(structures):
         if not hasattr(atoms, "get_potential_energy"):
-            raise OptionError(f"structure {k} is a {type(atoms).__name__}, and no ase.Atoms.")
+            raise OptionError(f"structure {k} is a {type(atoms).__name__}, not an ase.Atoms.")
     order = list(range(len(structures)))
     if largest_first:
         order.sort(key=lambda k: -len(structures[k]))
-    if not (order and can_run_together(calc, request.keys) and all(map(_is_plain, structures))):
-        yield from ((k, partial(_alone, structures[k], calc, request)) for k in order)
+    if not (order and _supports_batches(calc, request) and all(map(_is_plain_atoms, structures))):
+        yield from ((k, partial(_compute_singly, structures[k], calc, request)) for k in order)
         return
 
-    together = Together(calc, request.keys, np.concatenate([x.numbers for x in structures]))
-    for part in _parts(order, [len(x) for x in structures], together.most_atoms):
-        chosen = [structures[k] for k in part]
-        plain = [Structure.of(x) for x in chosen]
-        for k, atoms, structure, found in zip(
-            part, chosen, plain, together.run(plain), strict=True
-        ):
-            if found is None:
-                yield k, partial(_alone, atoms, calc, request)
+    # Compile the model once, for the elements of all structures.
+    ensemble, numbers = calc.ensemble, np.concatenate([x.numbers for x in structures])
+    executor, elements = ensemble.predictors[0].compile_for(numbers)
+    assert isinstance(executor, NativeExecutor)
+    most_atoms = _ATOMS_PER_THREAD * executor.threads
+    for part in _split_into_batches(order, [len(x) for x in structures], most_atoms):
+        batch = [Structure.of(structures[k]) for k in part]
+        results = _compute_batch(executor, elements, batch, request)
+        for k, structure, found in zip(part, batch, results, strict=True):
+            if found is None:  # the calculator itself will raise the error that explains why
+                yield k, partial(_compute_singly, structures[k], calc, request)
             else:
-                yield k, partial(_concluded, atoms, structure, together, request, *found)
+                yield k, partial(_finish, structures[k], structure, ensemble, request, *found)
 
 
-def _is_plain(atoms: Any) -> bool:
-    """Filters, and some subclasses, have their own idea of energy and forces."""
+def _supports_batches(calc: Any, request: Request) -> bool:
+    """Whether the native runtime can give the requested results for many structures at once."""
+    return (
+        isinstance(calc, TPCalculator)
+        and all(
+            getattr(getattr(calc, name), "__func__", None) is getattr(TPCalculator, name)
+            for name in _METHODS
+        )
+        and [predictor.backend for predictor in calc.ensemble.predictors] == ["native"]
+        and _BATCH_KEYS.issuperset(request.keys)
+    )
+
+
+def _is_plain_atoms(atoms: Any) -> bool:
+    """False for ASE's filters, and for subclasses that change the energy or the forces."""
     kind = type(atoms)
     return kind is Atoms or all(
         getattr(kind, name, None) is getattr(Atoms, name) for name in _GETTERS.values()
     )
 
 
-def _parts(order: Sequence[int], sizes: Sequence[int], most_atoms: int) -> Iterator[list[int]]:
+def _compute_batch(
+    executor: NativeExecutor, elements: Sequence[str], structures: list[Structure], request: Request
+) -> Iterator[tuple[Values, float] | None]:
+    """Yield each structure's results and the length of its shortest bond, or None if it failed."""
+    batch, with_gradient = Batch.of(structures), not ENERGIES.issuperset(request.keys)
+    found = executor.compute_batch(batch, find_species(batch.numbers, elements), with_gradient)
+    has_cell = np.isfinite(batch.cells).all(axis=(1, 2))
+    volumes = np.abs(np.linalg.det(np.where(has_cell[:, None, None], batch.cells, 0))).tolist()
+    succeeded = (has_cell & (found.statuses == 0)).tolist()
+    energies, shortest = found.total_energies.tolist(), found.shortest_distances.tolist()
+    ends, with_stresses = np.cumsum(batch.counts).tolist(), "stresses" in request.keys
+    for k, atoms in enumerate(map(slice, [0, *ends], ends)):
+        if not succeeded[k]:
+            yield None
+            continue
+        values = energy_values(energies[k], found.energies[atoms])
+        if with_gradient:
+            atom_virials = found.atom_virials[atoms] if with_stresses else None
+            forces = found.forces[atoms].copy()
+            values |= gradient_values(forces, found.virials[k], atom_virials, volumes[k])
+        yield values, shortest[k]
+
+
+def _split_into_batches(
+    order: Sequence[int], sizes: Sequence[int], most_atoms: int
+) -> Iterator[list[int]]:
     part: list[int] = []
     room = most_atoms
     for k in order:
@@ -230,28 +211,32 @@ def _parts(order: Sequence[int], sizes: Sequence[int], most_atoms: int) -> Itera
     yield part
 
 
-def _alone(atoms: Atoms, calc: Any, request: Request) -> Row:
+def _compute_singly(atoms: Atoms, calc: Any, request: Request) -> Row:
+    """Compute one structure through the calculator's ordinary interface."""
     atoms = atoms.copy()
     atoms.calc = calc
     values = _properties(atoms, request)
-    if all(value is None for value in values.values()):  # `results` may be another structure's
+    if all(value is None for value in values.values()):  # `results` may still be the previous ones
         atoms.get_potential_energy()
-    if isinstance(calc, TPCalculator):  # it leaves out what costs more, until it is asked
+    if isinstance(calc, TPCalculator):  # it computes expensive results only on request
         for key in request.extra:
             if key not in calc.results and key in calc.implemented_properties:
                 _or_none(partial(calc.get_property, key, atoms))
     return values, _extras(calc.results, request)
 
 
-def _concluded(
+def _finish(
     atoms: Atoms,
     structure: Structure,
-    together: Together,
+    ensemble: Ensemble,
     request: Request,
     results: Values,
     shortest: float,
 ) -> Row:
-    together.conclude(structure, results, shortest)
+    """Complete a result from a batch: check distances, add dispersion, apply constraints."""
+    ensemble.check_distances(structure, shortest)
+    if ensemble.dispersion:
+        ensemble.dispersion.add(results, structure, per_atom="energies" in request.keys)
     values = {name: results.get(name) for name in request.properties}
     if any(value is None and name not in request.optional for name, value in values.items()):
         raise PropertyNotImplementedError("a structure without a cell has no stress.")
@@ -263,6 +248,7 @@ def _concluded(
 
 
 def _properties(atoms: Atoms, request: Request) -> Values:
+    """Get the requested properties through ASE, which applies the constraints."""
     getters = {name: getattr(atoms, _GETTERS[name]) for name in request.properties}
     return {
         name: _or_none(get) if name in request.optional else get() for name, get in getters.items()
@@ -277,6 +263,6 @@ def _or_none(get: Callable[[], Any]) -> Any:
 
 
 def _extras(results: Values, request: Request) -> Values:
-    """Copies, since a calculator may write the next results into the same arrays."""
+    """Copy the extra results, since a calculator may write its next ones into the same arrays."""
     found = {key: results.get(key) for key in request.extra}
     return {key: None if value is None else np.array(value) for key, value in found.items()}

@@ -1,4 +1,4 @@
-"""Foundation models by name. docs/foundation-models.md describes them and their cache."""
+"""Loads foundation models by name. docs/foundation-models.md describes them and their cache."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class GRACEModels:
-    """The names as attributes: `GRACEModels.GRACE_2L_OAM == "GRACE-2L-OAM"`."""
+    """The models' names as attributes: `GRACEModels.GRACE_2L_OAM == "GRACE-2L-OAM"`."""
 
 
 for _label, _name in {**MODELS_ALIASES_DICT, **{name: name for name in MODELS_NAME_LIST}}.items():
@@ -38,12 +38,14 @@ def grace_fm(
     enable_uq: bool = False,
     **kwargs: Any,
 ) -> TPCalculator:
-    """The calculator of a model, which is downloaded on first use. It takes further keywords.
+    """Make the ASE calculator of a foundation model, which is downloaded on first use.
 
-    The three arguments on padding and recompilation have no effect.
+    `model` is a name such as "GRACE-2L-OAM", or a path. `enable_uq` puts the extrapolation grade
+    into `results`. `min_dist` and any further keywords go to `TPCalculator`. The three arguments on
+    padding and recompilation have no effect.
     """
     options = {"min_dist": min_dist, "enable_uq_if_available": enable_uq, **kwargs}
-    # The name comes first, since a folder of results may bear it too.
+    # A model's name wins over a path, since a folder of results may have the same name.
     if not registry.find(str(model)) and os.path.exists(str(model)):
         return TPCalculator(model, **options)
     entry, own_weights = registry.lookup(model), options.pop("checkpoint", None)
@@ -57,24 +59,30 @@ def grace_fm(
     except ModelError as error:
         if own_weights or not entry.url or isinstance(error, (DamagedCheckpoint, MissingFileError)):
             raise
-        # It may use an instruction that we lack. Its SavedModel needs none.
+        # The model may use an instruction that this package lacks. Its SavedModel runs without it.
         _log.warning("Falling back on the SavedModel of %s, which is slower: %s", entry.name, error)
         return TPCalculator(fetching.provide(entry, entry.saved_model), **options)
 
 
 def get_or_download_model(model: str) -> str:
-    """The folder of the SavedModel."""
+    """Return the folder of a foundation model's SavedModel, downloading it if needed."""
     return str(fetching.provide_saved_model(registry.lookup(model)))
 
 
 def get_or_download_checkpoint(model: str) -> str:
-    """The folder with model.yaml and the checkpoint."""
+    """Return the folder with a foundation model's model.yaml and checkpoint.
+
+    They are downloaded if needed.
+    """
     entry = registry.lookup(model)
     return str(fetching.provide(entry, entry.checkpoint))
 
 
 def get_or_download_kokkos(model: str) -> str:
-    """The file that the reference's Kokkos pair styles read."""
+    """Return the file that upstream GRACE's Kokkos pair styles read.
+
+    It is downloaded if needed.
+    """
     return str(fetching.provide_kokkos(registry.lookup(model)))
 
 

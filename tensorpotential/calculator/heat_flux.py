@@ -1,17 +1,13 @@
 """The heat flux of a structure, from which Green-Kubo runs get the thermal conductivity."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
 
-from tensorpotential.execution.predictor import Predictor
-from tensorpotential.execution.structure import Structure
-
 
 class HeatFlux(NamedTuple):
-    """Three vectors, in eV Å per ASE unit of time. They are not divided by the volume.
+    """The heat flux and its two parts, in eV Å per ASE unit of time, not divided by the volume.
 
         convective = Σ_i (E_i + m_i v_i² / 2) v_i
         virial     = Σ_i Σ_j (r_i − r_j) (dE_i/dr_j · v_j)
@@ -25,10 +21,11 @@ class HeatFlux(NamedTuple):
     virial: np.ndarray
 
 
-def heat_flux(predictors: Sequence[Predictor], atoms: Atoms) -> HeatFlux:
-    """The heat flux of these atoms at their velocities. An ensemble gives its mean."""
-    terms = [predictor.flux_terms(Structure.of(atoms)) for predictor in predictors]
-    energies, virials = (np.mean(x, axis=0) for x in zip(*terms, strict=True))
+def heat_flux(atoms: Atoms, energies: np.ndarray, virials: np.ndarray) -> HeatFlux:
+    """Compute the heat flux of these atoms at their velocities.
+
+    `energies` holds each E_i, and `virials` holds Σ_i (r_i − r_j) ⊗ dE_i/dr_j for each atom j.
+    """
     velocities = atoms.get_velocities()
     kinetic = atoms.get_masses() * np.sum(velocities**2, axis=1) / 2
     convective = (energies + kinetic) @ velocities

@@ -1,7 +1,7 @@
 """The keywords of `TPCalculator` and of its method `set`.
 
-Each keyword takes effect or is refused. If a misspelt one were passed over, the user would get
-results without the setting that they asked for.
+Each keyword either takes effect or is refused. If a misspelt keyword were ignored, the user would
+get results without the setting that they asked for.
 """
 
 import math
@@ -26,11 +26,11 @@ DEFAULTS: dict[str, Any] = {
     "cutoff": None,
 }
 # A change of one of these compiles the model again.
-OF_EXECUTOR = ("backend", "device", "precision", "exact", "threads")
+EXECUTOR_OPTIONS = ("backend", "device", "precision", "exact", "threads")
 # ASE's base class reads these when a calculator is made.
-OF_ASE = ("restart", "ignore_bad_restart_file", "label", "atoms", "directory")
+ASE_KEYWORDS = ("restart", "ignore_bad_restart_file", "label", "atoms", "directory")
 # In upstream GRACE these tune padding and recompilation, and never change a result.
-_OF_PADDING = frozenset(
+_IGNORED_KEYWORDS = frozenset(
     "pad_neighbors_fraction pad_atoms_number max_number_reduction_recompilation adaptive_padding "
     "adaptive_padding_config debug_padding debug_padding_verbose mode float_dtype "
     "truncate_extras_by_natoms".split()
@@ -38,10 +38,13 @@ _OF_PADDING = frozenset(
 
 
 def checked_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the keywords that have an effect, as plain values that ASE can write to a file."""
-    options = {key: value for key, value in keywords.items() if key not in _OF_PADDING}
+    """Check keywords, and return those that have an effect.
+
+    The values are converted to plain Python types, which ASE can write to a trajectory file.
+    """
+    options = {key: value for key, value in keywords.items() if key not in _IGNORED_KEYWORDS}
     for key, value in options.items():
-        if key in ("model", "checkpoint", *OF_ASE):
+        if key in ("model", "checkpoint", *ASE_KEYWORDS):
             raise OptionError(f"{key} cannot be changed. Make a new TPCalculator with it.")
         if key not in DEFAULTS:
             meant = "precision" if "dtype" in key else key

@@ -1,17 +1,16 @@
-"""From the predictions of one or more models to the entries of `results`."""
+"""Converts the predictions of models to the entries of an ASE calculator's `results`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorpotential.calculator.results import Results, Values
+from tensorpotential.calculator.results import Values
 from tensorpotential.errors import OptionError, StructureError
 from tensorpotential.execution.executor import Detail, Prediction
-from tensorpotential.execution.predictor import Predictor
-from tensorpotential.execution.structure import VIRIAL_TO_VOIGT, Structure
+from tensorpotential.execution.structure import VIRIAL_TO_VOIGT
 
-# A model's raw outputs, under the names of its exported signature, and what each of them costs.
+# A model's raw outputs under their names in a SavedModel, and how much must be computed for each.
 RAW_OUTPUTS = {
     "atomic_energy": Detail.ENERGY,
     "total_energy": Detail.ENERGY,
@@ -27,13 +26,14 @@ _WITH_SPREAD = ("energy", "forces", "stress")
 
 
 class OutputArray(np.ndarray):
-    """Scripts call `.numpy()` on raw outputs, as on a tensor."""
+    """A NumPy array with a `.numpy()` method, which scripts for upstream GRACE call."""
 
     def numpy(self) -> np.ndarray:
         return self.view(np.ndarray)
 
 
 def raw_outputs(prediction: Prediction) -> dict[str, np.ndarray]:
+    """The arrays of a prediction, under the names and in the shapes of a SavedModel."""
     outputs = {
         "atomic_energy": prediction.energies[:, None],
         "total_energy": np.array([[prediction.energy]]),
@@ -47,27 +47,44 @@ def raw_outputs(prediction: Prediction) -> dict[str, np.ndarray]:
 
 
 def cell_volume(cell: np.ndarray) -> float:
-    """Zero if the cell has none."""
+    """The volume of a cell, which is zero unless it has three independent vectors."""
     if not np.isfinite(cell).all():
         raise StructureError("the cell holds NaN or infinity. Has the simulation blown up?")
     return abs(float(np.linalg.det(cell)))
 
 
-def _of_one_model(prediction: Prediction, volume: float, extras: Sequence[str]) -> Values:
-    energy = prediction.energy
-    values: Values = {"energy": energy, "free_energy": energy, "energies": prediction.energies}
+def energy_values(energy: float, energies: np.ndarray) -> Values:
+    """The total energy and the atoms' energies, under ASE's names."""
+    return {"energy": energy, "free_energy": energy, "energies": energies}
+
+
+def gradient_values(
+    forces: np.ndarray, virial: np.ndarray, atom_virials: np.ndarray | None, volume: float
+) -> Values:
+    """The forces and, if the cell has a volume, the stresses, in ASE's order and sign."""
+    values: Values = {"forces": forces}
+    if volume:
+        values["stress"] = virial.take(VIRIAL_TO_VOIGT) / -volume
+    if volume and atom_virials is not None:
+        values["stresses"] = atom_virials.take(VIRIAL_TO_VOIGT, axis=1) / -volume
+    return values
+
+
+def of_prediction(prediction: Prediction, volume: float, extras: Sequence[str]) -> Values:
+    """The results of one model, including the raw outputs that `extras` names."""
+    values = energy_values(prediction.energy, prediction.energies)
     if gradient := prediction.gradient:
-        values["forces"] = gradient.forces
-        if volume:
-            values["stress"] = gradient.virial[VIRIAL_TO_VOIGT] / -volume
-        if volume and gradient.atom_virials is not None:
-            values["stresses"] = gradient.atom_virials[:, VIRIAL_TO_VOIGT] / -volume
+        values |= gradient_values(gradient.forces, gradient.virial, gradient.atom_virials, volume)
     if extras:
         values |= {name: x.copy() for name, x in raw_outputs(prediction).items() if name in extras}
     return values
 
 
-def _combined(members: list[Values]) -> Values:
+def mean(members: list[Values]) -> Values:
+    """Average the results of several models, and add the spread of energy, forces and stress.
+
+    A result that only some of the models have is left out.
+    """
     if len(members) == 1:
         return members[0]
     values: Values = {}
@@ -81,51 +98,3 @@ def _combined(members: list[Values]) -> Values:
         if name in _WITH_SPREAD:
             values[f"{name}_std"] = np.std(series, axis=0)
     return values
-
-
-def evaluate(
-    predictors: Sequence[Predictor],
-    structure: Structure,
-    extras: Sequence[str],
-    gradient: bool,
-    add_dispersion: Callable[[Values, Structure], None] | None = None,
-) -> tuple[Results, float]:
-    """The results, and the length of the shortest bond."""
-    volume = cell_volume(structure.cell)
-    descriptors = [name for name in extras if name not in RAW_OUTPUTS]
-    extras = [name for name in extras if name in RAW_OUTPUTS]
-    full = max([Detail.GRADIENT, *(RAW_OUTPUTS[name] for name in extras)])
-
-    def run(detail: Detail) -> tuple[Values, float]:
-        predictions = [predictor.predict(structure, detail) for predictor in predictors]
-        values = _combined([_of_one_model(p, volume, extras) for p in predictions])
-        if add_dispersion:
-            add_dispersion(values, structure)
-        return values, min(p.shortest_distance for p in predictions)
-
-    keys = {"forces", "stress", "stresses"} if volume else {"forces"}
-    if add_dispersion:
-        keys.discard("stresses")
-    if len(predictors) > 1:
-        keys |= {f"{name}_std" for name in keys.intersection(_WITH_SPREAD)}
-    keys |= {name for name in extras if RAW_OUTPUTS[name] > Detail.ENERGY}
-    gradient |= any(p.backend not in ("native", "numpy") for p in predictors)  # they always do
-    values, shortest = run(full if gradient else Detail.ENERGY)
-    values |= _combined([{k: p.descriptor(structure, k) for k in descriptors} for p in predictors])
-    finish = None if gradient else lambda: run(full)[0]
-    return Results(values, frozenset(keys), finish), shortest
-
-
-def hessian(
-    predictors: Sequence[Predictor], structure: Structure, indices: Sequence[int] | None
-) -> np.ndarray:
-    count = len(structure.numbers)
-    try:
-        atoms = np.arange(count)[slice(None) if indices is None else list(indices)].tolist()
-    except (IndexError, TypeError):
-        raise OptionError(f"indices must be a list of indices of the {count} atoms.") from None
-    total = predictors[0].hessian_rows(structure, atoms)
-    for predictor in predictors[1:]:
-        total += predictor.hessian_rows(structure, atoms)
-    total /= len(predictors)
-    return total.reshape(3 * len(atoms), 3 * count)

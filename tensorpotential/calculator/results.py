@@ -1,28 +1,28 @@
-"""A calculator's `results`, of which the backward pass and the grades may be outstanding."""
+"""A calculator's `results`, in which the forces and the grades can be computed on demand."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 Values = dict[str, Any]
 
 
 class Results(dict[str, Any]):
-    """Looks like a complete dict. Whoever first looks at an outstanding entry has it computed."""
+    """A dict that looks complete, but computes some of its entries when they are first read.
 
-    def __init__(
-        self, values: Values, gradient_keys: frozenset[str], finish: Callable[[], Values] | None
-    ) -> None:
+    `gradient_was_read` records whether anybody has read one of `gradient_keys`, such as the forces.
+    """
+
+    def __init__(self, values: Values, gradient_keys: Container[str]) -> None:
         super().__init__(values)
         self.gradient_was_read = False
         self._gradient_keys = gradient_keys
         self._pending: dict[str, Callable[[], Values]] = {}
-        if finish:
-            self.defer(gradient_keys, finish)
 
     def defer(self, keys: Iterable[str], compute: Callable[[], Values]) -> None:
+        """Promise these keys. When one of them is read, `compute` is called to give them all."""
         self._pending |= dict.fromkeys(keys, compute)
 
-    def _provide(self, key: str) -> None:
+    def _compute_if_deferred(self, key: str) -> None:
         self.gradient_was_read |= key in self._gradient_keys
         if compute := self._pending.get(key):
             for name, value in compute().items():
@@ -32,10 +32,10 @@ class Results(dict[str, Any]):
     def _complete(self) -> None:
         self.gradient_was_read = True
         for key in list(self._pending):
-            self._provide(key)
+            self._compute_if_deferred(key)
 
     def __getitem__(self, key: str) -> Any:
-        self._provide(key)
+        self._compute_if_deferred(key)
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None, /) -> Any:
@@ -59,7 +59,9 @@ class Results(dict[str, Any]):
         return dict, (self.copy(),)
 
 
-def _on_all_entries(name: str) -> Callable[..., Any]:
+def _after_completing(name: str) -> Callable[..., Any]:
+    """Wrap the dict method of this name, so that it sees the deferred entries too."""
+
     def method(self: Results, /, *arguments: Any) -> Any:
         self._complete()
         return getattr(dict, name)(self, *arguments)
@@ -67,8 +69,9 @@ def _on_all_entries(name: str) -> Callable[..., Any]:
     return method
 
 
+# These methods of dict do not call __getitem__, so all deferred entries are computed first.
 for _name in (
     *("keys", "values", "items", "copy", "pop", "popitem", "setdefault", "__delitem__"),
     *("__repr__", "__eq__", "__ne__", "__or__", "__ror__", "__reversed__"),
 ):
-    setattr(Results, _name, _on_all_entries(_name))
+    setattr(Results, _name, _after_completing(_name))

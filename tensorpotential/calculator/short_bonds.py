@@ -7,33 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.limits import MIN_DISTANCE
 from tensorpotential.execution.native.bond_finder import BondSearch, bond_search
 from tensorpotential.execution.predictor import Predictor
-from tensorpotential.execution.structure import Bonds, Structure
+from tensorpotential.execution.structure import Bonds, Structure, find_species
 from tensorpotential.instructions.shortest_distances import Distances
 from tensorpotential.model import Model
 from tensorpotential.model.formats.onnx_file import OnnxFile
 from tensorpotential.model.formats.runtime_file import RuntimeFile
 
-WELL_BELOW = 0.85  # of the shortest distance; thermal motion often goes a little below it
+# Warn below this fraction of the shortest distance. Thermal motion often goes a little below 1.
+_WARNING_FRACTION = 0.85
 
 
 class ShortBonds:
-    """In an ensemble, a distance is known if any member has seen it."""
+    """Compares bonds with the shortest distances that a model recorded during its fit.
+
+    Each pair of elements has its own limit. In an ensemble, a distance counts as known if any
+    member has seen it. If a model has no such record, nothing is checked.
+    """
 
     def __init__(self, predictors: Sequence[Predictor]) -> None:
-        records = [_record(predictor) for predictor in predictors]
+        records = [_recorded_distances(predictor) for predictor in predictors]
         self._is_watching = None not in records
         if not self._is_watching:
             return
         first = predictors[0]
         self._elements, self._cutoffs = first.elements, first.cutoffs
-        self._species = np.zeros(len(SYMBOLS), np.int32)
-        self._species[[SYMBOLS.index(x) for x in first.elements]] = range(len(first.elements))
         self._seen = np.min([_matrix(x or {}, first.elements) for x in records], axis=0)
-        self._limits = (WELL_BELOW * np.minimum(self._seen, first.cutoffs)).clip(MIN_DISTANCE)
+        self._limits = (_WARNING_FRACTION * np.minimum(self._seen, first.cutoffs)).clip(
+            MIN_DISTANCE
+        )
         self._highest_limit = float(self._limits.max())
         self._search: BondSearch | None = None
 
@@ -41,14 +45,14 @@ class ShortBonds:
         return {**vars(self), "_search": None}
 
     def check(self, structure: Structure, shortest: float) -> None:
-        """The structure has been evaluated, and `shortest` is the length of its shortest bond."""
+        """Warn if a bond is too short. `shortest` is the length of the shortest bond."""
         if not self._is_watching or shortest >= self._highest_limit:
             return
-        species = self._species[structure.numbers]
+        species = find_species(structure.numbers, self._elements)
         present = np.flatnonzero(np.bincount(species))
         if shortest >= self._limits[present[:, None], present].max():
             return
-        # With the limits as cutoffs there are as a rule no bonds, and the search keeps its list.
+        # Search with the limits as cutoffs. That is fast, since it usually finds no bonds.
         self._search = self._search or bond_search(self._elements, self._limits)
         bonds = self._search(structure, species)
         if len(bonds.centers):
@@ -65,16 +69,17 @@ class ShortBonds:
             f"atoms {i} ({first}) and {j} ({second}) are {lengths[worst]:.2f} Å apart, but the "
             f"data of the model's last fit have no {first}-{second} distance below "
             f"{min(self._seen[pair], self._cutoffs[pair]):.2f} Å. Its results may be far off: "
-            "check the structure, or fit to such distances too. This is said only once."
+            "check the structure, or fit to such distances too. This warning appears only once."
         )
 
 
-def _record(predictor: Predictor) -> Distances | None:
+def _recorded_distances(predictor: Predictor) -> Distances | None:
     model = predictor.model
     return model.shortest_distances if isinstance(model, (Model, RuntimeFile, OnnxFile)) else None
 
 
 def _matrix(distances: Distances, elements: Sequence[str]) -> np.ndarray:
+    """The distances as [element, element], with infinity for pairs that were never seen."""
     pairs = itertools.product(elements, elements)
     seen = [distances.get((min(pair), max(pair)), np.inf) for pair in pairs]
     return np.reshape(seen, (len(elements), len(elements)))

@@ -29,11 +29,15 @@ _BACKENDS = ("auto", "native", "torch")
 
 
 class GraceModel(ModelInterface):  # type: ignore[misc]
-    """`model` is a `Model`, or whatever `load_model` takes.
+    """A GRACE model with TorchSim's model interface.
 
-    device, dtype  those of TorchSim's state; by default a GPU if there is one, and float64
-    backend        "native" or "torch"; "auto" is native on the CPU, where that is much faster
-    precision      of the network; by default that of the weights
+    Args:
+        model: A `Model`, or anything that `load_model` takes.
+        checkpoint: The checkpoint to use instead of the one beside model.yaml.
+        device: The device of TorchSim's state. By default a GPU, if there is one.
+        dtype: The dtype of TorchSim's state.
+        backend: "native" or "torch". "auto" is native on the CPU, where that is much faster.
+        precision: The precision of the network. By default, that of the weights.
     """
 
     def __init__(
@@ -64,6 +68,7 @@ class GraceModel(ModelInterface):  # type: ignore[misc]
 
     @torch.no_grad()
     def forward(self, state: Any, **_: Any) -> dict[str, torch.Tensor]:
+        """Compute the energy, forces and stress of all structures in a TorchSim state."""
         cells = state.row_vector_cell
         given = state.atomic_numbers, state.positions, cells, state.pbc, state.system_idx
         batch = TensorBatch.of(*given, self._device)

@@ -1,4 +1,4 @@
-"""Whether two forms of a model give the same numbers."""
+"""Compares two forms of a model, such as a model and its export, on generated test structures."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,11 @@ from tensorpotential.execution.structure import Structure
 
 
 def probes(elements: Sequence[str]) -> list[Structure]:
-    """A disordered crystal of all elements, and dimers that reach into any core repulsion."""
+    """Make two test structures for these elements.
+
+    One is a disordered crystal of all of them. The other consists of dimers that are short enough
+    to reach any core repulsion.
+    """
     rng = np.random.default_rng(0)
     numbers = np.array([SYMBOLS.index(symbol) for symbol in elements])
     edge = max(3, math.ceil(len(numbers) ** (1 / 3)))
@@ -30,7 +34,11 @@ def probes(elements: Sequence[str]) -> list[Structure]:
 
 
 def deviation(first: Predictor, second: Predictor, of_virial: bool = False) -> float:
-    """Of energies and forces for the second's elements, relative to the largest or to 1."""
+    """Return the largest difference between the energies and forces of two predictors.
+
+    It is relative to the largest value, or to 1 if that is larger. The structures hold the elements
+    of `second`.
+    """
     worst = 0.0
     for structure in probes(second.elements):
         a, b = (predictor.predict(structure, Detail.GRADIENT) for predictor in (first, second))

@@ -1,4 +1,8 @@
-"""Bond lists from matscipy: the plain twin of the native runtime's own search, errors included."""
+"""Finds bonds with matscipy, and arranges them in a table for JAX and PyTorch.
+
+The native runtime has its own, faster search. It is tested against this one, and raises the same
+errors.
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,43 +17,17 @@ from tensorpotential._support.limits import (
 from tensorpotential.errors import StructureError
 from tensorpotential.execution.structure import Bonds, Structure
 
-# Bonds as a table with a row for each atom, from which the vectors follow for any positions.
-
-
-class Slots(NamedTuple):
-    """vector = positions[neighbor] − positions[atom] + shift @ cell"""
-
-    neighbors: Any  # [atom, slot]; the atom itself where the slot is not used
-    used: Any  # [atom, slot]
-    shifts: Any  # [atom, slot, 3]
-
-
-def periodic_part(structure: Structure) -> np.ndarray:
-    return np.where(structure.pbc[:, None], structure.cell, 0.0)
-
-
-def most_neighbors(bonds: Bonds) -> int:
-    return int(np.bincount(bonds.centers).max(initial=0))
-
-
-def in_slots(structure: Structure, bonds: Bonds, width: int) -> Slots:
-    positions, count = structure.positions, len(structure.positions)
-    used = np.arange(width) < np.bincount(bonds.centers, minlength=count)[:, None]
-    neighbors = np.repeat(np.arange(count, dtype=np.int32)[:, None], width, axis=1)
-    shifts = np.zeros((count, width, 3), np.int32)
-    offsets = bonds.vectors - positions[bonds.neighbors] + positions[bonds.centers]
-    neighbors[used] = bonds.neighbors
-    shifts[used] = np.rint(offsets @ np.linalg.pinv(periodic_part(structure)))
-    return Slots(neighbors, used, shifts)
-
-
 _MOST_BINS = 100  # along an axis that is not periodic
 _SAMPLED_ATOMS = 8
-_MOST_IN_A_CUBE = 8  # of 0.5 Å; more are a sign of a heap of atoms
+_MOST_IN_A_CUBE = 8  # atoms in a cube of 0.5 Å; with more, look there for coincident atoms
 
 
 def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -> Bonds:
-    """All pairs that are closer than `cutoffs[species of one, species of the other]`."""
+    """Find all pairs of atoms that are closer than the cutoff for their two species.
+
+    Periodic images are included. A structure beyond the limits in docs/formats.md raises a
+    StructureError.
+    """
     from matscipy.neighbours import neighbour_list
 
     _check_positions(structure.positions)
@@ -58,8 +36,8 @@ def find_bonds(structure: Structure, species: np.ndarray, cutoffs: np.ndarray) -
     if not len(species):
         return Bonds(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 3)))
 
-    # matscipy wants a box along the axes that are not periodic too. What lies outside it counts
-    # to its outermost bins, so an atom that has flown away need not enlarge it.
+    # matscipy needs a box even along axes that are not periodic. It puts atoms outside the box
+    # into the outermost bins, so the box need not grow for an atom that has flown away.
     fractions = structure.positions @ np.linalg.inv(basis)
     middle = np.median(fractions, axis=0)
     half = np.abs(fractions - middle).max(axis=0).clip(cutoff, _MOST_BINS * cutoff / 2)
@@ -90,7 +68,7 @@ def _check_positions(positions: np.ndarray) -> None:
 
 
 def _reduced_basis(cell: np.ndarray, pbc: np.ndarray) -> np.ndarray:
-    """The shortest periodic vectors, and orthogonal unit vectors for the other axes."""
+    """The shortest periodic cell vectors, with orthogonal unit vectors for the other axes."""
     from ase.geometry import minkowski_reduce
 
     lengths = np.linalg.norm(cell, axis=1)
@@ -107,7 +85,7 @@ def _reduced_basis(cell: np.ndarray, pbc: np.ndarray) -> np.ndarray:
 
 
 def _check_density(positions: np.ndarray, box: np.ndarray, pbc: np.ndarray, cutoff: float) -> None:
-    """Refuse what exceeds the limit before its bonds can fill the memory."""
+    """Refuse atoms with too many neighbours, before their bonds can fill the memory."""
     cells = pbc * cutoff / 3 / np.linalg.norm(box, axis=1)
     own_images = np.prod(2 * np.floor(cells) + 1)
     if max(own_images, np.prod(np.floor(2 * cells)) * len(positions)) > MAX_NEIGHBORS + 1:
@@ -125,13 +103,16 @@ def _check_density(positions: np.ndarray, box: np.ndarray, pbc: np.ndarray, cuto
         if counts.sum() > MAX_NEIGHBORS + 1:
             raise _too_many_neighbors(f"atom {atom} has")
     if len(positions) > MAX_NEIGHBORS:
-        cubes = np.floor(positions * np.sqrt(3) / cutoff)  # within one, all are neighbours
+        cubes = np.floor(positions * np.sqrt(3) / cutoff)  # atoms in one are all neighbours
         if np.unique(cubes, axis=0, return_counts=True)[1].max() > MAX_NEIGHBORS + 1:
             raise _too_many_neighbors("some atoms have")
 
 
 def _check_densest_place(positions: np.ndarray, box: np.ndarray, pbc: np.ndarray) -> None:
-    """Refuse a heap of atoms by looking at one of them: all its bonds would take quadratic time."""
+    """Refuse many atoms in one place, by checking the distances of just one of them.
+
+    Finding all their bonds first would take quadratic time.
+    """
     cubes = np.floor(2 * positions).astype(np.int64) @ [1, 1 << 21, 1 << 42]
     _, members, counts = np.unique(cubes, return_index=True, return_counts=True)
     if counts.max() <= _MOST_IN_A_CUBE:
@@ -163,3 +144,38 @@ def _too_many_neighbors(who: str) -> StructureError:
         f"{who} more than {MAX_NEIGHBORS} neighbours, which is the limit. "
         "Are positions and cell in Å?"
     )
+
+
+class Slots(NamedTuple):
+    """Bonds as a table with one row for each atom, and the same number of slots in each row.
+
+    The table stays valid when the atoms move, since each bond vector follows from the positions:
+
+        vector = positions[neighbor] − positions[atom] + shift @ cell
+    """
+
+    neighbors: Any  # [atom, slot]; the atom itself where the slot is not used
+    used: Any  # [atom, slot]
+    shifts: Any  # [atom, slot, 3]
+
+
+def periodic_part(structure: Structure) -> np.ndarray:
+    """The cell, with zero vectors along the axes that are not periodic."""
+    return np.where(structure.pbc[:, None], structure.cell, 0.0)
+
+
+def most_neighbors(bonds: Bonds) -> int:
+    """The largest number of neighbours that any atom has."""
+    return int(np.bincount(bonds.centers).max(initial=0))
+
+
+def in_slots(structure: Structure, bonds: Bonds, width: int) -> Slots:
+    """Arrange bonds in a table with `width` slots for each atom."""
+    positions, count = structure.positions, len(structure.positions)
+    used = np.arange(width) < np.bincount(bonds.centers, minlength=count)[:, None]
+    neighbors = np.repeat(np.arange(count, dtype=np.int32)[:, None], width, axis=1)
+    shifts = np.zeros((count, width, 3), np.int32)
+    offsets = bonds.vectors - positions[bonds.neighbors] + positions[bonds.centers]
+    neighbors[used] = bonds.neighbors
+    shifts[used] = np.rint(offsets @ np.linalg.pinv(periodic_part(structure)))
+    return Slots(neighbors, used, shifts)

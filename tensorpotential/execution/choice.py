@@ -1,4 +1,4 @@
-"""Which backend runs a model."""
+"""Chooses the backend that runs a model."""
 
 import os
 from importlib import import_module, metadata
@@ -7,19 +7,23 @@ from types import ModuleType
 
 from tensorpotential.errors import OptionError, suggest
 
-FRAMEWORKS = {"tensorflow": "tf", "jax": "jax", "torch": "torch"}  # and their packages of ours
+FRAMEWORKS = {"tensorflow": "tf", "jax": "jax", "torch": "torch"}  # each with its folder here
 BACKENDS = ("auto", "native", "numpy", *FRAMEWORKS, "onnx")
 _GPU_DRIVERS = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
-# What each has beside it if it was installed for CUDA. TensorFlow's XLA needs the compiler.
+# A framework was installed for CUDA if a package whose name begins like this is installed too.
 _CUDA_PACKAGES = {"tensorflow": "nvidia-cuda-nvcc", "jax": "jax-cuda", "torch": "nvidia-cublas"}
 
 
 def framework_module(backend: str) -> ModuleType:
+    """Import the adapter for TensorFlow, JAX or PyTorch, and with it the framework."""
     return import_module(f"tensorpotential.execution.{FRAMEWORKS[backend]}.framework")
 
 
 def has_gpu(backend: str) -> bool:
-    """Imports the framework, which takes seconds, only if all else says yes."""
+    """Whether this framework is installed and can use a GPU.
+
+    Importing a framework takes seconds, so that is done only after all cheaper checks have passed.
+    """
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return False
     if not any(path.exists() for path in _GPU_DRIVERS):
@@ -30,6 +34,7 @@ def has_gpu(backend: str) -> bool:
 
 
 def choose_backend(backend: str, seek_gpu: bool = True) -> str:
+    """Check a backend's name. "auto" becomes a framework with a GPU, or else "native"."""
     if backend not in BACKENDS:
         raise OptionError(f"there is no backend {backend!r}. {suggest(backend, BACKENDS)}")
     if backend != "auto":

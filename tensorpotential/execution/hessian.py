@@ -1,4 +1,4 @@
-"""The Hessian, row by row. Each takes a few times the memory and the time of the forces."""
+"""Computes the Hessian row by row. A row takes a few times the time and memory of the forces."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ from tensorpotential.model.formats import runtime_file
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import force_as_energy
 
-_PATIENCE = 30  # seconds
+_WARNING_SECONDS = 30  # warn if the Hessian will take longer than this
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def hessian_rows(
     natively: bool = True,
     threads: int | None = None,
 ) -> np.ndarray:
-    """d²E / dx[i, a] dx[j, b] as [i, a, j, b], for the atoms i that are given and all j."""
+    """Compute d²E / dx[i, a] dx[j, b] as [i, a, j, b], for each i in `atoms` and all j."""
     rows = np.zeros((len(atoms), 3, len(species), 3))
     for axis in range(3 if len(atoms) else 0):
         executor = _executor(force_as_energy(program, axis), natively, threads)
@@ -47,7 +47,7 @@ def hessian_rows(
             weights = (np.arange(len(species)) == atom).astype(float)
             rows[k, axis] = -executor.weighted_forces(structure, species, weights)
             expected = 3 * len(atoms) * (time.perf_counter() - started)
-            if (axis, k) == (0, 0) and expected > _PATIENCE:
+            if (axis, k) == (0, 0) and expected > _WARNING_SECONDS:
                 _log.warning(
                     "The Hessian's %d rows will take about %.0f s", 3 * len(atoms), expected
                 )

@@ -1,4 +1,4 @@
-"""From whatever a user passes as a model to something that can be run."""
+"""Opens whatever a user passes as a model: a path, a foundation model's name, or an object."""
 
 import contextlib
 import logging
@@ -25,24 +25,26 @@ from tensorpotential.model.formats.runtime_file import RuntimeFile, read_runtime
 from tensorpotential.model.formats.saved_model import OpaqueSavedModel
 from tensorpotential.model.locate import AnyPath, Location, locate
 
-# Older graphs guard against zero distances in another way, which moves results by up to 1e-7.
+# How far a SavedModel's graph may differ from its model.yaml. Older graphs avoid a division by
+# zero distance in another way, which changes results by up to 1e-7.
 GRAPH_TOLERANCES = {"float64": 1e-6, "float32": 5e-5}
 
 _log = logging.getLogger(__name__)
 
 
 class ModelHolder:
-    """An object whose model can change. A calculator follows it."""
+    """An object whose model can change, such as a TPModel. A calculator follows the changes."""
 
-    descriptor_sources: dict[str, str]  # the reduction of each descriptor, where one is named
+    descriptor_sources: dict[str, str]  # for a descriptor, the instruction to take it from
 
     def snapshot(self) -> Model:
-        """The same object for as long as nothing has changed."""
+        """Return the current model. It is the same object until something changes."""
         raise NotImplementedError
 
 
 @contextlib.contextmanager
 def reading(path: AnyPath) -> Iterator[None]:
+    """Turn an OSError within this block into a ModelError that names the file."""
     try:
         yield
     except OSError as error:
@@ -52,6 +54,7 @@ def reading(path: AnyPath) -> Iterator[None]:
 
 
 def open_source(model: Any, checkpoint: AnyPath | None = None) -> Source:
+    """Open a model in any form that a `Predictor` can run."""
     if isinstance(model, (str, os.PathLike)):
         with reading(model):
             return open_location(locate(model, checkpoint))
@@ -64,7 +67,10 @@ def open_source(model: Any, checkpoint: AnyPath | None = None) -> Source:
 
 
 def open_location(location: Location, description: ModelYaml | None = None) -> Source:
-    """`description` is the model.yaml of a checkpoint, if the caller has read it already."""
+    """Read the model that `locate` has found.
+
+    `description` is the content of its model.yaml, if the caller has already read that.
+    """
     note_inputs(location.files)
     if location.kind == "runtime file":
         return read_runtime_file(location.path)
@@ -91,16 +97,18 @@ def open_location(location: Location, description: ModelYaml | None = None) -> S
 
 
 def load_model(path: AnyPath, checkpoint: AnyPath | None = None) -> Model:
-    """Read a model.yaml or its folder with a checkpoint, an FS file, a SavedModel, or the
-    foundation model of this name.
+    """Load a model with its instructions and weights.
 
-    Without `checkpoint`, the one beside model.yaml or in checkpoints/ is used: the best of a fit,
-    else its latest.
+    Args:
+        path: A model.yaml or its folder, an FS file, a SavedModel, or a foundation model's name.
+        checkpoint: The checkpoint for a model.yaml. By default it is the one beside that file or
+            in checkpoints/. Of a fit's checkpoints, the best is taken, or else the latest.
     """
     return with_architecture(open_source(path, checkpoint))
 
 
 def with_architecture(source: Source) -> Model:
+    """Return `source` if it is a `Model`. Otherwise raise an error that explains why not."""
     if isinstance(source, (RuntimeFile, OnnxFile)):
         raise ModelError(
             f"{source.path} is {source.kind}, which holds a compiled program and no "
@@ -112,6 +120,11 @@ def with_architecture(source: Source) -> Model:
 
 
 def _open_saved_model(folder: Path, yaml: Path | None) -> Source:
+    """Read a SavedModel as a `Model`, if its model.yaml is known to describe its graph.
+
+    Our own exports have a hash that proves this. Any other is compared with its graph once, and the
+    outcome is cached. Without a matching model.yaml, the result can only be run through TensorFlow.
+    """
     opaque = saved_model.read_metadata(folder)
     if yaml is None:
         return opaque
@@ -135,6 +148,7 @@ def _open_saved_model(folder: Path, yaml: Path | None) -> Source:
 
 
 def _agree(opaque: OpaqueSavedModel, model: Model) -> bool:
+    """Whether a SavedModel's own graph gives the same results as `model`."""
     if opaque.elements != model.elements:
         return False
     try:

@@ -1,4 +1,4 @@
-"""The plain executor, which judges all others. It is slow, and holds all bonds' values at once."""
+"""The NumPy executor: a slow and simple implementation that all others are tested against."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from tensorpotential.program.primitives import EnergyWeights
 
 @dataclass(frozen=True)
 class NumpyExecutor:
+    """Runs a program with the interpreter. It holds the values of all bonds at once."""
+
     program: Program
     precision: str
 
@@ -30,7 +32,7 @@ class NumpyExecutor:
     def weighted_forces(
         self, structure: Structure, species: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
-        """Of the sum of the atoms' energies, each times its weight."""
+        """Compute the forces of Σ_i weights[i] · E_i, as the Hessian needs."""
         nodes = (node for node in self.program.nodes if isinstance(node.op, EnergyWeights))
         given = dict.fromkeys(nodes, weights[:, None, None])
         bonds, (gradients,) = self._run(structure, species, [BOND_GRADIENT], given)

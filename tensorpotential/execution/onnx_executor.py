@@ -1,4 +1,4 @@
-"""An ONNX file in onnxruntime, on the CPU."""
+"""Runs an exported ONNX file with onnxruntime, on the CPU."""
 
 import os
 from dataclasses import replace
@@ -15,6 +15,8 @@ from tensorpotential.model.formats.onnx_file import SIGNATURE, OnnxFile
 
 
 class OnnxExecutor:
+    """Finds the bonds, and passes them to the graph of an ONNX file."""
+
     def __init__(self, file: OnnxFile, threads: int) -> None:
         self._file, self._threads = file, threads
         self._search = bond_search(file.elements, file.cutoffs)
@@ -28,18 +30,19 @@ class OnnxExecutor:
             session = runtime.InferenceSession(
                 self._file.content, options, ["CPUExecutionProvider"]
             )
-        except Exception as error:  # its errors have no base class of their own
+        except Exception as error:  # onnxruntime's errors have no common base class
             problem = str(error).strip().partition("\n")[0][:300]
             raise ModelError(
                 f"onnxruntime {runtime.__version__} cannot load {self._file.path} ({problem}). "
                 "Update onnxruntime, or export the model again."
             ) from None
         if {x.name for x in [*session.get_inputs(), *session.get_outputs()]} != SIGNATURE.keys():
-            raise ModelError(f"{self._file.path} has other inputs or outputs than an export has.")
+            raise ModelError(f"{self._file.path} lacks the inputs and outputs of a GRACE export.")
         return session
 
     def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
-        if os.getpid() not in self._sessions:  # a parent's has no threads here, and cannot be freed
+        # After a fork, the parent's session has no threads. It can be neither used nor freed.
+        if os.getpid() not in self._sessions:
             self._sessions[os.getpid()] = self._new_session()
         bonds = self._search(structure, species)
         integers = {"species": species, "centers": bonds.centers, "neighbors": bonds.neighbors}

@@ -1,4 +1,4 @@
-"""One model, run by one backend."""
+"""Compiles one model for one backend, and runs it on structures."""
 
 import contextlib
 import logging
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.limits import MAX_THREADS
 from tensorpotential._support.locks import ForkSafeLock
 from tensorpotential._support.precision import precision_name
@@ -22,7 +21,7 @@ from tensorpotential.execution.native.executor import NativeExecutor
 from tensorpotential.execution.native.machine import usable_cpus
 from tensorpotential.execution.numpy_executor import NumpyExecutor
 from tensorpotential.execution.onnx_executor import OnnxExecutor
-from tensorpotential.execution.structure import Structure, species_of
+from tensorpotential.execution.structure import Structure, find_species, species_of
 from tensorpotential.model import Model
 from tensorpotential.model.descriptors import AUTO, Descriptor, find_descriptor, program_with
 from tensorpotential.model.formats import runtime_file
@@ -35,16 +34,22 @@ from tensorpotential.program.schedule import schedule
 
 Source = Model | RuntimeFile | OpaqueSavedModel | OnnxFile
 
-# A model of more elements is compiled for those met so far; for all once that has happened often.
+# A model with more elements than this is compiled only for those that it has met so far, which is
+# faster and needs less memory. After several such compilations, it is compiled for all.
 _FEW_ELEMENTS = 4
-_MOST_PARTIAL_COMPILATIONS = 10  # these cost about as much as one for 89 elements
-_COMPILED = ("tensorflow", "jax")  # these take too long to do it more than once
+_MOST_PARTIAL_COMPILATIONS = 10  # together they cost about as much as one for 89 elements
+_XLA_BACKENDS = ("tensorflow", "jax")  # these compile so slowly that they get all elements at once
 
 _log = logging.getLogger(__name__)
 
 
 class Predictor:
-    """Copies and pickles carry the model, and compile it anew."""
+    """One model, ready to be run by one backend.
+
+    The options are those of `TPCalculator`. `descriptor_sources` names the instruction that each
+    descriptor is taken from, and `quiet` switches off the log messages. A copy or a pickle holds
+    only the model and the options, and compiles again.
+    """
 
     def __init__(
         self,
@@ -79,27 +84,30 @@ class Predictor:
             self.has_pair_cutoffs = model.has_pair_cutoffs
         self.precision = default if precision is None else precision_name(precision)
         if isinstance(model, OpaqueSavedModel):
-            self._accept_opaque(model, backend not in ("auto", "tensorflow") or bool(precision))
+            self._use_tensorflow_graph(
+                model, backend not in ("auto", "tensorflow") or bool(precision)
+            )
         if isinstance(model, OnnxFile) or backend == "onnx":
-            self._accept_onnx(backend)
+            self._use_onnxruntime(backend)
 
         self._lock = ForkSafeLock()
         self._compilations = 0
         self._descriptors: dict[str, Descriptor] = {}
-        self._compiled: tuple[Executor, np.ndarray] | None = None
-        is_cheap_to_repeat = isinstance(model, Model) and self.backend not in _COMPILED
+        self._compiled: tuple[Executor, tuple[str, ...]] | None = None  # and its elements
+        is_cheap_to_repeat = isinstance(model, Model) and self.backend not in _XLA_BACKENDS
         if not is_cheap_to_repeat or len(model.elements) <= _FEW_ELEMENTS:
             self._compile(model.elements)
 
     @classmethod
     def for_checking(cls, model: Model | RuntimeFile) -> "Predictor":
-        """As accurate as can be had quickly."""
+        """Make a predictor that is as accurate as possible, to compare exports with."""
         try:
             return cls(model, "native", "float64", isinstance(model, Model), quiet=True)
         except InstallationError:
             return cls(model, "numpy", "float64", quiet=True)
 
-    def _accept_opaque(self, model: OpaqueSavedModel, needs_architecture: bool) -> None:
+    def _use_tensorflow_graph(self, model: OpaqueSavedModel, needs_architecture: bool) -> None:
+        """Choose the backend for a SavedModel whose architecture is unknown."""
         if needs_architecture:
             raise ModelError(
                 f"{model.path} runs only through TensorFlow, in its own precision: {model.advice}"
@@ -108,7 +116,8 @@ class Predictor:
         if not self._quiet:
             _log.warning("Running %s slowly, through TensorFlow: %s", model.path, model.advice)
 
-    def _accept_onnx(self, backend: str) -> None:
+    def _use_onnxruntime(self, backend: str) -> None:
+        """Choose the backend for an ONNX file, and refuse options that do not fit."""
         if not isinstance(file := self.model, OnnxFile):
             raise OptionError(
                 "backend='onnx' runs an exported file. Write it with `grace_utils -p MODEL export "
@@ -125,6 +134,7 @@ class Predictor:
         return Predictor, (self.model, *self._options)
 
     def with_model(self, model: Model) -> "Predictor":
+        """Make a predictor for another model, with the same options."""
         return Predictor(model, *self._options)
 
     @property
@@ -132,11 +142,15 @@ class Predictor:
         return self.model.elements
 
     def predict(self, structure: Structure, detail: Detail) -> Prediction:
+        """Compute the energy of a structure, and as much more as `detail` asks for."""
         executor, species = self.prepare(structure.numbers)
         return executor.compute(structure, species, detail)
 
     def hessian_rows(self, structure: Structure, atoms: Sequence[int]) -> np.ndarray:
-        """In float64 and without spline tables, whatever the options."""
+        """Compute the Hessian's rows for these atoms, as [atom, 3, all atoms, 3].
+
+        This always uses float64 and no spline tables, whatever the options are.
+        """
         model = self.model
         if not isinstance(model, Model) and not (isinstance(model, RuntimeFile) and model.exact):
             raise OptionError(
@@ -150,24 +164,27 @@ class Predictor:
         return hessian_rows(program, structure, species, atoms, natively, self.threads)
 
     def flux_terms(self, structure: Structure) -> tuple[np.ndarray, np.ndarray]:
-        """What the heat flux needs; see NativeExecutor. It runs natively, whatever the backend."""
+        """Compute the terms of the heat flux. See `NativeExecutor.flux_terms`.
+
+        Only the native runtime has them, so it is used whatever the backend is.
+        """
         if not isinstance(self.model, (Model, RuntimeFile)):
             raise OptionError(
                 f"{self.model.path} cannot give the heat flux. Pass the model.yaml that it comes "
                 "from, or a runtime file."
             )
-        native = self if self.backend == "native" else self._native_twin
+        native = self if self.backend == "native" else self._native_predictor
         executor, species = native.prepare(structure.numbers)
         assert isinstance(executor, NativeExecutor)
         return executor.flux_terms(structure, species)
 
     @cached_property
-    def _native_twin(self) -> "Predictor":
-        exact = isinstance(self.model, Model)  # as in every other backend
+    def _native_predictor(self) -> "Predictor":
+        exact = isinstance(self.model, Model)  # the other backends have no tables either
         return Predictor(self.model, "native", self.precision, exact, self.threads, quiet=True)
 
-    def provide(self, name: str) -> None:
-        """Make a descriptor part of the program, or say why that cannot be."""
+    def add_descriptor(self, name: str) -> None:
+        """Make a descriptor an output of the program, or raise if that is impossible."""
         if isinstance(self.model, (RuntimeFile, OnnxFile)):
             kind = self.model.kind
             raise OptionError(f"{kind} has no {name}. Pass the model that it comes from.")
@@ -178,7 +195,8 @@ class Predictor:
                 self._compiled = None
 
     def descriptor(self, structure: Structure, name: str) -> np.ndarray:
-        self.provide(name)
+        """Compute a descriptor, such as "1L_basis", as [atom, entry]."""
+        self.add_descriptor(name)
         executor, species = self.prepare(structure.numbers)
         if (found := self._descriptors.get(name)) is None:
             return executor.output(structure, species, name, 0)
@@ -186,56 +204,70 @@ class Predictor:
         return executor.output(structure, species, name, size)[:, found.picks]
 
     def prepare(self, numbers: np.ndarray) -> tuple[Executor, np.ndarray]:
-        """An executor that knows these elements, and each atom's species in it."""
+        """Return an executor for these atomic numbers, and each atom's species in its program."""
         with self._lock:
-            known = np.zeros(0, int)
             if self._compiled:
-                executor, index_of_number = self._compiled
-                species = index_of_number.take(numbers + 1, mode="clip")
+                executor, elements = self._compiled
+                species = find_species(numbers, elements)
                 if species.min(initial=0) >= 0:
                     return executor, species
-                known = np.flatnonzero(index_of_number >= 0) - 1
-            species_of(numbers, self.elements)  # says which atom is of an unknown element
-            wanted = {SYMBOLS[number] for number in np.union1d(known, numbers)}
-            if self._compilations >= _MOST_PARTIAL_COMPILATIONS or self.backend in _COMPILED:
-                wanted = set(self.elements)
-            self._compile(tuple(e for e in self.elements if e in wanted) or self.elements[:1])
-            return self.prepare(numbers)
+            species_of(numbers, self.elements)  # raises if the model lacks one of the elements
+            executor, elements = self.compile_for(numbers)
+            return executor, find_species(numbers, elements)
+
+    def compile_for(self, numbers: np.ndarray) -> tuple[Executor, tuple[str, ...]]:
+        """Return an executor and its elements, which include those of `numbers`.
+
+        Atomic numbers that the model does not know are ignored.
+        """
+        with self._lock:
+            known = set(self._compiled[1] if self._compiled else ())
+            species = np.unique(find_species(numbers, self.elements))
+            wanted = known | {self.elements[k] for k in species if k >= 0}
+            if not self._compiled or wanted != known:
+                if (
+                    self._compilations >= _MOST_PARTIAL_COMPILATIONS
+                    or self.backend in _XLA_BACKENDS
+                ):
+                    wanted = set(self.elements)
+                self._compile(tuple(e for e in self.elements if e in wanted) or self.elements[:1])
+            assert self._compiled
+            return self._compiled
 
     def _compile(self, elements: tuple[str, ...]) -> None:
-        index_of_number = np.full(len(SYMBOLS) + 2, -1, np.int32)  # with a guard at either end
-        index_of_number[[SYMBOLS.index(symbol) + 1 for symbol in elements]] = range(len(elements))
         executor, where = self._executor(elements)
-        self._compiled = executor, index_of_number
+        self._compiled = executor, elements
         self._compilations += 1
         if not self._quiet:
             _log.info("Running %s", where)
 
     def _program(self, elements: tuple[str, ...], tables: str | None = None) -> Program:
+        """Build the program for these elements. `tables` is as in `for_inference`."""
         if isinstance(self.model, RuntimeFile):
             return self.model.schedule().program
         assert isinstance(self.model, Model)
         program = program_with(self.model, self._descriptors)
         return for_inference(program, self.model.weights, elements, tables)
 
-    def _natively(self, file: RuntimeFile) -> NativeExecutor:
+    def _load_natively(self, file: RuntimeFile) -> NativeExecutor:
         try:
             return NativeExecutor(file.content, self.precision, self.threads)
         except ModelError as error:
             raise ModelError(f"{file.path}: {error}") from None
 
     def _executor(self, elements: tuple[str, ...]) -> tuple[Executor, str]:
+        """Make the backend's executor, and a phrase for the log that says how it runs."""
         model, precision = self.model, self.precision
         if isinstance(model, OpaqueSavedModel):
             from tensorpotential.execution.tf.signatures import SavedModelExecutor
 
             return SavedModelExecutor(model, self._quiet), "the SavedModel's own graph"
         if isinstance(model, OnnxFile):
-            threads = self.threads or 1  # the operations are too small for more to be a sure gain
+            threads = self.threads or 1  # its operations are too small to gain from more
             return OnnxExecutor(model, threads), f"in onnxruntime, in {precision}, on the CPU"
         if isinstance(model, RuntimeFile) and self.backend != "native":
             with contextlib.suppress(InstallationError):
-                self._natively(model)  # only the runtime checks that the nodes fit
+                self._load_natively(model)  # load it natively once, since only that validates it
         if self.backend == "numpy":
             return NumpyExecutor(self._program(elements), precision), f"in NumPy, in {precision}"
         if self.backend in FRAMEWORKS:
@@ -248,7 +280,7 @@ class Predictor:
             return chunked, f"in {kind.name}, in {precision}, on the {chunked.framework.device}"
 
         if isinstance(model, RuntimeFile):
-            native = self._natively(model)
+            native = self._load_natively(model)
         else:
             tables = None if self.exact else precision
             content = runtime_file.encode(self._program(elements, tables), precision)

@@ -1,4 +1,7 @@
-"""Compiles the LAMMPS plugin against a user's headers and MPI, with the runtime inside it."""
+"""Compiles the LAMMPS plugin against the user's LAMMPS headers and MPI.
+
+The native runtime is linked into the plugin, so LAMMPS needs no other file of this package.
+"""
 
 import errno
 import importlib.util
@@ -43,6 +46,7 @@ def _headers_in(root: Path) -> Path | None:
 
 
 def _likely_roots() -> Iterator[Path]:
+    """Yield the folders of the LAMMPS installations on PATH and in Python's environment."""
     for name in ("lmp", "lmp_mpi", "lmp_serial"):
         if program := shutil.which(name):
             yield Path(program).resolve().parents[1]
@@ -51,6 +55,7 @@ def _likely_roots() -> Iterator[Path]:
 
 
 def find_headers(root: Path | None) -> Path:
+    """Find the folder with LAMMPS's headers below `root`, or else in the usual places."""
     found = next(filter(None, map(_headers_in, [root] if root else _likely_roots())), None)
     if found is None:
         place = f"in {root}" if root else "beside lmp or in Python's lammps package"
@@ -59,7 +64,11 @@ def find_headers(root: Path | None) -> Path:
 
 
 def version_of(headers: Path) -> int | None:
-    """As yyyymmdd. An installation lacks version.h, but tells CMake and pip its version."""
+    """Return the release date of this LAMMPS as yyyymmdd, or None if it is unknown.
+
+    An installed LAMMPS has no version.h, so the files that it leaves for CMake and pip are read
+    too.
+    """
     if (headers / "version.h").is_file():
         text = (headers / "version.h").read_text(errors="replace")
         if date := re.search(
@@ -79,9 +88,10 @@ def version_of(headers: Path) -> int | None:
 
 
 def string_abi(headers: Path) -> int | None:
-    """The _GLIBCXX_USE_CXX11_ABI of the LAMMPS that is installed with these headers, if one is.
+    """Return the value of _GLIBCXX_USE_CXX11_ABI that this LAMMPS was built with, if known.
 
-    The plugin must have the same. Compilers default to 1, but PyPI's older wheels have 0.
+    The plugin must use the same, or it crashes. Compilers default to 1, but PyPI's older wheels
+    have 0.
     """
     prefix = headers.parent.parent
     for library in [*prefix.glob("liblammps.so*"), *prefix.glob("lib*/liblammps*.so*")]:
@@ -96,6 +106,7 @@ def string_abi(headers: Path) -> int | None:
 
 
 def _words_of(variable: str) -> list[str]:
+    """Split an environment variable into words, as a shell would."""
     try:
         return shlex.split(os.environ.get(variable, ""))
     except ValueError:
@@ -103,7 +114,7 @@ def _words_of(variable: str) -> list[str]:
 
 
 def _compiler(headers: Path, serial: bool) -> tuple[list[str], dict[str, str]]:
-    """The command, and what it needs in its environment."""
+    """Return the compiler's command, and the environment variables that it needs."""
     plain = _words_of("CXX") or ["c++"]
     if serial:
         stubs = next((f for f in (headers / "STUBS", headers) if (f / "mpi.h").is_file()), None)
@@ -128,6 +139,7 @@ def _compiler(headers: Path, serial: bool) -> tuple[list[str], dict[str, str]]:
 
 
 def _run(command: Sequence[object], environment: Mapping[str, str]) -> None:
+    """Run a step of the build. If it fails, raise an error with its output and the likely cure."""
     words = list(map(str, command))
     environment = {**os.environ, **environment, "LC_ALL": "C"}  # its messages are searched below
     done = subprocess.run(words, capture_output=True, text=True, errors="replace", env=environment)
@@ -157,13 +169,18 @@ def _compiler_flags(headers: Path, kit: Path, sizes: str) -> list[str]:
 def _linker_flags() -> list[str]:
     if sys.platform == "darwin":
         return ["-shared", "-undefined", "dynamic_lookup"]
-    # It must not bring a second MPI into the process. Weak symbols make no library needed.
+    # The plugin must not load a second MPI library. With weak symbols, --as-needed links none.
     return ["-shared", "-Wl,--as-needed,--exclude-libs,ALL", "-pthread", "-ldl"]
 
 
 def build_plugin(
     output: Path, lammps: Path | None = None, sizes: str = "smallbig", serial: bool = False
 ) -> None:
+    """Compile the plugin into the shared library `output`.
+
+    `lammps` is where to look for the headers. `sizes` is the integer model of that LAMMPS,
+    "smallbig" or "bigbig". `serial` is for a LAMMPS without MPI.
+    """
     if output.suffix != ".so":
         raise OptionError(f"{output} must end in .so, so that it replaces no other kind of file.")
     headers, kit = find_headers(lammps), library_path().parent
@@ -176,12 +193,13 @@ def build_plugin(
 
     with scratch_beside(output) as scratch, working("Compiling the plugin"):
         environment["TMPDIR"] = str(scratch)  # so that only one disk can be full
-        # As one file, since most of the time goes into LAMMPS's headers.
+        # Compile all sources as one file, since most of the time is spent in LAMMPS's headers.
         whole, compiled, linked = scratch / "all.cpp", scratch / "all.o", scratch / "linked"
         write_atomically({whole: "".join(f"#include <{x.name}>\n" for x in sources).encode()})
         _run([*compiler, *flags, "-c", whole, "-o", compiled], environment)
         if sys.platform == "linux" and shutil.which("objcopy"):
-            # Another LAMMPS or MPI lacks some symbols. The plugin must still load, to say so.
+            # Make the symbols of LAMMPS and MPI weak. The plugin then loads even into a LAMMPS
+            # that lacks some of them, and can report the mismatch.
             weak = [f"--weaken-symbol={x}" for x in ("_Z*LAMMPS_NS*", "*MPI_*", "ompi_*")]
             _run(["objcopy", "--wildcard", *weak, compiled], environment)
         _run(

@@ -1,4 +1,4 @@
-"""Compiles a model, and perhaps its grades, into the file that the native runtime loads."""
+"""Compiles a model, with or without its grades, into the file that the native runtime loads."""
 
 import os
 from collections.abc import Sequence
@@ -25,10 +25,15 @@ def save_runtime_file(
     exact: bool = False,
     grades: str | os.PathLike[str] | GradeFile | None = None,
 ) -> None:
-    """Write the file that the native runtime loads, for all of the model's elements or these.
+    """Write a runtime file (*.grace), which LAMMPS, C programs and ASE can load.
 
-    `precision` is the default for whoever loads it; the file itself is float64 throughout.
-    `grades` is an active set (*.asi) or a cluster model (gmm_artifacts.npz) to put into it.
+    Args:
+        model: The model to compile.
+        path: The file to write. Its name must end in .grace.
+        elements: The elements to keep. By default, all of the model's.
+        precision: The default precision of whoever loads the file. The file itself is float64.
+        exact: Keep the radial functions, and do not replace them by spline tables.
+        grades: An active set (*.asi) or a cluster model (gmm_artifacts.npz) to include.
     """
     path = Path(path).expanduser()
     if path.suffix != SUFFIX:

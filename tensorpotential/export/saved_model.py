@@ -1,4 +1,4 @@
-"""Writes a SavedModel."""
+"""Builds and saves the TensorFlow graph of a SavedModel. Importing this module loads TensorFlow."""
 
 import errno
 from collections.abc import Sequence
@@ -19,24 +19,28 @@ from tensorpotential.model.descriptors import find_descriptor
 from tensorpotential.model.formats.saved_model import describe
 from tensorpotential.program.inference import ENERGY
 
-# The signatures of a SavedModel that give the grades of a cluster model.
-
 
 class GradeGraph(FlatGraph):
-    """Its energy is gamma. It calls the model's signature, so that no part is traced twice."""
+    """The two signatures of a SavedModel that give the grades of a cluster model.
 
-    def __init__(self, model: Model, grade: ClusterGrade, of_model: Any, jit_compile: bool) -> None:
+    The "energy" of this graph is gamma. For the real energy and forces it calls the model's own
+    signature, so that no part is traced twice.
+    """
+
+    def __init__(
+        self, model: Model, grade: ClusterGrade, model_signature: Any, jit_compile: bool
+    ) -> None:
         whole = model.lowered.program
         program = grade.program(whole, model.weights, model.elements, with_gradient=True)
-        self._adopt(program, model.dtype, {})
-        self._of_model = of_model
+        self._set_program(program, model.dtype, {})
+        self._model_signature = model_signature
         self.signatures = {
             "compute_uq_gamma_only": compiled(self._gamma_only, jit_compile),
             "compute_uq": compiled(self._with_gradient, jit_compile),
         }
 
     def _gamma_only(self, data: Tensors) -> dict[str, Any]:
-        outputs = dict(self._of_model(data))
+        outputs = dict(self._model_signature(data))
         outputs["pair_f"] = outputs.pop("z_pair_f")
         table = self._run(data, [ENERGY, GRADES_AND_FEATURES])[0][GRADES_AND_FEATURES][:, 0]
         is_real = tf.range(tf.shape(table)[0]) < data["batch_tot_nat_real"]
@@ -65,11 +69,12 @@ def write_saved_model(
     descriptors: Sequence[str],
     clusters: ClusterFile | None = None,
 ) -> None:
+    """Write a SavedModel into `folder`, without checking it."""
     graph = FlatGraph(model, {name: find_descriptor(model, name) for name in descriptors})
     root = tf.Module()
     root.instructions = views_of(model)
     for view in root.instructions.values():
-        if hasattr(view, "basis_function"):  # where readers look for the cutoff
+        if hasattr(view, "basis_function"):  # upstream GRACE's readers look for the cutoff here
             view.rc = view.basis_function.rc
     root.frozen = list(graph.constants.values())
     root.compute = compiled(graph.compute, jit_compile)
@@ -87,6 +92,6 @@ def write_saved_model(
             tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:
         is_full = isinstance(error, tf.errors.ResourceExhaustedError)
-        reason = error.message.rpartition("; ")[2]  # a temporary path comes first
+        reason = error.message.rpartition("; ")[2]  # without the temporary path before it
         raise OSError(errno.ENOSPC if is_full else errno.EIO, reason) from None
     describe(model, folder, encode_archive(clusters.arrays) if clusters else None)

@@ -1,17 +1,20 @@
-"""Writes a model in another form. Nothing gets its name before it has been read back, and has given
-the model's energies and forces."""
+"""The exports, with one function for each format: checkpoint, FS, runtime file, ONNX and
+SavedModel.
+
+Each writes under a temporary name, reads the result back and checks it (checks.py). Only then does
+the file get its real name. Where a function takes `original`, that is the model which `model` was
+cast or reduced from, and the check compares with it.
+"""
 
 import contextlib
 import logging
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from tensorpotential._support.atomic_write import (
     destination,
+    naming_file_in_errors,
     note_inputs,
     put_in_place,
     replace_folder,
@@ -20,13 +23,13 @@ from tensorpotential._support.atomic_write import (
 )
 from tensorpotential._support.progress import working
 from tensorpotential.errors import ModelError, OptionError
-from tensorpotential.execution.agreement import deviation, probes
 from tensorpotential.execution.predictor import Predictor
+from tensorpotential.export.checks import EXACT, ROUNDED, TABULATED, check_grades, check_results
 from tensorpotential.export.onnx.converter import convert_in_child
 from tensorpotential.export.runtime_file import save_runtime_file
 from tensorpotential.grades.cluster_file import ClusterFile
 from tensorpotential.grades.files import GradeFile
-from tensorpotential.grades.graders import Grader, ModelGrader, RuntimeFileGrader, SignatureGrader
+from tensorpotential.grades.graders import RuntimeFileGrader, SignatureGrader
 from tensorpotential.instructions.model_yaml import ModelYaml, encode_model_yaml
 from tensorpotential.model import Model
 from tensorpotential.model.formats import saved_model
@@ -44,14 +47,14 @@ from tensorpotential.model.formats.tensor_bundle import write_bundle
 from tensorpotential.program.inference import for_inference
 from tensorpotential.program.schedule import schedule
 
-_SAME, _TABULATED, _ROUNDED = 1e-9, 1e-6, 2e-4
-_GRADES = {"float64": 1e-3, "float32": 1e-2}  # both kinds magnify errors by orders of magnitude
-
 _log = logging.getLogger(__name__)
 
 
 def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """An output may be a folder; it must then hold no input either."""
+    """Raise if writing one of `outputs` would overwrite one of `inputs`.
+
+    An output that is a folder must not contain an input either.
+    """
     sources = [path.resolve() for path in inputs]
     note_inputs(sources)
     for output in outputs:
@@ -62,85 +65,65 @@ def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
                 )
 
 
-def _check(
-    original: Model, copy: Predictor, tolerance: float, path: Path, plainly: bool = False
-) -> None:
-    if plainly:
-        found = deviation(Predictor(original, "numpy", "float64", quiet=True), copy, of_virial=True)
-    else:
-        found = deviation(Predictor.for_checking(original), copy)
-    if not found <= tolerance:
-        raise ModelError(
-            f"{path} was not written: read back, its energies or forces differ from the model's "
-            f"by {found:.1e} of their size, where {tolerance:.0e} is allowed."
-        )
-    _log.info("Read back, it gives the model's energies and forces to %.0e", max(found, 1e-16))
-
-
-def _check_grades(
-    model: Model, file: GradeFile, copy: Grader, elements: Sequence[str], dtype: str, path: Path
-) -> None:
-    original = Predictor.for_checking(model)
-    grader = ModelGrader(model, file, backend=original.backend, precision="float64", exact=True)
-    crystal = probes(elements)[0]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the export has said which elements lack data
-        wanted, found = (x.grades(crystal)[:, 0] for x in (grader, copy))
-    if not (np.abs(found - wanted) <= _GRADES[dtype] * wanted.clip(1)).all():
-        raise ModelError(
-            f"{path} was not written: read back, its grades differ from those of {file.path}. "
-            "Try --exact, or build that file anew."
-        )
-    _log.info("It holds the grades of %s", file.path)
+@contextlib.contextmanager
+def _scratch_folder(path: Path) -> Iterator[Path]:
+    """Yield a temporary folder beside `path`. An OSError is reported as one of `path`."""
+    with naming_file_in_errors(path), working(f"Writing and checking {path}"):
+        with scratch_beside(path) as scratch:
+            yield scratch
 
 
 @contextlib.contextmanager
-def _making(path: Path) -> Iterator[Path]:
-    """A folder beside `path` in which to write it and try it out. Errors name `path` itself."""
-    try:
-        with working(f"Writing and checking {path}"), scratch_beside(path) as scratch:
-            yield scratch
-    except OSError as error:
-        if isinstance(error, ModelError):
-            raise
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+def _trial_file(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write and check. If nothing is raised, it becomes `path`."""
+    with _scratch_folder(path) as scratch:
+        yield scratch / path.name
+        put_in_place(scratch / path.name, path)
+    _log.info("Wrote %s", path)
 
 
 def save_with_checkpoint(model: Model, original: Model, yaml: Path, prefix: Path) -> None:
-    """`model` is `original`, or was cast or reduced from it."""
+    """Write a model as a model.yaml and a checkpoint."""
     description = {yaml: encode_model_yaml(model.instructions, model.dtype)}
-    tolerance = _ROUNDED if (original.dtype, model.dtype) == ("float64", "float32") else _SAME
+    tolerance = ROUNDED if (original.dtype, model.dtype) == ("float64", "float32") else EXACT
     data, index = ({path: x} for path, x in encode_checkpoint(model, prefix).items())
-    with _making(yaml) as trial:
+    with _scratch_folder(yaml) as trial:
         write_atomically({trial / x.name: y for x, y in (data | index | description).items()})
         copy = read_model(trial / yaml.name, trial / prefix.name)
-        _check(original, Predictor.for_checking(copy), tolerance, yaml)
-    # A kill must not leave a pair that loads but does not belong together. An earlier index does
-    # not fit the new data, so it goes last; and a first model.yaml waits for its checkpoint.
+        check_results(original, Predictor.for_checking(copy), tolerance, yaml)
+    # If the process is killed here, it must not leave two files that load but do not belong
+    # together. An old index does not fit the new data, so it is replaced last. A model.yaml that
+    # did not exist before is written only after its checkpoint.
     write_atomically(data | (description | index if yaml.exists() else index | description))
     _log.info("Wrote %s and the checkpoint %s", yaml, prefix)
 
 
 def save_checkpoint_alone(model: Model, prefix: Path, keyed_by_position: bool) -> None:
+    """Write only the checkpoint, for a model.yaml that already exists.
+
+    `keyed_by_position` says whether that model.yaml is an old one, which lists its instructions
+    without keys.
+    """
     description = ModelYaml(tuple(model.instructions.values()), keyed_by_position)
     tensors = checkpoint_tensors(model, keyed_by_position)
-    with _making(prefix) as trial:
+    with _scratch_folder(prefix) as trial:
         write_bundle(trial / prefix.name, tensors)
         copy = restore(description, trial / prefix.name)
-        _check(model, Predictor.for_checking(copy), _SAME, prefix)
+        check_results(model, Predictor.for_checking(copy), EXACT, prefix)
     write_bundle(prefix, tensors)
     _log.info("Wrote the checkpoint %s", prefix)
 
 
 def export_fs_file(model: Model, path: Path, original: Model | None = None) -> None:
+    """Write an FS model as the YAML file that the pair style `grace/fs` reads."""
     if path.exists() and not is_fs_file(path) and path.stat().st_size:
         raise OptionError(f"{path} exists and is no FS file. Choose another name, or remove it.")
     content = encode_fs_file(model)
-    with _making(path) as scratch:
-        write_atomically({(trial := scratch / path.name): content})
-        _check(original or model, Predictor.for_checking(read_fs_file(trial)), _TABULATED, path)
-        put_in_place(trial, path)
-    _log.info("Wrote %s", path)
+    with _trial_file(path) as trial:
+        write_atomically({trial: content})
+        check_results(
+            original or model, Predictor.for_checking(read_fs_file(trial)), TABULATED, path
+        )
 
 
 def export_runtime_file(
@@ -150,39 +133,39 @@ def export_runtime_file(
     exact: bool = False,
     grades: GradeFile | None = None,
 ) -> None:
-    with _making(path) as scratch:
-        trial = scratch / path.name
+    """Write a runtime file (*.grace). `save_runtime_file` explains the arguments."""
+    with _trial_file(path) as trial:
         save_runtime_file(model, trial, elements=elements, exact=exact, grades=grades)
         copy = Predictor.for_checking(read_runtime_file(trial))
-        _check(model, copy, _SAME if exact else _TABULATED, path)
+        check_results(model, copy, EXACT if exact else TABULATED, path)
         if grades:
-            _check_grades(model, grades, RuntimeFileGrader(copy), copy.elements, "float64", path)
-        put_in_place(trial, path)
-    _log.info("Wrote %s", path)
+            check_grades(model, grades, RuntimeFileGrader(copy), copy.elements, "float64", path)
 
 
 def export_onnx_file(model: Model, path: Path, original: Model | None = None) -> None:
+    """Write an ONNX file. The conversion needs TensorFlow and tf2onnx."""
     if path.is_dir():
         raise OptionError(f"{path} is a folder. Choose another name.")
     _log.info("Converting the model with tf2onnx, which can take a minute")
-    with _making(path) as scratch:
+    with _trial_file(path) as trial:
         plan = schedule(for_inference(model.lowered.program, model.weights), in_phases=False)
         try:
             content = with_metadata(convert_in_child(plan, model.dtype), model)
         except ModelError as error:
             raise ModelError(f"{path} was not written: {error}") from None
-        write_atomically({(trial := scratch / path.name): content})
+        write_atomically({trial: content})
         copy = Predictor(replace(read_onnx_file(trial), path=path), quiet=True)
-        tolerance = _ROUNDED if model.dtype == "float32" else _SAME
-        _check(original or model, copy, tolerance, path, plainly=True)
-        put_in_place(trial, path)
-    _log.info("Wrote %s", path)
+        tolerance = ROUNDED if model.dtype == "float32" else EXACT
+        check_results(original or model, copy, tolerance, path, in_numpy=True)
 
 
 def require_room_for_saved_model(path: Path) -> None:
+    """Raise unless `path` is free, an empty folder, or an earlier SavedModel."""
     if path.exists() and not saved_model.is_saved_model(path):
         if not path.is_dir() or any(path.iterdir()):
-            raise OptionError(f"{path} exists and is no SavedModel. Move it, or use another name.")
+            raise OptionError(
+                f"{path} exists and is not a SavedModel. Move it, or use another name."
+            )
 
 
 def export_saved_model(
@@ -193,20 +176,22 @@ def export_saved_model(
     descriptors: Sequence[str] = (),
     clusters: ClusterFile | None = None,
 ) -> None:
+    """Write a TensorFlow SavedModel, and check both its weights and its graph.
+
+    `descriptors` names further outputs, and `clusters` adds the signatures for grades.
+    """
     require_room_for_saved_model(path)
     _log.info("Tracing the model with TensorFlow, and then compiling it once as a check")
     from tensorpotential.export.saved_model import write_saved_model
 
-    with _making(destination(path)) as scratch:
+    with _scratch_folder(destination(path)) as scratch:
         trial = scratch / "export"
         write_saved_model(model, trial, jit_compile, descriptors, clusters)
         stored = read_model(trial / "model.yaml", trial / saved_model.VARIABLES)
-        _check(original or model, Predictor.for_checking(stored), _SAME, path)
+        check_results(original or model, Predictor.for_checking(stored), EXACT, path)
         graph = Predictor(saved_model.read_metadata(trial), quiet=True)
-        _check(model, graph, _ROUNDED if model.dtype == "float32" else _SAME, path)
+        check_results(model, graph, ROUNDED if model.dtype == "float32" else EXACT, path)
         if clusters:
-            _check_grades(
-                model, clusters, SignatureGrader(graph), model.elements, model.dtype, path
-            )
+            check_grades(model, clusters, SignatureGrader(graph), model.elements, model.dtype, path)
         replace_folder(trial, path, saved_model.OWN_ENTRIES)
     _log.info("Wrote the SavedModel %s", path)

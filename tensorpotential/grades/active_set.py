@@ -1,4 +1,8 @@
-"""The active set of an FS model, *.asi: for each element, the inverted matrix of descriptors."""
+"""The active set of an FS model (*.asi), which gives the D-optimality grade.
+
+For each element, the file holds the inverse of a square matrix: the descriptors of selected
+training atoms.
+"""
 
 import itertools
 from collections.abc import Mapping
@@ -10,21 +14,25 @@ import numpy as np
 
 from tensorpotential.errors import ModelError
 from tensorpotential.grades.instructions import ActiveSetGrade, BasisFunctions
-from tensorpotential.grades.npz import encode_archive, fingerprints_in, numbers_in
+from tensorpotential.grades.npz import Archive, encode_archive, numbers_in
 from tensorpotential.model import Model
 from tensorpotential.model.formats.fs_writer import listed_functions
 from tensorpotential.program import build as b
 from tensorpotential.program.inference import ENERGY
 from tensorpotential.program.interpreter import BondGraph, Interpreter
 
-# A cluster without symmetry, in Å. Stored fingerprints depend on it.
+# The positions of a cluster without symmetry, in Å. Do not change them: files hold its results.
 _PROBE = np.array([[0, 0, 0], [2.3, 0.2, 0], [-0.6, 2.4, 0.3], [0.5, -0.4, 2.6], [-1.9, -1.5, -1]])
 # By how much a cast to float32 may move a fingerprint: its basis functions, and its energies.
 _BASIS_TOLERANCE, _ENERGY_TOLERANCE = 1e-5, 1e-4
 
 
 def basis_functions(model: Model) -> BasisFunctions:
-    """In the order of the FS file that the model comes from, or else of the one it exports to."""
+    """Find the basis functions of an FS model, which make up its descriptor.
+
+    They are in the order of the FS file that the model was read from, or that it would be exported
+    to.
+    """
     try:
         listed = listed_functions(model)
     except ModelError as error:
@@ -43,11 +51,11 @@ def basis_functions(model: Model) -> BasisFunctions:
 
 
 def fingerprints(model: Model) -> dict[str, list[list[float]]]:
-    """For each element, some numbers that tell this FS model from any other.
+    """Compute, for each element, a few numbers that tell this FS model from any other.
 
-    A hash of the weights would not do, since the model's FS file and its casts have other weights.
-    These are results instead, for a small cluster of that element alone: eight fixed mixtures of
-    its basis functions, and the binding energies of its atoms.
+    A hash of the weights would not work, because the same model has other weights after a cast or
+    as an FS file. So these are results instead, for a small cluster of that element alone: eight
+    fixed mixtures of its basis functions, and the binding energies of its atoms.
     """
     functions, count = basis_functions(model), len(model.elements)
     size = len(_PROBE) + 1  # the last atom has no bonds, and gives the zero of energy
@@ -67,6 +75,7 @@ def fingerprints(model: Model) -> dict[str, list[list[float]]]:
 
 
 def _agree(stored: Any, own: list[list[float]]) -> bool:
+    """Whether a stored fingerprint of one element matches the model's own."""
     mixtures, energies = (np.abs(x).max() for x in own)
     limits = _BASIS_TOLERANCE * mixtures, _ENERGY_TOLERANCE * max(energies, 0.1)
     try:
@@ -79,16 +88,19 @@ def _agree(stored: Any, own: list[list[float]]) -> bool:
 
 
 def encode_active_set(model: Model, inverses: Mapping[str, np.ndarray]) -> bytes:
-    """The bytes of an .asi file, which is then refused with any other model."""
+    """Return the bytes of an .asi file, with fingerprints that tie it to this model."""
     return encode_archive(inverses, fingerprints(model))
 
 
 @dataclass(frozen=True, eq=False)
 class ActiveSet:
+    """An .asi file that has been opened."""
+
     path: Path
-    arrays: Mapping[str, np.ndarray]
+    arrays: Archive
 
     def grade_of(self, model: Model) -> ActiveSetGrade:
+        """Return the formula of the grade for this model, if the file belongs to it."""
         functions, inverses = basis_functions(model), {}
         for element, places in functions.places.items():
             if element not in self.arrays:
@@ -102,7 +114,7 @@ class ActiveSet:
                     f"{self.path}: the active set of {element} is zero, and so would its grades "
                     "be. Build it anew with `grace_uq activeset`."
                 )
-        if stored := fingerprints_in(self.arrays):
+        if stored := self.arrays.fingerprints:
             if not all(_agree(stored.get(e), own) for e, own in fingerprints(model).items()):
                 raise ModelError(
                     f"{self.path} was built for another model, or for other weights of this one, "

@@ -1,4 +1,8 @@
-"""Finds a model's invariant basis: the inputs of the reductions that its energy comes from."""
+"""Finds a model's invariant basis, from which a cluster model takes its features.
+
+The basis is the input of the last linear reductions to scalars, which the energy is then computed
+from.
+"""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -20,11 +24,12 @@ from tensorpotential.program import primitives as p
 from tensorpotential.program.graph import Node, in_order
 from tensorpotential.program.weight_store import WeightStore
 
-# The reference knows only the first. The others serve where a model has none of that.
+# Upstream GRACE looks only for the first class. The others are tried if a model has none of it.
 _REDUCTIONS = ((FunctionReduceN,), (FunctionReduce, FunctionReduceParticular, FSPolynomials))
 
 
 def _names_in(value: Any) -> Iterator[str]:
+    """Yield the names of the instructions that a setting refers to."""
     if isinstance(value, Name):
         yield value
     for item in value if isinstance(value, tuple) else ():
@@ -32,11 +37,11 @@ def _names_in(value: Any) -> Iterator[str]:
 
 
 def _last_reductions(instructions: Mapping[str, Instruction], lowered: Lowered) -> list[str]:
-    """On each path back from the energy, the first one to scalars."""
+    """Walk back from the energy, and name the first reduction to scalars on each path."""
     for classes in _REDUCTIONS:
         names = [k for k, x in instructions.items() if getattr(x, "target", None) == ENERGY_TARGET]
         found = []
-        for name in names:  # grows while it is walked
+        for name in names:  # the list grows during the loop
             item = instructions[name]
             if isinstance(item, classes) and not any(x.l for x in lowered.trace[name].blocks):
                 found.append(name)
@@ -49,7 +54,7 @@ def _last_reductions(instructions: Mapping[str, Instruction], lowered: Lowered) 
 
 
 def _collected(total: Node) -> Iterator[Node]:
-    """The rows that a reduction reads, input by input."""
+    """Yield the rows that a reduction reads, as one node for each of its inputs."""
     if isinstance(total.op, p.Linear):
         yield b.take_rows(total.inputs[0], np.unique(total.op.table.indices[:, 1]).tolist())
     for term in total.inputs if isinstance(total.op, p.Add) else ():
@@ -59,7 +64,7 @@ def _collected(total: Node) -> Iterator[Node]:
 def invariant_basis(
     instructions: Mapping[str, Instruction], lowered: Lowered
 ) -> tuple[tuple[Node, ...], tuple[int, ...]]:
-    """The nodes, and for each the number of its reduction."""
+    """Return the nodes of the basis, and for each the number of the reduction that reads it."""
     totals = [lowered.trace[name].node for name in _last_reductions(instructions, lowered)]
     nodes, blocks = zip(
         *((x, k) for k, total in enumerate(totals) for x in _collected(total)), strict=True
@@ -70,9 +75,9 @@ def invariant_basis(
 def basis_digest(
     basis: tuple[Node, ...], lowered: Lowered, weights: Mapping[str, np.ndarray]
 ) -> str:
-    """A hash of the weights behind the basis that all elements share.
+    """Hash the weights that the basis depends on and that all elements share.
 
-    Another fit changes it; a cast or fewer elements do not.
+    Another fit changes this hash. Casting the model, or removing elements, does not.
     """
     digest = hashlib.sha256()
     for name in sorted(x.op.name for x in in_order(basis) if isinstance(x.op, p.Weight)):
@@ -84,8 +89,10 @@ def basis_digest(
 def element_digests(
     basis: tuple[Node, ...], lowered: Lowered, weights: Mapping[str, np.ndarray]
 ) -> dict[str, str]:
-    """For each element, a hash of its own weights behind the basis, which `basis_digest` leaves
-    out. Fine-tuning often changes only these."""
+    """Hash, for each element, its own weights among those that the basis depends on.
+
+    `basis_digest` leaves these out, and fine-tuning often changes only these.
+    """
     elements, store = lowered.program.elements, WeightStore.of(weights)
     digests = {element: hashlib.sha256() for element in elements}
     for name in sorted(x.op.name for x in in_order(basis) if isinstance(x.op, p.Weight)):

@@ -1,7 +1,7 @@
-"""Computes extrapolation grades: from a model with their data, or from an export that has them."""
+"""Evaluates extrapolation grades: from a model and a data file, or from an export with grades."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,18 @@ import numpy as np
 from tensorpotential.execution.executor import Detail, Gradient
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.execution.structure import Structure
-from tensorpotential.grades.files import GradeFile
-from tensorpotential.grades.instructions import (
-    FEATURES,
-    GRADES_AND_FEATURES,
-    ClusterGrade,
-    Head,
-)
+from tensorpotential.grades.files import GradeFile, own_cluster_file
+from tensorpotential.grades.instructions import FEATURES, GRADES_AND_FEATURES, ClusterGrade, Head
 from tensorpotential.model import Model
+from tensorpotential.model.formats import saved_model
 from tensorpotential.model.formats.runtime_file import RuntimeFile
-from tensorpotential.model.formats.saved_model import OpaqueSavedModel
+from tensorpotential.model.locate import Location
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import GRADES
 
 
 class HeadPredictor(Predictor):
-    """Runs a head's program in place of the model's."""
+    """A predictor that computes the outputs of a `Head` instead of the model's energy."""
 
     def __init__(
         self, model: Model, head: Head, with_gradient: bool = False, **options: Any
@@ -40,6 +36,7 @@ class HeadPredictor(Predictor):
         return program
 
     def values(self, structure: Structure, name: str) -> np.ndarray:
+        """Compute one output of the head, as [atom, channel]."""
         with self._lock:
             executor, species = self.prepare(structure.numbers)
             size = self._sizes[name]
@@ -47,19 +44,31 @@ class HeadPredictor(Predictor):
 
 
 class Grader:
+    """Computes the grades of structures. Each subclass serves one source of grades."""
+
     has_clusters = has_gradient = True
 
     def grades(self, structure: Structure) -> np.ndarray:
-        """For each atom gamma; with clusters, then also sigma, the cluster and the features."""
+        """Return a row for each atom. Its first column is gamma.
+
+        With a cluster model, it is followed by sigma, the index of the cluster, and the features.
+        """
         raise NotImplementedError
 
     def gradient(self, structure: Structure) -> Gradient:
-        """The forces and the virial if the sum of gamma were the energy."""
+        """Return the forces and the virial that the sum of gamma would have as an energy."""
         raise NotImplementedError
+
+    def with_options_of(self, predictor: Predictor) -> "Grader":
+        """Return a grader with the backend, precision and threads of the model's new predictor."""
+        return self
 
 
 class ModelGrader(Grader):
-    """Compiles nothing before it is asked. `options` are those of a Predictor."""
+    """Grades with a model and its active set or cluster model.
+
+    `options` are those of a `Predictor`. Nothing is compiled before the first grade is needed.
+    """
 
     def __init__(self, model: Model, file: GradeFile, **options: Any) -> None:
         self.model, self.file, self._options = model, file, options
@@ -67,7 +76,16 @@ class ModelGrader(Grader):
         self.has_clusters = isinstance(self._head, ClusterGrade)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.model, self.file, self._options)
+        return partial(ModelGrader, **self._options), (self.model, self.file)
+
+    @classmethod
+    def matching(cls, predictor: Predictor, model: Model, file: GradeFile) -> "ModelGrader":
+        """Make a grader that runs with the same options as `predictor`, as far as they apply."""
+        names = ["backend", "precision"] if isinstance(predictor.model, Model) else []
+        return cls(model, file, **{x: getattr(predictor, x) for x in [*names, "exact", "threads"]})
+
+    def with_options_of(self, predictor: Predictor) -> Grader:
+        return self.matching(predictor, self.model, self.file)
 
     @cached_property
     def _plain(self) -> HeadPredictor:
@@ -81,7 +99,7 @@ class ModelGrader(Grader):
         return self._plain.values(structure, GRADES_AND_FEATURES if self.has_clusters else GRADES)
 
     def coordinates(self, structure: Structure) -> np.ndarray:
-        """Of each atom, in the basis of an active set."""
+        """Return each atom's descriptor in the basis of the active set."""
         return self._plain.values(structure, FEATURES)
 
     def gradient(self, structure: Structure) -> Gradient:
@@ -90,17 +108,18 @@ class ModelGrader(Grader):
         return gradient
 
 
-def _restore(model: Model, file: GradeFile, options: dict[str, Any]) -> ModelGrader:
-    return ModelGrader(model, file, **options)
-
-
 class RuntimeFileGrader(Grader):
+    """Grades with a runtime file that has the grades compiled into it."""
+
     has_gradient = False
 
     def __init__(self, predictor: Predictor) -> None:
         assert isinstance(predictor.model, RuntimeFile)
         self._predictor, self._sizes = predictor, predictor.model.output_sizes
         self.has_clusters = GRADES_AND_FEATURES in self._sizes
+
+    def with_options_of(self, predictor: Predictor) -> Grader:
+        return RuntimeFileGrader(predictor)
 
     def grades(self, structure: Structure) -> np.ndarray:
         name = GRADES_AND_FEATURES if self.has_clusters else GRADES
@@ -109,10 +128,10 @@ class RuntimeFileGrader(Grader):
 
 
 class SignatureGrader(Grader):
-    """Runs a SavedModel's own graph, through TensorFlow."""
+    """Grades with a SavedModel's own signatures, through TensorFlow."""
 
-    def __init__(self, source: OpaqueSavedModel | Predictor) -> None:
-        """A predictor of it saves loading it again."""
+    def __init__(self, source: saved_model.OpaqueSavedModel | Predictor) -> None:
+        """Pass the SavedModel's predictor if there is one, so it is not loaded twice."""
         self._source = source
 
     def _prepare(self, structure: Structure) -> tuple[Any, np.ndarray]:
@@ -127,3 +146,16 @@ class SignatureGrader(Grader):
     def gradient(self, structure: Structure) -> Gradient:
         executor, species = self._prepare(structure)
         return executor.grade_gradient(structure, species)
+
+
+def own_grader(location: Location, predictor: Predictor) -> Grader | None:
+    """Make a grader from the data that came with a model, or return None if there are none."""
+    model = predictor.model
+    if isinstance(model, RuntimeFile):
+        return RuntimeFileGrader(predictor) if GRADES in model.output_sizes else None
+    if isinstance(model, Model) and (file := own_cluster_file(location, model)):
+        return ModelGrader.matching(predictor, model, file)
+    if location.kind == "SavedModel" and saved_model.has_grades(location.path):
+        is_native = isinstance(model, Model)
+        return SignatureGrader(saved_model.read_metadata(location.path) if is_native else predictor)
+    return None

@@ -1,5 +1,8 @@
-"""Extrapolation grades: further instructions that read a model's basis. They are in no model.yaml,
-since their data have files of their own. docs/uncertainty.md has the formulas."""
+"""The formulas of the extrapolation grades, written as programs so that every executor runs them.
+
+Like instructions, they read values of the model. But they are not listed in model.yaml, because
+their data have files of their own. docs/uncertainty.md explains the formulas.
+"""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -16,23 +19,23 @@ from tensorpotential.program.passes.elements import select_elements
 from tensorpotential.program.passes.prune import prune_rows
 from tensorpotential.program.primitives import Table
 
-# The outputs, each one row of channels.
+# The names of outputs. Each is one row of channels for each atom.
 GRADES_AND_FEATURES = "grades_and_features"  # so that one pass gives both
 FEATURES = "features"
 
-UNUSED_CENTER = 1e10  # every entry of a centre that is never the nearest
+UNUSED_CENTER = 1e10  # an unused cluster has this in every coordinate, so it is never the nearest
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """Computes further outputs from `basis`, which are nodes of a model's program."""
+    """Computes further outputs from `basis`, which are intermediate values of a model's program."""
 
     basis: tuple[Node, ...]
 
     always_double: ClassVar[bool] = False
 
     def lower(self, basis: Sequence[Node], elements: Sequence[str]) -> dict[str, Node]:
-        """`basis` is its own, in a program for only these elements."""
+        """Build the outputs. `basis` is `self.basis` in a program for only these elements."""
         raise NotImplementedError
 
     def program(
@@ -43,9 +46,10 @@ class Head:
         tables: str | None = None,
         with_gradient: bool = False,
     ) -> Program:
-        """Shares no node with the model's, whose speed and bits therefore stay as they are.
+        """Build a program that computes the head's outputs for these elements.
 
-        Gamma takes the place of the energy if its gradient is wanted, and else zero does.
+        It is separate from the model's program, so the speed and the exact results of that stay as
+        they are. Its "energy" is gamma if `with_gradient` is set, and otherwise zero.
         """
         program = replace(model, outputs={str(k): x for k, x in enumerate(self.basis)})
         program = select_elements(prune_rows(program), elements, weights)
@@ -62,7 +66,7 @@ def _in_double(old: Node, node: Node) -> Node:
 
 
 def _contracted(x: Node, matrices: np.ndarray) -> Node:
-    """Σ_r x[r] @ matrices[element, r]"""
+    """Compute Σ_r x[r] @ matrices[element, r]."""
     table = Table.of(((0, row, row, 1) for row in range(x.rows)), 3)
     return b.linear(x, b.constant(matrices), table, 1)
 
@@ -71,12 +75,16 @@ def _positive_part(x: Node) -> Node:
     return b.multiply(x, b.function(x, "step"))
 
 
-def _size(x: Node) -> Node:
+def _absolute(x: Node) -> Node:
     return b.multiply(x, b.function(x, "sign"))
 
 
 def _largest(x: Node) -> Node:
-    """Over the channels, by halving. The halves of an odd number overlap."""
+    """The maximum over the channels.
+
+    The two halves are compared until one channel is left. If the number of channels is odd, the
+    halves overlap.
+    """
     while x.channels > 1:
         half = (x.channels + 1) // 2
         first, second = b.window(x, 0, half), b.window(x, x.channels - half, half)
@@ -85,7 +93,7 @@ def _largest(x: Node) -> Node:
 
 
 def _first_smallest(x: Node) -> Node:
-    """1 in that row, and 0 in all others."""
+    """Give 1 in the first row that holds the minimum, and 0 in all other rows."""
     if x.rows == 1:
         return b.filled(1, x.domain, x.shape, x.double)
     pairs = list(enumerate(itertools.combinations(range(x.rows), 2)))
@@ -109,6 +117,7 @@ class BasisFunctions(Head):
         return {FEATURES: self._times(basis, {e: np.eye(len(self.places[e])) for e in elements})}
 
     def _times(self, basis: Sequence[Node], matrices: Mapping[str, np.ndarray]) -> Node:
+        """Multiply each atom's descriptor by the matrix of its element."""
         width, terms = max(map(len, matrices.values())), []
         for number, x in enumerate(basis):
             spread = np.zeros((len(matrices), *x.shape, width))
@@ -122,18 +131,21 @@ class BasisFunctions(Head):
 
 @dataclass(frozen=True, eq=False)
 class ActiveSetGrade(BasisFunctions):
-    """gamma = max_k |Σ_f b[f] · inverses[element][f, k]|. Its features are these sums."""
+    """The D-optimality grade, gamma = max_k |Σ_f b[f] · inverses[element][f, k]|.
+
+    Its features are the sums over f.
+    """
 
     inverses: Mapping[str, np.ndarray]
 
     def lower(self, basis: Sequence[Node], elements: Sequence[str]) -> dict[str, Node]:
         coordinates = self._times(basis, {element: self.inverses[element] for element in elements})
-        return {GRADES: _largest(_size(coordinates)), FEATURES: coordinates}
+        return {GRADES: _largest(_absolute(coordinates)), FEATURES: coordinates}
 
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """How the features come from the basis. Each of the switches is a step of the formula."""
+    """The settings with which `ProjectedBasis` turns the basis into features."""
 
     matrix: np.ndarray  # [entry of the basis, feature]
     normalize: bool = True
@@ -144,9 +156,13 @@ class Projection:
 
 @dataclass(frozen=True, eq=False)
 class ProjectedBasis(Head):
-    """z = [asinh(b / |b|) R, s ln|b|, s ln|b⁽¹⁾|, s ln|b⁽²⁾|, …], over the blocks b⁽ᵏ⁾ of b.
+    """The features z of a cluster model: a random projection of the basis, and its norms.
 
-    b lists the nodes in order, each channel by channel.
+        z = [asinh(b / |b|) R, s ln|b|, s ln|b⁽¹⁾|, s ln|b⁽²⁾|, …]
+
+    b lists the nodes of the basis in order, each channel by channel, and the b⁽ᵏ⁾ are its blocks.
+    `projection` holds the matrix R and the scale s, and can switch off the division by |b|, the
+    asinh and the logarithms.
     """
 
     blocks: tuple[int, ...]  # the block of each node
@@ -154,6 +170,7 @@ class ProjectedBasis(Head):
 
     @property
     def size(self) -> int:
+        """The number of features."""
         densities = (1 + len(set(self.blocks))) * self.projection.densities
         return self.projection.matrix.shape[1] + densities
 
@@ -192,22 +209,23 @@ class ProjectedBasis(Head):
 
 def _asinh(x: Node) -> Node:
     root = b.power(b.affine(b.multiply(x, x), 1, 1), 0.5)
-    return b.multiply(b.function(b.add(_size(x), root), "log"), b.function(x, "sign"))
+    return b.multiply(b.function(b.add(_absolute(x), root), "log"), b.function(x, "sign"))
 
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """Those of one element."""
+    """The clusters of one element. Its methods are the NumPy version of `ClusterGrade`."""
 
     centers: np.ndarray  # [cluster, feature]
     inverse_covariances: np.ndarray  # [cluster, feature, feature]
     thresholds: np.ndarray  # [cluster]
 
     def nearest(self, features: np.ndarray) -> np.ndarray:
+        """For each row of features, the index of the cluster with the nearest centre."""
         return np.argmin((self.centers**2).sum(axis=1) - 2 * features @ self.centers.T, axis=1)
 
     def sigmas(self, features: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-        """With `nearest`, the plain twin of ClusterGrade."""
+        """For each row of features, its Mahalanobis distance from the cluster `nearest`."""
         squares = np.zeros(len(features))
         for k in np.unique(nearest):
             offsets = features[nearest == k] - self.centers[k]
@@ -217,8 +235,12 @@ class Clusters:
 
 @dataclass(frozen=True, eq=False)
 class ClusterGrade(ProjectedBasis):
-    """gamma = sigma / θ[k], with sigma² = (z − c[k]) C⁻¹[k] (z − c[k]) + 1e-8 and k the cluster of
-    the atom's element whose centre is nearest to z."""
+    """The grade of a cluster model: a Mahalanobis distance, divided by a threshold.
+
+        gamma = sigma / θ[k],  sigma² = (z − c[k]) C⁻¹[k] (z − c[k]) + 1e-8
+
+    k is the cluster of the atom's element whose centre c[k] is nearest to the features z.
+    """
 
     clusters_of: Callable[[str], Clusters]  # equally many for each element
 

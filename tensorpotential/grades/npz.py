@@ -1,73 +1,71 @@
-"""NumPy's archives, read member by member and never through pickle.
+"""Reads and writes the NumPy archives (.npz and .asi) that hold the data of grades.
 
-An archive that we write can hold a fingerprint of its model for each element. They are in the zip
-file's comment, since upstream GRACE refuses an active set with a member that is no element.
+An archive that we write can hold a fingerprint of its model for each element. The fingerprints are
+in the zip file's comment, because upstream GRACE refuses an active set with any further member.
 """
 
 import io
 import json
-import math
 import os
-import struct
-import tokenize
 import weakref
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from tensorpotential._support.limits import MAX_ARRAY_BYTES
 from tensorpotential.errors import MissingFileError, ModelError
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
-_END_RECORD = struct.Struct("<4s6xH10x")  # of a zip file: its signature, and the count of members
-_FINGERPRINTS = b"GRACE model fingerprints 1\n"  # begins our comment, and JSON follows
+_FINGERPRINTS = b"GRACE model fingerprints 1\n"  # our comment begins with this, and JSON follows
+_CURE = "Copy the file again, or build it anew."
 
 
-class _SharedFile(io.RawIOBase):
-    """Stays readable if the file is replaced, and keeps a position of its own after a fork."""
+class _ForkSafeFile(io.FileIO):
+    """A file that keeps its position in Python, and not in the operating system.
 
-    def __init__(self, path: Path) -> None:
-        self._descriptor, self._position = os.open(path, os.O_RDONLY), 0
-        weakref.finalize(self, os.close, self._descriptor).atexit = False
+    Members are read long after an archive is opened, perhaps by several forked workers at once.
+    With an ordinary file they would share one position, and disturb each other.
+    """
 
-    def seekable(self) -> bool:
-        return True
+    _position = 0
+
+    def tell(self) -> int:
+        return self._position
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        position = (0, self._position, os.fstat(self._descriptor).st_size)[whence] + offset
-        if position < 0:
-            raise OSError("it is too short")
-        self._position = position
-        return position
+        self._position = (0, self._position, os.fstat(self.fileno()).st_size)[whence] + offset
+        return self._position
 
-    def readinto(self, buffer: Any) -> int:
-        if len(buffer) > 2 * MAX_ARRAY_BYTES:
-            raise OSError("a part of it is too large")
-        data = os.pread(self._descriptor, len(buffer), self._position)
-        buffer[: len(data)] = data
+    def read(self, size: int | None = -1) -> bytes:
+        rest = max(os.fstat(self.fileno()).st_size - self._position, 0)
+        size = rest if size is None or size < 0 else min(size, rest)
+        data = os.pread(self.fileno(), size, self._position)
         self._position += len(data)
-        return len(data)
+        return data
 
 
 class Archive(Mapping[str, np.ndarray]):
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        if not path.is_file():
-            raise MissingFileError(f"{path} is no file. Check the path.")
-        file = _SharedFile(path)
+    """The arrays of an archive by name. NumPy reads each when it is asked for, never with pickle.
+
+    The file stays open, so it can be read even after it has been replaced or deleted.
+    `fingerprints` has an entry for each element, and is empty for upstream GRACE's files.
+    """
+
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        """If `content` is given, it is read instead of the file."""
+        if content is None and not path.is_file():
+            raise MissingFileError(f"{path} is not a file. Check the path.")
+        file = _ForkSafeFile(path) if content is None else io.BytesIO(content)
+        weakref.finalize(self, file.close).atexit = False
         try:
-            self._zip = zipfile.ZipFile(file)
+            self._path, self._zip = path, zipfile.ZipFile(file)
             _check_directory(self._zip, file)
             _, _, text = self._zip.comment.partition(_FINGERPRINTS)
             self.fingerprints: dict[str, Any] = {**json.loads(text)} if text else {}
-        except (*_DAMAGE, TypeError):
-            raise ModelError(
-                f"{path} is cut short, or is no NumPy archive. Copy it again, or build it anew."
-            ) from None
+        except Exception:  # zipfile raises many kinds of error for a damaged file
+            raise ModelError(f"{path} is cut short, or is not a NumPy archive. {_CURE}") from None
         self._members = {x.filename.removesuffix(".npy"): x for x in self._zip.infolist()}
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -75,13 +73,13 @@ class Archive(Mapping[str, np.ndarray]):
         if member.file_size > MAX_ARRAY_BYTES:
             raise ModelError(f"{self._path}: {name} is larger than {MAX_ARRAY_BYTES >> 30} GiB.")
         try:
+            # Read the member to its end first, because only then is its checksum verified.
             with self._zip.open(member) as file:
-                return _decoded(file.read(member.file_size))  # however much it would unpack to
-        except _DAMAGE as error:
-            raise ModelError(
-                f"{self._path}: {name} cannot be read ({str(error)[:100]}). "
-                "Copy the file again, or build it anew."
-            ) from None
+                content = io.BytesIO(file.read(member.file_size))
+            return np.lib.format.read_array(content, allow_pickle=False)
+        except Exception as error:  # zipfile and NumPy raise many kinds of error
+            problem = str(error)[:100]
+            raise ModelError(f"{self._path}: {name} cannot be read ({problem}). {_CURE}") from None
 
     def __contains__(self, name: object) -> bool:
         return name in self._members
@@ -93,55 +91,30 @@ class Archive(Mapping[str, np.ndarray]):
         return len(self._members)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"fingerprints": self.fingerprints}
-        return _InMemory, (dict(self),), state  # a copy must outlive the file
+        return Archive, (self._path, encode_archive(self))  # a copy must outlive the file
 
 
-class _InMemory(dict[str, np.ndarray]):
-    """A dict that can have the attribute `fingerprints`."""
+def _check_directory(archive: zipfile.ZipFile, file: BinaryIO) -> None:
+    """Raise if the zip file's list of members is damaged.
 
-
-def fingerprints_in(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The fingerprints of an archive by element. Those of upstream GRACE have none."""
-    return getattr(arrays, "fingerprints", {})
-
-
-def _check_directory(archive: zipfile.ZipFile, file: _SharedFile) -> None:
-    """It has no checksum, and a member that it has lost or renamed would pass for a default."""
-    members = archive.infolist()
-    file.seek(-_END_RECORD.size - len(archive.comment), os.SEEK_END)
-    signature, count = _END_RECORD.unpack(file.read(_END_RECORD.size))
-    if signature == b"PK\5\6" and count not in (len(members), 0xFFFF):
+    That list has no checksum. A setting that it had lost would silently get its default value.
+    """
+    file.seek(-12 - len(archive.comment), os.SEEK_END)  # where the number of members is stored
+    if int.from_bytes(file.read(2), "little") not in (len(archive.infolist()), 0xFFFF):
         raise ValueError("members are missing")
-    for member in members:
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ValueError("it is not packed as NumPy does")
-        archive.open(member).close()  # compares its name with the copy in front of its data
-
-
-def _decoded(content: bytes) -> np.ndarray:
-    file, npy = io.BytesIO(content), np.lib.format
-    is_old = npy.read_magic(file) == (1, 0)
-    read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
-    try:
-        shape, by_column, dtype = read_header(file)
-    except (SyntaxError, TypeError, LookupError, tokenize.TokenError):  # NumPy lets these through
-        raise ValueError("its header is damaged") from None
-    if dtype.hasobject:
-        raise ValueError("it holds Python objects, which are never loaded")
-    if not dtype.itemsize and math.prod(shape) > 1:
-        raise ValueError("its entries are empty")
-    if math.prod(shape) * dtype.itemsize != len(content) - file.tell():
-        raise ValueError("its size does not fit its shape")
-    return np.ndarray(shape, dtype, content, file.tell(), order="F" if by_column else "C")
+    for member in archive.infolist():
+        archive.open(member).close()  # this compares the name with its copy in front of the data
 
 
 def numbers_in(
     arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int | None, ...], path: Path
 ) -> np.ndarray:
-    """Finite and in float64. None in `shape` stands for any length but zero."""
+    """Return a member as float64, after checking its shape and that its numbers are finite.
+
+    None in `shape` stands for any length but zero.
+    """
     if name not in arrays:
-        raise ModelError(f"{path} lacks the member {name}. Copy it again, or build it anew.")
+        raise ModelError(f"{path} lacks the member {name}. {_CURE}")
     x = arrays[name]
     fits = x.ndim == len(shape) and all(n in (m, None) for m, n in zip(x.shape, shape, strict=True))
     if not (fits and x.size and x.dtype.kind in "fiub" and np.isfinite(x).all()):
@@ -154,13 +127,15 @@ def numbers_in(
 
 
 def encode_archive(arrays: Mapping[str, Any], fingerprints: Mapping[str, Any] = {}) -> bytes:
-    """The bytes of an archive: uncompressed, as all readers of these files expect.
+    """Return the bytes of an archive, uncompressed as all readers of these files expect.
 
-    An archive that was read keeps its fingerprints.
+    If `arrays` is an archive that was read, it keeps its fingerprints.
     """
     file = io.BytesIO()
     np.savez(file, **arrays)
-    if fingerprints := fingerprints or fingerprints_in(arrays):
+    if isinstance(arrays, Archive):
+        fingerprints = fingerprints or arrays.fingerprints
+    if fingerprints:
         with zipfile.ZipFile(file, "a") as archive:
             archive.comment = _FINGERPRINTS + json.dumps(fingerprints).encode()
     return file.getvalue()

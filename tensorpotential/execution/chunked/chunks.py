@@ -1,4 +1,8 @@
-"""Cuts a structure into chunks of atoms with a fixed shape, for frameworks that compile each."""
+"""Cuts a structure into chunks of atoms that all have the same shape.
+
+XLA compiles a program again for each new shape of its arrays. With fixed chunks it compiles once,
+whatever the size of the structure.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,29 +16,32 @@ from tensorpotential.program.arrays import Array
 from tensorpotential.program.cost import multiply_adds
 from tensorpotential.program.graph import Program
 
-# Bonds in one chunk. A CPU is fastest within its cache, unless a model is so cheap that the calls
-# themselves count. A GPU is fastest with much to do at once.
+# The number of slots for bonds in one chunk. A CPU is fastest when a chunk fits its cache, unless
+# the model is so cheap that the overhead of each call matters. A GPU is fastest with large chunks.
 _SLOTS_ON_CPU, _SLOTS_FOR_CHEAP_MODELS, _SLOTS_ON_GPU = 2048, 4096, 1 << 17
 _CHEAP = 2_000_000  # multiply-adds per atom
 _NARROWEST = 32  # an atom's own values take about as much room as this many bonds'
-_HEADROOM = 1.05  # for the neighbours that an atom may gain
-_GROWTH = 1.5  # of the width, once a compiled one has proved too narrow
-_MOST_WASTE = 4  # a compiled shape serves while it is at most this many times too large
+_HEADROOM = 1.05  # a factor on the width, for neighbours that an atom may gain
+_GROWTH = 1.5  # the least factor by which the width grows when a compiled shape is too narrow
+_MOST_WASTE = 4  # a compiled shape is reused while it is at most this many times too large
 _FEWEST_SLOTS = 1024  # below this many bonds, a call costs the same whatever its size
 
 
 class Shape(NamedTuple):
+    """The size of a chunk."""
+
     atoms: int
-    width: int  # bonds for each atom
+    width: int  # slots for the bonds of each atom
 
 
 def most_slots(program: Program, on_cpu: bool) -> int:
+    """The number of slots for bonds that one chunk should have at most."""
     is_cheap = sum(map(multiply_adds, program.nodes)) < _CHEAP
     return (_SLOTS_FOR_CHEAP_MODELS if is_cheap else _SLOTS_ON_CPU) if on_cpu else _SLOTS_ON_GPU
 
 
 def even_shape(atoms: int, neighbors: int, most_slots: int) -> Shape:
-    """With the least padding, where a new shape costs nothing."""
+    """Choose the shape with the least padding, for frameworks that need not compile it."""
     width = max(neighbors, 1)
     count = math.ceil(atoms / max(most_slots // max(width, _NARROWEST), 1))
     return Shape(math.ceil(atoms / count) if count else 1, width)
@@ -43,8 +50,10 @@ def even_shape(atoms: int, neighbors: int, most_slots: int) -> Shape:
 def choose_shape(
     compiled: Sequence[Shape], atoms: int, neighbors: int, most_slots: int, nearby: int = 0
 ) -> Shape:
-    """One of the compiled shapes, unless none will do. `neighbors` is the most that an atom has,
-    and `nearby` the most that one may soon have."""
+    """Choose one of the shapes that are already compiled, or a new one if none is suitable.
+
+    `neighbors` is the most that any atom has now, and `nearby` is the most that one may soon have.
+    """
 
     def cost(shape: Shape) -> int:
         return math.ceil(atoms / shape.atoms) * max(shape.atoms * shape.width, _FEWEST_SLOTS)
@@ -59,7 +68,7 @@ def choose_shape(
 
 
 class Chunk(NamedTuple):
-    """Bond k of the chunk belongs to its atom k // width."""
+    """The inputs for one chunk. Slot k is for a bond of the chunk's atom k // width."""
 
     species: Array
     neighbor_species: Array
@@ -69,7 +78,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a chunk's atoms and bonds are in the structure. Padding repeats the first of each."""
+    """Where a chunk's atoms and bonds are in the structure. Padding refers to atom 0."""
 
     atoms: np.ndarray
     neighbors: np.ndarray
@@ -79,6 +88,7 @@ class Placement:
 def split(
     species: np.ndarray, bonds: Bonds, shape: Shape, far: float
 ) -> Iterator[tuple[Chunk, Placement]]:
+    """Cut a structure into chunks. Unused slots get the coordinates `far`, beyond the cutoff."""
     starts = np.searchsorted(bonds.centers, np.arange(len(species) + 1))
     for first in range(0, len(species), shape.atoms):
         last = min(first + shape.atoms, len(species))

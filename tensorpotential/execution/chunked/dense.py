@@ -1,18 +1,18 @@
 """Runs a schedule on a whole structure within a framework, which can then differentiate or save it.
 
-Every atom has equally many slots for bonds. The frameworks differ only in how they loop.
+The layout is dense: every atom has the same number of slots for bonds. Frameworks differ only in
+how they loop over chunks.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from tensorpotential.execution.chunked.chunks import Chunk
 from tensorpotential.execution.chunked.stages import Stage, output_terms, stages_for
-from tensorpotential.execution.structure import VIRIAL_AXES
+from tensorpotential.execution.chunked.tiles import TiledInterpreter
+from tensorpotential.execution.virial import sum_virials
 from tensorpotential.program.arrays import Array, Arrays
 from tensorpotential.program.graph import Node
 from tensorpotential.program.inference import BOND_GRADIENT, ENERGY
@@ -20,6 +20,8 @@ from tensorpotential.program.schedule import Schedule
 
 
 class DenseAtoms(NamedTuple):
+    """A structure as a table with one row for each atom and one slot for each bond."""
+
     species: Array  # [atom]
     neighbors: Array  # [atom, slot]
     used: Array  # [atom, slot]
@@ -27,51 +29,56 @@ class DenseAtoms(NamedTuple):
 
 
 class DenseResults(NamedTuple):
+    """The energies and their derivatives, as arrays of the framework."""
+
     energies: Array  # [atom]
     forces: Array  # [atom, 3]
-    virials: Array  # [atom, 6]: of the bonds of which it is the centre
+    virials: Array  # [atom, 6]: the sum over the bonds that have this atom as their centre
     bond_gradients: Array  # [atom, slot, 3]
 
 
-# From some atoms and their stored values to a stage's results. Those on bonds, and those that
-# neighbours add to, are [atom · slot, …].
+# Runs a stage on one chunk, given its atoms and their values from earlier stages. Results on bonds,
+# and the terms that are to be added to neighbours, come back as [atom · slot, …].
 Visit = Callable[[DenseAtoms, Sequence[Array]], list[Array]]
 
 
-def as_matrices(xp: Arrays, virials: Array) -> Array:
-    """[item, 3, 3] from [item, 6]"""
-    return xp.reshape(xp.take(virials, np.array([0, 3, 4, 3, 1, 5, 4, 5, 2]), 1), (-1, 3, 3))
-
-
 class DenseRun(ABC):
+    """Runs a schedule in one framework. A subclass provides the loop over chunks."""
+
     xp: Arrays
     schedule: Schedule
+    precision: str
+    constants: Mapping[Node, Array]  # values that are passed in, and not computed by the stages
+    interpreter = TiledInterpreter
 
-    @abstractmethod
     def run_stage(
         self, stage: Stage, chunk: Chunk, own: Sequence[Array], gathered: Sequence[Array]
-    ) -> list[Array]: ...
+    ) -> list[Array]:
+        """Run one stage on one chunk. See `Stage.run`."""
+        settings = self.xp, self.precision, len(self.schedule.program.elements)
+        return stage.run(*settings, self.constants, chunk, own, gathered, self.interpreter)
 
     @abstractmethod
     def over_chunks(
         self, visit: Visit, results: Sequence[Node], atoms: DenseAtoms, own: Sequence[Array]
     ) -> list[Array]:
-        """The results for all atoms, with what neighbours add summed for each atom."""
+        """Call `visit` on each chunk, and join its results into arrays for all atoms.
+
+        Terms that are to be added to neighbours are summed for each atom.
+        """
 
     def energies(self, atoms: DenseAtoms) -> Array:
+        """Compute only the energy of each atom."""
         return self._outputs(atoms, (ENERGY,))[0][:, 0, 0]
 
     def results(self, atoms: DenseAtoms) -> DenseResults:
+        """Compute energies, forces and virials with the program's own backward pass."""
         xp, (energies, flat) = self.xp, self._outputs(atoms, (ENERGY, BOND_GRADIENT))
         count = xp.length(atoms.species)
         flat = flat[:, :, 0] * xp.reshape(xp.cast(atoms.used, "float64"), (-1, 1))
         gradients = xp.reshape(flat, (count, -1, 3))
         at_neighbors = xp.segment_sum(flat, xp.reshape(atoms.neighbors, (-1,)), count)
-        halves = np.zeros((3, 3, 6))
-        for first, second in (VIRIAL_AXES, VIRIAL_AXES[::-1]):
-            halves[first, second, range(6)] -= 0.5
-        moments = xp.einsum("iwa,iwb->iab", gradients, atoms.vectors)
-        virials = xp.einsum("iab,abk->ik", moments, xp.cast(halves, "float64"))
+        virials = sum_virials(xp, gradients, atoms.vectors)
         forces = xp.einsum("iwa->ia", gradients) - at_neighbors
         return DenseResults(energies[:, 0, 0], forces, virials, gradients)
 

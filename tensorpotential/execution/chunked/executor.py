@@ -1,4 +1,4 @@
-"""A program in TensorFlow, JAX or PyTorch, on a GPU if the framework has one."""
+"""The executor for TensorFlow, JAX and PyTorch. It runs on a GPU if the framework has one."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -27,29 +27,35 @@ _VIBRATION = 0.35  # Å; atoms this far beyond the cutoff are likely to cross it
 
 _log = logging.getLogger(__name__)
 
-# From a chunk, its atoms' stored values, all atoms' stored values, and the chunk's neighbours.
+# Runs a stage. Its arguments are a chunk, the stored values that are read at the chunk's atoms,
+# those that are read at neighbours (for all atoms, on the device), and the neighbour in each slot.
 StageFunction = Callable[
     [Chunk, Sequence[np.ndarray], Sequence[Array], np.ndarray], list[np.ndarray]
 ]
 
 
 class Framework(Protocol):
+    """What `ChunkExecutor` needs from a framework. See framework.py in tf/, jax/ and torch/."""
+
     name: str
     device: str  # "CPU" or "GPU"
     compiles_each_shape: bool
 
     def __init__(self, program: Program, precision: str) -> None: ...
 
-    def on_device(self, x: np.ndarray) -> Array: ...
+    def on_device(self, x: np.ndarray) -> Array:
+        """Copy an array to the framework's device."""
 
     def function(self, stage: Stage) -> StageFunction:
-        """Several threads call it at once."""
+        """Compile a stage. Several threads may call the result at once."""
 
     def running(self) -> AbstractContextManager[Any]:
-        """The framework's global settings, for the length of one evaluation."""
+        """A context that holds the framework's global settings during one evaluation."""
 
 
 class ChunkExecutor:
+    """Runs each stage on all chunks, and keeps the values between stages in NumPy arrays."""
+
     def __init__(
         self, kind: type[Framework], schedule: Schedule, precision: str, threads: int
     ) -> None:
@@ -65,7 +71,7 @@ class ChunkExecutor:
         self._lock = ForkSafeLock()
 
     def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
-        # Leaving out the gradient would save less than compiling a second program costs.
+        # Always compute the gradient: compiling a second program would cost more than it saves.
         bonds, (energies, gradients) = self._run(structure, species, (ENERGY, BOND_GRADIENT))
         return assemble(bonds, energies[:, 0, 0], gradients[:, :, 0])
 
@@ -97,6 +103,7 @@ class ChunkExecutor:
         return bonds, [np.sum([values[node] for node in some], axis=0) for some in terms]
 
     def _shape(self, structure: Structure, species: np.ndarray, bonds: Bonds) -> Shape:
+        """Choose the shape of the chunks, and warn if a new one has to be compiled."""
         needs = len(species), most_neighbors(bonds), self._most_slots
         if not self.framework.compiles_each_shape:
             return chunks.even_shape(*needs)
@@ -125,6 +132,10 @@ class ChunkExecutor:
         parts: list[tuple[Chunk, Placement]],
         values: dict[Node, np.ndarray],
     ) -> Iterator[list[np.ndarray]]:
+        """Yield a stage's results for each chunk, computed on several threads.
+
+        If the stage must be compiled, the first chunk runs alone, so that only one thread compiles.
+        """
         read = [self.framework.on_device(values[node]) for node in stage.at_neighbors]
 
         def run(part: tuple[Chunk, Placement]) -> list[np.ndarray]:
@@ -142,12 +153,13 @@ class ChunkExecutor:
             release_freed_memory()
         yield from first_results
         with ThreadPoolExecutor(self._threads) as pool:
-            batch = 16 * self._threads  # bounds the results that wait to be collected
+            batch = 16 * self._threads  # limits the memory of results that are not yet collected
             for first in range(alone, len(parts), batch):
                 yield from pool.map(run, parts[first : first + batch])
 
 
 def _collect(total: np.ndarray, node: Node, chunk: Chunk, place: Placement, x: np.ndarray) -> None:
+    """Write or add one chunk's values `x` of a node into `total`, the array for the structure."""
     if node.scatters:
         from scipy.sparse import csr_array
 

@@ -1,7 +1,7 @@
 """The stages of a schedule, as functions of one chunk of atoms.
 
 A stage sees only its chunk, so neither its compilation nor its memory depends on the size of the
-structure. Whatever passes between chunks is gathered and summed outside it.
+structure. The caller gathers and sums whatever passes between chunks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,14 +17,16 @@ from tensorpotential.program.graph import Node, in_order, read_in_double
 from tensorpotential.program.interpreter import BondGraph
 from tensorpotential.program.schedule import Schedule
 
-_LARGEST_INLINED = 1 << 18  # numbers in a constant
+_LARGEST_INLINED = 1 << 18  # entries of a constant that is compiled into the code
 
 
 @dataclass(frozen=True)
 class Stage:
+    """What one stage computes, and what it reads from earlier ones."""
+
     results: list[Node]
-    at_centers: list[Node]  # the results of earlier stages that it reads
-    at_neighbors: list[Node]
+    at_centers: list[Node]  # results of earlier stages that it reads at the chunk's own atoms
+    at_neighbors: list[Node]  # and those that it reads at their neighbours
 
     def run(
         self,
@@ -37,7 +39,11 @@ class Stage:
         gathered: Sequence[Array],
         kind: type[TiledInterpreter] = TiledInterpreter,
     ) -> list[Array]:
-        """A result that neighbours add to comes back for each bond."""
+        """Compute the results for one chunk.
+
+        `own` and `gathered` hold the values of `at_centers` and `at_neighbors`. A result that is to
+        be added to neighbours is returned for each bond.
+        """
         atoms = xp.length(chunk.species)
         by_atom = xp.reshape(chunk.neighbor_species, (atoms, -1))
         centers = xp.reshape(chunk.species[:, None] + 0 * by_atom, (-1,))
@@ -53,13 +59,14 @@ class Stage:
 
 
 def output_terms(schedule: Schedule, name: str) -> Sequence[Node]:
-    """The results of stages whose sum is this output."""
+    """Return the results of stages that must be added up to give this output."""
     output = schedule.program.outputs[name]
     is_computed = any(output in phase for stage in schedule.stages for phase in stage)
     return [output] if is_computed else output.inputs
 
 
 def stages_for(schedule: Schedule, outputs: Sequence[str]) -> list[Stage]:
+    """List the stages that these outputs need, each with only the results that are needed."""
     wanted, stages = [node for name in outputs for node in output_terms(schedule, name)], []
     for phases in reversed(schedule.stages):
         members = {node for phase in phases for node in phase}
@@ -78,8 +85,10 @@ def stages_for(schedule: Schedule, outputs: Sequence[str]) -> list[Stage]:
 
 
 def frozen_weights(nodes: Sequence[Node], precision: str) -> dict[Node, np.ndarray]:
-    """The large constants, in the precision in which they are read. A compiler is slow to take
-    them in, so they are better passed as arguments."""
+    """Return the large constants, in the precision in which they are read.
+
+    XLA compiles slowly if they are part of the code, so they are passed as arguments instead.
+    """
     in_double = read_in_double(nodes)
     return {
         node: node.op.value.astype("float64" if node in in_double else precision)

@@ -1,7 +1,8 @@
 """The interpreter for XLA, which is fast at matrix products and slow at scatters.
 
-The bonds come in tiles of one width, and all bonds of a tile have the same centre. A sum over
-neighbours is then a batched matrix product. With one tile for each atom it needs no scatter at all.
+The bonds are arranged in tiles of equal width, and all bonds of a tile have the same centre. A sum
+over neighbours is then a batched matrix product. With one tile for each atom, it needs no scatter
+at all.
 """
 
 import math
@@ -19,25 +20,31 @@ from tensorpotential.program.primitives import Table
 
 _ROWS_IN_GROUP = 8
 _TERMS_IN_BUNDLE = 4
-FEW_ELEMENTS = 8
+FEW_ELEMENTS = 8  # up to here, multiplying by every element's matrix beats gathering matrices
 
 RowPicker = Callable[[np.ndarray], Array]
 
 
 @dataclass(frozen=True)
 class Tiles:
-    width: int  # it or `count` may be −1, as in a reshape
+    """The arrangement of the bonds in tiles."""
+
+    width: int  # bonds in a tile; this or `count` may be −1, as in a reshape
     used: Array  # [bond]: false for padding, which adds exactly nothing
     center_species: Array  # [bond]
     neighbor_species: Array  # [bond]
-    centers: Array | None = None  # [tile], unless tile k belongs to atom k
+    centers: Array | None = None  # [tile]: its atom; None if tile k belongs to atom k
     count: Any = -1
 
 
 @dataclass(frozen=True, kw_only=True)
 class TiledInterpreter(Interpreter):
-    """If the graph has no `neighbors`, its atoms are only a part of the structure. What they read
-    of others is then in `at_neighbors`, and what they add to others is left on the bonds."""
+    """An interpreter that computes sparse sums and sums over neighbours as dense products.
+
+    If the graph has no `neighbors`, its atoms are only one chunk of the structure. The values that
+    they read from other atoms are then given in `at_neighbors`, and the terms that they add to
+    other atoms are returned for each bond.
+    """
 
     tiles: Tiles
     at_neighbors: Mapping[Node, Array] = field(default_factory=dict)  # [bond, row, channel]
@@ -52,18 +59,20 @@ class TiledInterpreter(Interpreter):
     def _sparse_sum(
         self, node: Node, table: Table, *operands: Array, width: int | None = None
     ) -> Array:
-        """out[o] = Σ factor · Π_k operands[k][index k] over the terms (o, index, …).
-        `width` is the operands' number of channels, if those are summed over.
+        """Compute out[o] = Σ factor · Π_k operands[k][index k] over the terms (o, index, …).
 
-        A few terms of a row at a time are added entry by entry, which needs no temporary array.
-        The rows are dealt into equal groups, so that one batched matrix product adds the rest.
+        If the channels are to be summed too, `width` is their number.
+
+        First a few terms of each row are added entry by entry, which needs no temporary array. Then
+        the rows are divided into groups of equal size, so that one batched matrix product adds up
+        the rest.
         """
         if not len(table):
             return self._zeros(node, *node.shape)
-        xp, (out, bundles) = self.xp, _bundled(table, node.rows)
+        xp, (out, bundles) = self.xp, _bundle_terms(table, node.rows)
         adders = None
         if not np.array_equal(out, np.arange(node.rows)):
-            order, adders, places = _dealt(out, node.rows)
+            order, adders, places = _group_rows(out, node.rows)
             bundles = [bundle.select(order) for bundle in bundles]
         terms = []
         for bundle in bundles:
@@ -96,7 +105,7 @@ class TiledInterpreter(Interpreter):
         return self._sparse_sum(node, op.table, left, right, width=summed)
 
     def _linear(self, node: Node, op: p.Linear, x: Array, matrices: Array) -> Array:
-        """One batched product for all matrices that have equally many terms."""
+        """Use one batched product for all matrices with the same number of terms."""
         xp, matrices = self.xp, self._typed(node, matrices)
         uses = np.bincount(op.table.indices[:, 2])[op.table.indices[:, 2]]
         table = op.table.select(np.lexsort((op.table.indices[:, 2], uses)))
@@ -111,7 +120,7 @@ class TiledInterpreter(Interpreter):
         return self._added_by_row(node, parts, out, table.factors)
 
     def _products(self, node: Node, x: Array, sources: np.ndarray, matrices: Array) -> Array:
-        """x[sources[g, r]] times matrices[element, g], in the order g, r, item, channel."""
+        """Multiply x[sources[g, r]] by matrices[element, g], to [g, r, item, channel]."""
         xp, elements, width = self.xp, node.inputs[1].shape[0], node.inputs[0].channels
         rows = xp.reshape(xp.take(x, sources.ravel(), 0), (*sources.shape, -1, width))
         if elements > FEW_ELEMENTS:
@@ -128,19 +137,24 @@ class TiledInterpreter(Interpreter):
         return xp.einsum("gria,gab->grib", rows, matrices[0])
 
     def _sum_along(self, x: Array, axis: int, size: int) -> Array:
-        """The last axis but one. Entry by entry, which XLA fuses with what comes before."""
+        """Sum over `axis`, the last but one, by additions that XLA can fuse."""
         return sum(x[(slice(None),) * axis + (k,)] for k in range(size))
 
     def _added_by_row(
         self, node: Node, parts: list[Array], rows: np.ndarray, factors: np.ndarray
     ) -> Array:
+        """Join `parts`, and add row k of that, times factors[k], to row rows[k]."""
         if not parts:
             return self._zeros(node, *node.shape)
         table = Table(np.column_stack([rows, np.arange(len(rows))]), factors)
         return self._sparse_sum(node, table, self.xp.concatenate(parts, 0))
 
     def _rows_of(self, node: Node, slot: p.Slot, source: Node, x: Array) -> RowPicker:
-        """The centre's are [tile, row, channel], and the others [tile, bond, row, channel]."""
+        """Return a function that picks rows from one operand of an aggregate.
+
+        It gives [tile, row, channel] for the slot "center", and [tile, bond, row, channel] for the
+        others.
+        """
         xp, tiles, x = self.xp, self.tiles, self._swapped(source, x)
         if slot == "center":
             x = x if tiles.centers is None else xp.take(x, tiles.centers, 0)
@@ -159,7 +173,10 @@ class TiledInterpreter(Interpreter):
         return lambda rows: xp.take(x, rows, 2)
 
     def _joined(self, node: Node, parts: Sequence[tuple[int, Array]]) -> Array:
-        """[row, item, channel] from parts [item, row, channel], each after its number of rows."""
+        """Join parts [item, row, channel] into one array [row, item, channel].
+
+        Each part is given as a pair: its number of rows, and the array.
+        """
         return self._swapped(node, self.xp.concatenate([x for _, x in parts], 1))
 
     def _aggregate(self, node: Node, op: p.Aggregate, *inputs: Array) -> Array:
@@ -205,13 +222,17 @@ class TiledInterpreter(Interpreter):
 
 
 def is_masked(node: Node, slot: p.Slot) -> bool:
-    """Whether this is the operand of an aggregate that is made zero for padding."""
+    """Whether this slot is the one operand of an aggregate that is set to zero for padding."""
     assert isinstance(node.op, p.Aggregate)
     return slot == ("radial" if node.op.result == "angular" else "angular")
 
 
-def _bundled(table: Table, rows: int) -> tuple[np.ndarray, list[Table]]:
-    """Equally long tables without the output column, and the output row of each position."""
+def _bundle_terms(table: Table, rows: int) -> tuple[np.ndarray, list[Table]]:
+    """Divide the terms of each output row into bundles of equal size, padded with zeros.
+
+    Return the output row of each bundle, and a list of tables without the output column. Table k
+    holds term k of every bundle.
+    """
     table = table.select(np.argsort(table.indices[:, 0], kind="stable"))
     out = table.indices[:, 0]
     counts = np.bincount(out, minlength=rows)
@@ -227,9 +248,13 @@ def _bundled(table: Table, rows: int) -> tuple[np.ndarray, list[Table]]:
     return np.repeat(np.arange(rows), per_row), list(map(Table, indices, factors))
 
 
-def _dealt(out: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For terms with these ascending output rows: their order [group · size], the matrices
-    [group, row, size] that add them, and where each row of the output is among the groups'."""
+def _group_rows(out: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Divide output rows into groups with similar numbers of terms.
+
+    `out` is the output row of each term, in ascending order. Return the order of the terms [group ·
+    size], the matrices [group, row, size] that add them up, and the position of each output row
+    among the groups' rows.
+    """
     counts = np.bincount(out, minlength=rows)
     groups = max(min(math.ceil(rows / _ROWS_IN_GROUP), len(out) // counts.max()), 1)
     height = math.ceil(rows / groups)
@@ -249,7 +274,10 @@ def _dealt(out: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 
 def _rectangles(rows: np.ndarray) -> list[tuple[int, list[int], list[int], np.ndarray]]:
-    """An aggregate's rows as (radial row, angular rows, feature rows, centre rows [b, c])."""
+    """Split an aggregate's rows into blocks that are each one matrix product.
+
+    A block is (radial row, angular rows, feature rows, centre rows [angular, feature]).
+    """
     by_feature: dict[tuple[int, int], list[tuple[int, int]]] = {}
     for center, (radial, angular, feature) in enumerate(rows.tolist()):
         by_feature.setdefault((radial, feature), []).append((angular, center))

@@ -1,7 +1,7 @@
-"""The interpreter for frameworks that run one operation after another: PyTorch and onnxruntime.
+"""The interpreter for PyTorch and onnxruntime, which run one operation after another.
 
-Each operation there is a pass through memory, so what XLA would fuse into one loop is here left to
-matrix products, in pieces that stay in the cache.
+There, each operation is a pass through memory. So the work that XLA would fuse into one loop is
+done by matrix products here, in pieces that are small enough to stay in the cache.
 """
 
 import operator
@@ -24,6 +24,8 @@ _HIGHEST_PRODUCT = 4  # up to this power, multiplying is faster
 
 @dataclass(frozen=True, kw_only=True)
 class UnfusedInterpreter(TiledInterpreter):
+    """A tiled interpreter with rules that need few and large operations."""
+
     _monomials: dict[tuple[Node, int], Array] = field(default_factory=dict)
 
     def _sparse_sum(
@@ -60,7 +62,7 @@ class UnfusedInterpreter(TiledInterpreter):
         return self.xp.einsum("abn->ban", x) if rows > 1 else self.xp.reshape(x, (-1, 1, channels))
 
     def _rows_of(self, node: Node, slot: p.Slot, source: Node, x: Array) -> RowPicker:
-        """Picks the rows while each is still one block of memory."""
+        """Pick the rows before transposing, while each is one block of memory."""
         if source.domain != "bond":
             return super()._rows_of(node, slot, source, x)
         xp, tiles = self.xp, self.tiles
@@ -81,7 +83,7 @@ class UnfusedInterpreter(TiledInterpreter):
         )
 
     def _harmonics(self, node: Node, op: p.Harmonics, u: Array) -> Array:
-        """The derivatives share their monomials with the values."""
+        """Compute the monomials once, for the harmonics and all their derivatives."""
         shape = (op.lmax + 1,) * 3
         known = np.array([e for e in np.ndindex(shape) if sum(e) <= op.lmax])
         if (key := (node.inputs[0], op.lmax)) not in self._monomials:
@@ -113,12 +115,16 @@ class UnfusedInterpreter(TiledInterpreter):
         return scaled + self._number(node, op.b) if op.b else scaled
 
     def _number(self, node: Node, value: float) -> Array:
-        """With one channel, onnxruntime is ten times as slow for a number that has no axis."""
+        """Make a constant with one axis of length 1 for each axis of the node.
+
+        For a value with one channel, onnxruntime is ten times slower with a constant that has no
+        axes.
+        """
         return self._typed(node, np.full((1,) * len(node.shape), value))
 
 
 def _pieces(terms_in_row: np.ndarray) -> list[tuple[int, int]]:
-    """Ranges of rows, of which none is without a term."""
+    """Divide the rows into ranges of limited size. Each range has at least one term."""
     starts, terms = [0], 0
     for row, count in enumerate(terms_in_row.tolist()):
         is_full = row - starts[-1] >= _ROWS_IN_PIECE or terms + count > _TERMS_IN_PIECE

@@ -1,4 +1,4 @@
-"""Everything that needs JAX. Import this package only when that is so."""
+"""The code that needs JAX. Importing this package imports JAX, which takes seconds."""
 
 from tensorpotential._support.extras import require
 

@@ -1,4 +1,4 @@
-"""JAX's adapter for the interpreter. It needs 64-bit types to be enabled."""
+"""The interpreter's array operations in JAX."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,11 +12,13 @@ from tensorpotential.program.arrays import Array
 
 _FULL = jax.lax.Precision.HIGHEST  # on a GPU, float32 products would otherwise keep only ten bits
 
-# Python 3.10 has only releases of JAX in which it is still experimental.
+# In the releases of JAX that support Python 3.10, this function is still experimental.
 enable_x64 = import_module("jax" if hasattr(jax, "enable_x64") else "jax.experimental").enable_x64
 
 
 class JaxArrays:
+    """The operations of `Arrays` in JAX. 64-bit types must be enabled."""
+
     def cast(self, x: Array, dtype: str) -> Array:
         return jnp.asarray(x if isinstance(x, jax.Array) else np.asarray(x, dtype), dtype)
 
@@ -54,5 +56,6 @@ class JaxArrays:
 
     def apply(self, name: str, x: Array) -> Array:
         y = jax.nn.sigmoid(x) if name == "sigmoid" else getattr(jnp, name)(x)
-        # XLA takes these for cheap, and would compute them anew for each use. A quotient it keeps.
+        # XLA considers these cheap, and would compute them again for each use. It does not
+        # repeat a division, so divide by one.
         return y / (1 + 0 * x) if name in ("sin", "cos") else y

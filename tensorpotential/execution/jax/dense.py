@@ -1,4 +1,4 @@
-"""A program as a pure JAX function of a whole structure."""
+"""Runs a program as a pure JAX function of a whole structure."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tensorpotential.execution.bonds import Slots
-from tensorpotential.execution.chunked.chunks import Chunk, even_shape, most_slots
+from tensorpotential.execution.chunked.chunks import even_shape, most_slots
 from tensorpotential.execution.chunked.dense import DenseAtoms, DenseRun, Visit
-from tensorpotential.execution.chunked.stages import Stage
 from tensorpotential.execution.jax.arrays import JaxArrays
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node
@@ -20,6 +19,8 @@ from tensorpotential.program.schedule import Schedule
 
 @dataclass
 class JaxRun(DenseRun):
+    """Loops over the chunks with `jax.lax.scan`, so that the loop is compiled only once."""
+
     schedule: Schedule
     precision: str
     constants: Mapping[Node, Array]
@@ -27,20 +28,14 @@ class JaxRun(DenseRun):
     xp = JaxArrays()
 
     def atoms(self, species: Array, positions: Array, cell: Array, slots: Slots) -> DenseAtoms:
-        """The slots may hold pairs beyond the cutoff."""
+        """Compute the bond vectors, and mark the slots beyond the cutoff as unused."""
         cutoffs = jnp.asarray(self.schedule.program.cutoffs)
         offsets = self.xp.matmul(self.xp.cast(slots.shifts, "float64"), cell)
         vectors = positions[slots.neighbors] - positions[:, None] + offsets
         limits = cutoffs[species[:, None], species[slots.neighbors]]
-        used = slots.used & ~((vectors**2).sum(axis=2) >= limits**2)  # NaN stays in
+        used = slots.used & ~((vectors**2).sum(axis=2) >= limits**2)  # a NaN is kept, and shows
         vectors = jnp.where(used[:, :, None], vectors, 2 * cutoffs.max())
         return DenseAtoms(species, slots.neighbors, used, vectors)
-
-    def run_stage(
-        self, stage: Stage, chunk: Chunk, own: Sequence[Array], gathered: Sequence[Array]
-    ) -> list[Array]:
-        elements = len(self.schedule.program.elements)
-        return stage.run(self.xp, self.precision, elements, self.constants, chunk, own, gathered)
 
     def over_chunks(
         self, visit: Visit, results: Sequence[Node], atoms: DenseAtoms, own: Sequence[Array]
@@ -51,7 +46,7 @@ class JaxRun(DenseRun):
         size = even_shape(count, width, slots).atoms
         rows = np.arange(count + -count % size).reshape(-1, size)
 
-        @jax.checkpoint  # so that a gradient too holds the values of only one chunk
+        @jax.checkpoint  # so that differentiating also keeps only one chunk's values in memory
         def visit_rows(rows: Array) -> tuple[Array, dict[int, Array]]:
             some, stored = jax.tree.map(lambda x: x[rows.clip(max=count - 1)], (atoms, own))
             found = visit(some._replace(used=some.used & (rows < count)[:, None]), stored)

@@ -1,4 +1,4 @@
-"""The stages of a program under JAX."""
+"""Runs the stages of a program in JAX, for `ChunkExecutor`."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -16,11 +16,16 @@ from tensorpotential.program.graph import Program
 
 
 def has_gpu() -> bool:
+    """Whether JAX sees a GPU."""
     return jax.default_backend() == "gpu"
 
 
 class Framework:
-    """64-bit types are enabled only within its calls, and only for their threads."""
+    """Compiles stages with `jax.jit`.
+
+    64-bit types are enabled only during its calls and on their threads, so the user's own JAX code
+    is not affected.
+    """
 
     name, compiles_each_shape = "JAX", True
     running = nullcontext

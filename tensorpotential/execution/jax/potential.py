@@ -11,11 +11,12 @@ import numpy as np
 from tensorpotential._support.precision import precision_name
 from tensorpotential.errors import OptionError, StructureError, suggest
 from tensorpotential.execution.bonds import Slots, in_slots, most_neighbors, periodic_part
-from tensorpotential.execution.chunked.dense import DenseAtoms, as_matrices
+from tensorpotential.execution.chunked.dense import DenseAtoms
 from tensorpotential.execution.jax.dense import JaxRun
 from tensorpotential.execution.loading import load_model
 from tensorpotential.execution.native.bond_finder import bond_search
 from tensorpotential.execution.structure import Structure, species_of
+from tensorpotential.execution.virial import as_matrices
 from tensorpotential.model import Model
 from tensorpotential.model.locate import AnyPath
 from tensorpotential.program.inference import TrainableProgram
@@ -29,7 +30,10 @@ _ROUNDING = 1e-9  # Å
 
 
 class Neighbors(NamedTuple):
-    """A pytree of arrays. It holds the pairs within `reach`, and what they were found for."""
+    """A neighbour list, as a pytree of arrays.
+
+    It holds the pairs within `reach`, and the positions and the cell for which they were found.
+    """
 
     species: jax.Array
     slots: Slots
@@ -40,7 +44,11 @@ class Neighbors(NamedTuple):
 
 
 class Potential:
-    """`model` is a `Model`, or whatever `load_model` takes."""
+    """A GRACE model as pure functions that work with `jax.jit`, `jax.grad` and `jax.vmap`.
+
+    `model` is a `Model`, or anything that `load_model` takes. The attribute `weights` holds the
+    trainable weights by name.
+    """
 
     def __init__(
         self, model: Any, *, checkpoint: AnyPath | None = None, precision: Any = None
@@ -55,7 +63,11 @@ class Potential:
         self.elements, self.cutoff = found.elements, found.cutoff
 
     def neighbors(self, atoms: "Atoms", skin: float = 0.3, width: int | None = None) -> Neighbors:
-        """Not for `jit`. `width` is the number of slots for each atom's neighbours."""
+        """Build the neighbour list of a structure. This cannot be called under `jit`.
+
+        The list includes pairs up to `skin` Å beyond the cutoff, so it stays valid while the atoms
+        move a little. `width` is the number of slots for each atom's neighbours.
+        """
         _require_x64()
         if not (isinstance(skin, Real) and 0 <= float(skin) < np.inf):
             raise OptionError(f"skin cannot be {skin!r}. Use a length in Å, or 0.")
@@ -75,7 +87,7 @@ class Potential:
         return jax.tree.map(jnp.array, found)
 
     def is_current(self, positions: Any, cell: Any, neighbors: Neighbors) -> jax.Array:
-        """Whether no pair that is missing from `neighbors` can have come within the cutoff."""
+        """Whether `neighbors` is sure to hold every pair that is now within the cutoff."""
         strain = jnp.eye(3) + neighbors.inverse_cell @ (jnp.asarray(cell) - neighbors.cell)
         moves = jnp.asarray(positions) - neighbors.positions @ strain
         farthest = jnp.sqrt(((moves - moves.mean(axis=0)) ** 2).sum(axis=1).max())
@@ -86,15 +98,22 @@ class Potential:
     def energy(
         self, weights: Weights, positions: Any, cell: Any, neighbors: Neighbors
     ) -> jax.Array:
-        """In eV. It and its derivatives are NaN if `neighbors` is no longer current."""
+        """Compute the total energy in eV.
+
+        The energy and its derivatives are NaN if `neighbors` is no longer current.
+        """
         run, atoms, one = self._prepare(weights, positions, cell, neighbors)
-        spoiler = (one - 1) * (jnp.sum(positions) + jnp.sum(jnp.asarray(cell)))  # 0 or NaN
-        return one * run.energies(atoms).sum() + spoiler
+        # This term is 0 or NaN. It carries a NaN into the derivatives even of atoms without bonds.
+        guard = (one - 1) * (jnp.sum(positions) + jnp.sum(jnp.asarray(cell)))
+        return one * run.energies(atoms).sum() + guard
 
     def evaluate(
         self, weights: Weights, positions: Any, cell: Any, neighbors: Neighbors
     ) -> dict[str, jax.Array]:
-        """The forces are those of `grad`, but come from the model's own backward program."""
+        """Compute `energy`, `energies`, `forces`, `virial` and `stress`.
+
+        The forces equal those from `jax.grad`, but come from the model's own backward program.
+        """
         run, atoms, one = self._prepare(weights, positions, cell, neighbors)
         found = run.results(atoms)
         virial = as_matrices(run.xp, found.virials.sum(axis=0, keepdims=True))[0]
@@ -106,11 +125,16 @@ class Potential:
         return {name: one * x for name, x in results.items()}
 
     def to_model(self, weights: Weights) -> Model:
+        """Return a `Model` with these weights, for example to export it after a fit."""
         return self._model.with_weights({name: np.asarray(x) for name, x in weights.items()})
 
     def _prepare(
         self, weights: Weights, positions: Any, cell: Any, neighbors: Neighbors
     ) -> tuple[JaxRun, DenseAtoms, jax.Array]:
+        """Check the arguments, and set up a run.
+
+        The last value is 1 if `neighbors` is current, and otherwise NaN.
+        """
         _require_x64()
         self._check(weights)
         positions, cell = jnp.asarray(positions, "float64"), jnp.asarray(cell, "float64")
@@ -128,7 +152,7 @@ class Potential:
 
     def _check(self, weights: Weights) -> None:
         for name in weights.keys() - self._shapes.keys():
-            raise OptionError(f"{name!r} is no trainable weight. {suggest(name, self._shapes)}")
+            raise OptionError(f"{name!r} is not a trainable weight. {suggest(name, self._shapes)}")
         for name, x in weights.items():
             if jnp.shape(x) != self._shapes[name]:
                 raise OptionError(

@@ -1,4 +1,4 @@
-"""Everything that needs TensorFlow. Import this package only when that is so."""
+"""The code that needs TensorFlow. Importing this package loads it quietly, which takes seconds."""
 
 import contextlib
 import gc
@@ -13,15 +13,16 @@ from tensorpotential._support.extras import only_errors_from
 from tensorpotential._support.progress import is_shown, working
 from tensorpotential.errors import InstallationError
 
-__all__ = [
-    "tf",
-    "without_remarks",
-]  # other packages take TensorFlow from here, so that it starts quietly
+# Other packages import TensorFlow from here, so that it starts quietly.
+__all__ = ["tf", "without_remarks"]
 
 
-def _own_stderr() -> AbstractContextManager[object]:
-    """So that a command's progress is seen while the descriptor is muted. The copy stays open,
-    since TensorFlow's loggers may hold on to it."""
+def _copy_of_stderr() -> AbstractContextManager[object]:
+    """Point sys.stderr at a copy of its descriptor, which `_quiet_start` does not mute.
+
+    A command's progress then stays visible. The copy is never closed, since TensorFlow's loggers
+    may keep using it.
+    """
     if (stderr := sys.__stderr__) is None or sys.stderr is not stderr or not is_shown():
         return contextlib.nullcontext()
     copy = open(os.dup(2), "w", 1, stderr.encoding, "backslashreplace", closefd=False)
@@ -30,7 +31,7 @@ def _own_stderr() -> AbstractContextManager[object]:
 
 @contextlib.contextmanager
 def _quiet_start() -> Iterator[None]:
-    """TensorFlow's libraries write to the descriptor of stderr while they load."""
+    """Mute the descriptor of stderr, to which TensorFlow's libraries write while they load."""
     if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ or not sys.__stderr__:
         yield
         return
@@ -48,8 +49,8 @@ def _quiet_start() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """It would spend a fifth of the import on objects that all stay."""
+def _paused_gc() -> Iterator[None]:
+    """Pause garbage collection. It would take a fifth of the import's time and free nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -69,7 +70,7 @@ def without_remarks() -> AbstractContextManager[None]:
 
 
 try:
-    with _own_stderr(), working("Loading TensorFlow"), _quiet_start(), _without_collecting():
+    with _copy_of_stderr(), working("Loading TensorFlow"), _quiet_start(), _paused_gc():
         import tensorflow as tf
 
         tf.config.list_physical_devices()  # complains where there is no CUDA driver

@@ -1,4 +1,4 @@
-"""TensorFlow's adapter for the interpreter."""
+"""The interpreter's array operations in TensorFlow."""
 
 import contextlib
 import weakref
@@ -15,7 +15,7 @@ _constants: weakref.WeakValueDictionary[tuple, Array] = weakref.WeakValueDiction
 
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
-    """On a GPU, float32 products would otherwise keep only ten bits."""
+    """Use full float32 in matrix products. A GPU would otherwise keep only ten bits."""
     was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
@@ -25,7 +25,10 @@ def without_tf32() -> Iterator[None]:
 
 
 def integers(values: Any, dtype: str = "int32") -> Array:
-    """Each is made once in a graph. Half of its nodes would otherwise be copies of a few."""
+    """Make an integer constant, or reuse an equal one in the current graph.
+
+    Without the reuse, half of a graph's nodes would be copies of a few constants.
+    """
     array = np.asarray(values, dtype)
     graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
     key = id(graph), dtype, array.shape, array.tobytes()
@@ -37,17 +40,21 @@ def integers(values: Any, dtype: str = "int32") -> Array:
 
 
 def sliced(x: Array, first: int, end: int, axis: int) -> Array:
+    """Take the entries from `first` up to `end` along an axis, with reused constants."""
     bounds = [0] * axis + [first], [0] * axis + [end], [1] * (axis + 1)
     whole = 2**axis - 1
     return tf.strided_slice(x, *map(integers, bounds), begin_mask=whole, end_mask=whole)
 
 
 def gathered(x: Array, indices: Array, axis: int) -> Array:
+    """Take the entries `indices` along an axis, with reused constants."""
     indices = indices if tf.is_tensor(indices) else integers(indices, "int64")
     return tf.raw_ops.GatherV2(params=x, indices=indices, axis=integers(axis))
 
 
 class TensorFlowArrays:
+    """The operations of `Arrays` in TensorFlow."""
+
     def cast(self, x: Array, dtype: str) -> Array:
         return tf.cast(x, dtype) if tf.is_tensor(x) else tf.constant(np.asarray(x, dtype))
 
@@ -82,5 +89,6 @@ class TensorFlowArrays:
 
     def apply(self, name: str, x: Array) -> Array:
         y = getattr(tf.math, name)(x)
-        # XLA takes these for cheap, and would compute them anew for each use. A quotient it keeps.
+        # XLA considers these cheap, and would compute them again for each use. It does not
+        # repeat a division, so divide by one.
         return y / (1 + 0 * x) if name in ("sin", "cos") else y

@@ -1,4 +1,4 @@
-"""The stages of a program under TensorFlow's XLA."""
+"""Runs the stages of a program in TensorFlow, for `ChunkExecutor`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,10 +15,13 @@ from tensorpotential.program.graph import Program
 
 
 def has_gpu() -> bool:
+    """Whether TensorFlow sees a GPU."""
     return bool(tf.config.get_visible_devices("GPU"))
 
 
 class Framework:
+    """Compiles stages with TensorFlow's XLA."""
+
     name, compiles_each_shape = "TensorFlow", True
     running = staticmethod(without_tf32)
 

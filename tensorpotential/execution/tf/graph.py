@@ -1,4 +1,4 @@
-"""A model as the TensorFlow function of a SavedModel: flat bonds of any number, with padding."""
+"""A model as the TensorFlow functions of a SavedModel. docs/formats.md lists their tensors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tensorpotential.execution.chunked.stages import frozen_weights
 from tensorpotential.execution.chunked.tiles import TiledInterpreter, Tiles
-from tensorpotential.execution.structure import VIRIAL_AXES
 from tensorpotential.execution.tf.arrays import TensorFlowArrays
+from tensorpotential.execution.virial import sum_virials
 from tensorpotential.model import Model
 from tensorpotential.model.descriptors import Descriptor, program_with
 from tensorpotential.program.graph import Program
@@ -29,7 +29,10 @@ Tensors = Mapping[str, Any]
 
 
 def _slots(centers: Any, atoms: Any) -> tuple[Any, Any]:
-    """Each bond's place among the tiles, and the number of places, which only shapes decide."""
+    """Sort bonds into tiles. Return the slot of each bond, and the total number of slots.
+
+    That total depends only on the shapes of the inputs, as XLA requires.
+    """
     bonds = tf.shape(centers)[0]
     counts = tf.math.unsorted_segment_sum(tf.ones_like(centers), centers, atoms)
     gaps = tf.cumsum(-counts % TILE, exclusive=True)
@@ -39,11 +42,13 @@ def _slots(centers: Any, atoms: Any) -> tuple[Any, Any]:
 
 
 class FlatGraph:
+    """A model's signatures. They take a flat list of bonds, in any order and with padding."""
+
     def __init__(self, model: Model, descriptors: Mapping[str, Descriptor] = {}) -> None:
         whole = program_with(model, descriptors)
-        self._adopt(for_inference(whole, model.weights), model.dtype, descriptors)
+        self._set_program(for_inference(whole, model.weights), model.dtype, descriptors)
 
-    def _adopt(
+    def _set_program(
         self, program: Program, precision: str, descriptors: Mapping[str, Descriptor]
     ) -> None:
         self._program, self._precision, self._descriptors = program, precision, descriptors
@@ -51,7 +56,7 @@ class FlatGraph:
         self.constants = {node: tf.Variable(x, trainable=False) for node, x in frozen.items()}
 
     def _run(self, data: Tensors, names: list[str]) -> tuple[dict[str, Any], Any, Any]:
-        """The values, each bond's slot, and which atoms are real."""
+        """Compute the named outputs. Also return each bond's slot, and which bonds are real."""
         program, species = self._program, data["atomic_mu_i"]
         atoms = tf.shape(species)[0]
         is_real = tf.range(atoms) < data["batch_tot_nat_real"]
@@ -82,9 +87,11 @@ class FlatGraph:
         return values, slots, is_bond
 
     def compute_energy(self, data: Tensors) -> dict[str, Any]:
+        """The signature that gives only the energy of each atom."""
         return {"atomic_energy": self._run(data, [ENERGY])[0][ENERGY]}
 
     def compute(self, data: Tensors) -> dict[str, Any]:
+        """The signature that gives energies, forces, the virial and any descriptors."""
         values, slots, is_bond = self._run(data, [ENERGY, BOND_GRADIENT, *self._descriptors])
         pair_forces = -tf.gather(values[BOND_GRADIENT][:, :, 0], slots)
         pair_forces = tf.where(is_bond[:, None], pair_forces, np.float64(0))
@@ -93,12 +100,12 @@ class FlatGraph:
             tf.math.unsorted_segment_sum(pair_forces, data[end], atoms)
             for end in ("ind_j", "ind_i")
         )
-        virial = tf.einsum("ba,bc->ac", pair_forces, data["bond_vector"])
+        virial = sum_virials(TensorFlowArrays(), -pair_forces[None], data["bond_vector"][None])
         return {
             "atomic_energy": values[ENERGY],
             "total_energy": tf.reduce_sum(values[ENERGY], keepdims=True),
             "total_f": on_j - on_i,
-            "virial": tf.gather_nd(virial, np.transpose(VIRIAL_AXES)),
+            "virial": virial[0],
             "z_pair_f": pair_forces,
             **{
                 name: tf.gather(tf.reshape(values[name], (atoms, -1)), descriptor.picks, axis=1)
@@ -108,11 +115,12 @@ class FlatGraph:
 
 
 def compiled(method: Any, jit_compile: bool) -> Any:
+    """Make a `tf.function` with the inputs of a SavedModel's signatures."""
     return tf.function(method, input_signature=[INPUTS], jit_compile=jit_compile, autograph=False)
 
 
 def completed(data: Tensors) -> dict[str, Any]:
-    """Exactly the inputs of the signature, with those filled in that follow from the others."""
+    """Return exactly the inputs of a signature, filling in those that follow from the others."""
     species = data["atomic_mu_i"]
     defaults = dict.fromkeys(("batch_tot_nat", "batch_tot_nat_real"), len(species))
     defaults |= {f"mu_{end}": tf.gather(species, data[f"ind_{end}"]) for end in "ij"}

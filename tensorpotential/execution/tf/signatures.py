@@ -1,4 +1,4 @@
-"""Runs anybody's SavedModel by its signatures."""
+"""Runs a SavedModel through its own signatures, for those whose architecture is unknown."""
 
 import logging
 import math
@@ -23,21 +23,27 @@ from tensorpotential.execution.structure import Bonds, Structure
 from tensorpotential.execution.tf.arrays import without_tf32
 from tensorpotential.model.formats.saved_model import GRAPH, OpaqueSavedModel
 
-_log = logging.getLogger(__name__)
-
-
-# Looks through a SavedModel's graph, before it is loaded, for whatever does more than compute.
-
-# Of the operations with a state, those that touch only the graph's own variables.
+# The stateful operations that are allowed, because they touch only the graph's own variables.
 _HARMLESS = re.compile(
     r"(Read|Assign|AssignAdd|AssignSub)VariableOp|VarHandleOp|VarIsInitializedOp|VariableShape"
     r"|ResourceGather(Nd)?|DisableCopyOnRead|RestoreV2|StatefulPartitionedCall|While|If|Case|Assert"
 )
 _SAVING = ("SaveV2", "MergeV2Checkpoints")
-_WITHOUT_STATE = ("PyFuncStateless", "ReadFile", "MatchingFiles")
+_UNSAFE_WITHOUT_STATE = ("PyFuncStateless", "ReadFile", "MatchingFiles")
+
+_FAR = 52.0  # Å along each axis, for padding bonds
+_GROWTH = 1.3  # the ratio of one padded size to the next
+# A compiled size is reused if it is at most this many times too large, or if it is small anyway.
+_MOST_WASTE, _FEWEST_BONDS = 3, 8192
+
+_log = logging.getLogger(__name__)
 
 
 def side_effects(path: Path) -> Iterator[str]:
+    """Yield the operations in a saved_model.pb that do more than compute.
+
+    Examples are writing files and calling Python. The file is only parsed, so none of them runs.
+    """
     for meta in SavedModel.FromString(path.read_bytes()).meta_graphs:
         bodies = {f.signature.name: f.node_def for f in meta.graph_def.library.function}
         # Every export has a function that saves its variables, which nothing else calls.
@@ -51,19 +57,13 @@ def side_effects(path: Path) -> Iterator[str]:
                     continue
                 definition = op_def_registry.get(op)
                 is_stateful = definition is not None and definition.is_stateful
-                if op in _WITHOUT_STATE or (is_stateful and not _HARMLESS.fullmatch(op)):
+                if op in _UNSAFE_WITHOUT_STATE or (is_stateful and not _HARMLESS.fullmatch(op)):
                     yield op
 
 
-_FAR = 52.0  # Å along each axis, for padding bonds
-_GROWTH = 1.3
-_MOST_WASTE = 3  # a compiled size serves while it is at most this many times too large,
-_FEWEST_BONDS = 8192  # or is small anyway
-
-
 @contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
-    """TensorFlow takes the path of the variables for a glob pattern."""
+def _without_glob_characters(folder: Path) -> Iterator[Path]:
+    """Yield a path to `folder` that TensorFlow cannot mistake for a glob pattern."""
     if not set("*?[\\") & set(str(folder)):
         yield folder
         return
@@ -73,30 +73,24 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
 
 
 def load_saved_model(folder: Path) -> Any:
-    from google.protobuf.message import DecodeError
-
+    """Load a SavedModel with TensorFlow, unless its graph has side effects."""
     try:
         for op in side_effects(folder / GRAPH):
             raise ModelError(
                 f"{folder} is refused: its graph has the operation {op}, which no potential needs."
             )
-        with working("Loading the SavedModel"), _plainly_named(folder) as plain:
+        with working("Loading the SavedModel"), _without_glob_characters(folder) as plain:
             return tf.saved_model.load(str(plain))
     except ModelError:
         raise
-    except (
-        tf.errors.OpError,
-        DecodeError,
-        OSError,
-        ValueError,
-        RuntimeError,
-        LookupError,
-    ) as error:
+    except Exception as error:  # TensorFlow and protobuf raise many kinds for a damaged file
         problem = str(error).strip().partition("\n")[0][:300]
         raise ModelError(f"TensorFlow cannot load {folder} ({problem}). Copy it again.") from None
 
 
 class SavedModelExecutor:
+    """Finds the bonds, pads them to one of a few sizes, and calls a signature."""
+
     def __init__(self, source: OpaqueSavedModel, quiet: bool = False) -> None:
         self._source, self._quiet = source, quiet
         self._loaded = load_saved_model(source.path)
@@ -123,18 +117,23 @@ class SavedModelExecutor:
         return self._run(structure, species)[1][name][: len(species)]
 
     def grades(self, structure: Structure, species: np.ndarray) -> np.ndarray:
+        """Compute the grades of a cluster model, as `Grader.grades` returns them."""
         outputs = self._run(structure, species, "compute_uq_gamma_only", "compute_uq")[1]
         columns = [outputs[name] for name in ("gamma", "atomic_sigma", "gmm_cluster", "features")]
         return np.column_stack(columns)[: len(species)]
 
     def grade_gradient(self, structure: Structure, species: np.ndarray) -> Gradient:
+        """Compute the gradient of the grades, as `Grader.gradient` returns it."""
         outputs = self._run(structure, species, "compute_uq")[1]
         return Gradient(
             -outputs["dsigma_dr"][: len(species)], -outputs["virial_sigma"].ravel(), None
         )
 
     def _padded_size(self, atoms: int, bonds: int) -> tuple[int, int]:
-        """With at least one padding atom, to which the padding bonds belong."""
+        """Choose the numbers of atoms and bonds to pad to, compiled if possible.
+
+        There is always at least one padding atom, to which the padding bonds belong.
+        """
         for size in sorted(self.sizes, key=lambda size: size[1]):
             if atoms < size[0] and bonds <= size[1] <= max(_MOST_WASTE * bonds, _FEWEST_BONDS):
                 return size
@@ -148,7 +147,7 @@ class SavedModelExecutor:
     def _run(
         self, structure: Structure, species: np.ndarray, *signatures: str
     ) -> tuple[Bonds, dict[str, np.ndarray]]:
-        """Calls the first of `signatures` that it has; without any, the one for forces."""
+        """Call the first of `signatures` that the model has, or by default `compute`."""
         found = [x for name in signatures if (x := self._loaded.signatures.get(name)) is not None]
         if signatures and not found:
             raise ModelError(f"{self._source.path} lacks {signatures[-1]}. Export it anew.")

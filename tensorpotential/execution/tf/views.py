@@ -1,4 +1,8 @@
-"""Instructions as tf.Modules with tf.Variables, for SavedModels and for scripts that walk them."""
+"""Presents instructions as tf.Modules with tf.Variables.
+
+A SavedModel stores its weights in this form, and scripts for upstream GRACE expect it in
+`TPModel.instructions`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,17 +17,24 @@ from tensorpotential.model.formats.checkpoint import stored_variables
 
 
 class InstructionView(tf.Module):  # type: ignore[misc]
-    """Has the settings of an instruction, and its variables under their paths in a checkpoint."""
+    """A tf.Module with an instruction's settings, and with its weights as variables.
+
+    The variables have the same paths as in a checkpoint.
+    """
 
     def __init__(self, model: Model, name: str, arrays: Mapping[str, np.ndarray]) -> None:
         super().__init__("instruction")
         self.show(model, name, arrays)
 
     def show(self, model: Model, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        """Keeps each variable that can take its new value, since a script may be holding it."""
+        """Make this a view of the instruction `name`, with these values for its variables.
+
+        A variable of the right shape and dtype is assigned and not replaced, since a script may
+        still hold it.
+        """
         instruction = model.instructions[name]
         paths = [path for path in arrays if f"{name}/{path}" in model.weights]
-        self.__dict__.update(_instruction=instruction, _paths=paths)  # past TensorFlow's tracking
+        self.__dict__.update(_instruction=instruction, _paths=paths)  # bypasses tf's tracking
         for path, array in arrays.items():
             *folders, leaf = path.split("/")
             owner = self
@@ -32,10 +43,8 @@ class InstructionView(tf.Module):  # type: ignore[misc]
                     setattr(owner, folder, tf.Module())
                 owner = vars(owner)[folder]
             old = vars(owner).get(leaf)
-            if old is not None and (old.dtype, old.shape) == (
-                tf.as_dtype(array.dtype),
-                array.shape,
-            ):
+            layout = tf.as_dtype(array.dtype), array.shape
+            if old is not None and (old.dtype, old.shape) == layout:
                 old.assign(array)
                 continue
             spec = model.lowered.weights.get(f"{name}/{path}")
@@ -48,9 +57,11 @@ class InstructionView(tf.Module):  # type: ignore[misc]
         return self.as_instruction().name
 
     def as_instruction(self) -> Instruction:
+        """Return the instruction that this is a view of."""
         return vars(self)["_instruction"]
 
     def variables_by_weight(self) -> dict[str, Any]:
+        """Return the variables under the names that `Model.weights` uses."""
         found = {}
         for path in vars(self)["_paths"]:
             value = self
@@ -72,6 +83,7 @@ class InstructionView(tf.Module):  # type: ignore[misc]
 
 
 def views_of(model: Model, reused: Mapping[str, Any] = {}) -> dict[str, InstructionView]:
+    """Make a view of each of a model's instructions. Views in `reused` are updated and kept."""
     views = {}
     for name, arrays in stored_variables(model).items():
         if isinstance(reused.get(name), InstructionView):

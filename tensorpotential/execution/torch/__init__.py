@@ -1,4 +1,4 @@
-"""Everything that needs PyTorch. Import this package only when that is so."""
+"""The code that needs PyTorch. Importing this package imports PyTorch, which takes seconds."""
 
 from tensorpotential._support.extras import require
 

@@ -1,4 +1,4 @@
-"""PyTorch's adapter for the interpreter. It also takes the proxies of torch.fx."""
+"""The interpreter's array operations in PyTorch."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from tensorpotential.program.arrays import Array
 
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
-    """A script may have allowed float32 products that keep only ten bits."""
+    """Use full float32 in matrix products, even if a script has allowed TF32 or bfloat16."""
     backends: Any = torch.backends
     libraries = [backends.cuda.matmul, backends.mkldnn.matmul]
     lowered = {x: x.fp32_precision for x in libraries if x.fp32_precision in ("tf32", "bf16")}
@@ -28,6 +28,8 @@ def without_tf32() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class TorchArrays:
+    """The operations of `Arrays` in PyTorch. They also accept the proxies of torch.fx."""
+
     device: torch.device
 
     def cast(self, x: Array, dtype: str) -> Array:

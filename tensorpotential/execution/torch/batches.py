@@ -1,4 +1,4 @@
-"""From a batch of structures, as PyTorch's tensors, to its energies, forces and stresses."""
+"""Computes energies, forces and stresses for a batch of structures that are PyTorch tensors."""
 
 from typing import Any, NamedTuple
 
@@ -7,15 +7,18 @@ import torch
 
 from tensorpotential.errors import StructureError
 from tensorpotential.execution.bonds import Slots, in_slots, most_neighbors
-from tensorpotential.execution.chunked.dense import DenseAtoms, as_matrices
+from tensorpotential.execution.chunked.dense import DenseAtoms
 from tensorpotential.execution.executor import check_finite
 from tensorpotential.execution.native.bond_finder import BondSearch
 from tensorpotential.execution.structure import Structure, species_of
 from tensorpotential.execution.torch.arrays import without_tf32
 from tensorpotential.execution.torch.dense import TorchRun
+from tensorpotential.execution.virial import as_matrices
 
 
 class TensorBatch(NamedTuple):
+    """Several structures, with the atoms of all of them in the same tensors."""
+
     numbers: torch.Tensor  # [atom]
     positions: torch.Tensor  # [atom, 3]
     cells: torch.Tensor  # [structure, 3, 3], one vector per row
@@ -26,22 +29,22 @@ class TensorBatch(NamedTuple):
     def of(
         cls, numbers: Any, positions: Any, cell: Any, pbc: Any, owners: Any, device: torch.device
     ) -> "TensorBatch":
+        """Convert and check the arguments of `Potential.forward`."""
+
         def tensor(x: Any, dtype: torch.dtype) -> torch.Tensor:
             return torch.as_tensor(x if torch.is_tensor(x) else np.array(x)).to(device, dtype)
 
         numbers, positions = tensor(numbers, torch.int64), tensor(positions, torch.float64)
         owners = torch.zeros_like(numbers) if owners is None else tensor(owners, torch.int64)
-        if positions.shape != (*numbers.shape, 3) or (numbers.ndim, owners.shape) != (
-            1,
-            numbers.shape,
-        ):
+        size = numbers.numel()
+        if (numbers.shape, positions.shape, owners.shape) != ((size,), (size, 3), (size,)):
             shapes = (list(x.shape) for x in (numbers, positions, owners))
             raise StructureError(
                 "numbers, positions and batch have the shapes {}, {} and {}, ".format(*shapes)
                 + "but need [atoms], [atoms, 3] and [atoms]."
             )
         if not len(numbers) or owners.min() < 0:
-            raise StructureError("a batch needs atoms, and counts its structures from 0.")
+            raise StructureError("a batch needs atoms, and its structures are numbered from 0.")
         count = int(owners.max()) + 1
         pbc = tensor(cell is not None if pbc is None else pbc, torch.bool)
         cells = tensor(np.zeros((3, 3)) if cell is None else cell, torch.float64)
@@ -54,7 +57,7 @@ class TensorBatch(NamedTuple):
         return cls(numbers, positions, cells.expand(count, 3, 3), pbc.expand(count, 3), owners)
 
     def on_host(self) -> list[tuple[np.ndarray, Structure]]:
-        """Each structure, after the indices of its atoms."""
+        """Return each structure as NumPy arrays, with the indices of its atoms in the batch."""
         numbers, positions, cells, pbc, owners = (x.detach().cpu().numpy() for x in self)
         ends = np.cumsum(np.bincount(owners, minlength=len(cells)))
         members = np.split(np.argsort(owners, kind="stable"), ends[:-1])
@@ -67,6 +70,7 @@ class TensorBatch(NamedTuple):
 def _find_slots(
     batch: TensorBatch, elements: tuple[str, ...], search: BondSearch
 ) -> tuple[np.ndarray, Slots]:
+    """Find the species and the bonds of all structures, on the CPU."""
     species, found = np.zeros(len(batch.numbers), np.int64), []
     for k, (atoms, structure) in enumerate(batch.on_host()):
         try:
@@ -85,6 +89,7 @@ def _find_slots(
 def evaluate(
     run: TorchRun, search: BondSearch, batch: TensorBatch, with_forces: bool
 ) -> dict[str, torch.Tensor]:
+    """Compute the results of a batch, as tensors that autograd can differentiate."""
     program, xp, count = run.schedule.program, run.xp, len(batch.cells)
     on_host, slots = _find_slots(batch, program.elements, search)
     species, neighbors, used, shifts = (
@@ -108,7 +113,7 @@ def evaluate(
 
 
 def stresses(virials: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
-    """Zero for a structure without a cell."""
+    """Convert virials [structure, 3, 3] to stresses. A structure without a cell gets zero."""
     a, b, c = cells.unbind(dim=1)
     volumes = (torch.linalg.cross(a, b) * c).sum(dim=1).abs()
     return -virials / torch.where(volumes > 0, volumes, torch.inf)[:, None, None]

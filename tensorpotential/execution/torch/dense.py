@@ -1,4 +1,4 @@
-"""A program on a whole batch of PyTorch's tensors, through which autograd can pass."""
+"""Runs a program on a whole batch of PyTorch tensors, in a way that autograd can differentiate."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,13 +14,15 @@ from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node
 from tensorpotential.program.schedule import Schedule
 
-# Records a stage once, so that its calls cost none of the interpreter's work on tables.
-
 
 def traced(
     stage: Stage, precision: str, elements: int, operands: Sequence[Node], device: torch.device
 ) -> Callable[..., list[Array]]:
-    """A function of the values of `operands`, a chunk, its atoms' and its neighbours' values."""
+    """Record a stage with torch.fx, so that later calls skip the interpreter's work on tables.
+
+    The result takes the values of `operands`, a chunk, and the stored values of its atoms and of
+    their neighbours.
+    """
     graph, holder = torch.fx.Graph(), torch.nn.Module()
     tracer = torch.fx.Tracer()
     tracer.root, tracer.graph, tracer.tensor_attrs = holder, graph, {}
@@ -29,7 +31,7 @@ def traced(
         whole: Array = torch.fx.Proxy(graph.placeholder(name), tracer)
         return [whole[k] for k in range(count)]
 
-    with torch.inference_mode(False):  # or its constants could never enter a fit
+    with torch.inference_mode(False):  # otherwise autograd could not use the constants later
         results = stage.run(
             *(TorchArrays(device), precision, elements),
             dict(zip(operands, inputs("operands", len(operands)), strict=True)),
@@ -45,6 +47,8 @@ def traced(
 
 @dataclass
 class TorchRun(DenseRun):
+    """Loops over the chunks in Python. Each stage is recorded when it is first run."""
+
     schedule: Schedule
     precision: str
     xp: TorchArrays

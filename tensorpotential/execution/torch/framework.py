@@ -1,4 +1,4 @@
-"""The stages of a program in PyTorch."""
+"""Runs the stages of a program in PyTorch, for `ChunkExecutor`."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -15,14 +15,17 @@ from tensorpotential.execution.torch.dense import traced
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Program
 
-_SETTINGS = ForkSafeLock()  # or one calculator could restore what another has set
+_SETTINGS = ForkSafeLock()  # PyTorch's settings are global, so one calculator runs at a time
 
 
 def has_gpu() -> bool:
+    """Whether PyTorch sees a GPU."""
     return torch.cuda.is_available()
 
 
 class Framework:
+    """Records stages with torch.fx, and runs them without autograd."""
+
     name, compiles_each_shape = "PyTorch", False
 
     def __init__(self, program: Program, precision: str) -> None:
@@ -32,7 +35,11 @@ class Framework:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """The operations are too small to share out: each thread takes chunks of its own."""
+        """Limit PyTorch to one thread for each operation.
+
+        The operations are too small to divide among threads. Instead, each of our threads takes its
+        own chunks.
+        """
         with _SETTINGS:
             threads = torch.get_num_threads()
             torch.set_num_threads(1)

@@ -25,7 +25,7 @@ _PRECISIONS = {torch.float32: "float32", torch.float64: "float64"}
 
 
 def to_tensors(structures: "Atoms | Iterable[Atoms]") -> dict[str, torch.Tensor]:
-    """The keywords of `Potential.forward`, for one structure or several."""
+    """Convert one or several ASE structures to the keywords of `Potential.forward`."""
     from ase import Atoms
 
     if not (given := [structures] if isinstance(structures, Atoms) else list(structures)):
@@ -41,9 +41,10 @@ def to_tensors(structures: "Atoms | Iterable[Atoms]") -> dict[str, torch.Tensor]
 
 
 class Potential(torch.nn.Module):
-    """`model` is a `Model`, or whatever `load_model` takes.
+    """A GRACE model as a PyTorch module.
 
-    Its trainable weights are the parameters, and the others buffers.
+    `model` is a `Model`, or anything that `load_model` takes. Its trainable weights become
+    parameters, and the others buffers.
     """
 
     def __init__(self, model: Any, *, checkpoint: AnyPath | None = None) -> None:
@@ -56,7 +57,7 @@ class Potential(torch.nn.Module):
                 self.register_parameter(_key(name), torch.nn.Parameter(tensor))
             else:
                 self.register_buffer(_key(name), tensor)
-        # It follows .to(), .float() and .double(), and so tells where and how to compute.
+        # This empty buffer follows .to(), .float() and .double(), and so records device and dtype.
         self._marker: torch.Tensor
         self.register_buffer("_marker", torch.zeros(0, dtype=getattr(torch, found.dtype)), False)
         self._prepared: dict[Any, tuple[TrainableProgram, TorchRun, BondSearch]] = {}
@@ -74,14 +75,17 @@ class Potential(torch.nn.Module):
         *,
         forces: bool = True,
     ) -> dict[str, torch.Tensor]:
-        """`energy` and `energies`; with `forces`, also `forces`, `virial` and `stress`."""
+        """Compute `energy` and `energies`. With `forces`, add `forces`, `virial` and `stress`.
+
+        `batch` gives the index of each atom's structure. Without it, all atoms form one structure.
+        """
         program, run, search = self._prepare()
         given = TensorBatch.of(numbers, positions, cell, pbc, batch, run.xp.device)
         operands = program.operand_values(run.xp, self._weights(), run.precision)
         return evaluate(replace(run, constants=operands), search, given, forces)
 
     def to_model(self) -> Model:
-        """With the weights as they are now, and in their precision."""
+        """Return a `Model` with the current weights, in their current precision."""
         arrays = {name: x.detach().cpu().numpy() for name, x in self._weights().items()}
         return Model(self._model.instructions, arrays, dtype=self._precision())
 

@@ -1,6 +1,7 @@
-"""The interpreter's adapter for a TensorFlow graph that is to become ONNX.
+"""The interpreter's array operations for a TensorFlow graph that will be converted to ONNX.
 
-Constants stay NumPy's until they meet a tensor, so that the graph does no work on them.
+Constants stay NumPy arrays until they are combined with a tensor, so the graph does no work on
+them.
 """
 
 from collections.abc import Sequence
@@ -12,23 +13,29 @@ from tensorpotential.execution.tf.arrays import TensorFlowArrays, gathered, inte
 from tensorpotential.program.arrays import Array
 
 
-def _sorting(keys: Array) -> Array:
-    """Stable, as TopK is."""
+def _stable_argsort(keys: Array) -> Array:
+    """Sort with TopK, which ONNX has and which keeps equal keys in their order."""
     return tf.cast(tf.math.top_k(0 - keys, tf.size(keys)).indices, tf.int64)
 
 
 def grouped(keys: Array, count: Array) -> tuple[Array, Array, Array]:
-    """A table [count, width] of the positions at which each key occurs, filled up with the number
-    of keys; which entries are no filling; and for each position its place in the flat table."""
+    """Group the positions of `keys`, which are integers below `count`, by their value.
+
+    Return three arrays. The first is a table [count, width] whose row k lists the positions of the
+    key k, padded with `len(keys)`. The second says which of its entries are not padding. The third
+    gives each position's index in the flattened table.
+    """
     size, count = tf.size(keys, tf.int64), tf.cast(count, tf.int64)
-    order = _sorting(tf.concat([tf.range(count), keys], 0))  # each group begins with a marker
+    order = _stable_argsort(
+        tf.concat([tf.range(count), keys], 0)
+    )  # each group begins with a marker
     starts = tf.where(order < count)[:, 0] + 1
     sizes = tf.concat([starts[1:], [count + size + 1]], 0) - starts - 1
     width = tf.maximum(tf.reduce_max(sizes), 1)
     used = tf.range(width) < sizes[:, None]
     places = tf.where(used, starts[:, None] + tf.range(width), np.int64(0))
     table = tf.where(used, tf.gather(order, places) - count, size)
-    return table, used, keys * width + _sorting(order)[count:] - tf.gather(starts, keys)
+    return table, used, keys * width + _stable_argsort(order)[count:] - tf.gather(starts, keys)
 
 
 def _are_constant(*arrays: Array) -> bool:
@@ -36,6 +43,8 @@ def _are_constant(*arrays: Array) -> bool:
 
 
 class OnnxArrays(TensorFlowArrays):
+    """The operations of `Arrays`, using only what converts to standard and fast ONNX."""
+
     def cast(self, x: Array, dtype: str) -> Array:
         return np.asarray(x, dtype) if _are_constant(x) else tf.cast(x, dtype)
 

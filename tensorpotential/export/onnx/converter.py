@@ -1,4 +1,4 @@
-"""Runs tf2onnx in a child process, since it aborts the whole process on some graphs."""
+"""Runs tf2onnx in a child process, because on some graphs it aborts the whole process."""
 
 import gc
 import json
@@ -33,6 +33,7 @@ def _time_limit() -> float:
 
 
 def convert_in_child(schedule: Schedule, precision: str) -> bytes:
+    """Convert a schedule to the bytes of an ONNX graph, within a time limit."""
     for module in ("onnx", "onnxruntime", "tf2onnx"):
         if find_spec(module) is None:
             raise missing(module, "onnx", "it is not installed")
@@ -56,17 +57,18 @@ def convert_in_child(schedule: Schedule, precision: str) -> bytes:
         if child.returncode == 0 and Path(folder, "graph").exists():
             return Path(folder, "graph").read_bytes()
     how = "failed" if child.returncode >= 0 else f"crashed ({signal.strsignal(-child.returncode)})"
-    last_words = (child.stderr.decode(errors="replace").strip().splitlines() or ["no message"])[-1]
+    last_line = (child.stderr.decode(errors="replace").strip().splitlines() or ["no message"])[-1]
     raise ModelError(
-        f"tf2onnx {how}: {last_words[:300].rstrip('.')}. Update tf2onnx and onnx, export fewer "
+        f"tf2onnx {how}: {last_line[:300].rstrip('.')}. Update tf2onnx and onnx, export fewer "
         "elements if memory ran out, or use another format."
     )
 
 
 def _convert_in(folder: str) -> None:
+    """The child's part: read the program from `folder`, and write the graph there."""
     from tensorpotential.export.onnx.graph import convert
 
-    gc.disable()  # it would spend a sixth of the time on objects that all stay
+    gc.disable()  # garbage collection would take a sixth of the time and free nothing
     description = json.loads(Path(folder, "program").read_text())
     arrays = safetensors.numpy.load(Path(folder, "arrays").read_bytes())
     graph = convert(from_plain_data(description, arrays), description["precision"])

@@ -1,7 +1,6 @@
-"""From a schedule to an ONNX graph, through tf2onnx. `backends.onnx.converter` runs this in a
-process of its own."""
+"""Converts a schedule to an ONNX graph with tf2onnx. converter.py runs it in a child process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +8,7 @@ import numpy as np
 import onnx
 from tf2onnx.tfonnx import process_tf_graph
 
-from tensorpotential.execution.chunked.chunks import Chunk
 from tensorpotential.execution.chunked.dense import DenseAtoms, DenseRun, Visit
-from tensorpotential.execution.chunked.stages import Stage
 from tensorpotential.execution.chunked.unfused import UnfusedInterpreter
 from tensorpotential.execution.tf import tf
 from tensorpotential.export.onnx.arrays import OnnxArrays, grouped
@@ -19,10 +16,6 @@ from tensorpotential.model.formats.onnx_file import OPSET, SIGNATURE
 from tensorpotential.program.arrays import Array
 from tensorpotential.program.graph import Node
 from tensorpotential.program.schedule import Schedule
-
-# A schedule as a TensorFlow function, of only such operations as become standard ONNX.
-#
-# It has no scatter, whose sums onnxruntime does not order: it sorts the bonds, and gathers.
 
 INPUTS = [
     tf.TensorSpec([None], tf.int64, "species"),
@@ -35,14 +28,25 @@ _ATOMS_IN_CHUNK = 32
 
 @dataclass
 class OnnxGraph(DenseRun):
+    """A schedule as a TensorFlow function whose operations all become standard ONNX.
+
+    It never scatters, because onnxruntime adds scattered terms in no fixed order. It sorts the
+    bonds and gathers instead.
+    """
+
     schedule: Schedule
     precision: str
+    constants: Mapping[Node, Array]
     xp = OnnxArrays()
+    interpreter = UnfusedInterpreter
 
     def compute(
         self, species: Array, centers: Array, neighbors: Array, bond_vectors: Array
     ) -> dict[str, Array]:
-        """Further atoms without bonds fill the last chunk, so that no array is ever empty."""
+        """The function that is exported. docs/frameworks.md lists its inputs and outputs.
+
+        Extra atoms without bonds fill up the last chunk, so that no array is ever empty.
+        """
         cutoffs = self.schedule.program.cutoffs
         far = 2 * cutoffs.max()
         count = tf.size(species, tf.int64)
@@ -54,7 +58,7 @@ class OnnxGraph(DenseRun):
         ends = tf.where(used, tf.gather(tf.concat([neighbors, [0]], 0), bonds), own)
         vectors = tf.gather(tf.concat([bond_vectors, np.full((1, 3), far)], 0), bonds)
         limits = tf.gather(tf.gather(cutoffs**2, species), tf.gather(species, ends), batch_dims=1)
-        used &= ~(tf.reduce_sum(vectors * vectors, 2) >= limits)  # NaN stays in
+        used &= ~(tf.reduce_sum(vectors * vectors, 2) >= limits)  # a NaN is kept, so that it shows
         vectors = tf.where(used[:, :, None], vectors, np.float64(far))
 
         found = self.results(DenseAtoms(species, ends, used, vectors))
@@ -64,12 +68,6 @@ class OnnxGraph(DenseRun):
             "virial": tf.reduce_sum(found.virials, 0),
             "bond_gradients": tf.gather(tf.reshape(found.bond_gradients, (-1, 3)), slots),
         }
-
-    def run_stage(
-        self, stage: Stage, chunk: Chunk, own: Sequence[Array], gathered: Sequence[Array]
-    ) -> list[Array]:
-        settings = self.xp, self.precision, len(self.schedule.program.elements)
-        return stage.run(*settings, {}, chunk, own, gathered, UnfusedInterpreter)
 
     def over_chunks(
         self, visit: Visit, results: Sequence[Node], atoms: DenseAtoms, own: Sequence[Array]
@@ -97,9 +95,12 @@ class OnnxGraph(DenseRun):
 
 
 def convert(schedule: Schedule, precision: str) -> bytes:
-    """The converter's usual entry points go on after an error, and spend minutes on optimizations
-    that a runtime makes anyway."""
-    function = tf.function(OnnxGraph(schedule, precision).compute, INPUTS, autograph=False)
+    """Trace the schedule with TensorFlow, and return the bytes of the ONNX model.
+
+    This calls a low-level function of tf2onnx. The usual entry points continue after an error, and
+    spend minutes on optimizations that a runtime makes anyway.
+    """
+    function = tf.function(OnnxGraph(schedule, precision, {}).compute, INPUTS, autograph=False)
     concrete = function.get_concrete_function()
     inputs = {x.name: spec.name for x, spec in zip(concrete.inputs, INPUTS, strict=True)}
     outputs = {x.name: name for name, x in concrete.structured_outputs.items()}
