@@ -1,4 +1,4 @@
-"""predict_structures gives what the calculator gives one by one, which is its plain twin."""
+"""predict_structures gives what the calculator gives for one structure at a time."""
 
 import logging
 
@@ -9,11 +9,11 @@ from ase.build import bulk, molecule
 from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms, Hookean
-from support import CASES, assert_close, calculator, model, random_crystal, results
+from support import CASES, assert_close, calculator, model, mostly_slow, random_crystal, results
 
 from tensorpotential import TPModel, save_runtime_file
 from tensorpotential.calculator import TPCalculator, predict_structures
-from tensorpotential.calculator import bulk as together
+from tensorpotential.calculator import bulk as bulk_module
 from tensorpotential.errors import MinimumDistanceError, OptionError, StructureError
 
 ALL = dict(properties=("energy", "forces", "stress"), extra=("energies", "stresses", "free_energy"))
@@ -49,7 +49,7 @@ def alone(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("case", ["fs", "2layer_latest", "pair_cutoffs_zbl"])
+@pytest.mark.parametrize("case", mostly_slow(["fs", "2layer_latest", "pair_cutoffs_zbl"], ["fs"]))
 def test_a_batch_equals_the_calculator(case, alone):
     calc = calculator(case, threads=3, exact=True)
     cells = mixed_cells(model(case).elements)
@@ -66,7 +66,7 @@ def test_a_batch_equals_the_calculator(case, alone):
 
 
 def test_many_elements_are_compiled_once_for_all_calls_of_the_runtime(monkeypatch, caplog):
-    monkeypatch.setattr(together, "_ATOMS_PER_THREAD", 20)
+    monkeypatch.setattr(bulk_module, "_ATOMS_PER_THREAD", 20)
     calc = TPCalculator(model("omat_2layer"), threads=1, exact=True, precision="float64")
     cells, done = mixed_cells(model("omat_2layer").elements, 10), []
     with caplog.at_level(logging.INFO, "tensorpotential"):
@@ -165,7 +165,7 @@ def test_other_calculators_go_one_by_one(make, extra):
     assert_like_the_calculator(found, calc, cells, 1e-12)
 
 
-def test_any_ase_calculator_gives_what_the_reference_gives(caplog):
+def test_any_ase_calculator_gives_what_upstream_gives(caplog):
     cells = [bulk("Al"), bulk("Cu") * (3, 1, 1), bulk("W"), molecule("H2")]
     sizes = []
 

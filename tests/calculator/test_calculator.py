@@ -1,3 +1,5 @@
+"""TPCalculator: its results, keywords and errors, and its use in copies, threads and forks."""
+
 import copy
 import multiprocessing
 import os
@@ -166,7 +168,7 @@ def test_attributes(atoms):
     assert calculator("pair_cutoffs_zbl").cutoff_dict["Fe", "H"] == 4.6
 
 
-def test_keywords_of_the_reference_change_nothing(atoms):
+def test_keywords_of_upstream_change_nothing(atoms):
     tuning = dict(pad_neighbors_fraction=None, pad_atoms_number=10, mode="uniform", device="cpu")
     more = dict(max_number_reduction_recompilation=None, adaptive_padding=False, debug_padding=True)
     rest = dict(adaptive_padding_config=None, debug_padding_verbose=1, float_dtype="float32")
@@ -303,6 +305,7 @@ def test_extra_properties(atoms, backend):
     assert_close(forces, atoms.get_forces(), 1e-6)
 
 
+@pytest.mark.slow
 def test_an_ensemble_maps_elements_for_each_member(atoms):
     atoms.symbols[atoms.symbols == "Li"] = "O"
     cases = [CASE, "reduced", "1layer_latest"]
@@ -313,6 +316,7 @@ def test_an_ensemble_maps_elements_for_each_member(atoms):
         assert_close(found[f"{key}_std"], np.std([m[key] for m in members], axis=0), 1e-12)
 
 
+@pytest.mark.slow
 def test_a_model_of_many_elements_meets_them_one_by_one():
     running, rng = TPCalculator(model("omat_2layer")), np.random.default_rng(0)
     for elements in (["Zr", "O"], ["O"], ["Y", "N"], ["Ac", "Zr"], ["H"], ["Fe", "N"]):
@@ -349,10 +353,10 @@ BAD_STRUCTURES = {
 }
 
 
-@pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.parametrize("backend", ["native", pytest.param("numpy", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("message", BAD_STRUCTURES)
-def test_bad_structures(atoms, backend, message):
-    calc = calculator(CASE, backend=backend)
+def test_bad_structures(backend, message):
+    calc, atoms = calculator(CASE, backend=backend), structures(CASE)["bulk"]
     before = results(calc, atoms)
     for _ in range(2):
         with pytest.raises(StructureError, match=message):
@@ -364,7 +368,6 @@ TOO_DENSE = """
 import resource, sys
 import numpy as np, pytest
 from ase import Atoms
-from tensorpotential.execution.loading import ModelHolder
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import StructureError
 
@@ -381,6 +384,7 @@ for cell in [100, 100, 0.01], [1000, 0.1, 0.1], [8, 8, 8]:
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.slow
 def test_too_many_neighbours_are_refused_before_they_fill_the_memory(backend):
     done = run_python("-c", TOO_DENSE, CASES / CASE, backend)
     assert done.returncode == 0, done.stderr
@@ -407,6 +411,13 @@ def test_copies_work_on_their_own(atoms, clone):
     assert np.array_equal(forces, atoms.calc.get_forces(moved))
 
 
+def test_set_on_a_shallow_copy_leaves_the_original_as_it_was(atoms):
+    before = results(atoms.calc, atoms)
+    copy.copy(atoms.calc).set(precision="float32", min_dist=3.5)
+    assert_same_results(results(atoms.calc, atoms), before, 0)
+
+
+@pytest.mark.slow
 def test_one_calculator_in_several_threads(atoms):
     variants = [atoms * (1, 1, 1 + k % 3) for k in range(6)]
     for seed, variant in enumerate(variants):
@@ -448,6 +459,7 @@ def python(*arguments, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
+@pytest.mark.slow
 def test_the_example_runs_without_importing_tensorflow():
     done = python("-X", "importtime", ROOT / "examples/md.py", "--cells", 2, "--steps", 20)
     assert done.returncode == 0
@@ -455,6 +467,7 @@ def test_the_example_runs_without_importing_tensorflow():
     assert "tensorpotential.calculator" in done.stderr and "| tensorflow" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_example_reports_a_mistake_without_a_traceback():
     done = python(ROOT / "examples/md.py", "--model", CASES / CASE)
     assert done.returncode == 1 and done.stderr.startswith("error: atom 0 is Mo")
@@ -465,10 +478,11 @@ def test_the_executors_import_without_ase():
     assert python("-c", blocked).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_missing_or_stale_runtime_says_how_to_build_it():
     run = f"from tensorpotential.calculator import TPCalculator; TPCalculator({str(MO_FS)!r})"
     assert "pip install ." in python("-c", run, GRACE_LIBRARY="no/such/library").stderr
-    newer = "from tensorpotential.execution import library; library.ABI_VERSION += 1; "
+    newer = "from tensorpotential.execution.native import library; library.ABI_VERSION += 1; "
     assert "has ABI version" in python("-c", newer + run).stderr
 
 

@@ -92,7 +92,7 @@ def test_what_cannot_be_done_is_refused(monkeypatch):
     for functional, message in [("PBE-D3", "no D3"), ("", "no D3"), (0.5, "cannot be 0.5")]:
         with pytest.raises(OptionError, match=message):
             Dispersion(functional)
-    with pytest.raises(OptionError, match="'atomic_energy' is the model's alone"):
+    with pytest.raises(OptionError, match="'atomic_energy' is an output of the model alone"):
         Dispersion.check_extras(["ind_i", "atomic_energy"])
     monkeypatch.setitem(sys.modules, "dftd3", None)
     with pytest.raises(InstallationError, match="pip install dftd3"):

@@ -38,7 +38,12 @@ def virial_part_by_differences(calc, atoms, layers):
 
 @pytest.mark.parametrize(
     "case, layers",
-    [("1layer_latest", 1), ("2layer_latest", 2), ("omat_2layer", 2), ("3layer", 3)],
+    [
+        ("1layer_latest", 1),
+        ("2layer_latest", 2),
+        ("omat_2layer", 2),
+        pytest.param("3layer", 3, marks=pytest.mark.slow),
+    ],
 )
 def test_the_virial_part_is_that_of_the_unfolded_cell(case, layers):
     calc = calculator(case, exact=True, precision="float64", threads=2)

@@ -100,7 +100,9 @@ def test_an_ensemble_knows_what_any_member_may_have_seen():
         check(watcher, [A, A], 0, 0.4)
 
 
-@pytest.mark.parametrize("route", ["model", "runtime file", "onnx", "batch"])
+@pytest.mark.parametrize(
+    "route", ["model", "runtime file", pytest.param("onnx", marks=pytest.mark.framework), "batch"]
+)
 def test_the_calculator_warns_once(route, tmp_path):
     save_runtime_file(remembering(), tmp_path / "model.grace", exact=True)
     calc = TPCalculator(tmp_path / "model.grace" if route == "runtime file" else remembering())
@@ -126,6 +128,7 @@ def shortest_in(cells):
     return found
 
 
+@pytest.mark.slow
 def test_a_fit_adds_its_training_set_to_what_is_known(quick):  # noqa: F811
     cells = labelled_cells(4, sizes=[1])
     data = {"test_size": None, "test_filename": "test.extxyz"}

@@ -12,6 +12,7 @@ PREFIX = ROOT / "build" / "torchsim"
 
 
 @pytest.mark.skipif(not (PREFIX / "ready").exists(), reason="run tests/torchsim_env.sh first")
+@pytest.mark.framework
 def test_in_torchsim():
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "GRACE_LIBRARY": str(library_path())}
     environment |= {"OMP_NUM_THREADS": "1"}
@@ -31,6 +32,7 @@ def test_in_torchsim():
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_each_missing_framework_says_what_to_install():
     script = f"""
 import sys

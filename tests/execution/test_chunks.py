@@ -25,6 +25,7 @@ def compilations(caplog):
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.framework
 def test_md_in_chunks_compiles_once_and_says_so(caplog, backend):
     import jax
     import tensorflow as tf
@@ -38,7 +39,8 @@ def test_md_in_chunks_compiles_once_and_says_so(caplog, backend):
         assert_same_results(found, results(calculator("2layer_latest"), atoms), 2e-4)
     assert np.array_equal(results(calc, atoms)["forces"], found["forces"])
     assert results(calc, atoms[:0])["energy"] == 0
-    assert calc._predictors[0]._compiled[0].shapes[0].atoms < len(atoms) / 3
+    executor, _ = calc.ensemble.predictors[0].prepare(atoms.numbers)
+    assert executor.shapes[0].atoms < len(atoms) / 3
     assert compilations(caplog) == 1
     assert tf.config.experimental.tensor_float_32_execution_enabled()
     assert not jax.config.jax_enable_x64
@@ -85,8 +87,12 @@ def test_auto_finds_a_gpu_without_importing_a_framework(monkeypatch, tmp_path):
     installed.append(Distribution("nvidia_cuda_nvcc_cu12"))
     assert choice.choose_backend("auto") == "tensorflow"
     imported.clear()
-    sample = ROOT / "tests" / "formats" / "linear.v1.onnx"
     assert TPCalculator(MO_FS, device="cpu").cutoff == pytest.approx(5.2) and not imported
-    assert TPCalculator(sample, device="cpu").cutoff == 5.2 and not imported
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert choice.choose_backend("auto") == "native"
+
+
+@pytest.mark.framework
+def test_an_onnx_file_does_not_look_for_a_gpu(monkeypatch):
+    monkeypatch.setattr(choice, "has_gpu", lambda name: pytest.fail(f"it asked {name}"))
+    assert TPCalculator(ROOT / "tests/formats/linear.v1.onnx", device="cpu").cutoff == 5.2

@@ -11,6 +11,7 @@ from support import (
     calculator,
     converted_here,
     model,
+    mostly_slow,
     results,
     signature_inputs,
     structures,
@@ -18,7 +19,7 @@ from support import (
 
 from tensorpotential.calculator import TPCalculator
 
-pytestmark = pytest.mark.parametrize("case", CASE_NAMES)
+pytestmark = pytest.mark.parametrize("case", mostly_slow(CASE_NAMES))
 
 
 def assert_honours_the_contract(calc, case, tolerance):
@@ -34,7 +35,7 @@ def assert_honours_the_contract(calc, case, tolerance):
 
 
 @pytest.mark.parametrize("precision", [None, "float32"])
-@pytest.mark.parametrize("backend", ["numpy", "torch"])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("torch", marks=pytest.mark.framework)])
 def test_interpreted(case, backend, precision):
     calc = TPCalculator(model(case), backend=backend, precision=precision)
     assert_honours_the_contract(calc, case, bound(case, precision))
@@ -52,6 +53,7 @@ def neighbors_in(atoms, case):
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.framework
 def test_under_xla(case, backend):
     calc = TPCalculator(model(case), backend=backend)
     densest = max(structures(case).values(), key=lambda atoms: neighbors_in(atoms, case))
@@ -59,6 +61,7 @@ def test_under_xla(case, backend):
     assert_honours_the_contract(calc, case, bound(case))
 
 
+@pytest.mark.framework
 def test_onnx(case, tmp_path):
     calc = TPCalculator(converted_here(model(case), tmp_path / "model.onnx"))
     assert_honours_the_contract(calc, case, bound(case))

@@ -1,3 +1,5 @@
+"""Models against stored results of upstream GRACE, instruction by instruction and as a whole."""
+
 import json
 
 import ase.io
@@ -76,6 +78,7 @@ def test_embedded_model(backend):
 @pytest.mark.parametrize(
     "name, export", [("alli_2layer", "saved_model"), ("alli_fs", "final_model")]
 )
+@pytest.mark.slow
 def test_models_that_the_grace_authors_trained(name, export):
     folder = borrowed(f"public-files/tutorial/{name}")
     calc = TPCalculator(folder / "model.yaml", checkpoint=folder / export / "variables/variables")

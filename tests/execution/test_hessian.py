@@ -1,3 +1,5 @@
+"""The analytic Hessian, against finite differences of the forces."""
+
 import numpy as np
 import pytest
 from ase import Atoms
@@ -9,6 +11,7 @@ from support import (
     assert_close,
     calculator,
     model,
+    mostly_slow,
     random_crystal,
     run_python,
 )
@@ -33,6 +36,7 @@ def assert_matches_differences(hessian, case, atoms, directions):
         assert_close(hessian @ direction.ravel(), change[: len(hessian)], 1e-7)
 
 
+@pytest.mark.slow
 def test_a_cell_of_64_atoms():
     atoms = crystal("legacy_list", (4, 4, 4), spacing=2.9)  # two layers
     hessian = calculator("legacy_list").get_hessian(atoms)
@@ -42,12 +46,13 @@ def test_a_cell_of_64_atoms():
     assert_matches_differences(hessian, "legacy_list", atoms, 5)
 
 
-@pytest.mark.parametrize("case", CASE_NAMES)
+@pytest.mark.parametrize("case", mostly_slow(CASE_NAMES))
 def test_every_case(case):
     atoms = crystal(case)
     assert_matches_differences(calculator(case).get_hessian(atoms, [0]), case, atoms, 1)
 
 
+@pytest.mark.slow
 def test_it_agrees_with_numpy_also_for_an_isolated_atom():
     atoms = crystal("float32", (3, 1, 1), pbc=False)
     atoms.positions[2] += 50
@@ -56,6 +61,7 @@ def test_it_agrees_with_numpy_also_for_an_isolated_atom():
     assert found[:6, :6].all() and not found[6:].any()
 
 
+@pytest.mark.slow
 def test_rows_ensembles_and_runtime_files(here):
     atoms, first = crystal("linear"), model("linear")
     whole = calculator("linear").get_hessian(atoms)
@@ -78,6 +84,7 @@ def test_rows_ensembles_and_runtime_files(here):
         calculator("linear").get_hessian(Atoms("Og"))
 
 
+@pytest.mark.slow
 def test_the_example_gives_the_phonon_of_a_frozen_displacement(here):
     done = run_python(ROOT / "examples" / "phonons.py", "--model", MO_FS, "--cells", 2)
     assert done.returncode == 0, done.stderr

@@ -3,7 +3,6 @@
 import json
 import lzma
 
-import jax
 import numpy as np
 import pytest
 from ase import Atoms
@@ -23,8 +22,12 @@ from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import OptionError, StructureError
 from tensorpotential.execution.bonds import in_slots
 from tensorpotential.execution.chunked import chunks
-from tensorpotential.execution.jax.arrays import enable_x64
-from tensorpotential.jax import Potential
+
+pytestmark = pytest.mark.framework
+jax = pytest.importorskip("jax")  # test_contract.py fails without it
+
+from tensorpotential.execution.jax.arrays import enable_x64  # noqa: E402
+from tensorpotential.jax import Potential  # noqa: E402
 
 VOIGT = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
 
@@ -113,7 +116,7 @@ def test_mistakes():
     potential, atoms = Potential(model("linear")), crystal("linear")
     arguments = atoms.positions, atoms.cell[:], potential.neighbors(atoms)
     name = next(iter(potential.weights))
-    with pytest.raises(OptionError, match="no trainable weight"):
+    with pytest.raises(OptionError, match="not a trainable weight"):
         potential.energy({name + "x": 0}, *arguments)
     with pytest.raises(OptionError, match="has the shape"):
         potential.energy({name: np.zeros(1)}, *arguments)

@@ -16,7 +16,10 @@ from tensorpotential.calculator import TPCalculator
 LIBC = ctypes.CDLL(None)
 CASE = "2layer_latest"
 
-pytestmark = pytest.mark.skipif(not hasattr(LIBC, "mallinfo2"), reason="needs glibc 2.33")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not hasattr(LIBC, "mallinfo2"), reason="needs glibc 2.33"),
+]
 
 
 class MallocInfo(ctypes.Structure):

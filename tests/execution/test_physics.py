@@ -7,10 +7,19 @@ from ase.build import bulk
 from ase.filters import FrechetCellFilter
 from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
-from support import CASES, MO_FS, assert_close, calculator, random_crystal, results, structures
+from support import (
+    CASES,
+    MO_FS,
+    assert_close,
+    calculator,
+    mostly_slow,
+    random_crystal,
+    results,
+    structures,
+)
 
 from tensorpotential.calculator import TPCalculator
 
@@ -19,9 +28,15 @@ VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 CHECKED = ["linear", "fs", "1layer_latest", "2layer_lmax3", "3layer", "pair_cutoffs_zbl"]
 
 
-@pytest.fixture(
-    scope="module", params=[(c, b) for c in CHECKED for b in ("native", "numpy")], ids=str
+# Each law is checked for twelve calculators, so a few examples for each are enough.
+TEN_EXAMPLES = settings(max_examples=10)
+CALCULATORS = mostly_slow(
+    [(case, backend) for case in CHECKED for backend in ("native", "numpy")],
+    quick=[("fs", "native"), ("2layer_lmax3", "native")],
 )
+
+
+@pytest.fixture(scope="module", params=CALCULATORS, ids=str)
 def calc(request):
     return calculator(request.param[0], backend=request.param[1])
 
@@ -34,6 +49,7 @@ def sample(calc, seed, **options):
     return rng, atoms, found
 
 
+@TEN_EXAMPLES
 @given(seed=SEEDS)
 @pytest.mark.parametrize("mirror", [1, -1])
 def test_results_turn_with_the_structure(calc, mirror, seed):
@@ -46,6 +62,7 @@ def test_results_turn_with_the_structure(calc, mirror, seed):
     assert_close(after["stresses"][:, VOIGT], q @ before["stresses"][:, VOIGT] @ q.T, 1e-8)
 
 
+@TEN_EXAMPLES
 @given(seed=SEEDS)
 def test_order_and_origin_do_not_matter(calc, seed):
     rng, atoms, before = sample(calc, seed)
@@ -56,6 +73,7 @@ def test_order_and_origin_do_not_matter(calc, seed):
         assert_close(after[key], before[key][order], 1e-10)
 
 
+@TEN_EXAMPLES
 @given(seed=SEEDS)
 def test_a_supercell_repeats_its_cell(calc, seed):
     _, atoms, small = sample(calc, seed)
@@ -66,6 +84,7 @@ def test_a_supercell_repeats_its_cell(calc, seed):
     assert_close(large["stresses"].sum(axis=0), small["stress"], 1e-10)
 
 
+@TEN_EXAMPLES
 @given(seed=SEEDS, pbc=st.sampled_from([True, (True, False, True), False]))
 def test_forces_and_stress_are_derivatives_of_the_energy(calc, seed, pbc):
     rng, atoms, found = sample(calc, seed, pbc=pbc)
@@ -107,6 +126,7 @@ def test_a_lone_atom_has_no_phantom_neighbor(backend, edge):
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.slow
 def test_energy_is_conserved_to_second_order_in_the_time_step(precision):
     def band(femtoseconds):
         atoms = bulk("Mo", "bcc", a=3.167, cubic=True) * 3

@@ -1,17 +1,22 @@
+"""The PyTorch module, against the calculator."""
+
 import copy
 import io
 import pickle
 
 import numpy as np
 import pytest
-import torch
 from ase import Atoms
 from support import assert_close, calculator, model, random_crystal, results, run_python
 
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import OptionError, StructureError
 from tensorpotential.execution.chunked import chunks
-from tensorpotential.torch import Potential, to_tensors
+
+pytestmark = pytest.mark.framework
+torch = pytest.importorskip("torch")  # test_contract.py fails without it
+
+from tensorpotential.torch import Potential, to_tensors  # noqa: E402
 
 VOIGT = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
 

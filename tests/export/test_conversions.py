@@ -1,5 +1,7 @@
 """Casting, reducing and writing models."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import (
@@ -12,6 +14,7 @@ from support import (
     calculator,
     contents,
     model,
+    mostly_slow,
     results,
     structures,
 )
@@ -33,7 +36,7 @@ def written(new, original, folder):
     return load_model(folder)
 
 
-@pytest.mark.parametrize("case", CASE_NAMES)
+@pytest.mark.parametrize("case", mostly_slow(CASE_NAMES))
 def test_a_written_model_is_the_same_model(tmp_path, case):
     copy = written(model(case), model(case), tmp_path)
     assert dict(copy.instructions) == dict(model(case).instructions)
@@ -43,7 +46,7 @@ def test_a_written_model_is_the_same_model(tmp_path, case):
         assert copy.weights[name].dtype == array.dtype and np.array_equal(copy.weights[name], array)
 
 
-@pytest.mark.parametrize("case", CASE_NAMES)
+@pytest.mark.parametrize("case", mostly_slow(CASE_NAMES))
 def test_every_model_can_be_reduced(tmp_path, case):
     kept = model(case).elements[::-1][: max(1, min(len(model(case).elements) - 1, 3))]
     reduced = written(model(case).reduce_elements(kept), model(case), tmp_path)
@@ -55,13 +58,15 @@ def test_every_model_can_be_reduced(tmp_path, case):
     assert_same_results(after, before, 1e-12)
 
 
-def test_a_reduced_model_has_the_weights_of_the_references():
+def test_a_reduced_model_has_the_weights_of_upstream():
     ours = model("2layer_latest").reduce_elements(["O", "Al"])
     assert ours.weights.keys() == model("reduced").weights.keys()
     assert all(np.array_equal(x, model("reduced").weights[k]) for k, x in ours.weights.items())
 
 
-@pytest.mark.parametrize("case", ["3layer", "pair_cutoffs_zbl", "float32", "rare_norms", "fs"])
+@pytest.mark.parametrize(
+    "case", mostly_slow(["3layer", "pair_cutoffs_zbl", "float32", "rare_norms", "fs"], ["fs"])
+)
 def test_casting_changes_nothing_but_the_rounding(tmp_path, case):
     single = written(model(case).cast("float32"), model(case), tmp_path / "32")
     double = written(single.cast("float64"), single, tmp_path / "64")
@@ -77,6 +82,7 @@ def test_casting_changes_nothing_but_the_rounding(tmp_path, case):
     assert_same_results(first, second, 1e-13)
 
 
+@pytest.mark.framework
 def test_tensorflow_reads_our_checkpoints(tmp_path):
     import tensorflow as tf
 
@@ -121,8 +127,9 @@ def test_a_full_disk_leaves_the_old_files(tmp_path, monkeypatch):
     before, calls = contents(tmp_path), []
 
     def fails_at_the_last_file(descriptor):
-        calls.append(descriptor)
-        if len(calls) == 6:
+        if Path(f"/proc/self/fd/{descriptor}").resolve().parent == tmp_path:  # not in the trial
+            calls.append(descriptor)
+        if len(calls) == 3:
             raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("os.fsync", fails_at_the_last_file)

@@ -39,6 +39,7 @@ def identity(model):
 
 
 @pytest.mark.parametrize("command, output", COMMANDS.items())
+@pytest.mark.slow
 def test_a_command_that_cannot_write(here, capsys, command, output):
     arguments = ["-p", "model.yaml", *command.split()]
     save(tiny(0))
@@ -73,6 +74,7 @@ def test_a_script_on_a_full_disk(here, write):
     assert contents(here) == before
 
 
+@pytest.mark.framework
 def test_tensorflow_on_a_full_disk(here, capfd):
     import tensorpotential.export.saved_model  # noqa: F401 (it writes caches when imported)
 

@@ -1,11 +1,11 @@
+"""The ONNX export: its tensors and metadata, and what happens when the conversion fails."""
+
 import json
 import pickle
 import shutil
 import sys
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 from support import (
     CASES,
@@ -28,6 +28,8 @@ from tensorpotential.export import writing
 from tensorpotential.export.onnx import converter
 from tensorpotential.model.formats.onnx_file import with_metadata
 
+pytestmark = pytest.mark.framework
+
 CASE = "linear"
 SAMPLE = ROOT / "tests" / "formats" / "linear.v1.onnx"
 
@@ -44,6 +46,9 @@ def operators(graph):
 
 
 def test_an_export_honours_its_contract(here, capsys):
+    import onnx
+    import onnxruntime
+
     assert export("--format", "onnx", "-n", "model") == 0
     assert [path.name for path in here.iterdir()] == ["model.onnx"]
     stored = onnx.load("model.onnx")
@@ -101,6 +106,8 @@ def test_a_failing_converter_leaves_no_file(here, monkeypatch, capsys, child, se
 
 
 def test_a_graph_with_other_numbers_does_not_replace_the_old_file(here, monkeypatch):
+    import onnx
+
     stored = onnx.load(SAMPLE)
     del stored.metadata_props[:]
     monkeypatch.setattr(writing, "convert_in_child", lambda *_: stored.SerializeToString())

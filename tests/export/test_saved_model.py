@@ -1,3 +1,5 @@
+"""Writing SavedModels, and running ours and those of upstream GRACE."""
+
 import pickle
 import shutil
 
@@ -39,12 +41,14 @@ def flat_graph(case):
 
 
 @pytest.mark.parametrize("case", CASE_NAMES)
+@pytest.mark.framework
 def test_golden_cases_with_and_without_padding(case):
     compute = flat_graph(case)
     assert_honours_the_signature(compute, case, ["bulk"], [NONE, OF_LAMMPS])
     assert_honours_the_signature(compute, case, structures(case).keys() - {"bulk"}, [OF_ASE])
 
 
+@pytest.mark.framework
 def test_bonds_may_be_absent_or_in_any_order():
     compute = flat_graph("2layer_latest")
     assert_honours_the_signature(compute, "2layer_latest", ["atom"], [NONE])
@@ -54,6 +58,7 @@ def test_bonds_may_be_absent_or_in_any_order():
     assert_close(compute(shuffled)["z_pair_f"], compute(data)["z_pair_f"].numpy()[order], 1e-12)
 
 
+@pytest.mark.framework
 def test_our_export(tmp_path, caplog):
     folder = tmp_path / "saved model"
     (folder / "variables").mkdir(parents=True)
@@ -87,6 +92,7 @@ def test_our_export(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("op", ["WriteFile", "SaveV2", "EagerPyFunc"])
+@pytest.mark.framework
 def test_a_graph_that_does_more_than_compute_is_refused(tmp_path, op):
     import tensorflow as tf
 
@@ -116,20 +122,21 @@ def test_an_export_replaces_nothing_else(tmp_path):
     (tmp_path / "results.txt").write_text("precious")
     before = contents(tmp_path)
     for target in (tmp_path, tmp_path / "results.txt"):
-        with pytest.raises(OptionError, match="exists and is no SavedModel"):
+        with pytest.raises(OptionError, match="exists and is not a SavedModel"):
             export_saved_model(model("fs"), target)
     assert contents(tmp_path) == before
 
 
 @pytest.fixture
 def foreign(tmp_path):
-    """An export of the reference's, alone."""
+    """A SavedModel of upstream GRACE, without its model.yaml."""
     folder = tmp_path / "seed" / "final_model"
     return shutil.copytree(
         CASES / "saved_model" / "saved_model", folder, copy_function=shutil.copyfile
     )
 
 
+@pytest.mark.framework
 def test_an_export_without_a_description_runs_its_own_graph(foreign, caplog):
     (foreign / "metadata.yaml").unlink()
     calc = TPCalculator(foreign)
@@ -142,6 +149,7 @@ def test_an_export_without_a_description_runs_its_own_graph(foreign, caplog):
             refused()
 
 
+@pytest.mark.framework
 def test_a_description_is_checked_once_and_by_content(foreign, caplog):
     def checks():
         return sum("Checking once" in message for message in caplog.messages)
@@ -163,6 +171,7 @@ def test_a_description_is_checked_once_and_by_content(foreign, caplog):
 
 
 @pytest.mark.parametrize("name", ["saved_model.pb", "variables/variables.index", "metadata.yaml"])
+@pytest.mark.framework
 def test_a_damaged_export(foreign, name):
     (foreign / name).write_bytes((foreign / name).read_bytes()[:20])
     with pytest.raises(ModelError, match="final_model"):
@@ -172,6 +181,7 @@ def test_a_damaged_export(foreign, name):
 @pytest.mark.parametrize(
     "path", ["alli_2layer/saved_model", "alli_fs/final_model", "alli_fs/saved_model.yaml"]
 )
+@pytest.mark.framework
 def test_the_tutorials_exports_run_natively(path):
     export = borrowed(f"public-files/tutorial/{path}")
     atoms, calc = (

@@ -1,4 +1,4 @@
-"""The reference, run as a black box in its own environment, reads what we write."""
+"""Upstream GRACE, run as a black box in its own environment, reads what we write."""
 
 import os
 import subprocess
@@ -29,7 +29,8 @@ for folder in map(pathlib.Path, sys.argv[1:]):
 """
 
 
-def test_the_reference_gives_our_numbers_for_our_files(tmp_path):
+@pytest.mark.framework
+def test_upstream_gives_our_numbers_for_our_files(tmp_path):
     zbl = model("pair_cutoffs_zbl")
     fresh = get_preset("GRACE_2LAYER_latest")(
         {"N": 0, "Y": 1, "No": 2}, avg_n_neigh=30, lmax=[2, 2]

@@ -36,6 +36,7 @@ def others():
     yield nudged(fs, "Z/w", 1)
 
 
+@pytest.mark.slow
 def test_an_active_set_is_refused_with_another_model(tmp_path):
     path = active_set(tmp_path)
     for other in others():
@@ -43,6 +44,7 @@ def test_an_active_set_is_refused_with_another_model(tmp_path):
             graded(other, path)
 
 
+@pytest.mark.slow
 def test_it_is_refused_on_every_route(here, capsys):
     train, other = str(GRADES / "fs" / "train.extxyz.gz"), nudged(model("fs"), "R/crad")
     assert grace_uq.main(["activeset", "-d", train, "-o", "set.asi", str(CASES / "fs")]) == 0
@@ -63,6 +65,7 @@ def test_it_is_refused_on_every_route(here, capsys):
 
 
 @pytest.mark.parametrize("name", ["fs", "fs_shifted", "trained", "of the tutorial"])
+@pytest.mark.slow
 def test_it_is_accepted_with_its_model_in_any_form(tmp_path, name):
     if name == "of the tutorial":
         original = load_model(borrowed("public-files/tutorial/alli_fs/saved_model.yaml"))
@@ -101,6 +104,7 @@ def test_stored_fingerprints_stay_valid():
     assert [mixtures[0], mixtures[-1], energies[0]] == pytest.approx(as_first_written, rel=1e-8)
 
 
+@pytest.mark.slow
 def test_a_cluster_model_is_refused_after_fine_tuning_the_weights_of_elements(here):
     case, source = "2layer_latest", model("2layer_latest")
     data = ["--train-data", str(GRADES / case / "pool.extxyz.gz"), "--rp-dim", "4", "--no-export"]

@@ -1,6 +1,8 @@
-"""Grades in the calculator and in exports, against the reference's and against their formulas."""
+"""Grades in the calculator and in exports, against upstream GRACE's and against their formulas."""
 
+import contextlib
 import copy
+import os
 import pickle
 import shutil
 import zipfile
@@ -30,6 +32,7 @@ from tensorpotential.grades import instructions as grades
 from tensorpotential.grades.basis import basis_digest, invariant_basis
 from tensorpotential.grades.cluster_file import DIGEST
 from tensorpotential.grades.graders import ModelGrader
+from tensorpotential.grades.npz import Archive
 from tensorpotential.model.formats.tensor_bundle import write_bundle
 from tensorpotential.program import build as b
 from tensorpotential.program.interpreter import BondGraph, Interpreter
@@ -42,7 +45,7 @@ FS_FILE = CASES / "fs" / "FS_model.yaml"
 pytestmark = pytest.mark.filterwarnings(LACKS_TANTALUM)
 
 
-def assert_like_the_reference(calc, case, tolerance, count=30, keys=KEYS, prefix=""):
+def assert_like_upstream(calc, case, tolerance, count=30, keys=KEYS, prefix=""):
     for k, atoms in enumerate(cells(case)[:count]):
         found = results(calc, atoms)
         for key in keys:
@@ -67,20 +70,20 @@ def digest(source):
         ({}, 1e-6, 30),
         (dict(exact=True), 1e-9, 30),
         (dict(backend="numpy"), 1e-9, 1),
-        (dict(backend="torch"), 1e-9, 1),
+        pytest.param(dict(backend="torch"), 1e-9, 1, marks=pytest.mark.framework),
         (dict(precision="float32"), 2e-4, 3),
     ],
 )
-def test_cluster_grades_equal_those_of_the_reference(case, options, tolerance, count):
+def test_cluster_grades_equal_those_of_upstream(case, options, tolerance, count):
     calc = get_gmm_uq_calculator(CASES / case / "model.yaml", None, artifact(case), **options)
-    assert_like_the_reference(calc, case, tolerance, count)
+    assert_like_upstream(calc, case, tolerance, count)
     assert calc.results["total_sigma"] == pytest.approx(calc.results["atomic_sigma"].sum())
 
 
 @pytest.mark.parametrize("schema", [3, 4])
 def test_earlier_schemas(schema):
     calc = graded(model("fs"), GRADES / "fs" / f"schema{schema}.npz", exact=True)
-    assert_like_the_reference(calc, "fs", 1e-9, 2, prefix=f"{schema}/")
+    assert_like_upstream(calc, "fs", 1e-9, 2, prefix=f"{schema}/")
 
 
 def test_an_element_without_clusters_gets_a_warning():
@@ -89,6 +92,7 @@ def test_an_element_without_clusters_gets_a_warning():
 
 
 @pytest.mark.parametrize("options", [{}, dict(precision="float32"), dict(backend="numpy")])
+@pytest.mark.slow
 def test_the_grades_of_the_tutorial(options):
     fs_file, asi, atoms, wanted = tutorial()
     calc = TPCalculator(fs_file, **options)
@@ -97,6 +101,7 @@ def test_the_grades_of_the_tutorial(options):
     assert_close(calc.results["gamma"], wanted, 1e-5)
 
 
+@pytest.mark.slow
 def test_an_active_set_follows_the_order_of_its_fs_file(tmp_path):
     """A model's grades are those of the file that it exports to; a shuffled file has its own."""
     path, pool = active_set(tmp_path), cells("fs")[:2]
@@ -143,6 +148,7 @@ def test_grades_are_computed_only_when_read_and_change_no_other_bit(monkeypatch,
     assert (TPCalculator(tmp_path / "a.grace").get_forces(second) == forces).all()
 
 
+@pytest.mark.slow
 def test_modes_copies_and_batches(tmp_path):
     path, atoms = shutil.copy(artifact(CASE), tmp_path), cells(CASE)[0]
     calc = graded(model(CASE), path, exact=True)
@@ -170,6 +176,7 @@ def test_new_weights_switch_the_grades_off():
         assert "gamma" not in results(calc, cells(CASE)[0])
 
 
+@pytest.mark.slow
 def test_a_file_beside_a_model_is_used_only_if_it_is_known_to_belong_to_it(tmp_path, caplog):
     def modes(**options):
         return "gamma" in TPCalculator(tmp_path, exact=True, **options).implemented_properties
@@ -191,11 +198,11 @@ def test_a_foundation_model_has_the_file_of_its_checkpoint(tmp_path, monkeypatch
     changed(artifact(CASE), copy_case(CASE, tmp_path / "checkpoints" / "GRACE-2L-OAM"))
     assert "gamma" not in results(grace_fm("GRACE-2L-OAM", exact=True), cells(CASE)[0])
     calc = grace_fm("GRACE-2L-OAM", enable_uq=True, exact=True)
-    assert_like_the_reference(calc, CASE, 1e-9, 1, KEYS[:4])
+    assert_like_upstream(calc, CASE, 1e-9, 1, KEYS[:4])
 
 
 @pytest.mark.parametrize("factor, is_used", [(1, True), (1.01, False)])
-def test_an_export_of_the_reference_vouches_by_its_variables(tmp_path, factor, is_used):
+def test_an_export_of_upstream_vouches_by_its_variables(tmp_path, factor, is_used):
     from tensorpotential.grades.files import own_cluster_file
     from tensorpotential.model.locate import Location
 
@@ -214,11 +221,12 @@ def test_an_export_of_the_reference_vouches_by_its_variables(tmp_path, factor, i
 @pytest.mark.parametrize("backend", ["native", "numpy"])
 def test_a_runtime_file_of_version_2(backend):
     calc = TPCalculator(ROOT / "tests" / "formats" / "grades.v2.grace", backend=backend)
-    assert_like_the_reference(calc, CASE, 1e-9, 1, KEYS[:4])
+    assert_like_upstream(calc, CASE, 1e-9, 1, KEYS[:4])
     with pytest.raises(RuntimeError, match="no gradient of gamma"):
         calc.enable_uq("full")
 
 
+@pytest.mark.slow
 def test_an_export_of_some_elements_keeps_their_grades(here):
     export = ["-p", CASES / CASE, "export", "--exact", "-e", "O", "Al", "--uq-artifacts"]
     assert not grace_utils.main([*map(str, export), str(artifact(CASE)), "-n", "a.grace"])
@@ -232,7 +240,7 @@ def test_an_export_of_some_elements_keeps_their_grades(here):
 @pytest.mark.parametrize(
     "members, message",
     [
-        (dict(__schema_version__=7), "no cluster model of the schema 3, 4 or 6"),
+        (dict(__schema_version__=7), "not a cluster model of schema 3, 4 or 6"),
         (dict(uq_feature_transform="tanh"), "unknown transform"),
         (dict(uq_rp_matrix=np.ones((5, 8))), "belongs to another model: it has 5 basis"),
         (dict(uq_rp_add_density_channel=None), "belongs to another model"),
@@ -241,13 +249,41 @@ def test_an_export_of_some_elements_keeps_their_grades(here):
         (dict(element_map=["Al"]), "element_map .* lacks one of its elements"),
         (dict(inv_cov_1=None), "lacks the member inv_cov_1"),
         (dict(centroids_2=np.full((4, 11), np.nan)), "centroids_2 must hold finite numbers"),
-        (dict(element_map=np.array([print], object)), "Python objects, which are never loaded"),
+        (dict(element_map=np.array([print], object)), "Object arrays cannot be loaded"),
     ],
 )
 def test_a_bad_cluster_model_is_refused(members, message, tmp_path):
     path = changed(artifact(CASE), tmp_path, **members)
     with pytest.raises(ModelError, match=f"gmm_artifacts.npz.*{message}"):
         gamma(graded(model(CASE), path, backend="numpy"), [Atoms("Al")])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_read_one_archive_at_the_same_time():
+    archive, wanted = Archive(artifact(CASE)), dict(np.load(artifact(CASE)))
+
+    def reads_correctly():
+        return all(np.array_equal(archive[name], wanted[name]) for name in [*wanted] * 10)
+
+    if not (child := os.fork()):
+        try:
+            os._exit(0 if reads_correctly() else 1)
+        finally:
+            os._exit(2)
+    assert reads_correctly() and os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.slow
+def test_no_damaged_byte_changes_or_hides_a_member_of_an_archive(save, tmp_path):
+    arrays, path = {"Mo": np.eye(2), "uq_rp_normalize": np.array(1)}, tmp_path / "a.npz"
+    save(path, **arrays)
+    sound = path.read_bytes()
+    for k in range(len(sound)):
+        for damaged in (sound[:k], sound[:k] + bytes([sound[k] ^ 64]) + sound[k + 1 :]):
+            path.write_bytes(damaged)
+            with contextlib.suppress(ModelError):
+                np.testing.assert_equal(dict(Archive(path)), arrays)
 
 
 def test_a_bad_active_set_is_refused(tmp_path):
@@ -259,16 +295,16 @@ def test_a_bad_active_set_is_refused(tmp_path):
             calc.set_active_set(path)
 
     refused("an active set needs an FS model", calc=TPCalculator(model(CASE), exact=True))
-    refused("other.asi is no file", tmp_path / "other.asi")
+    refused("other.asi is not a file", tmp_path / "other.asi")
     for content in (b"", sound[:-30], b"Mo: 1\n" * 20):
         path.write_bytes(content)
-        refused("set.asi is cut short, or is no NumPy archive")
+        refused("set.asi is cut short, or is not a NumPy archive")
     path.write_bytes(sound[:999] + bytes([sound[999] ^ 1]) + sound[1000:])
     refused("Mo cannot be read")
     with zipfile.ZipFile(path, "w") as archive, archive.open("Mo.npy", "w") as file:
         header = dict(descr="<f8", fortran_order=False, shape=(10**6, 10**6))
         np.lib.format.write_array_header_1_0(file, header)
-    refused("its size does not fit its shape")
+    refused("Mo cannot be read")
     for arrays, message in [
         ({"Mo": good["Mo"]}, "no active set for Nb"),
         (good | {"Nb": np.eye(3)}, r"Nb must hold .* its shape is \[3, 3\]"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_flow
-from support import assert_close, model, random_crystal, structure_of, structures
+from support import assert_close, model, mostly_slow, random_crystal, structure_of, structures
 
 from tensorpotential import Model
 from tensorpotential.execution.bonds import find_bonds
@@ -30,11 +30,14 @@ from tensorpotential.program.passes.tabulate import fit_quintic
 from tensorpotential.program.schedule import schedule, source_side
 from tensorpotential.program.serialization import from_plain_data, to_plain_data
 
-SOME = ["fs", "lora", "2layer_latest", "3layer", "pair_cutoffs_zbl", "rare_norms", "rare_radial"]
+SOME = mostly_slow(
+    ["fs", "lora", "2layer_latest", "3layer", "pair_cutoffs_zbl", "rare_norms", "rare_radial"],
+    quick=["fs"],
+)
 
 
 def graph_of(program, atoms):
-    species = np.array([program.elements.index(symbol) for symbol in atoms.symbols])
+    species = species_of(atoms.numbers, program.elements)
     structure = Structure.of(atoms)
     bonds = find_bonds(structure, species, program.cutoffs)
     return BondGraph(species, bonds.centers, bonds.neighbors, bonds.vectors, len(program.elements))
@@ -129,6 +132,7 @@ def test_tables_hold_from_the_shortest_bond_to_beyond_the_cutoff(case):
         assert_unchanged(case, program, 1e-6, dimer)
 
 
+@pytest.mark.slow
 def test_tables_for_each_pair_keep_to_their_budget(monkeypatch):
     assert 9 in tables(tabulating.tabulate(folded("3layer"), "float32"))
     monkeypatch.setattr(tabulating, "PAIR_TABLE_BUDGET", 1000)
@@ -148,7 +152,10 @@ def test_the_measured_error_of_a_table_is_its_real_one():
     assert fit_quintic(np.abs(np.linspace(-1, 1.1, 257))[:, None])[1] > 1e-3
 
 
-@pytest.mark.parametrize("case, stages", [("fs", 1), ("2layer_latest", 3), ("3layer", 5)])
+@pytest.mark.parametrize(
+    "case, stages",
+    [("fs", 1), ("2layer_latest", 3), pytest.param("3layer", 5, marks=pytest.mark.slow)],
+)
 def test_schedule(case, stages):
     planned = schedule(for_inference(model(case).lowered.program, model(case).weights))
     assert len(planned.stages) == stages

@@ -1,4 +1,4 @@
-"""The golden cases, and the bounds within which we must reproduce them."""
+"""Helpers for all tests: the golden cases, and the bounds within which we must reproduce them."""
 
 import gc
 import itertools
@@ -19,7 +19,7 @@ from ase import Atoms
 from tensorpotential import load_model
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.execution.bonds import find_bonds
-from tensorpotential.execution.structure import Structure
+from tensorpotential.execution.structure import Structure, species_of
 
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests" / "cases"
@@ -28,11 +28,16 @@ MO_FS = ROOT / "examples" / "mo_fs"
 
 
 def borrowed(path):
-    """A file of other people's, which is not part of this project."""
+    """Return a file that may not be redistributed, or skip the test if it is absent."""
     found = ROOT.parent / "shared" / path
     if not found.exists():
         pytest.skip(f"needs ../shared/{path}, which may not be redistributed")
     return found
+
+
+def mostly_slow(cases, quick=("linear", "fs_shifted")):
+    """The cases as parameters of a test, of which only those in `quick` are in the quick tier."""
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in cases]
 
 
 def case_info(case):
@@ -62,7 +67,7 @@ def bound(case, precision=None, tables=False):
 
 
 def assert_close(actual, expected, tolerance, what=""):
-    """Relative to the largest entry, or to 1 if that is larger."""
+    """Compare arrays. The tolerance is relative to the largest entry, or to 1 if that is larger."""
     assert np.shape(actual) == np.shape(expected), what
     scale = max(1, np.abs(expected).max(initial=0))
     assert np.abs(np.subtract(actual, expected)).max(initial=0) <= tolerance * scale, what
@@ -125,8 +130,8 @@ def structure_of(atoms):
 
 
 def signature_inputs(model, atoms, extra_atoms=0, extra_bonds=0, far=52.0):
-    """What the readers of a SavedModel feed it, padded as they do."""
-    species = np.array([model.elements.index(symbol) for symbol in atoms.symbols])
+    """Build the inputs of a SavedModel's signature, with padding as ASE and LAMMPS add it."""
+    species = species_of(atoms.numbers, model.elements)
     bonds = find_bonds(structure_of(atoms), species, model.lowered.program.cutoffs)
     mu = np.pad(species, (0, extra_atoms))
     ends = (bonds.centers, bonds.neighbors)
@@ -155,7 +160,7 @@ def assert_honours_the_signature(compute, case, names, paddings):
 
 
 def converted_here(model, path):
-    """An ONNX file without the child process and the check of an export, which take longer."""
+    """Write an ONNX file quickly, without the child process and the check of a real export."""
     from tensorpotential.export.onnx.graph import convert
     from tensorpotential.model.formats.onnx_file import with_metadata
     from tensorpotential.program.inference import for_inference
@@ -175,7 +180,7 @@ def contents(folder):
 
 
 def run_python(*arguments, **options):
-    """In a process of its own, on this checkout."""
+    """Run Python in a child process that imports this checkout."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, **options)

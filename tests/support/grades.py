@@ -1,4 +1,4 @@
-"""The reference's grades: tests/grades, and those of the tutorial's active set."""
+"""Upstream GRACE's grades: tests/grades, and those of the tutorial's active set."""
 
 from functools import cache
 
