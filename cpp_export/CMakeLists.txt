@@ -20,11 +20,13 @@ add_library(grace_core OBJECT
   runtime/batch.cpp
   runtime/c_interface.cpp
   runtime/cpu/cpu_engine.cpp
+  runtime/cpu/fit.cpp
   runtime/cpu/fuse.cpp
   runtime/cpu/kernels/dispatch.cpp
   runtime/cpu/plan.cpp
   runtime/cpu/runner.cpp
   runtime/cpu/steps_copy.cpp
+  runtime/cpu/steps_fit.cpp
   runtime/cpu/steps_forms.cpp
   runtime/cpu/steps_functions.cpp
   runtime/cpu/usage.cpp
@@ -32,6 +34,7 @@ add_library(grace_core OBJECT
   runtime/cpu_count.cpp
   runtime/file/json.cpp
   runtime/file/tensor_file.cpp
+  runtime/fit_interface.cpp
   runtime/model.cpp
   runtime/neighbors/lattice.cpp
   runtime/neighbors/neighbor_list.cpp

@@ -7,6 +7,7 @@
 #include "cpu_count.h"
 #include "error.h"
 #include "grace.h"
+#include "guarded.h"
 #include "input_limits.h"
 #include "workspace.h"
 
@@ -29,29 +30,8 @@ struct grace_workspace : grace::Workspace {
 namespace {
 
 using grace::Error;
-
-thread_local std::string last_error;
-
-template <class Action>
-grace_status guarded(Action action) {
-  try {
-    action();
-    return GRACE_OK;
-  } catch (const Error& error) {
-    last_error = error.what();
-    return error.status;
-  } catch (const std::bad_alloc&) {
-    last_error = "out of memory";
-    return GRACE_OUT_OF_MEMORY;
-  } catch (const std::exception& error) {
-    last_error = error.what();
-    return GRACE_INTERNAL_ERROR;
-  }
-}
-
-void require(bool condition, const char* message) {
-  if (!condition) throw Error(GRACE_BAD_ARGUMENT, message);
-}
+using grace::guarded;
+using grace::require;
 
 // Copies `value` into a struct of the caller's that begins with its size, as far as that reaches.
 // The caller's struct is shorter than ours if it was compiled with an earlier header.
@@ -65,7 +45,7 @@ void write_sized(Struct value, Struct* to) {
 
 int grace_abi_version() { return GRACE_ABI_VERSION; }
 
-const char* grace_last_error() { return last_error.c_str(); }
+const char* grace_last_error() { return grace::last_error.c_str(); }
 
 grace_status grace_model_load(const char* path, int precision, grace_model** model) {
   return grace_model_load_elements(path, precision, nullptr, 0, model);

@@ -43,6 +43,8 @@ class Planner {
         if (!members.empty()) needed.push_back(members);
       }
       if (!needed.empty()) plan_stage(needed);
+      if (&phases - program_.stages.data() < program_.stages_before_loss)
+        plan_.stages_before_loss = plan_.stages.size();
     }
     if (plan_.stored_bytes() > kMaxAtomMiB << 20) beyond_limit(kMaxAtomMiB, "MiB for each atom");
     plan_.output = stored_.at(output_);
@@ -106,7 +108,8 @@ class Planner {
       const Node& a = nodes_[member];
       if (a.op != b.op || a.always_double != b.always_double) return false;
       if (a.op == Op::Spline) return a.inputs == b.inputs && a.derivative != b.derivative;
-      if (a.op != Op::Aggregate || a.result == b.result || a.result == Slot::Center ||
+      if (a.op != Op::Aggregate || a.by_element != b.by_element ||
+          a.terms.size() != b.terms.size() || a.result == b.result || a.result == Slot::Center ||
           b.result == Slot::Center)
         return false;
       for (const Slot slot : {Slot::Center, Slot::Radial, Slot::Angular, Slot::Feature}) {
@@ -151,6 +154,14 @@ class Planner {
         return emit(bond_vectors_step(out));
       case Op::EnergyWeights:
         return emit(energy_weights_step(out));
+      case Op::BondAdjoint:
+        return emit(bond_adjoint_step(out));
+      case Op::KeyedSum:
+        return emit(keyed_sum_step(node, program_.element_count(), input(0),
+                                   gradient_offset(node, input(0))));
+      case Op::OuterSum:
+        return emit(outer_sum_step(weights_, node, nodes_[node.inputs[2]], input(0), input(1),
+                                   gradient_offset(node, input(1))));
       case Op::Lookup:
         return emit(
             lookup_step(weights_, node, nodes_[node.inputs[0]], program_.element_count(), out));
@@ -221,9 +232,25 @@ class Planner {
     const AggregateBuffers buffers{forward ? destination(group[0]).buffer : operand(Slot::Center),
                                    operand(Slot::Radial), operand(Slot::Angular), features};
     if (forward) return emit(aggregate_step(weights_, node, buffers));
+    if (group.size() == 1 && node.result == Slot::Radial)  // as in the last pass of a fit
+      return emit(radial_adjoint_step(weights_, node, buffers, adjoint(Slot::Radial)));
     label("Adjoints", node);
     const Buffer d_radial = adjoint(Slot::Radial), d_angular = adjoint(Slot::Angular);
     emit(aggregate_adjoints_step(weights_, node, buffers, d_radial, d_angular, scattered));
+  }
+
+  // Where a thread adds up this gradient by an operand, whose rows are as wide as those of `like`.
+  size_t gradient_offset(const Node& sum, const Buffer& like) {
+    const Node& operand = nodes_[sum.inputs.back()];
+    for (const WeightGradient& part : plan_.weight_gradients)
+      if (part.operand == operand.operand_number && part.is_double == like.is_double)
+        return part.offset;
+    const size_t offset = plan_.weight_gradient_bytes, channels = like.channels, width = like.width;
+    const size_t rows = operand.value->values.size() / channels;
+    plan_.weight_gradients.push_back(
+        {operand.operand_number, like.is_double, offset, rows, channels, width});
+    plan_.weight_gradient_bytes += (rows * width * like.number_size() + 63) / 64 * 64;
+    return offset;
   }
 
   // ---- values that outlive their stage

@@ -13,6 +13,12 @@
 
 namespace grace {
 
+// The derivatives of a fit's loss by the results of the forward pass.
+struct LossSlopes {
+  const double* by_forces;   // [atom][3]
+  const double* by_strains;  // [atom][3][3]: by the slope in strain of the atom's structure
+};
+
 // What a step works on: a block of atoms and, in a bond phase, some bonds of one of them.
 struct Frame {
   std::array<std::byte*, 2> scratch;  // by domain
@@ -25,6 +31,9 @@ struct Frame {
   const int32_t* atoms;
   const int32_t* species;
   const double* weights;  // of all atoms' energies, or null
+
+  const LossSlopes* loss;       // in the backward pass of a fit
+  std::byte* weight_gradients;  // this thread's sums, as Plan::weight_gradients lays them out
 
   int center;  // position in the block
   bool first_chunk;
@@ -76,6 +85,14 @@ struct Stage {
   std::vector<int> gathered;   // stored arrays that later stages read at neighbours
 };
 
+// Where a thread sums the gradient of a fit by one operand, as [row][width].
+struct WeightGradient {
+  int operand;
+  bool is_double;
+  size_t offset;  // in bytes
+  size_t rows, channels, width;
+};
+
 struct Plan {
   // The bytes for one atom, summed over all stages.
   size_t stored_bytes() const;
@@ -85,6 +102,11 @@ struct Plan {
   std::vector<StoredArray> stored;
   int output;  // one of the stored arrays
   std::array<size_t, 2> scratch_bytes;
+
+  // Only for a fit.
+  size_t stages_before_loss = 0;
+  std::vector<WeightGradient> weight_gradients;
+  size_t weight_gradient_bytes = 0;
 };
 
 class WeightStore;

@@ -25,6 +25,7 @@ class Runner {
   void collect_output(const Job& job, double* values);
 
   bool find_short_bond(grace_short_bond& bond) const;
+  const std::vector<Worker>& workers() const { return workers_; }
 
  private:
   void sort_centers(const System& system);

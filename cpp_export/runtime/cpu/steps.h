@@ -39,6 +39,25 @@ Step typed(const Buffer& buffer, F f) {
   return buffer.is_double ? f(double{}) : f(float{});
 }
 
+template <class T>
+Span<T> span(const std::vector<T>& items) {
+  return {items.data(), items.data() + items.size()};
+}
+
+// The entry of a lookup table that belongs to this atom or bond of the frame.
+inline size_t key_of(LookupKey key, Domain domain, int elements, const Frame& frame, int item) {
+  switch (key) {
+    case LookupKey::Center:
+      return frame.species[domain == Domain::Atom ? item : frame.center];
+    case LookupKey::Neighbor:
+      return frame.neighbor_species[item];
+    case LookupKey::Pair:
+      return frame.species[frame.center] * elements + frame.neighbor_species[item];
+    default:
+      return 0;
+  }
+}
+
 // steps_copy.cpp
 Step zero_step(const Buffer& out, std::vector<int> rows);
 Step load_step(int stored, const Buffer& out);
@@ -64,7 +83,15 @@ Step sparse_step(WeightStore&, std::vector<Term> terms, Buffer left, std::option
 Step linear_step(WeightStore&, const Node& node, const Node& matrices, const Buffer& x,
                  Accumulator& out);
 Step aggregate_step(WeightStore&, const Node& node, const AggregateBuffers& buffers);
+Step radial_adjoint_step(WeightStore&, const Node& node, const AggregateBuffers& buffers,
+                         const Buffer& d_radial);
 Step aggregate_adjoints_step(WeightStore&, const Node& node, const AggregateBuffers& buffers,
                              const Buffer& d_radial, const Buffer& d_angular, int scattered);
+
+// steps_fit.cpp
+Step bond_adjoint_step(const Buffer& out);
+Step keyed_sum_step(const Node& node, int elements, const Buffer& x, size_t gradient_offset);
+Step outer_sum_step(WeightStore&, const Node& node, const Node& matrices, const Buffer& left,
+                    const Buffer& right, size_t gradient_offset);
 
 }  // namespace grace

@@ -19,19 +19,6 @@ Step between_scratch_and_stored(const Buffer& buffer, int stored, Copy copy) {
   };
 }
 
-size_t key_of(LookupKey key, Domain domain, int elements, const Frame& frame, int item) {
-  switch (key) {
-    case LookupKey::Center:
-      return frame.species[domain == Domain::Atom ? item : frame.center];
-    case LookupKey::Neighbor:
-      return frame.neighbor_species[item];
-    case LookupKey::Pair:
-      return frame.species[frame.center] * elements + frame.neighbor_species[item];
-    default:
-      return 0;
-  }
-}
-
 }  // namespace
 
 Step zero_step(const Buffer& out, std::vector<int> rows) {

@@ -6,11 +6,6 @@
 namespace grace {
 namespace {
 
-template <class T>
-Span<T> span(const std::vector<T>& items) {
-  return {items.data(), items.data() + items.size()};
-}
-
 std::vector<std::vector<Term>> by_output_row(const std::vector<Term>& terms, int rows) {
   std::vector<std::vector<Term>> grouped(rows);
   for (const Term& term : terms) grouped[term.index[0]].push_back(term);
@@ -50,8 +45,9 @@ std::vector<Strip> make_strips(const Node& node, const AggregateBuffers& buffers
 template <class T>
 class OperandFinder {
  public:
-  OperandFinder(WeightStore& weights, const AggregateBuffers& buffers)
+  OperandFinder(WeightStore& weights, const Node& node, const AggregateBuffers& buffers)
       : buffers_(buffers),
+        element_size_(node.by_element ? node.terms.size() * buffers.center.stride : 0),
         constant_(buffers.features.constant ? weights.rows<T>(*buffers.features.constant)
                                             : nullptr),
         feature_size_(size_t(buffers.features.rows) * buffers.radial.width) {}
@@ -73,8 +69,26 @@ class OperandFinder {
             buffers_.radial.in<T>(frame), buffers_.angular.in<T>(frame), features, frame.items};
   }
 
+  // Calls kernel(operands, first bond) for all bonds of the frame. If the centre has rows for each
+  // element, it makes one call for each run of neighbours of the same element.
+  template <class Kernel>
+  void for_each_run(const Frame& frame, Kernel kernel) const {
+    const T* features[kChunkBonds];
+    const AggregateOperands<T> all = find(frame, features);
+    if (!element_size_) return kernel(all, 0);
+    const int32_t* species = frame.neighbor_species;
+    for (int first = 0, last = 0; first < frame.items; first = last) {
+      while (last < frame.items && species[last] == species[first]) ++last;
+      kernel(
+          {all.center + species[first] * element_size_, all.radial + first * buffers_.radial.width,
+           all.angular + first, features + first, last - first},
+          first);
+    }
+  }
+
  private:
   AggregateBuffers buffers_;
+  size_t element_size_;
   const T* constant_;
   size_t feature_size_;
 };
@@ -149,10 +163,31 @@ Step aggregate_step(WeightStore& weights, const Node& node, const AggregateBuffe
                    [](const Strip& a, const Strip& b) { return a.feature < b.feature; });
   return typed(buffers.center, [&](auto number) -> Step {
     using T = decltype(number);
-    return [strips, finder = OperandFinder<T>(weights, buffers),
+    return [strips, finder = OperandFinder<T>(weights, node, buffers), center = buffers.center,
+            by_element = node.by_element,
             kernel = weights.kernels<T>().aggregate](const Frame& frame) {
-      const T* features[kChunkBonds];
-      kernel(finder.form(strips), finder.find(frame, features), frame.first_chunk);
+      // An element may have no neighbours, so its sums cannot wait for the kernel to overwrite
+      // them.
+      for (int row = 0; by_element && frame.first_chunk && row < center.rows; ++row)
+        std::fill_n(center.in<T>(frame) + row * center.stride + frame.center * center.width,
+                    center.width, T{});
+      finder.for_each_run(frame, [&](const AggregateOperands<T>& in, int) {
+        kernel(finder.form(strips), in, frame.first_chunk && !by_element);
+      });
+    };
+  });
+}
+
+Step radial_adjoint_step(WeightStore& weights, const Node& node, const AggregateBuffers& buffers,
+                         const Buffer& d_radial) {
+  const auto strips = make_strips(node, buffers, static_cast<int>(node.terms.size()));
+  return typed(buffers.center, [&](auto number) -> Step {
+    using T = decltype(number);
+    return [=, finder = OperandFinder<T>(weights, node, buffers),
+            kernel = weights.kernels<T>().radial_adjoint](const Frame& frame) {
+      finder.for_each_run(frame, [&](const AggregateOperands<T>& in, int first) {
+        kernel(finder.form(strips), in, d_radial.in<T>(frame) + first * d_radial.width);
+      });
     };
   });
 }
@@ -166,18 +201,22 @@ Step aggregate_adjoints_step(WeightStore& weights, const Node& node,
   });
   return typed(buffers.center, [&](auto number) -> Step {
     using T = decltype(number);
-    return [=, finder = OperandFinder<T>(weights, buffers),
+    return [=, finder = OperandFinder<T>(weights, node, buffers),
             kernel = weights.kernels<T>().aggregate_adjoints](const Frame& frame) {
-      const T* features[kChunkBonds];
-      AggregateOperands<T> in = finder.find(frame, features);
-      const auto run = [&](T* to_radial, T* to_angular, std::byte* sums) {
+      // `scaled` stands in for the angular operand, unless it is null.
+      const auto run = [&](const T* scaled, T* to_radial, T* to_angular, std::byte* sums) {
         T* d_features[kChunkBonds];
         for (int bond = 0; sums && bond < frame.items; ++bond)
           d_features[bond] =
               reinterpret_cast<T*>(sums) + frame.neighbor_slots[bond] * finder.feature_size();
-        kernel(finder.form(strips), in, {to_radial, to_angular, sums ? d_features : nullptr});
+        finder.for_each_run(frame, [&](AggregateOperands<T> in, int first) {
+          if (scaled) in.angular = scaled + first;
+          kernel(finder.form(strips), in,
+                 {to_radial + first * d_radial.width, to_angular + first,
+                  sums ? d_features + first : nullptr});
+        });
       };
-      run(d_radial.in<T>(frame), d_angular.in<T>(frame),
+      run(nullptr, d_radial.in<T>(frame), d_angular.in<T>(frame),
           scattered >= 0 ? frame.partial_sums[scattered] : nullptr);
       if (scattered < 0 || !frame.moment_sums) return;
 
@@ -187,13 +226,13 @@ Step aggregate_adjoints_step(WeightStore& weights, const Node& node,
       frame.spare->grow(angular.size() + d_angular.size() + d_radial.size());
       T* const scaled = frame.spare->as<T>();
       T* const unused = scaled + angular.size() / sizeof(T);
-      in.angular = scaled;
       for (int axis = 0; axis < 3; ++axis) {
         for (int start = 0; start < angular.rows * angular.stride; start += angular.stride)
           for (int bond = 0; bond < frame.items; ++bond)
             scaled[start + bond] =
                 T(-frame.vectors[3 * bond + axis]) * angular.in<T>(frame)[start + bond];
-        run(unused + d_angular.size() / sizeof(T), unused, frame.moment_sums[3 * scattered + axis]);
+        run(scaled, unused + d_angular.size() / sizeof(T), unused,
+            frame.moment_sums[3 * scattered + axis]);
       }
     };
   });

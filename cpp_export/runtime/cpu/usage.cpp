@@ -35,6 +35,8 @@ void mark_outputs(const Program& program, int output, bool with_gradient,
   usage[output].readers = 1;
   usage[output].stored = true;
   if (!with_gradient) return;
+  for (size_t number = 0; number < usage.size(); ++number)
+    if (program.nodes[number].is_weight_gradient()) usage[number].readers = 1;
   const Node& gradient = program.nodes[program.bond_gradient];
   const bool is_unscheduled_sum = gradient.op == Op::Add && usage[program.bond_gradient].stage < 0;
   for (const int term : is_unscheduled_sum ? gradient.inputs : std::vector{program.bond_gradient}) {

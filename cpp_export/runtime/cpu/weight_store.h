@@ -1,6 +1,8 @@
-// The program's constants in the layouts that the kernels read. Each is packed once.
+// The program's constants in the layouts that the kernels read. Each is packed once, except that
+// a fit packs its operands again whenever they change.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <tuple>
 
@@ -48,12 +50,11 @@ class WeightStore {
   template <class T>
   const T* rows(const Node& constant) {
     const size_t channels = constant.channels, padded = width<T>(constant.channels);
-    const auto& values = constant.value->values;
-    return packed<T>({&constant, sizeof(T), kRows, 0}, values.size() / channels * padded,
-                     [&](T* to) {
-                       for (size_t k = 0; k < values.size(); ++k)
-                         to[k / channels * padded + k % channels] = T(values[k]);
-                     });
+    const size_t rows = constant.value->values.size() / channels;
+    return packed<T>({&constant, sizeof(T), kRows, 0}, rows * padded, [=, &constant](T* to) {
+      for (size_t row = 0; row < rows; ++row)
+        std::copy_n(&constant.value->values[row * channels], channels, to + row * padded);
+    });
   }
 
   // As SplineForm describes.
@@ -64,15 +65,16 @@ class WeightStore {
     const size_t lanes = std::min<size_t>(padded, kernels<T>().lanes);
     const size_t intervals = constant.value->shape[0] * constant.value->shape[1];
     const size_t interval_size = kSplineTerms * rows * padded;
-    return packed<T>({&constant, sizeof(T), kSpline, 0}, intervals * interval_size, [&](T* to) {
-      const double* from = constant.value->values.data();
-      for (size_t interval = 0; interval < intervals; ++interval, to += interval_size)
-        for (size_t power = 0; power < kSplineTerms; ++power)
-          for (size_t row = 0; row < rows; ++row)
-            for (size_t first = 0; first < channels; first += lanes)
-              for (size_t lane = 0; lane < std::min(lanes, channels - first); ++lane)
-                to[(row * padded + first) * kSplineTerms + power * lanes + lane] = T(*from++);
-    });
+    return packed<T>(
+        {&constant, sizeof(T), kSpline, 0}, intervals * interval_size, [=, &constant](T* to) {
+          const double* from = constant.value->values.data();
+          for (size_t interval = 0; interval < intervals; ++interval, to += interval_size)
+            for (size_t power = 0; power < kSplineTerms; ++power)
+              for (size_t row = 0; row < rows; ++row)
+                for (size_t first = 0; first < channels; first += lanes)
+                  for (size_t lane = 0; lane < std::min(lanes, channels - first); ++lane)
+                    to[(row * padded + first) * kSplineTerms + power * lanes + lane] = T(*from++);
+        });
   }
 
   // One matrix of a linear map times a factor, for every element, as LinearInput describes.
@@ -84,16 +86,21 @@ class WeightStore {
     const size_t padded = width<T>(out), panel = panel_vectors<T>(out) * kernels<T>().lanes;
     const size_t in_step = transposed ? 1 : out, out_step = transposed ? in : 1;
     const Key key{&constant, sizeof(T), 2 * number + transposed, factor};
-    return packed<T>(key, elements * in * padded, [&](T* to) {
+    return packed<T>(key, elements * in * padded, [=, &constant](T* to) {
       for (size_t element = 0; element < elements; ++element) {
         const double* from = &constant.value->values[(element * matrices + number) * in * out];
-        for (size_t first = 0; first < padded; first += panel)
-          for (size_t n = 0; n < in; ++n)
-            for (size_t k = first; k < std::min(first + panel, padded); ++k)
-              *to++ = k < size_t(out) ? T(factor * from[n * in_step + k * out_step]) : 0;
+        for (size_t first = 0; first < padded; first += panel) {  // the padding stays zero
+          const size_t width = std::min(panel, padded - first), used = std::min(width, out - first);
+          for (size_t n = 0; n < in; ++n, to += width)
+            for (size_t k = 0; k < used; ++k)
+              to[k] = T(factor * from[n * in_step + (first + k) * out_step]);
+        }
       }
     });
   }
+
+  // Each of these packs one array again from the present values of a fit's operand.
+  const std::vector<std::function<void()>>& packers_of_operands() const { return packers_; }
 
  private:
   // The constant, the size of its numbers, its layout, and a factor.
@@ -109,11 +116,14 @@ class WeightStore {
       budget.spend(count * sizeof(T) + kBytesPerArray);
       array.grow(count * sizeof(T));
       fill(array.as<T>());
+      if (std::get<const Node*>(key)->operand_number >= 0)
+        packers_.push_back([fill, to = array.as<T>()] { fill(to); });
     }
     return array.as<T>();
   }
 
   std::map<Key, AlignedBytes> arrays_;
+  std::vector<std::function<void()>> packers_;
 };
 
 }  // namespace grace

@@ -26,6 +26,7 @@ void Worker::begin(const Job& job, const int32_t* atoms, size_t count) {
   slots_.assign(job.system.atom_count, -1);
   slot_count_ = 0;
   for (int domain = 0; domain < 2; ++domain) scratch_[domain].grow(job.plan.scratch_bytes[domain]);
+  weight_gradients.grow(job.plan.weight_gradient_bytes);
   force_sums_.clear();
   if (partial_sums_.size() < job.plan.stored.size()) partial_sums_.resize(job.plan.stored.size());
   for (AlignedBytes& sums : partial_sums_) sums.clear();
@@ -76,6 +77,8 @@ void Worker::run(const Job& job, const Stage& stage) {
     frame.atoms = atoms;
     frame.species = species;
     frame.weights = job.weights;
+    frame.loss = job.loss;
+    frame.weight_gradients = weight_gradients.data();
     for (const Phase& phase : stage.phases) {
       if (phase.on_bonds)
         run_bond_phase(job, phase, frame);

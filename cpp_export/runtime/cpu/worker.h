@@ -26,6 +26,7 @@ struct Job {
   Interruption& interruption;
   double longest_training_distance;  // the largest entry of Program::shortest_in_training
   const double* weights = system.weights();
+  const LossSlopes* loss = nullptr;
   int moment_axis = -1;  // from 0 on, this is a pass of Runner::run_moment_passes
 
   bool is_bond(int32_t center, int32_t neighbor, double square) const {
@@ -64,6 +65,7 @@ class alignas(64) Worker {
   std::array<double, 6> virial;
   ShortestBond shortest;
   UnseenBond unseen;
+  AlignedBytes weight_gradients;  // of a fit; they add up from one evaluation to the next
 
  private:
   void run_steps(const Phase& phase, const Frame& frame);

@@ -33,12 +33,29 @@ bool is_bond_geometry(const Node& node, int rows) {
          node.channels == 1;
 }
 
+// Whether the table has one entry for each key, in the shape of this value.
+bool table_fits(const Node& table, LookupKey key, const Node& value, int elements) {
+  const int keys = key == LookupKey::Nothing ? 1
+                   : key == LookupKey::Pair  ? elements * elements
+                                             : elements;
+  return is_array(table, 3) && table.value->shape[0] == keys && same_shape(table, value) &&
+         (value.domain == Domain::Bond || key <= LookupKey::Center);
+}
+
+// Only atoms can have matrices of their own element.
+bool matrices_fit(const Node& matrices, const Node& reader, int elements) {
+  return is_array(matrices, 4) &&
+         (matrices.value->shape[0] == 1 ||
+          (matrices.value->shape[0] == elements && reader.domain == Domain::Atom));
+}
+
 bool aggregate_fits(const Program& program, const Node& node) {
   const auto slot = [&](Slot which) -> const Node& {
     return which == node.result ? node : program.nodes[node.operand(which)];
   };
   const Node &center = slot(Slot::Center), &radial = slot(Slot::Radial),
              &angular = slot(Slot::Angular), &feature = slot(Slot::Feature);
+  const size_t sums = node.by_element ? program.element_count() : 1;
   const bool feature_fits =
       same_kind(feature, center) ||
       (is_array(feature, 3) && feature.value->shape[0] == program.element_count());
@@ -46,7 +63,7 @@ bool aggregate_fits(const Program& program, const Node& node) {
          same_kind(radial, angular) && center.always_double == radial.always_double &&
          feature_fits && center.channels == radial.channels &&
          feature.channels == radial.channels && angular.channels == 1 &&
-         static_cast<size_t>(center.rows) == node.terms.size() &&
+         static_cast<size_t>(center.rows) == sums * node.terms.size() &&
          indices_below(node.terms, {radial.rows, angular.rows, feature.rows});
 }
 
@@ -54,7 +71,8 @@ bool fits(const Program& program, const Node& node) {
   const size_t inputs = node.inputs.size();
   if ((node.domain == Domain::Weight) != (node.op == Op::Constant)) return false;
   if (node.op == Op::Constant) return inputs == 0;
-  if (node.op == Op::BondVectors) return inputs == 0 && is_bond_geometry(node, 3);
+  if (node.op == Op::BondVectors || node.op == Op::BondAdjoint)
+    return inputs == 0 && is_bond_geometry(node, 3);
   if (node.op == Op::EnergyWeights)
     return inputs == 0 && node.domain == Domain::Atom && node.always_double && node.rows == 1 &&
            node.channels == 1;
@@ -63,12 +81,16 @@ bool fits(const Program& program, const Node& node) {
   const Node &x = program.nodes[node.inputs.front()], &y = program.nodes[node.inputs.back()];
   const int elements = program.element_count();
   switch (node.op) {
-    case Op::Lookup: {
-      const int keys = node.key == LookupKey::Nothing ? 1
-                       : node.key == LookupKey::Pair  ? elements * elements
-                                                      : elements;
-      return inputs == 1 && is_array(x, 3) && x.value->shape[0] == keys && same_shape(x, node) &&
-             (node.domain == Domain::Bond || node.key <= LookupKey::Center);
+    case Op::Lookup:
+      return inputs == 1 && table_fits(x, node.key, node, elements);
+    case Op::KeyedSum:
+      return inputs == 2 && same_kind(x, node) && table_fits(y, node.key, x, elements);
+    case Op::OuterSum: {
+      if (inputs != 3) return false;
+      const Node& right = program.nodes[node.inputs[1]];
+      return same_kind(x, node) && same_kind(right, node) && matrices_fit(y, node, elements) &&
+             x.channels == y.rows && right.channels == y.channels &&
+             indices_below(node.terms, {x.rows, right.rows, y.value->shape[1]});
     }
     case Op::Add:
       return std::all_of(node.inputs.begin(), node.inputs.end(), [&](int input) {
@@ -92,9 +114,7 @@ bool fits(const Program& program, const Node& node) {
              indices_below(node.terms, {node.rows, x.rows, y.rows});
     }
     case Op::Linear:
-      return inputs == 2 && same_kind(x, node) && is_array(y, 4) &&
-             (y.value->shape[0] == 1 ||
-              (y.value->shape[0] == elements && node.domain == Domain::Atom)) &&
+      return inputs == 2 && same_kind(x, node) && matrices_fit(y, node, elements) &&
              x.channels == (node.transposed ? y.channels : y.rows) &&
              node.channels == (node.transposed ? y.rows : y.channels) &&
              indices_below(node.terms, {node.rows, x.rows, y.value->shape[1]});

@@ -13,9 +13,9 @@ constexpr size_t kMaxElements = 256, kMaxSymbolLength = 16;
 constexpr int kMaxAxis = 1 << 20;
 constexpr int kMaxValueSize = 1 << 22;
 constexpr std::initializer_list<const char*> kOpNames = {
-    "Constant",  "BondVectors", "Lookup",    "Add",    "Cast",
-    "Function",  "Window",      "Mix",       "Couple", "Linear",
-    "Aggregate", "Harmonics",   "Chebyshev", "Spline", "EnergyWeights"};
+    "Constant",  "BondVectors", "Lookup",        "Add",         "Cast",      "Function",
+    "Window",    "Mix",         "Couple",        "Linear",      "Aggregate", "Harmonics",
+    "Chebyshev", "Spline",      "EnergyWeights", "BondAdjoint", "KeyedSum",  "OuterSum"};
 
 // The names are in the order of the enumerators.
 template <class Enum>
@@ -61,6 +61,7 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
       node.value = std::make_shared<Tensor<double>>(file.reals(json["value"].text()));
       break;
     case Op::Lookup:
+    case Op::KeyedSum:
       node.key = named<LookupKey>(json["by"], {"nothing", "center", "neighbor", "pair"});
       break;
     case Op::Function:
@@ -80,6 +81,7 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
       [[fallthrough]];
     case Op::Mix:
     case Op::Couple:
+    case Op::OuterSum:
       node.terms = table(file, json["table"], node.op == Op::Mix ? 2 : 3);
       break;
     case Op::Aggregate:
@@ -97,6 +99,7 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
       break;
     case Op::BondVectors:
     case Op::EnergyWeights:
+    case Op::BondAdjoint:
     case Op::Add:
     case Op::Cast:
     case Op::Chebyshev:
@@ -107,7 +110,8 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
 
 Node read_node(const TensorFile& file, const Json& json, int earlier_nodes) {
   Node node;
-  node.op = named<Op>(json["op"], kOpNames);
+  node.by_element = json["op"].text() == "ElementAggregate";
+  node.op = node.by_element ? Op::Aggregate : named<Op>(json["op"], kOpNames);
   node.domain = named<Domain>(json["domain"], {"atom", "bond", "weight"});
   node.always_double = json["double"].flag();
   for (const Json& input : json["inputs"].items())
@@ -224,13 +228,23 @@ void read_outputs(const Json& json, Program& program) {
       program.further_outputs[name] = output(name, Domain::Atom, kAnyShape);
 }
 
+void read_fit(const Json& json, Program& program) {
+  program.stages_before_loss = small_integer(json["stages_before_loss"], kMaxStages);
+  for (const Json& entry : json["operands"].items()) {
+    const int number = node_number(entry, program);
+    check_file(program.nodes[number].op == Op::Constant, "an operand is no constant");
+    program.nodes[number].operand_number = static_cast<int>(program.operands.size());
+    program.operands.push_back(number);
+  }
+}
+
 }  // namespace
 
 const char* name_of(Op op) {
   return kOpNames.begin()[static_cast<int>(op == Op::HarmonicSum ? Op::Harmonics : op)];
 }
 
-Program::Program(const TensorFile& file) {
+Program::Program(const TensorFile& file, Purpose purpose) {
   const Json json = file.program();
   prefers_double = named<bool>(json["precision"], {"float32", "float64"});
   read_elements(file, json, *this);
@@ -238,6 +252,14 @@ Program::Program(const TensorFile& file) {
   read_nodes(file, json["nodes"], *this);
   read_stages(json["stages"], *this);
   read_outputs(json["outputs"], *this);
+  if (purpose == Purpose::Fit) read_fit(json["fit"], *this);
+  for (const Node& node : nodes) {
+    const bool is_of_fit =
+        node.op == Op::BondAdjoint || node.by_element || node.is_weight_gradient();
+    check_file(!is_of_fit || purpose == Purpose::Fit, "it is the program of a fit");
+    check_file(!node.is_weight_gradient() || nodes[node.inputs.back()].operand_number >= 0,
+               "a gradient belongs to no operand");
+  }
 }
 
 void Program::select_elements(const std::vector<std::string>& symbols) {

@@ -33,8 +33,14 @@ enum class Op {
   Chebyshev,
   Spline,
   EnergyWeights,
+  BondAdjoint,  // these three occur only in the program of a fit
+  KeyedSum,
+  OuterSum,
   HarmonicSum,  // a Couple with the harmonics of its second input; only fuse() makes it
 };
+
+// What a program is for. A file that a user brings is always for inference.
+enum class Purpose { Inference, Fit };
 
 const char* name_of(Op op);
 
@@ -64,8 +70,12 @@ struct Node {
   std::array<int, 3> derivative{};
   std::vector<std::array<int, 3>> term_derivatives;
   bool transposed = false;
+  bool by_element =
+      false;  // of an aggregate in a fit: the centre has its rows once for each element
+  int operand_number = -1;  // of a constant that a fit changes: its position in Program::operands
 
   bool on_bonds() const { return domain == Domain::Bond || op == Op::Aggregate; }
+  bool is_weight_gradient() const { return op == Op::KeyedSum || op == Op::OuterSum; }
   bool scatters() const { return op == Op::Aggregate && result == Slot::Feature; }
 
   // The input of an aggregate that fills a slot, or -1 for the slot of its result.
@@ -76,7 +86,7 @@ struct Node {
 
 // The constructor checks the file, so all shapes and indices within and between nodes fit.
 struct Program {
-  explicit Program(const TensorFile& file);
+  explicit Program(const TensorFile& file, Purpose purpose = Purpose::Inference);
 
   int element_count() const { return static_cast<int>(elements.size()); }
 
@@ -99,6 +109,10 @@ struct Program {
   std::vector<std::vector<std::vector<int>>> stages;  // [stage][phase][k] is a node
   int energy, bond_gradient;
   std::map<std::string, int> further_outputs;
+
+  // Only for a fit.
+  std::vector<int> operands;  // the constants that depend on the trained weights
+  int stages_before_loss = 0;
 };
 
 // Throws unless the node fits its inputs.

@@ -202,5 +202,53 @@ void aggregate_adjoints(const AggregateForm& form, const AggregateOperands<T>& i
   }
 }
 
+// A matrix product: some bonds' angular rows times some channels of the centre's adjoint.
+template <class T, int Lanes, int Bonds, int Vectors>
+void radial_adjoint_tile(const AggregateForm& form, const Strip& strip,
+                         const AggregateOperands<T>& in, T* d_radial, int bond, int channel) {
+  using V = Vec<T, Lanes>;
+  V sum[Bonds][Vectors] = {};
+  const T *center = in.center + strip.center + channel,
+          *angular = in.angular + strip.angular + bond;
+  const ptrdiff_t center_stride = form.center_stride, angular_stride = form.angular_stride;
+  for (int r = 0; r < strip.row_count; ++r, center += center_stride, angular += angular_stride) {
+    V g[Vectors];
+    GRACE_UNROLL
+    for (int v = 0; v < Vectors; ++v) g[v] = load<V>(center + v * Lanes);
+    GRACE_UNROLL
+    for (int k = 0; k < Bonds; ++k) {
+      const V y = splat<V>(angular[k]);
+      GRACE_UNROLL
+      for (int v = 0; v < Vectors; ++v) sum[k][v] += y * g[v];
+    }
+  }
+  const ptrdiff_t width = form.width;
+  T* const to = d_radial + strip.radial + bond * width + channel;
+  GRACE_UNROLL
+  for (int k = 0; k < Bonds; ++k) {
+    const T* feature = in.features[bond + k] + strip.feature + channel;
+    GRACE_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      store_or_add(to + k * width + v * Lanes, sum[k][v] * load<V>(feature + v * Lanes), false);
+  }
+}
+
+template <class T>
+void radial_adjoint(const AggregateForm& form, const AggregateOperands<T>& in, T* d_radial) {
+  constexpr int L = kLanes<T>, kBonds = 6;
+  for (const Strip* strip = form.strips.first; strip != form.strips.last; ++strip) {
+    for (int channel = 0; channel < form.width; channel += 2 * L) {
+      for (int bond = 0; bond < in.bonds; bond += kBonds) {
+        with_constant<kBonds>(in.bonds - bond, [&](auto bonds) {
+          const auto tile = form.width == 1                 ? radial_adjoint_tile<T, 1, bonds, 1>
+                            : channel + 2 * L <= form.width ? radial_adjoint_tile<T, L, bonds, 2>
+                                                            : radial_adjoint_tile<T, L, bonds, 1>;
+          tile(form, *strip, in, d_radial, bond, channel);
+        });
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace grace

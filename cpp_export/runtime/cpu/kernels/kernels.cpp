@@ -5,6 +5,7 @@
 #include "functions.h"
 #include "harmonics.h"
 #include "linear.h"
+#include "outer.h"
 #include "sparse.h"
 #include "spline.h"
 
@@ -18,9 +19,10 @@ namespace {
 
 template <class T>
 constexpr Kernels<T> kKernels = {
-    kLanes<T>,       kWidestPanel,          function<T>,   sparse<T, false>,
-    sparse<T, true>, couple_broadcast<T>,   couple_sum<T>, linear<T>,
-    aggregate<T>,    aggregate_adjoints<T>, spline<T>,
+    kLanes<T>,       kWidestPanel,        function<T>,           sparse<T, false>,
+    sparse<T, true>, couple_broadcast<T>, couple_sum<T>,         linear<T>,
+    outer<T>,        aggregate<T>,        aggregate_adjoints<T>, radial_adjoint<T>,
+    spline<T>,
 };
 
 }  // namespace

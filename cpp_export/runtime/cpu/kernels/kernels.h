@@ -13,7 +13,7 @@
 
 namespace grace {
 
-constexpr int kBlockAtoms = 6;     // one tile of `linear`; more would overflow the L2 cache
+constexpr int kBlockAtoms = 6;  // one tile of `linear`; more would overflow the L2 cache
 constexpr int kChunkBonds = 128;   // an atom with more takes several chunks
 constexpr int kForwardStrip = 6;   // angular rows that `aggregate` keeps in registers
 constexpr int kBackwardStrip = 9;  // the same for `aggregate_adjoints`
@@ -65,6 +65,27 @@ struct LinearForm {
   int out_width, out_stride;
   int panel_vectors;  // 2 to widest_panel; with 2, the last panel may have 1
   bool per_element;
+};
+
+struct OuterTerm {
+  int32_t left, right;
+};
+
+// The terms of an outer product that go into one matrix with one factor.
+template <class T>
+struct OuterGroup {
+  size_t out;
+  int32_t term_count;
+  T factor;
+};
+
+// The result is [element][matrix][left's channel][right's width].
+template <class T>
+struct OuterForm {
+  Span<OuterGroup<T>> groups;
+  const OuterTerm* terms;  // group after group
+  int left_channels, left_width, right_width;
+  size_t element_size;  // of one element's matrices; 0 if all elements share them
 };
 
 // Consecutive rows of `center` that go with consecutive rows of `angular`.
@@ -122,10 +143,14 @@ struct Kernels {
   void (*couple_broadcast)(const SparseForm<T>&, const T* left, const T* narrow, T* out, int items);
   void (*couple_sum)(const SparseForm<T>&, const T* left, const T* right, T* narrow, int items);
   void (*linear)(const LinearForm<T>&, const T* x, T* out, const int32_t* species, int items);
+  void (*outer)(const OuterForm<T>&, const T* left, const T* right, T* out, const int32_t* species,
+                int items);
   void (*aggregate)(const AggregateForm&, const AggregateOperands<T>&, bool overwrite);
   // Adds to the adjoints. Strips with the same radial and angular rows should follow one another.
   void (*aggregate_adjoints)(const AggregateForm&, const AggregateOperands<T>&,
                              const AggregateAdjoints<T>&);
+  // Adds to the radial adjoint alone. Strips may be of any length, and long ones are faster.
+  void (*radial_adjoint)(const AggregateForm&, const AggregateOperands<T>&, T* d_radial);
   // Either output may be null.
   void (*spline)(const SplineForm<T>&, const double* x, const int32_t* tables, T* value, T* slope,
                  int items);
