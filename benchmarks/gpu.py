@@ -32,7 +32,7 @@ INPUTS = ROOT / "benchmarks" / "gpu_inputs.json.xz"
 CASES = ROOT / "tests" / "cases"
 LATTICE_CONSTANT = 3.165  # Å
 CELLS = {250: (5, 5, 5), 1000: (10, 10, 5), 30_000: (25, 25, 24), 100_000: (50, 40, 25)}
-# µs per atom: the reference on an A100, and its authors' hand-written CUDA on an H200
+# µs per atom: upstream GRACE on an A100, and its authors' hand-written CUDA on an H200
 MARKS = {"2layer": 11, "1layer_large": 1, "2layer_large": 3.5}
 
 Structure = tuple[np.ndarray, np.ndarray, np.ndarray, Slots]  # species, positions, cell, slots

@@ -112,7 +112,7 @@ def profile(folder: Path) -> dict[str, float]:
 def draw(ratios: Mapping[str, float], shares: Mapping[str, float], path: Path) -> None:
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     panels = [
-        (ratios, "{:.0f}×", "times the reference's speed"),
+        (ratios, "{:.0f}×", "times upstream GRACE's speed"),
         (shares, "{:.0%}", f"of the peak of {usable_cpus()} cores"),
     ]
     for axes, (values, form, title) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):

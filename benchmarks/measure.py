@@ -16,7 +16,7 @@ from tensorpotential.calculator import TPCalculator
 
 
 def alloy(cells: int | tuple[int, ...], elements: Sequence[str] = ("Mo", "Nb", "Ta", "W")) -> Atoms:
-    """The structure of reference/reference_bench.py."""
+    """The structure of upstream/upstream_bench.py."""
     atoms = bulk("W", "bcc", a=3.165, cubic=True) * cells
     atoms.symbols = list(np.random.default_rng(0).choice(elements, len(atoms)))
     atoms.rattle(0.02, seed=0)

@@ -1,6 +1,6 @@
-"""Times this package beside the reference, one process after the other, on the same cores.
+"""Times this package beside upstream GRACE, one process after the other, on the same cores.
 
-The reference is installed into an environment of its own, where it also makes the models.
+Upstream GRACE is installed into an environment of its own, where it also makes the models.
 Run nothing else meanwhile. docs/speed.md has the method and the current figures.
 """
 
@@ -27,8 +27,8 @@ from rich.table import Table
 from tensorpotential.execution.native.machine import usable_cpus
 
 HERE = Path(__file__).resolve().parent
-OF_THE_REFERENCE = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]
-MODELS = [*OF_THE_REFERENCE, *wide_models.MAKERS]
+OF_UPSTREAM = ["fs", "1layer", "2layer", "2layer_fp64", "2layer_large"]
+MODELS = [*OF_UPSTREAM, *wide_models.MAKERS]
 EXECUTORS = ["native", "tensorflow", "jax", "torch", "onnx", "numpy"]
 PARTS = "speed calls executors size lammps training streaming foundation batches grades".split()
 CONSOLE = Console(width=120)
@@ -44,9 +44,9 @@ def last_line(*command: object) -> str:
     return (done.stdout.splitlines() or [""])[-1]
 
 
-def reference(*arguments: object) -> str:
-    python = last_line("bash", HERE / "reference" / "reference_env.sh")
-    return last_line(python, "-B", HERE / "reference" / "reference_bench.py", *arguments)
+def upstream(*arguments: object) -> str:
+    python = last_line("bash", HERE / "upstream" / "upstream_env.sh")
+    return last_line(python, "-B", HERE / "upstream" / "upstream_bench.py", *arguments)
 
 
 def ours(folder: Path, *options: object) -> Any:
@@ -59,7 +59,7 @@ def model_folder(parent: Path, name: str) -> Path:
         if not (parent / name / "checkpoint.index").exists():
             wide_models.write(parent / name)
     elif not (parent / name / "structure.extxyz").exists():
-        reference("make", parent, name)
+        upstream("make", parent, name)
     return parent / name
 
 
@@ -69,20 +69,20 @@ def check_agreement(name: str, mine: Any, theirs: Any) -> None:
 
 
 @cache
-def time_the_reference(folder: Path) -> Any:
-    return json.loads(reference("time", folder))
+def time_upstream(folder: Path) -> Any:
+    return json.loads(upstream("time", folder))
 
 
 def compare_speed(parent: Path, names: list[str]) -> None:
     table = Table(
-        *("Model", "Reference, µs/atom", "Ours", "Ratio", "Million multiply-adds", "Share of peak"),
+        *("Model", "Upstream, µs/atom", "Ours", "Ratio", "Million multiply-adds", "Share of peak"),
         *("First forces, s", "Peak MB", "TensorFlow imported"),
-        title="MD of 432 atoms on all cores; in brackets the reference",
+        title="MD of 432 atoms on all cores; in brackets upstream GRACE",
     )
     ratios, shares, peaks = {}, {}, []
     for name in names:
         folder = model_folder(parent, name)
-        theirs = time_the_reference(folder) if name in OF_THE_REFERENCE else None
+        theirs = time_upstream(folder) if name in OF_UPSTREAM else None
         mine = ours(folder)
         peaks.append(limits.peak_per_second(usable_cpus()))
         microseconds, (count, dtype) = mine["us_per_atom_in_md"], limits.arithmetic(folder)
@@ -135,13 +135,13 @@ def show_profiles(parent: Path, names: list[str]) -> None:
 def compare_executors(parent: Path, names: list[str], executors: list[str]) -> None:
     table = Table(
         *("Model", "Executor", "µs/atom", "Ratio", "First forces, s", "Peak MB", "Share"),
-        title="432 atoms; the ratio and the share of memory are to the reference",
+        title="432 atoms; the ratio and the share of memory are to upstream GRACE",
     )
     for name in names:
         folder = model_folder(parent, name)
-        theirs = time_the_reference(folder)
-        for executor in ["reference", *executors]:
-            found = theirs if executor == "reference" else time_executor(folder, executor)
+        theirs = time_upstream(folder)
+        for executor in ["upstream", *executors]:
+            found = theirs if executor == "upstream" else time_executor(folder, executor)
             check_agreement(name, found, theirs)
             table.add_row(
                 *(name, executor, f"{found['us_per_atom']:.0f}"),
@@ -198,10 +198,10 @@ def compare_sizes(parent: Path, names: list[str]) -> None:
 
 
 def compare_training(parent: Path, names: list[str]) -> None:
-    python = Path(last_line("bash", HERE / "reference" / "reference_env.sh"))
+    python = Path(last_line("bash", HERE / "upstream" / "upstream_env.sh"))
     table = Table(
         *("Model", "µs/atom", "Ratio", "Whole run, s", "Peak MB"),
-        title="gracemaker with Adam, 8 cells of 54 atoms in a batch; in brackets the reference",
+        title="gracemaker with Adam, 8 cells of 54 atoms in a batch; in brackets upstream GRACE",
     )
     for name in (name for name in names if name in training.PRESETS):
         with CONSOLE.status(f"fitting {name}"):
@@ -231,7 +231,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "benchmark-models")
     parser.add_argument("--profile", action="store_true", help="only show where the time goes")
     arguments = parser.parse_args()
-    shared = [name for name in arguments.models if name in OF_THE_REFERENCE]
+    shared = [name for name in arguments.models if name in OF_UPSTREAM]
     if arguments.profile:
         return show_profiles(arguments.folder, arguments.models)
     if "speed" in arguments.parts:

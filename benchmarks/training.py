@@ -1,4 +1,4 @@
-"""Times gracemaker beside the reference's, and streaming from shards."""
+"""Times gracemaker beside upstream GRACE's, and streaming from shards."""
 
 import json
 import os
@@ -19,7 +19,24 @@ from tensorpotential.calculator import TPCalculator
 from tensorpotential.potentials import get_preset_settings
 
 ROOT = Path(__file__).resolve().parents[1]
-PRESETS = {"fs": ("FS", "float64"), "1layer": ("GRACE_1LAYER_latest", "float32")}
+PRESETS = {
+    "fs": ("FS", "float64"),
+    "1layer": ("GRACE_1LAYER_latest", "float32"),
+    "2layer": ("GRACE_2LAYER_latest", "float32"),
+    "automatic": ("GRACE_1LAYER_v1_24", "float32"),
+}
+# The model that `gracemaker --data` chooses for a small data set.
+AUTOMATIC = {
+    "rcut": 6.0,
+    "lmax": 4,
+    "n_rad_max": 16,
+    "n_mlp_dens": 8,
+    "embedding_size": 16,
+    "basis_type": "SBessel",
+    "n_rad_base": 16,
+    "mlp_radial": False,
+    "zbl_cutoff": 2.0,
+}
 HUBER = {"type": "huber", "delta": 0.01}
 FIT = {
     "loss": {
@@ -89,7 +106,7 @@ def write_data(path: Path, cells: int | tuple[int, ...], different: int, copies:
 
 def _set_up(folder: Path, name: str, size: str, data: dict[str, Any], **fit: Any) -> None:
     preset, dtype = PRESETS[name]
-    kwargs = (get_preset_settings(preset) or {})[size]
+    kwargs = dict(AUTOMATIC) if name == "automatic" else (get_preset_settings(preset) or {})[size]
     document = {
         "seed": 1,
         "cutoff": kwargs.pop("rcut"),

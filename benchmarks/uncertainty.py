@@ -21,9 +21,9 @@ from tensorpotential.calculator import TPCalculator
 from tensorpotential.execution.structure import Structure
 from tensorpotential.grades.npz import encode_archive
 from tensorpotential.potentials import get_preset, get_preset_settings
-from tensorpotential.uq.cluster_model import Recipe, build_cluster_model
+from tensorpotential.uq.cluster_model import ClusterOptions, build_cluster_model
 from tensorpotential.uq.maxvol import build_active_set
-from tensorpotential.uq.training_atoms import Sample
+from tensorpotential.uq.training_atoms import TrainingStructure
 
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT.parent / "shared" / "public-files" / "tutorial"
@@ -42,8 +42,10 @@ def molybdenum(count: int, seed: int, volume: float = 1.0, cells: int = 3) -> li
     return structures
 
 
-def build(model: Model, kind: str, structures: list[Atoms], path: Path, recipe: Recipe) -> Path:
-    samples = [Sample(Structure.of(x), "") for x in structures]
+def build(
+    model: Model, kind: str, structures: list[Atoms], path: Path, recipe: ClusterOptions
+) -> Path:
+    samples = [TrainingStructure(Structure.of(x), "") for x in structures]
     if kind == "active set":
         path.write_bytes(encode_archive(build_active_set(model, samples)))
     else:
@@ -62,7 +64,7 @@ def rounded(grade: float) -> str:
 
 
 def agreement() -> Table:
-    table = Table("Grades", "Atoms", "Largest difference", title="Against the reference")
+    table = Table("Grades", "Atoms", "Largest difference", title="Against upstream GRACE")
     folder, case = ROOT / "tests" / "grades" / "2layer_latest", ROOT / "tests/cases/2layer_latest"
     pool = ase.io.read(folder / "pool.extxyz.gz", ":")
     found = grades(case, folder / "gmm_artifacts.npz", pool)
@@ -88,7 +90,7 @@ def discrimination(scratch: Path) -> Table:
     title = "Grades of examples/mo_fs on 100 rattled cells: median (1st to 99th percentile)"
     table, model = Table("Grade", *sets, title=title), load_model(ROOT / "examples" / "mo_fs")
     for kind in KINDS:
-        path = build(model, kind, sets["Training"], scratch / "data", Recipe())
+        path = build(model, kind, sets["Training"], scratch / "data", ClusterOptions())
         found = (np.percentile(grades(model, path, x), [50, 1, 99]) for x in sets.values())
         table.add_row(kind, *("{} ({} to {})".format(*map(rounded, x)) for x in found))
     return table
@@ -115,7 +117,7 @@ def cost(scratch: Path, threads: int | None) -> Table:
     ]:
         instructions = get_preset(preset)({"Mo": 0}, **get_preset_settings(preset)[size])
         model = Model(instructions, dtype="float64" if preset == "FS" else "float32")
-        recipe = Recipe(n_clusters=[8], min_atoms_per_cluster=1)
+        recipe = ClusterOptions(n_clusters=[8], min_atoms_per_cluster=1)
         path = build(model, kind, molybdenum(30, 0), scratch / "data", recipe)
         calcs = []
         for data in (None, path):

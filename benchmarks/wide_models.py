@@ -1,4 +1,4 @@
-"""Two models that the reference's benchmark lacks, with random weights."""
+"""Two models that upstream GRACE's benchmark lacks, with random weights."""
 
 from pathlib import Path
 

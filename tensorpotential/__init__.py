@@ -9,15 +9,25 @@ if TYPE_CHECKING:
     from tensorpotential.execution.loading import load_model
     from tensorpotential.export.runtime_file import save_runtime_file
     from tensorpotential.model import Model
+    from tensorpotential.training.api import fit
 
 __version__ = "1.0.0"
-__all__ = ["Model", "TPModel", "TensorPotential", "__version__", "load_model", "save_runtime_file"]
+__all__ = [
+    "Model",
+    "TPModel",
+    "TensorPotential",
+    "__version__",
+    "fit",
+    "load_model",
+    "save_runtime_file",
+]
 
 # Each name is imported when it is first used, so that importing the package costs nothing.
 _MODULE_OF = {
     "Model": "model",
     "TPModel": "tpmodel",
     "TensorPotential": "tensorpot",
+    "fit": "training.api",
     "load_model": "execution.loading",
     "save_runtime_file": "export.runtime_file",
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import ROOT, run_python
-from support.foundation import cached_by_the_reference
+from support.foundation import cached_by_upstream_grace
 from support.lammps import ENVIRONMENT, HEADERS, needs_lammps
 from support.manual import blocks
 from support.public_surface import COMMANDS
@@ -75,7 +75,7 @@ def test_the_examples_of_a_page(page, sample_data, tmp_path, monkeypatch):
         monkeypatch.setenv("LAMMPS_HEADERS", str(HEADERS))
     monkeypatch.chdir(folder)
     if page.stem == "foundation-models":  # use a stand-in with random weights
-        cached_by_the_reference("GRACE-2L-OAM", "omat_2layer")
+        cached_by_upstream_grace("GRACE-2L-OAM", "omat_2layer")
     as_a_user(ROOT / "tests" / "support" / "manual.py", page)
     for plot in re.findall(r"!\[.*\]\((.*)\)", page.read_text()):
         assert (folder / plot).exists(), "the page's own code makes each of its plots"

@@ -31,12 +31,14 @@ def test_nothing_frozen_has_changed_and_every_sample_is_frozen():
 
 
 @each_release
+@pytest.mark.framework
 def test_its_names_arguments_and_flags_remain(release):
     promised = (release / "surface.txt").read_text().splitlines()
     assert len(promised) > 1000 and not set(promised) - set(facts())
 
 
 @each_release
+@pytest.mark.framework
 def test_its_script_runs(release, here):
     done = run_python(release / "script.py", TESTS)
     assert done.stdout.endswith(f"All is as in {release.name}\n"), done.stderr[-4000:]

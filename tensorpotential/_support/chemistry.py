@@ -18,8 +18,8 @@ def symbol_problem(given: object) -> str | None:
     text = str(given)[:40]
     if meant := {"false": "N or No", "true": "Y"}.get(text.lower()):
         return (
-            f"{text.lower()} is no chemical element, but what a YAML program has made of {meant}. "
-            "Write that symbol again, in quotes"
+            f"{text.lower()} is not a chemical element, but what a YAML program has made of "
+            f"{meant}. Write that symbol again, in quotes"
         )
     hint = f"; write {text.capitalize()!r}" if text.capitalize() in SYMBOLS else ""
-    return f"{text!r} is no chemical element{hint}"
+    return f"{text!r} is not a chemical element{hint}"

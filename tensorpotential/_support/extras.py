@@ -12,6 +12,7 @@ _PACKAGES = {
     "data": "ase-db-backends dpdata",
     "dispersion": "dftd3",
     "jax": "jax",
+    "mpi": "mpi4py",
     "onnx": "onnx onnxruntime tf2onnx",
     "torch": "torch",
     "torchsim": "torch-sim-atomistic",

@@ -143,10 +143,6 @@ class TPCalculator(Calculator):
             self._follow_new_weights()
             return self._ensemble
 
-    # uq/pool.py and test_long_calls.py still read these two, and should use `ensemble` instead.
-    _grader = property(lambda self: self._ensemble.grader)
-    _predictors = property(lambda self: self._ensemble.predictors)
-
     def _follow_new_weights(self) -> None:
         """Forget the results and the grades if a TPModel has loaded another checkpoint."""
         old = self._ensemble

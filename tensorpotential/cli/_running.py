@@ -26,6 +26,8 @@ class _ToStderr(logging.StreamHandler):
         super().emit(record)
 
     def format(self, record: logging.LogRecord) -> str:
+        if (short := getattr(record, "on_terminal", None)) and sys.stderr.isatty():
+            return printable(short)  # a line that is meant to be read, and not parsed
         return printable(super().format(record))
 
 

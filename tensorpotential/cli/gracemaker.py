@@ -43,6 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="as in fit.maxiter=3")
     add("--minutes", type=_positive, metavar="N", help="the wall-clock time that the fit may take")
     add("--seed", type=int, metavar="N", help="the seed, which names the folder seed/N")
+    text = "fit N models on one split of the data, with consecutive seeds"
+    add("--ensemble", type=int, default=1, metavar="N", help=text)
     add("-p", "--potential", type=Path, metavar="FILE", help="the model.yaml to start from")
     add("-cn", "--checkpoint-name", type=Path, metavar="PREFIX", help="the weights to start from")
     add("-m", "--multigpu", action="store_true", help="use all visible GPUs")
@@ -79,6 +81,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--data makes a new model, so it cannot go with -p, -cn, -s or -t")
     if arguments.save_model and (arguments.check or arguments.check_model):
         parser.error("-s writes a model, so it cannot go with --check or -cm")
+    if arguments.ensemble < 1 or (arguments.ensemble > 1 and arguments.save_model):
+        parser.error("--ensemble needs a number of models to fit, so it cannot go with -s")
     return run(lambda: _act(arguments, began))
 
 
@@ -102,12 +106,12 @@ def _act(arguments: argparse.Namespace, began: float) -> None:
 
 def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None:
     from tensorpotential.training import commands  # imported late, so that --help is quick
-    from tensorpotential.training.initial.origin import LATEST, Request
+    from tensorpotential.training.initial.starting_point import LATEST, StartFlags
     from tensorpotential.training.output.folder import BEST
 
     suffix = arguments.restart_suffix and arguments.restart_suffix.removesuffix(".index")
     restart = LATEST if arguments.restart_latest else suffix
-    request = Request(
+    flags = StartFlags(
         BEST if arguments.restart_best_test else restart,
         arguments.potential,
         arguments.checkpoint_name,
@@ -115,7 +119,7 @@ def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None
         arguments.no_intra_epoch_redo,
     )
     overrides = _overrides(arguments)
-    job = commands.Job(arguments.input, overrides, request, arguments.data, arguments.test_data)
+    job = commands.Job(arguments.input, overrides, flags, arguments.data, arguments.test_data)
     if arguments.save_model:
         commands.export_checkpoint(job, arguments.save_fs, not arguments.no_jit)
     elif arguments.check:
@@ -123,7 +127,7 @@ def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None
     elif arguments.check_model:
         commands.count_weights(job)
     else:
-        commands.fit(job, log, arguments.log, arguments.save_fs, began)
+        commands.fit(job, log, arguments.log, arguments.save_fs, began, arguments.ensemble)
 
 
 def _overrides(arguments: argparse.Namespace) -> list[str]:

@@ -22,7 +22,7 @@ import numpy as np
 
 from tensorpotential.errors import OptionError
 from tensorpotential.execution.loading import ModelHolder
-from tensorpotential.instructions.instruction import Instruction, in_sequence
+from tensorpotential.instructions.instruction import Instruction, instruction_tuple
 from tensorpotential.instructions.model_yaml import ModelYaml
 from tensorpotential.instructions.shortest_distances import Distances, InstructionDict, recorded
 from tensorpotential.model import Model
@@ -90,7 +90,7 @@ class MutableModel(ModelHolder):
 
     def load_weights(self, prefix: Path) -> None:
         """Replace all weights with those of a checkpoint, and take its dtype."""
-        plain = in_sequence(self._items)
+        plain = instruction_tuple(self._items)
         model = restore(ModelYaml(plain, self.keyed_by_position, self._shortest_distances), prefix)
         if self._requested_dtype not in (None, model.dtype):
             _log.warning("%s is in %s, and so is the model now", prefix, model.dtype)
@@ -132,7 +132,7 @@ class MutableModel(ModelHolder):
 
     def _set_model(self, model: Model) -> None:
         """Make this the current model, and copy its weights into any variables."""
-        self._model, self._made_from = model, in_sequence(self._items)
+        self._model, self._made_from = model, instruction_tuple(self._items)
         if any(map(_is_view, self._listed())):
             self._write_views(model)
 
@@ -160,11 +160,11 @@ class MutableModel(ModelHolder):
         views = self._own_views = views_of(model, self._own_views)
         by_name = InstructionDict(views, model.shortest_distances)
         self._items = list(views.values()) if self.keyed_by_position else by_name
-        self._model, self._made_from = model, in_sequence(self._items)
+        self._model, self._made_from = model, instruction_tuple(self._items)
 
     def _current(self) -> Model:
         """The model as it is now. It is the same object for as long as nothing has changed."""
-        plain, old = in_sequence(self._items), self._model
+        plain, old = instruction_tuple(self._items), self._model
         variables = {name: np.asarray(x) for name, x in self._variables().items()}
         if old and not self._inherited and plain == self._made_from:
             if all(_identical(old.weights[name], x) for name, x in variables.items()):
@@ -187,7 +187,7 @@ class MutableModel(ModelHolder):
 def _copied(instructions: Mapping[str, Any] | Iterable[Any]) -> Any:
     """A new dict or list of the same instructions, which are checked."""
     items = instructions if isinstance(instructions, (Mapping, str)) else list(instructions)
-    if not in_sequence(items):
+    if not instruction_tuple(items):
         raise OptionError("a model needs instructions.")
     return dict(items) if isinstance(items, Mapping) else items
 

@@ -51,7 +51,7 @@ def convert_model_reduce_elements(
     prefix = Path(str(new_checkpoint_name).removesuffix(".index")).expanduser()
     with reading(potential_file_name):
         location = locate(potential_file_name, checkpoint_name)
-        writing.spare_inputs([new_yaml, Path(f"{prefix}.index")], location.files)
+        writing.refuse_to_overwrite_inputs([new_yaml, Path(f"{prefix}.index")], location.files)
         model = with_architecture(open_location(location))
     reduced = model.reduce_elements(element_map).cast(precision_name(param_dtype or model.dtype))
     writing.save_with_checkpoint(reduced, model, new_yaml, prefix)

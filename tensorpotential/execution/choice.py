@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -19,18 +20,19 @@ def framework_module(backend: str) -> ModuleType:
     return import_module(f"tensorpotential.execution.{FRAMEWORKS[backend]}.framework")
 
 
-def has_gpu(backend: str) -> bool:
+def has_gpu(backend: str, thorough: bool = False) -> bool:
     """Whether this framework is installed and can use a GPU.
 
     Importing a framework takes seconds, so that is done only after all cheaper checks have passed.
+    One of those looks for pip's CUDA packages. `thorough` skips it, to find any other CUDA too.
     """
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return False
     if not any(path.exists() for path in _GPU_DRIVERS):
         return False
     names = {(found.name or "").lower().replace("_", "-") for found in metadata.distributions()}
-    has_cuda = any(name.startswith(_CUDA_PACKAGES[backend]) for name in names)
-    return backend in names and has_cuda and framework_module(backend).has_gpu()
+    has_cuda = thorough or any(name.startswith(_CUDA_PACKAGES[backend]) for name in names)
+    return find_spec(backend) is not None and has_cuda and framework_module(backend).has_gpu()
 
 
 def choose_backend(backend: str, seek_gpu: bool = True) -> str:

@@ -12,7 +12,7 @@ from tensorpotential.execution.tf import tf
 from tensorpotential.execution.tf.graph import FlatGraph, Tensors, compiled
 from tensorpotential.execution.tf.views import views_of
 from tensorpotential.grades.cluster_file import ClusterFile
-from tensorpotential.grades.instructions import GRADES_AND_FEATURES, ClusterGrade
+from tensorpotential.grades.formulas import GRADES_AND_FEATURES, ClusterGrade
 from tensorpotential.grades.npz import encode_archive
 from tensorpotential.model import Model
 from tensorpotential.model.descriptors import find_descriptor

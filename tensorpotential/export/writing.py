@@ -50,7 +50,7 @@ from tensorpotential.program.schedule import schedule
 _log = logging.getLogger(__name__)
 
 
-def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+def refuse_to_overwrite_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Raise if writing one of `outputs` would overwrite one of `inputs`.
 
     An output that is a folder must not contain an input either.
@@ -117,7 +117,9 @@ def save_checkpoint_alone(model: Model, prefix: Path, keyed_by_position: bool) -
 def export_fs_file(model: Model, path: Path, original: Model | None = None) -> None:
     """Write an FS model as the YAML file that the pair style `grace/fs` reads."""
     if path.exists() and not is_fs_file(path) and path.stat().st_size:
-        raise OptionError(f"{path} exists and is no FS file. Choose another name, or remove it.")
+        raise OptionError(
+            f"{path} exists and is not an FS file. Choose another name, or remove it."
+        )
     content = encode_fs_file(model)
     with _trial_file(path) as trial:
         write_atomically({trial: content})

@@ -61,7 +61,7 @@ class Download:
     payload: Payload
     folder: Path
     url: str | None
-    is_users: bool  # whether the user's registry names the folder, in place of the cache
+    is_users_folder: bool  # whether the user's registry names the folder, in place of the cache
 
     @property
     def title(self) -> str:
@@ -69,14 +69,14 @@ class Download:
         return f"the {'SavedModel' if self.payload == 'model' else 'checkpoint'} of {self.name}"
 
     @property
-    def is_there(self) -> bool:
+    def is_cached(self) -> bool:
         """Whether the folder exists and is complete."""
         return os.path.isdir(self.folder) and not missing_files(self.folder, self.payload)
 
     @property
     def can_be_replaced(self) -> bool:
         """Whether an update may replace the folder. It never replaces a user's folder or link."""
-        return bool(self.url) and not self.is_users and not os.path.islink(self.folder)
+        return bool(self.url) and not self.is_users_folder and not os.path.islink(self.folder)
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Download:
 
         Upstream GRACE recorded no address before its release 0.6.2.
         """
-        return self.can_be_replaced and self.is_there and self.origin.get("url") != self.url
+        return self.can_be_replaced and self.is_cached and self.origin.get("url") != self.url
 
     def warn_if_outdated(self) -> None:
         """Warn once of an outdated folder, unless GRACE_NO_UPDATE_CHECK is set."""

@@ -150,7 +150,7 @@ def _download_folder(
     before = download.origin
 
     def is_done() -> bool:
-        return download.is_there and (not replace or download.origin != before)
+        return download.is_cached and (not replace or download.origin != before)
 
     def install(archive: BinaryIO, beside: Path) -> None:
         with scratch_beside(beside) as scratch:
@@ -189,16 +189,20 @@ def provide(entry: Entry, download: Download, retry: bool = True) -> Path:
     Without `retry`, a request that fails is not repeated.
     """
     folder = download.folder
-    if download.is_there:
+    if download.is_cached:
         download.warn_if_outdated()
         return folder
-    has_users_files = download.is_users and os.path.isdir(folder) and os.listdir(folder)
+    has_users_files = download.is_users_folder and os.path.isdir(folder) and os.listdir(folder)
     if download.url and not has_users_files and not os.path.islink(folder):
         _download_folder(entry, download, retry=retry)
         return folder
-    if download.url or download.is_users:
+    if download.url or download.is_users_folder:
         missing = missing_files(folder, download.payload)[0].removeprefix("**/")
-        cure = f"Correct the path in {registry_file()}" if download.is_users else "Remove the link"
+        cure = (
+            f"Correct the path in {registry_file()}"
+            if download.is_users_folder
+            else "Remove the link"
+        )
         problem = f"{folder} should be {download.title}, but holds no {missing}"
         raise MissingFileError(f"{problem}. {cure}.")
     raise MissingFileError(
@@ -210,7 +214,7 @@ def provide(entry: Entry, download: Download, retry: bool = True) -> Path:
 def _try_checkpoint(entry: Entry) -> None:
     """Try to download the checkpoint of a cached SavedModel. A failure is only a warning."""
     checkpoint = entry.checkpoint
-    if not checkpoint.url or checkpoint.is_there or checkpoint in _failed:
+    if not checkpoint.url or checkpoint.is_cached or checkpoint in _failed:
         return
     try:
         provide(entry, checkpoint, retry=False)
@@ -224,7 +228,7 @@ def provide_saved_model(entry: Entry) -> Path:
 
     The checkpoint is downloaded with it, because its model.yaml lets the SavedModel run natively.
     """
-    was_there = entry.saved_model.is_there
+    was_there = entry.saved_model.is_cached
     folder = provide(entry, entry.saved_model)
     if not was_there:
         _try_checkpoint(entry)
@@ -238,17 +242,17 @@ def provide_best(entry: Entry) -> Download:
     a checkpoint replaces those only if the two come from the same release.
     """
     saved_model, checkpoint = entry.saved_model, entry.checkpoint
-    if saved_model.is_there:
+    if saved_model.is_cached:
         _try_checkpoint(entry)
         is_same_release = (
-            checkpoint.is_there
+            checkpoint.is_cached
             and saved_model.can_be_replaced
             and checkpoint.is_outdated == saved_model.is_outdated
         )
         best = checkpoint if is_same_release else saved_model
     else:
-        has_checkpoint = checkpoint.is_there or checkpoint.url or checkpoint.is_users
-        best = checkpoint if has_checkpoint and not saved_model.is_users else saved_model
+        has_checkpoint = checkpoint.is_cached or checkpoint.url or checkpoint.is_users_folder
+        best = checkpoint if has_checkpoint and not saved_model.is_users_folder else saved_model
     provide(entry, best)
     _log.info("%s is %s. Model license: %s", entry.name, best.folder, entry.terms)
     return best

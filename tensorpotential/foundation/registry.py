@@ -168,7 +168,7 @@ def lookup(given: object) -> Entry:
     if entry := find(name):
         return entry
     entry = Entry(name)
-    if _is_folder_name(name) and (entry.checkpoint.is_there or entry.saved_model.is_there):
+    if _is_folder_name(name) and (entry.checkpoint.is_cached or entry.saved_model.is_cached):
         return entry
     raise ModelError(
         f"there is no foundation model {name!r}.{hint_for(name)} "

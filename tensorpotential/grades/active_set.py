@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorpotential.errors import ModelError
-from tensorpotential.grades.instructions import ActiveSetGrade, BasisFunctions
+from tensorpotential.grades.formulas import ActiveSetGrade, BasisFunctions
 from tensorpotential.grades.npz import Archive, encode_archive, numbers_in
 from tensorpotential.model import Model
 from tensorpotential.model.formats.fs_writer import listed_functions

@@ -17,7 +17,7 @@ from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.limits import MAX_ARRAY_BYTES, MAX_CLUSTERS
 from tensorpotential.errors import ModelError
 from tensorpotential.grades.basis import basis_digest, element_digests, invariant_basis
-from tensorpotential.grades.instructions import UNUSED_CENTER, ClusterGrade, Clusters, Projection
+from tensorpotential.grades.formulas import UNUSED_CENTER, ClusterGrade, Clusters, Projection
 from tensorpotential.grades.npz import Archive, encode_archive, numbers_in
 from tensorpotential.model import Model
 

@@ -10,7 +10,7 @@ from tensorpotential.execution.executor import Detail, Gradient
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.execution.structure import Structure
 from tensorpotential.grades.files import GradeFile, own_cluster_file
-from tensorpotential.grades.instructions import FEATURES, GRADES_AND_FEATURES, ClusterGrade, Head
+from tensorpotential.grades.formulas import FEATURES, GRADES_AND_FEATURES, ClusterGrade, Head
 from tensorpotential.model import Model
 from tensorpotential.model.formats import saved_model
 from tensorpotential.model.formats.runtime_file import RuntimeFile

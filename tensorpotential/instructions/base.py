@@ -7,7 +7,11 @@ from typing import Any
 
 from tensorpotential._support.atomic_write import write_atomically
 from tensorpotential._support.precision import precision_name
-from tensorpotential.instructions.instruction import Instruction, InstructionManager, in_sequence
+from tensorpotential.instructions.instruction import (
+    Instruction,
+    InstructionManager,
+    instruction_tuple,
+)
 from tensorpotential.instructions.model_yaml import encode_model_yaml, read_model_yaml
 from tensorpotential.instructions.shortest_distances import InstructionDict, recorded
 
@@ -37,7 +41,7 @@ def save_instructions_dict(
     `param_dtype` is the dtype that the file states. By default it is that of the file or model
     which the instructions come from, and otherwise float64.
     """
-    items = in_sequence(instructions)
+    items = instruction_tuple(instructions)
     dtype = precision_name(param_dtype or next((i.origin_dtype for i in items), None) or "float64")
     typed = [item.for_dtype(dtype) for item in items]
     content = encode_model_yaml(InstructionDict(typed, recorded(instructions)), dtype)

@@ -235,7 +235,7 @@ def _check_other_key(
         _log.warning("%s: %r has no effect on this class, here or in upstream GRACE", where, key)
 
 
-def in_sequence(instructions: Mapping[str, Any] | Iterable[Any]) -> tuple[Instruction, ...]:
+def instruction_tuple(instructions: Mapping[str, Any] | Iterable[Any]) -> tuple[Instruction, ...]:
     """The instructions of a dict or a list, in order. Anything else in it is refused."""
     items = instructions.values() if isinstance(instructions, Mapping) else instructions
     if not isinstance(items, Iterable) or isinstance(items, str):

@@ -23,7 +23,7 @@ from tensorpotential.instructions.instruction import (
     InstructionManager,
     Name,
     Settings,
-    in_sequence,
+    instruction_tuple,
 )
 from tensorpotential.instructions.lowering import check_count
 from tensorpotential.instructions.shortest_distances import Distances
@@ -126,7 +126,7 @@ def listed_elements(instruction: Instruction) -> dict[str, int]:
 def encode_model_yaml(instructions: Mapping[str, Any] | Iterable[Any], dtype: str) -> bytes:
     """The bytes of a model.yaml with these instructions, and with their shortest distances."""
     entries = {}
-    for item in in_sequence(instructions):
+    for item in instruction_tuple(instructions):
         entries[item.name] = {"__cls__": class_path(type(item)), **_plain(item)}
         entries[item.name] |= item.training_hints
         if elements := listed_elements(item):

@@ -130,7 +130,7 @@ def find_yaml(path: Path) -> Path:
     return _yaml_at(fetching.provide(entry, entry.checkpoint) if entry else path)
 
 
-def described_alone(given: AnyPath) -> Path | None:
+def find_yaml_unless_export(given: AnyPath) -> Path | None:
     """Like `find_yaml`, but give None for an export that holds its own weights."""
     path = Path(given).expanduser()
     is_export = path.name == GRAPH or is_saved_model(path) or _kind_of_file(path)

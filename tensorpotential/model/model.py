@@ -11,7 +11,7 @@ import numpy as np
 from tensorpotential._support.precision import precision_name
 from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.instructions import shortest_distances
-from tensorpotential.instructions.instruction import Instruction, in_sequence
+from tensorpotential.instructions.instruction import Instruction, instruction_tuple
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.shortest_distances import Distances, InstructionDict
 from tensorpotential.instructions.weights import WeightSpec
@@ -57,7 +57,7 @@ class Model:
         seed: int = 0,
     ) -> None:
         self._dtype = precision_name(dtype)
-        typed = [item.for_dtype(self._dtype) for item in in_sequence(instructions)]
+        typed = [item.for_dtype(self._dtype) for item in instruction_tuple(instructions)]
         given = WeightStore.of(weights or {}).entries()
         entries = {k: x if isinstance(x, StoredArray) else np.asarray(x) for k, x in given.items()}
         self.lowered = lower(typed, self._dtype, WeightStore(entries))

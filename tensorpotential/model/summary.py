@@ -1,10 +1,10 @@
 """The summary of a model: a table of its instructions, with their weights and their cost."""
 
-import io
 import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
+from tensorpotential._support.text_table import text_table
 from tensorpotential.instructions.display_names import display_name
 from tensorpotential.instructions.instruction import Instruction
 from tensorpotential.instructions.lowering import Lowered
@@ -35,18 +35,7 @@ def _details(lowered: Lowered, item: Instruction, verbose: int) -> Iterator[str]
 
 def _table(rows: Iterable[Sequence[str]]) -> list[str]:
     """The lines of a table in plain text, whatever the terminal is."""
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(box=None, pad_edge=False)
-    for title in _HEADER:
-        table.add_column(title, justify="right" if title in _RIGHT_ALIGNED else "left")
-    for row in rows:
-        table.add_row(*row)
-    text = io.StringIO()
-    plain = {"markup": False, "emoji": False, "force_terminal": False, "force_jupyter": False}
-    Console(file=text, width=10_000, **plain).print(table)  # type: ignore[arg-type]
-    header, *body = map(str.rstrip, text.getvalue().splitlines())
+    header, *body = text_table(_HEADER, rows, _RIGHT_ALIGNED).splitlines()
     return [header, "-" * len(header), *body, "-" * len(header)]
 
 

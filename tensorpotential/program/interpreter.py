@@ -55,8 +55,7 @@ class Interpreter:
         readers = Counter([*outputs, *(source for node in nodes for source in node.inputs)])
         rules = self._rules()
         for node in nodes:
-            # The second way is for FitInterpreter, until that extends `_rules`.
-            rule = rules.get(type(node.op)) or getattr(self, f"_{type(node.op).__name__.lower()}")
+            rule = rules[type(node.op)]
             values[node] = rule(node, node.op, *(values[source] for source in node.inputs))
             for source in node.inputs:
                 readers[source] -= 1

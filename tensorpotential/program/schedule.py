@@ -67,14 +67,20 @@ class Schedule:
     stages: list[list[Phase]]
 
 
-def schedule(program: Program, in_phases: bool = True) -> Schedule:
+def schedule(
+    program: Program,
+    in_phases: bool = True,
+    earliest: EarliestStages | None = None,
+    storage_cost: int | None = None,
+) -> Schedule:
     """Divide a program into stages, and decide which values are stored between them.
 
     With `in_phases=False`, which frameworks use, each stage is a single phase. It then keeps its
-    bond values until its end, and computes nothing twice.
+    bond values until its end, and computes nothing twice. `earliest` can hold back inputs that
+    are not known from the start. `storage_cost` replaces the usual price of storing one number.
     """
-    earliest = EarliestStages()
-    price = _STORAGE_COST_IN_PHASES if in_phases else _STORAGE_COST
+    earliest = earliest or EarliestStages()
+    price = storage_cost or (_STORAGE_COST_IN_PHASES if in_phases else _STORAGE_COST)
 
     def output_terms(output: Node) -> Sequence[Node]:
         is_bond_sum = output.domain == "bond" and isinstance(output.op, p.Add)

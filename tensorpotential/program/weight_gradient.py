@@ -2,7 +2,7 @@
 
 The forces are a program like any other, so the transform that made them is applied once more. It
 stops at the operands, which are the weight-domain values that atoms and bonds read. What lies
-before those does not depend on the structure, and is differentiated by the framework.
+before those does not depend on the structure, and each trainer differentiates it itself.
 """
 
 from collections import defaultdict
@@ -43,6 +43,8 @@ class OuterSum(p.Primitive):
 
 @dataclass(frozen=True)
 class FitProgram:
+    """The outputs of the program of a fit."""
+
     energies: Node
     bond_gradients: Node
     gradients: dict[Node, Node]  # by each operand that depends on a trained weight
@@ -54,8 +56,9 @@ class FitProgram:
         return in_order(outputs, stop={*self.gradients, *self.frozen})
 
 
-def for_fitting(program: Program, trained: Container[str]) -> FitProgram:
-    program = sum_first(prune_rows(program))
+def for_fitting(program: Program, trained: Container[str], by_element: bool = False) -> FitProgram:
+    """The gradient by the weights of these names. `by_element` is as in `sum_first`."""
+    program = sum_first(prune_rows(program), by_element)
     energies = program.outputs[ENERGY]
     outputs = {ENERGY: energies, BOND_GRADIENT: bond_gradient(energies)}
     program = share_repeats(replace(program, outputs=outputs))
@@ -89,6 +92,7 @@ def for_fitting(program: Program, trained: Container[str]) -> FitProgram:
 
 
 def _by_operand(node: Node, adjoint: Node) -> Node:
+    """What a node contributes to the gradient by its last input, which is an operand."""
     x, shape = node.inputs[0], node.inputs[-1].shape
     match node.op:
         case p.Lookup(by=by):

@@ -1,7 +1,10 @@
-"""A model's errors on a data set. The native runtime gives them: it needs no compilation, and is
-what the model will be used with."""
+"""Measures a model's errors on a data set.
 
-from collections.abc import Iterator, Sequence
+It uses the native runtime whatever the trainer is. That needs no compilation, and it is how users
+will run the model.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from tensorpotential.execution.executor import Detail
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.execution.structure import VIRIAL_TO_VOIGT
 from tensorpotential.model import Model
-from tensorpotential.training.loss import Loss, labels_of
+from tensorpotential.training.loss import Loss, Outputs, labels_of
 from tensorpotential.training.metrics import Tally
 from tensorpotential.training.sets.dataset import Dataset
 from tensorpotential.validation.comparison import Comparison, Predicted
@@ -21,46 +24,43 @@ _ATOMS_FOR_TABLES = 30_000  # from here on, spline tables save more time than th
 
 
 class Evaluator:
+    """Predicts labelled structures with one model. `atoms` is about how many it will see."""
+
     def __init__(self, model: Model, atoms: int) -> None:
         with working("Preparing the model for evaluation"):
             exact = atoms < _ATOMS_FOR_TABLES
             self._predictor = Predictor(model, "native", exact=exact, quiet=True)
 
-    def outputs(self, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Those of a structure on which the model overflows are NaN."""
+    def outputs(self, frames: Sequence[Frame]) -> Outputs:
+        """The predictions as the loss takes them. They are NaN where the model overflows."""
+        return [np.concatenate(x) for x in zip(*map(self._outputs_of, frames), strict=True)]
+
+    def _outputs_of(self, frame: Frame) -> Outputs:
         try:
             result = self._predictor.predict(frame.structure, Detail.GRADIENT)
         except StructureError:
-            return (
-                np.full(1, np.nan),
-                np.full((frame.atom_count, 3), np.nan),
-                np.full((1, 6), np.nan),
-            )
+            return [np.full(shape, np.nan) for shape in [1, (frame.atom_count, 3), (1, 6)]]
         assert result.gradient
-        return (
-            np.array([result.energy]),
-            result.gradient.forces,
-            -result.gradient.virial[None, VIRIAL_TO_VOIGT],
-        )
+        strain_slopes = -result.gradient.virial[None, VIRIAL_TO_VOIGT]
+        return np.array([result.energy]), result.gradient.forces, strain_slopes
 
     def tally(
         self, dataset: Dataset, batches: Sequence[np.ndarray], loss: Loss, groups: Sequence[str]
     ) -> Tally:
+        """The sums of the loss and the errors over these batches of the set."""
         tally = Tally.empty(groups)
         for batch in tracked(batches, len(batches), "Evaluating"):
             frames = [dataset[k] for k in batch.tolist()]
-            outputs = [np.concatenate(x) for x in zip(*map(self.outputs, frames), strict=True)]
             labels = loss.weighted([labels_of(frame) for frame in frames])
-            tally.add(loss, labels, outputs, [frame.groups for frame in frames])
+            tally.add(loss, labels, self.outputs(frames), [frame.groups for frame in frames])
             tally.count(batches=1)
         return tally
 
     def compare(self, name: str, dataset: Dataset, most: int) -> Comparison:
-        frames = list(dataset.sample(most))
-        return Comparison(name, frames, list(self._predictions(frames)), len(dataset))
-
-    def _predictions(self, frames: Sequence[Frame]) -> Iterator[Predicted]:
+        """Labels and predictions for the report, of up to `most` structures of the set."""
+        frames, predictions = list(dataset.sample(most)), []
         for frame in tracked(frames, len(frames), "Evaluating"):
-            energy, forces, slopes = self.outputs(frame)
+            energy, forces, slopes = self._outputs_of(frame)
             stress = slopes[0] / frame.volume if frame.structure.pbc.all() else None
-            yield Predicted(energy.item(), forces, stress)
+            predictions.append(Predicted(energy.item(), forces, stress))
+        return Comparison(name, frames, predictions, len(dataset))

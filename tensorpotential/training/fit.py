@@ -1,14 +1,12 @@
-"""A whole fit, from its settings to its report."""
+"""One whole fit: prepare the data and the model, run the optimizer, and write the results."""
 
 import contextlib
 import errno
 import logging
 import math
-import operator
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -20,106 +18,153 @@ from tensorpotential.instructions.model_yaml import encode_model_yaml, read_mode
 from tensorpotential.model import Model
 from tensorpotential.model.formats.fit_checkpoint import FitState, write_fit_state
 from tensorpotential.model.formats.fs_writer import encode_fs_file
-from tensorpotential.training.adam_fit import AdamFit
-from tensorpotential.training.bfgs_fit import BfgsFit
-from tensorpotential.training.initial.origin import (
+from tensorpotential.training import outcome
+from tensorpotential.training.initial.starting_point import (
     LATEST,
-    Origin,
-    Request,
-    find_origin,
+    StartFlags,
+    StartingPoint,
+    find_starting_point,
     restart_checkpoint,
 )
 from tensorpotential.training.input.settings import Input
-from tensorpotential.training.input.unused_keys import report, unused_with_data, unused_with_origin
+from tensorpotential.training.input.unused_keys import (
+    report_unused,
+    unused_with_data,
+    unused_with_starting_point,
+)
 from tensorpotential.training.interruption import Interrupted
+from tensorpotential.training.metrics import Row
+from tensorpotential.training.optimizers.adam_fit import AdamFit
+from tensorpotential.training.optimizers.bfgs_fit import BfgsFit
 from tensorpotential.training.output import results
 from tensorpotential.training.output.folder import Folder
+from tensorpotential.training.output.recorder import EpochCallback
 from tensorpotential.training.preparation import Prepared, prepare
 from tensorpotential.training.session import Session, open_session
 from tensorpotential.training.sets.dataset import Dataset
-from tensorpotential.training.sets.loading import data_paths, judge_of
+from tensorpotential.training.sets.loading import data_paths, held_out_name
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class FitResult:
+    """What a fit delivers."""
+
+    model: Model
+    metrics: dict[str, Row]  # its errors on "train", and on "validation" and "test" if they exist
+    epoch: int  # the epoch whose weights it has
+
+
+@dataclass(frozen=True)
 class Fitting:
+    """A fit that is ready to run. The caller has claimed its folder."""
+
     settings: Input
-    request: Request
-    with_fs_file: bool
-    began: float  # by time.monotonic
+    flags: StartFlags
+    folder: Folder
+    began: float  # when the user started it, by time.monotonic
+    with_fs_file: bool = False
+    on_epoch: EpochCallback | None = None
 
-    @property
-    def _folder(self) -> Folder:
-        return Folder.of(self.settings.seed)
-
-    def run(self, train: Dataset | None = None) -> None:
-        """The caller has claimed the folder. `train` is the data, if they have been read."""
-        restart = self.request.restart
-        checkpoint = None if restart is None else restart_checkpoint(self._folder, restart)
-        with _advising_on_writes():
-            origin = find_origin(self.settings, self.request, checkpoint)
-            report(self.settings, unused_with_origin(self.settings, self.request, origin))
+    def run(self, train: Dataset | None = None) -> FitResult:
+        """Run the fit. `train` is the training files, if they have been read already."""
+        restart = self.flags.restart
+        checkpoint = None if restart is None else restart_checkpoint(self.folder, restart)
+        with _explaining_a_full_disk():
+            origin = find_starting_point(self.settings, self.flags, checkpoint)
+            report_unused(
+                self.settings, unused_with_starting_point(self.settings, self.flags, origin)
+            )
             prepared = prepare(self.settings, origin, train)
-            report(self.settings, unused_with_data(self.settings, prepared.sets, prepared.vector))
+            report_unused(
+                self.settings, unused_with_data(self.settings, prepared.sets, prepared.vector)
+            )
             if self.with_fs_file:
                 encode_fs_file(prepared.state.model)  # refuses any other model, before the fit
-            require_room_for_saved_model(self._folder.path / "final_model")
-            from tensorpotential.execution.tf import without_remarks
+            if self.settings.fit.export_final_model:
+                require_room_for_saved_model(self.folder.path / "final_model")
+            with working("Planning the fit"):
+                session, start = open_session(
+                    self.settings, self.flags, origin, prepared, self.folder, self.began
+                )
+            session.recorder.on_epoch = self.on_epoch
+            self._begin(session, origin, prepared, start)
+            last = self._optimize(session, start)
+            return self._end(session, prepared, start, last)
 
-            with without_remarks():
-                self._fit(origin, prepared)
-
-    def _fit(self, origin: Origin, prepared: Prepared) -> None:
-        fit = self.settings.fit
-        with working("Planning the fit"):
-            session, state = open_session(self.settings, self.request, origin, prepared, self.began)
-        records, loss = session.records, session.loss(state.progress)
-        _require_same_start(session, state)
+    def _begin(
+        self, session: Session, origin: StartingPoint, prepared: Prepared, start: FitState
+    ) -> None:
+        """Set up the folder, and take over what an earlier run of this fit has left."""
+        recorder, loss, at = session.recorder, session.loss(start.progress), start.progress
+        _require_same_start(session, start)
         if origin.is_restart:
-            records.recall_best(state, loss)
-            _log.info("Going on after epoch %d, step %d", state.progress.epoch, state.progress.step)
-        counters = (
-            x.progress.model_dump(include={"epoch", "step"}) for x in (state, prepared.state)
-        )
-        resumes = origin.is_restart and self.request.restart == LATEST and operator.eq(*counters)
-        if records.writes:
-            self._set_up_folder(origin, prepared, state, resumes)
-        if fit.eval_init_stats and not (resumes and (state.progress.epoch or state.progress.step)):
-            rows = records.measure(state.model, loss, with_train=True)
-            records.note("INITIAL   ", rows, {"epoch": state.progress.epoch})
+            recorder.load_best(start, loss)
+            _log.info("Going on after epoch %d, step %d", at.epoch, at.step)
+        stored = prepared.state.progress
+        keeps_counters = (at.epoch, at.step) == (stored.epoch, stored.step)
+        resumes = origin.is_restart and self.flags.restart == LATEST and keeps_counters
+        if recorder.writes:
+            self._set_up_folder(origin, prepared, start, resumes)
+        if self.settings.fit.eval_init_stats and not (resumes and (at.epoch or at.step)):
+            rows = recorder.measure(start.model, loss, with_train=True)
+            recorder.log_errors("INITIAL   ", rows, {"epoch": at.epoch})
 
-        with session.signals.deferred():
-            last = (AdamFit if fit.optimizer == "Adam" else BfgsFit)(session, state).run()
-            if signal := session.agree(last.progress.model_copy())[0]:
-                raise Interrupted(signal)
-        final = records.best or last
-        rows = records.measure(final.model, session.loss(last.progress), with_train=True)
-        if records.writes:
+    def _optimize(self, session: Session, start: FitState) -> FitState:
+        """Run the optimizer to its end. A signal stops it where it can be saved."""
+        loop = AdamFit if self.settings.fit.optimizer == "Adam" else BfgsFit
+        try:
+            with session.signals.deferred():
+                last = loop(session, start).run()
+                if signal := session.synchronize(last.progress.model_copy()).signal:
+                    raise Interrupted(signal)
+        except Interrupted:  # all workers have agreed on it
+            session.recorder.devices.finish()
+            raise
+        return last
+
+    def _end(
+        self, session: Session, prepared: Prepared, start: FitState, last: FitState
+    ) -> FitResult:
+        """Choose the final model, and write the results. The slow export comes last."""
+        recorder, loss = session.recorder, session.loss(last.progress)
+        outcome.refuse_divergence(recorder, loss, start, last)
+        final, last = outcome.choose_final(recorder, loss, last)
+        rows = recorder.measure(final.model, loss, with_train=True)
+        if recorder.writes:
             _log.info("The final model has the weights of epoch %d", final.progress.epoch)
-            records.note_final(rows, final.progress.epoch)
-            shortest = prepared.neighborhoods.shortest
-            results.export(final, self._folder, self.with_fs_file, fit.jit_compile)
+            recorder.log_final_errors(rows, final.progress.epoch)
+            warnings = outcome.warnings_about_length(last.progress, session.epochs)
             with working("Writing the report"):
-                results.report(self.settings, prepared.sets, final, shortest, session.budget.spent)
-        records.save(replace(last, progress=last.progress.model_copy(update={"finished": True})))
-        records.devices.sum_over_workers(np.zeros(1))  # a worker that left early would be missed
+                shortest, seconds = prepared.bond_statistics.shortest, session.budget.spent
+                results.report(
+                    self.settings, self.folder, prepared.sets, final, shortest, seconds, warnings
+                )
+            results.export(final, self.folder, self.with_fs_file, self.settings.fit)
+        recorder.save(replace(last, progress=last.progress.model_copy(update={"finished": True})))
+        recorder.devices.finish()
+        return FitResult(final.model, rows, final.progress.epoch)
 
     def _set_up_folder(
-        self, origin: Origin, prepared: Prepared, state: FitState, resumes: bool
+        self, origin: StartingPoint, prepared: Prepared, state: FitState, resumes: bool
     ) -> None:
-        folder, model, at = self._folder, state.model, state.progress
+        """Write model.yaml and the data as used, and drop the metrics that will be repeated."""
+        folder, model, at = self.folder, state.model, state.progress
         inputs = [path for paths in data_paths(self.settings.data) for path in paths]
         note_inputs(inputs)
         if not origin.is_restart:
             folder.set_aside_earlier_fit(inputs, at.epoch)
         is_described = origin.is_restart and folder.model_yaml.exists()
-        if not is_described or _has_older_record(folder.model_yaml, model):
-            description = encode_model_yaml(model.instructions, model.dtype)
-            write_atomically({folder.model_yaml: description})
+        # A model.yaml without shortest distances may be upstream GRACE's, and is left alone.
+        recorded = read_model_yaml(folder.model_yaml).shortest_distances if is_described else None
+        if not is_described or recorded not in (None, model.shortest_distances):
+            write_atomically(
+                {folder.model_yaml: encode_model_yaml(model.instructions, model.dtype)}
+            )
         if not origin.is_restart:
             write_fit_state(state, folder.start_checkpoint)
-        if not judge_of(prepared.sets):
+        if not held_out_name(prepared.sets):
             folder.retire_best_checkpoint()
         last_kept = (at.epoch if at.epoch or at.step else -1) if resumes else math.inf
         for name in prepared.sets:
@@ -131,7 +176,7 @@ class Fitting:
 
 
 @contextlib.contextmanager
-def _advising_on_writes() -> Iterator[None]:
+def _explaining_a_full_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -143,16 +188,12 @@ def _advising_on_writes() -> Iterator[None]:
         ) from None
 
 
-def _has_older_record(yaml: Path, model: Model) -> bool:
-    """Of the shortest distances. A file without one may be the reference's, and is left alone."""
-    return read_model_yaml(yaml).shortest_distances not in (None, model.shortest_distances)
-
-
 def _require_same_start(session: Session, state: FitState) -> None:
-    records = session.records
+    """Refuse workers that differ, since their summed gradients would belong to no model."""
+    recorder = session.recorder
     weights = zlib.crc32(session.vector.joined(state.model.weights).astype("float32").tobytes())
-    own = np.array([weights, state.progress.step, records.sets["train"].atom_count], float)
-    if (records.devices.sum_over_workers(own) != own * records.devices.workers).any():
+    own = np.array([weights, state.progress.step, recorder.sets["train"].atom_count], float)
+    if (recorder.devices.sum_over_workers(own) != own * recorder.devices.workers).any():
         raise FitError(
             "the workers start from different weights or data. Run them all with the same "
             "arguments, in one folder on a shared file system."

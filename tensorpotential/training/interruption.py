@@ -1,4 +1,4 @@
-"""Lets a fit reach a point at which it can be saved before a signal ends it."""
+"""Handles Ctrl-C and SIGTERM, so that a fit can write a checkpoint before it stops."""
 
 import contextlib
 import signal
@@ -12,6 +12,8 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupted(BaseException):
+    """Raised when a signal has stopped a fit."""
+
     def __init__(self, number: int) -> None:
         self.signal = signal.Signals(number)
 
@@ -33,7 +35,7 @@ def handling(
 
 
 def interruptible() -> AbstractContextManager[None]:
-    """For where there is nothing to save."""
+    """Within this block a signal raises `Interrupted` at once: there is nothing to save."""
 
     def stop(number: int, frame: Any) -> None:
         raise Interrupted(number)
@@ -43,10 +45,15 @@ def interruptible() -> AbstractContextManager[None]:
 
 @dataclass
 class Signals:
+    """Remembers a signal until the fit has reached a point at which it can stop."""
+
     received: int = 0
 
     def deferred(self) -> AbstractContextManager[None]:
-        """A second Ctrl-C acts at once. A queue may well send SIGTERM twice."""
+        """Within this block a signal is only noted.
+
+        A second Ctrl-C acts at once. A second SIGTERM does not, since a queue may send it twice.
+        """
 
         def note(number: int, frame: Any) -> None:
             if self.received and number == signal.SIGINT:

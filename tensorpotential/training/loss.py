@@ -1,4 +1,8 @@
-"""The loss. It is written once, for NumPy and for the framework that differentiates it."""
+"""The loss of energies, forces and stresses.
+
+Its value is written once, for NumPy and for TensorFlow. TensorFlow differentiates it by itself,
+and the native trainer uses `Loss.slopes`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ _SMOOTHING = 1e-10  # a norm has no slope at zero
 
 
 def labels_of(frame: Frame) -> dict[str, np.ndarray]:
-    """A label that is missing is zero, and so are its weight and its `has_`."""
+    """The labels of a structure and their weights, as arrays. A missing label has the weight 0."""
     atoms, stress = frame.atom_count, fitted_stress(frame)
 
     def weights(given: Array, label: Array, count: int) -> np.ndarray:
@@ -40,8 +44,13 @@ def labels_of(frame: Frame) -> dict[str, np.ndarray]:
     }
 
 
+def joined_labels(batch: Sequence[Labels]) -> Labels:
+    """The labels of several structures, one after the other."""
+    return {key: np.concatenate([labels[key] for labels in batch]) for key in batch[0]}
+
+
 def residuals(labels: Labels, outputs: Outputs) -> dict[str, Array]:
-    """For each term, [structure or atom, component]."""
+    """Prediction minus label for each term of the loss, as [structure or atom, component]."""
     energy, forces, strain_slopes = outputs
     stress = strain_slopes * labels["per_volume"][:, None] - labels["stress"]
     return {
@@ -54,10 +63,13 @@ def residuals(labels: Labels, outputs: Outputs) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class Loss:
+    """The loss that the section `fit.loss` of input.yaml describes."""
+
     settings: LossSettings
-    divisor: float = 1
+    divisor: float = 1  # the batch size, if the terms are divided by it
 
     def switched(self) -> "Loss":
+        """The loss of the second part of a fit, with the changes of `fit.loss.switch`."""
         changes = {}
         for name, term in self.settings.terms.items():
             if change := getattr(self.settings.switch, name, None):
@@ -66,11 +78,15 @@ class Loss:
 
     @property
     def deltas(self) -> dict[str, float]:
-        """Beside the weights, all that a switch changes. So it needs no compilation."""
+        """The Huber delta of each term. A compiled loss takes them as inputs, since a switch may
+        change them."""
         return {name: term.delta for name, term in self.settings.terms.items()}
 
     def weighted(self, batch: Sequence[Labels]) -> list[Labels]:
-        """The labels with the factors that their terms have in the loss of this batch."""
+        """The labels of a batch, with each weight multiplied by all factors of its term.
+
+        After this the loss is a plain sum over structures, so a trainer may cut the batch freely.
+        """
         result = [dict(labels) for labels in batch]
         for name, term in self.settings.terms.items():
             key, factor = f"{name}_weight", term.weight / self.divisor
@@ -88,6 +104,7 @@ class Loss:
     def terms(
         self, xp: Arrays, labels: Labels, deltas: Mapping[str, Array], outputs: Outputs
     ) -> dict[str, Array]:
+        """The value of each term, for labels that `weighted` has prepared."""
         differences, values = residuals(labels, outputs), {}
         for name, term in self.settings.terms.items():
             x = differences[name]
@@ -100,10 +117,28 @@ class Loss:
     def total(
         self, xp: Arrays, labels: Labels, deltas: Mapping[str, Array], outputs: Outputs
     ) -> Array:
+        """The sum of the terms."""
         return sum(self.terms(xp, labels, deltas, outputs).values())
+
+    def slopes(self, labels: Labels, outputs: Outputs) -> Outputs:
+        """The derivatives of `total` by the outputs, in NumPy."""
+        differences = residuals(labels, outputs)
+        by = {name: np.zeros_like(x) for name, x in differences.items()}
+        for name, term in self.settings.terms.items():
+            x = differences[name]
+            if term.takes_norm:
+                norms = np.sqrt(np.sum(x * x, axis=1, keepdims=True) + _SMOOTHING)
+                slope = _penalty_slope(term, norms) * x / norms
+            else:
+                slope = _penalty_slope(term, x)
+            by[name] = labels[f"{name}_weight"][:, None] * slope
+        by_stress = by["stress"] + by["virial"] * labels["volume"][:, None]
+        by_energy = by["energy"][:, 0] * labels["per_atom"]
+        return by_energy, by["forces"], by_stress * labels["per_volume"][:, None]
 
 
 def _penalty(xp: Arrays, term: Term, delta: Array, x: Array) -> Array:
+    """What each residual costs: its square, its size, or a Huber or piecewise linear function."""
     if term.type == "square":
         return x * x
     size = abs(x)
@@ -114,3 +149,15 @@ def _penalty(xp: Arrays, term: Term, delta: Array, x: Array) -> Array:
         return inner * (size - inner / 2)
     first, second = xp.clip(size, 0.0, term.delta_1), xp.clip(size, 0.0, term.delta_2)
     return term.beta_1 * first + term.beta_2 * (second - first) + term.beta_3 * (size - second)
+
+
+def _penalty_slope(term: Term, x: np.ndarray) -> np.ndarray:
+    """The derivative of `_penalty` by x."""
+    if term.type == "square":
+        return 2 * x
+    if term.type == "mae":
+        return np.sign(x)
+    if term.type == "huber":
+        return x.clip(-term.delta, term.delta)
+    ranges = abs(x) <= term.delta_1, abs(x) <= term.delta_2
+    return np.sign(x) * np.select(ranges, [term.beta_1, term.beta_2], term.beta_3)

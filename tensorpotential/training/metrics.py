@@ -1,4 +1,4 @@
-"""Sums of errors and losses, and the rows of the metrics files that follow from them."""
+"""The errors that a fit reports: their sums, the rows of the metrics files, and the log's lines."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,12 @@ import numpy as np
 from tensorpotential.data.frame import GPA
 from tensorpotential.program.arrays import NumpyArrays
 from tensorpotential.training.input.settings import TERMS
-from tensorpotential.training.loss import Labels, Loss, Outputs, residuals
+from tensorpotential.training.loss import Labels, Loss, Outputs, joined_labels, residuals
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # the errors on one set, under the keys of the metrics files
 
-# Each quantity, and the terms of the loss with which it is reported.
+# Each reported quantity, and the terms of the loss of which it needs one in order to be reported.
+# depa is the energy per atom, de the total energy, and f_comp a component of a force.
 _QUANTITIES = {
     "depa": {"energy"},
     "de": {"energy"},
@@ -27,7 +28,10 @@ _SUMS_OF_GROUP = 3 * (len(_QUANTITIES) + 1)
 
 @dataclass(frozen=True)
 class Tally:
-    """One vector, so that the tallies of batches and of workers simply add up."""
+    """Running sums of losses and errors.
+
+    They are one vector, so that the tallies of several batches or workers can simply be added.
+    """
 
     groups: tuple[str, ...]
     sums: np.ndarray
@@ -41,7 +45,10 @@ class Tally:
 
     @property
     def _errors(self) -> np.ndarray:
-        """[all or group, quantity, count or Σ|x| or Σx²]. A last quantity is the size."""
+        """The sums as [all or one group, quantity, count or Σ|x| or Σx²].
+
+        After the quantities comes one more entry, for the number of atoms in a structure.
+        """
         return self.sums[len(_SCALARS) :].reshape(-1, len(_QUANTITIES) + 1, 3)
 
     @property
@@ -49,14 +56,15 @@ class Tally:
         return sum(self[name] for name in (*TERMS, "l2_reg"))
 
     def count(self, **scalars: float) -> None:
+        """Add to the terms of the loss, or to the number of batches or atoms."""
         for name, value in scalars.items():
             self.sums[_SCALARS.index(name)] += value
 
     def add(
         self, loss: Loss, batch: Sequence[Labels], outputs: Outputs, groups: Sequence[Sequence[str]]
     ) -> None:
-        """`groups` has those of each structure."""
-        labels = {key: np.concatenate([x[key] for x in batch]) for key in batch[0]}
+        """Add the errors of a batch. `groups` lists the groups of each of its structures."""
+        labels = joined_labels(batch)
         atoms = [len(x["forces"]) for x in batch]
         with np.errstate(all="ignore"):  # the caller notices a loss that is not finite
             self.count(atoms=sum(atoms), **loss.terms(NumpyArrays(), labels, loss.deltas, outputs))
@@ -77,7 +85,7 @@ class Tally:
                     sums[k] += sizes.size, sizes.sum(), (sizes**2).sum()
 
     def row(self, name: str, loss: Loss, batch_size: float, seconds: float) -> Row:
-        """`name` is train or test."""
+        """The means, as a row of a metrics file. `name` is train or test."""
         batches, terms = max(self["batches"], 1), loss.settings.terms
         row: Row = {f"total_loss/{name}": self.loss_sum / batches}
         for term in terms:
@@ -103,7 +111,7 @@ def _means(errors: np.ndarray, terms: Mapping[str, object]) -> Row:
 
 
 def log_line(rows: Mapping[str, Row]) -> str:
-    """The training set's figures, and those of the others in brackets."""
+    """The line of log.txt, whose format users parse. The other sets' figures are in brackets."""
 
     def figures(start: str, factor: float = 1, form: str = ".3e") -> str:
         found = (
@@ -123,3 +131,14 @@ def log_line(rows: Mapping[str, Row]) -> str:
             if any(key in row for row in rows.values()):
                 parts.append(f"{key}{unit}: {figures(key, factor)}")
     return " ".join([*parts, f"Time(mcs/at): {figures('total_time', 1e6, '.0f')}"])
+
+
+def terminal_line(rows: Mapping[str, Row]) -> str:
+    """A short line for a terminal: the mean absolute errors on the first two sets."""
+    shown = dict(list(rows.items())[:2])
+    parts = []
+    for key, unit in [("mae/depa", "meV/atom"), ("mae/f_comp", "meV/Å")]:
+        if any(key in row for row in shown.values()):
+            errors = (f"{1000 * row.get(key, np.nan):.1f}" for row in shown.values())
+            parts.append(f"{'/'.join(errors)} {unit}")
+    return f"MAE {'/'.join(name[:5] for name in shown)}: {', '.join(parts)}"

@@ -1,4 +1,4 @@
-"""From input.yaml to the data and the model of a fit. Whatever can be refused is refused here."""
+"""Reads the data and builds the model of a fit. Bad input is refused here, before any training."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -20,12 +20,12 @@ from tensorpotential.training.initial.from_data import (
     sampler_of_fit,
     starting_state,
 )
-from tensorpotential.training.initial.origin import Origin
+from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.settings import Fit, Input
 from tensorpotential.training.loss import Loss
 from tensorpotential.training.sets.dataset import Dataset
 from tensorpotential.training.sets.loading import Sets, load_sets
-from tensorpotential.training.sets.samples import Neighborhoods, Sampler, survey_bonds
+from tensorpotential.training.sets.samples import BondStatistics, Sampler, bond_statistics
 from tensorpotential.training.sets.weighting import weighted
 from tensorpotential.training.weight_vector import WeightVector
 
@@ -34,16 +34,18 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Prepared:
+    """The data and the starting model of a fit."""
+
     sets: Sets
     sampler: Sampler
-    neighborhoods: Neighborhoods  # of the training set
+    bond_statistics: BondStatistics  # of the training set
     groups: tuple[str, ...]
     state: FitState
     vector: WeightVector
 
 
-def prepare(settings: Input, origin: Origin, train: Dataset | None = None) -> Prepared:
-    """`train` is the training files, if they have been read already."""
+def prepare(settings: Input, origin: StartingPoint, train: Dataset | None = None) -> Prepared:
+    """Prepare a fit. `train` is the training files, if they have been read already."""
     fit = settings.fit
     if origin.state:
         WeightVector(origin.state.model, fit.trainable_variable_names)  # fails before any work
@@ -63,7 +65,7 @@ def prepare(settings: Input, origin: Origin, train: Dataset | None = None) -> Pr
     bonds = int(surveys["train"].bonds.sum())
     with working("Setting the first weights"):
         state = starting_state(settings, origin, elements, sets["train"], bonds)
-        state = replace(state, model=_remembering(state.model, surveys["train"].shortest))
+        state = replace(state, model=_with_distances(state.model, surveys["train"].shortest))
     vector = WeightVector(state.model, fit.trainable_variable_names)
     for pattern in vector.unmatched:
         _log.warning("fit.trainable_variable_names: no variable's name contains %r", pattern)
@@ -77,7 +79,8 @@ def prepare(settings: Input, origin: Origin, train: Dataset | None = None) -> Pr
     return Prepared(sets, sampler, surveys["train"], groups, state, vector)
 
 
-def _remembering(model: Model, shortest: Distances) -> Model:
+def _with_distances(model: Model, shortest: Distances) -> Model:
+    """The model with these shortest distances added to its record."""
     known = model.shortest_distances or {}
     instructions = InstructionDict(model.instructions, merged(known, shortest))
     return Model(instructions, model.weights, dtype=model.dtype)
@@ -85,8 +88,9 @@ def _remembering(model: Model, shortest: Distances) -> Model:
 
 def _surveyed(
     name: str, dataset: Dataset, sampler: Sampler, cap: int | None
-) -> tuple[Dataset, Neighborhoods]:
-    found = survey_bonds(dataset, sampler)
+) -> tuple[Dataset, BondStatistics]:
+    """Find the bonds of a set, and drop the structures with more than `cap` neighbours."""
+    found = bond_statistics(dataset, sampler)
     if cap and not (kept := found.most_neighbors <= cap).all():
         if not kept.any():
             raise InputError(f"fit.dense_max_neigh_cap leaves nothing of the {name} set. Raise it.")
@@ -101,12 +105,13 @@ def _surveyed(
 
 
 def _labelled(dataset: Dataset) -> dict[str, np.ndarray]:
-    census = dataset.census
+    """For each term of the loss, which structures have its label."""
+    summary = dataset.summary
     return {
         "energy": ~np.isnan(dataset.energies),
-        "forces": ~np.isnan(census["force_squares"]),
-        "stress": census["has_stress"],
-        "virial": census["has_stress"],
+        "forces": summary.has("force_squares"),
+        "stress": summary["has_stress"],
+        "virial": summary["has_stress"],
     }
 
 
@@ -128,7 +133,7 @@ def _check_labels(sets: Sets, fit: Fit) -> None:
 
 def _missing_label(name: str, dataset: Dataset, term: str, fit: Fit) -> str:
     frame, is_stress = dataset.as_read(0), term in ("stress", "virial")
-    if is_stress and not dataset.census["is_bulk"].any():
+    if is_stress and not dataset.summary["is_bulk"].any():
         return (
             f"no {name} structure is periodic along all three axes, so none has a stress to fit. "
             f"Remove fit.loss.{term}."

@@ -11,12 +11,12 @@ from tensorpotential.instructions.display_names import display_name
 from tensorpotential.model import Model
 from tensorpotential.program.graph import in_order
 
-_REGULARIZED = ("FunctionReduceN", "FCRight2Left", "CollectInvarBasis")
-
 
 class WeightVector:
+    """Converts between a model's trained weights by name, and the vector that optimizers see."""
+
     def __init__(self, model: Model, patterns: Sequence[str] | None = None) -> None:
-        """A weight is trained if the name under which users know it contains a pattern."""
+        """With `patterns`, only the weights whose shown name contains one of them are trained."""
         shown = {}
         for name, spec in model.lowered.weights.items():
             owner, path = name.split("/", 1)
@@ -31,15 +31,23 @@ class WeightVector:
         self.unmatched = [p for p in patterns or () if not any(p in x for x in shown.values())]
         self._model = model
         self.sizes = [math.prod(model.weights[name].shape) for name in self.names]
+        ends = np.cumsum(self.sizes).tolist()
+        self._layout = [
+            (name, slice(end - size, end), model.weights[name].shape)
+            for name, size, end in zip(self.names, self.sizes, ends, strict=True)
+        ]
         self.decays = ["reducing_" in shown[name] for name in self.names]
 
     @property
     def l2_factors(self) -> np.ndarray:
-        """Each linear map counts its own weights and all that its inputs depend on."""
+        """How often each weight counts in the L2 term.
+
+        As in upstream GRACE, each linear map counts its own weights and all that its inputs use.
+        """
         counts = Counter(
             getattr(node.op, "name", None)
             for name, item in self._model.instructions.items()
-            if type(item).__name__ in _REGULARIZED
+            if item.has_l2_term
             for node in in_order([self._model.lowered.trace[name].node])
         )
         return np.repeat(np.array([counts[k] for k in self.names], self._model.dtype), self.sizes)
@@ -48,20 +56,20 @@ class WeightVector:
         return sum(self.sizes)
 
     def fits(self, arrays: Mapping[str, np.ndarray]) -> bool:
+        """Whether there is an array of the right shape for each trained weight."""
         weights = self._model.weights
         return all(k in arrays and arrays[k].shape == weights[k].shape for k in self.names)
 
     def joined(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The arrays of the trained weights, one after the other."""
         return np.concatenate(
             [arrays[name].ravel() for name in self.names], dtype=self._model.dtype
         )
 
     def split(self, vector: np.ndarray) -> dict[str, np.ndarray]:
-        pieces = zip(
-            self.names, np.split(np.asarray(vector), np.cumsum(self.sizes)[:-1]), strict=True
-        )
-        return {name: x.reshape(self._model.weights[name].shape) for name, x in pieces}
+        """The reverse of `joined`. The arrays are views of the vector."""
+        return {name: vector[place].reshape(shape) for name, place, shape in self._layout}
 
     def model(self, vector: np.ndarray) -> Model:
-        old = self._model
-        return Model(old.instructions, {**old.weights, **self.split(vector)}, dtype=old.dtype)
+        """The model with these values of its trained weights."""
+        return self._model.with_weights(self.split(vector))

@@ -27,10 +27,10 @@ from tensorpotential.model import Model
 from tensorpotential.model.formats.runtime_file import SUFFIX
 from tensorpotential.model.locate import Location
 from tensorpotential.training.input.reading import read_input
-from tensorpotential.uq.cluster_model import Recipe, build_cluster_model
+from tensorpotential.uq.cluster_model import ClusterOptions, build_cluster_model
 from tensorpotential.uq.kmeans import elbow_plot, elbow_table
 from tensorpotential.uq.maxvol import MaxVolOptions, build_active_set
-from tensorpotential.uq.training_atoms import Sample, read_samples
+from tensorpotential.uq.training_atoms import TrainingStructure, read_samples
 
 # Where the training data are found, seen from the folder seed/N of a fit.
 _TRAINING_SET, _INPUT = Path("training_set.pkl.gz"), Path("../../input.yaml")
@@ -66,7 +66,7 @@ class TrainingData:
             f"there is no {_TRAINING_SET} here. Run this in a fit's seed/1, or give --train-data."
         )
 
-    def samples(self, seed: int = 0) -> list[Sample]:
+    def samples(self, seed: int = 0) -> list[TrainingStructure]:
         """Read the structures. `seed` decides which are drawn if `share` is below 1."""
         return [
             sample
@@ -89,7 +89,7 @@ def _ending_in(ending: str, path: Path) -> Path:
 def make_cluster_file(
     location: Location,
     data: TrainingData,
-    options: Recipe,
+    options: ClusterOptions,
     path: Path,
     export: Path | None,
     restart: bool,
@@ -101,14 +101,16 @@ def make_cluster_file(
     """
     model = with_architecture(open_location(location))
     if export:
-        writing.spare_inputs([export], [*location.files, path])
+        writing.refuse_to_overwrite_inputs([export], [*location.files, path])
         if export.suffix != SUFFIX:
             writing.require_room_for_saved_model(export)
     if path.exists() and not restart:
         _log.warning("%s exists, and is used as it is. --restart builds it anew.", path)
     else:
         data = data.with_default_files()
-        writing.spare_inputs([path], [*location.files, *filter(Path.exists, data.paths)])
+        writing.refuse_to_overwrite_inputs(
+            [path], [*location.files, *filter(Path.exists, data.paths)]
+        )
         _write_clusters(model, data, options, path, threads)
     file = ClusterFile(path, Archive(path))
     file.grade_of(model)  # refuses a file that belongs to another model
@@ -119,7 +121,7 @@ def make_cluster_file(
 
 
 def _write_clusters(
-    model: Model, data: TrainingData, options: Recipe, path: Path, threads: int | None
+    model: Model, data: TrainingData, options: ClusterOptions, path: Path, threads: int | None
 ) -> None:
     """Build the cluster model, and write it with the report on the number of clusters."""
     with scratch_beside(path) as scratch:
@@ -146,7 +148,7 @@ def make_active_set(
     basis_functions(model)  # refuses any but an FS model, before the long work begins
     beside = location.path if location.kind == "FS file" else Path("FS_model")
     path = _ending_in(".asi", path or beside.with_suffix(".asi"))
-    writing.spare_inputs([path], [*location.files, *filter(Path.exists, data.paths)])
+    writing.refuse_to_overwrite_inputs([path], [*location.files, *filter(Path.exists, data.paths)])
     with scratch_beside(path) as scratch:
         samples = data.samples()
         with naming_file_in_errors(path):

@@ -17,11 +17,11 @@ import numpy as np
 from tensorpotential._support.progress import working
 from tensorpotential.grades.basis import basis_digest, invariant_basis
 from tensorpotential.grades.cluster_file import DIGEST, VERSION
+from tensorpotential.grades.formulas import UNUSED_CENTER, Clusters, ProjectedBasis, Projection
 from tensorpotential.grades.graders import HeadPredictor
-from tensorpotential.grades.instructions import UNUSED_CENTER, Clusters, ProjectedBasis, Projection
 from tensorpotential.model import Model
 from tensorpotential.uq.kmeans import Inertias, chosen_count, k_means, refined, weighted_sample
-from tensorpotential.uq.training_atoms import ElementFeatures, Sample, compute_features
+from tensorpotential.uq.training_atoms import ElementFeatures, TrainingStructure, compute_features
 
 _BIN_EDGES = np.geomspace(0.01, 1000, 1001)  # of the histograms of sigma; thresholds stay within
 _MAD_TO_SIGMA = 1.4826  # from the median absolute deviation to the standard deviation of a Gaussian
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ClusterOptions:
     """The settings of `grace_uq build`, under the names of its flags."""
 
     n_clusters: Sequence[int] = (1, 2, 4, 8, 16)  # the numbers of clusters to choose from
@@ -51,8 +51,8 @@ def _as_stored(x: np.ndarray) -> np.ndarray:
 
 def build_cluster_model(
     model: Model,
-    samples: Sequence[Sample],
-    options: Recipe,
+    samples: Sequence[TrainingStructure],
+    options: ClusterOptions,
     scratch: Path | None = None,
     threads: int | None = None,
 ) -> tuple[dict[str, Any], Inertias]:
@@ -87,7 +87,7 @@ def build_cluster_model(
 
 
 def _clusters(
-    found: dict[str, ElementFeatures], elements: Sequence[str], options: Recipe
+    found: dict[str, ElementFeatures], elements: Sequence[str], options: ClusterOptions
 ) -> tuple[dict[str, Any], Inertias]:
     """The arrays that describe the clusters of all elements, and the inertias of k-means."""
     rng, counts = np.random.default_rng(options.seed), sorted(set(options.n_clusters))
@@ -119,7 +119,7 @@ def _clusters(
 
 
 def _statistics(
-    centers: np.ndarray, atoms: ElementFeatures, options: Recipe
+    centers: np.ndarray, atoms: ElementFeatures, options: ClusterOptions
 ) -> dict[str, np.ndarray]:
     """The covariances, thresholds and histograms of one element's clusters, by their names.
 
@@ -167,7 +167,7 @@ def _quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
 
 
 def _thresholds(
-    groups: Sequence[tuple[np.ndarray, np.ndarray]], size: int, options: Recipe
+    groups: Sequence[tuple[np.ndarray, np.ndarray]], size: int, options: ClusterOptions
 ) -> np.ndarray:
     """The sigma at which the grade is 1, for each cluster, from its sigmas and their weights.
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorpotential._support.text_table import text_table
 from tensorpotential.grades.active_set import ActiveSet
 from tensorpotential.grades.cluster_file import ClusterFile
 from tensorpotential.grades.files import read_grade_file
-from tensorpotential.grades.instructions import UNUSED_CENTER
+from tensorpotential.grades.formulas import UNUSED_CENTER
 from tensorpotential.grades.npz import numbers_in
-from tensorpotential.validation.text_table import text_table
 
 
 def describe(path: Path, each_cluster: bool) -> str:
@@ -21,7 +21,8 @@ def describe(path: Path, each_cluster: bool) -> str:
 def _of_active_set(file: ActiveSet) -> str:
     inverses = {e: numbers_in(file.arrays, e, (None, None), file.path) for e in file.arrays}
     rows = [(e, len(x), np.linalg.cond(x)) for e, x in inverses.items()]
-    table = text_table(["element", "functions", "condition"], rows, "right")
+    header = ["element", "functions", "condition"]
+    table = text_table(header, rows, header)
     return f"Active set {file.path}\n\n{table}"
 
 
@@ -40,13 +41,14 @@ def _of_clusters(file: ClusterFile, each_cluster: bool) -> str:
         for k in used if each_cluster else ():
             condition = np.linalg.cond(clusters.inverse_covariances[k])
             details.append((element, k, f"{atoms[k]:.0f}", clusters.thresholds[k], condition))
+    header = ["element", "clusters", "atoms", "thresholds"]
     parts = [
         f"Cluster model {file.path}, schema {file.schema}\n"
         f"D = {size} features from {len(file.projection.matrix)} basis functions; "
         f"K = {count} clusters; thresholds by {file.text('threshold_mode') or 'robust_mad'}",
-        text_table(["element", "clusters", "atoms", "thresholds"], overview, "right"),
+        text_table(header, overview, header),
     ]
     if each_cluster:
         header = ["element", "cluster", "atoms", "threshold", "condition"]
-        parts.append(text_table(header, details, "right"))
+        parts.append(text_table(header, details, header))
     return "\n\n".join(parts)

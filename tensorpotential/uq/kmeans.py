@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
+from tensorpotential._support.text_table import text_table
 from tensorpotential.uq.training_atoms import ElementFeatures
 from tensorpotential.validation.report import canvas
-from tensorpotential.validation.text_table import text_table
 
 # The inertia is the mean squared distance of the atoms from their nearest centre.
 Inertias = dict[str, dict[int, float]]  # by element and number of clusters
@@ -93,7 +93,7 @@ def chosen_count(inertias: Inertias) -> int:
 def elbow_table(inertias: Inertias) -> str:
     """A report of each element's inertias, and of the number of clusters that was chosen."""
     header = ["element", *(f"K={count}" for count in next(iter(inertias.values()))), "elbow"]
-    table = text_table(header, [(e, *x.values(), elbow(x)) for e, x in inertias.items()], "right")
+    table = text_table(header, [(e, *x.values(), elbow(x)) for e, x in inertias.items()], header)
     title = "Mean squared distance from the nearest centre"
     return f"{title}\n\n{table}\n\nK = {chosen_count(inertias)}\n"
 

@@ -16,7 +16,7 @@ from tensorpotential._support.progress import working
 from tensorpotential.grades.active_set import basis_functions
 from tensorpotential.grades.graders import HeadPredictor
 from tensorpotential.model import Model
-from tensorpotential.uq.training_atoms import ElementFeatures, Sample, compute_features
+from tensorpotential.uq.training_atoms import ElementFeatures, TrainingStructure, compute_features
 
 # The set starts from unit vectors of this length, in units of each function's largest value. Where
 # the data span fewer dimensions, some stay, and an atom that leaves the span gets a large grade.
@@ -91,7 +91,7 @@ def _inverse_of_active_set(
 
 def build_active_set(
     model: Model,
-    samples: Sequence[Sample],
+    samples: Sequence[TrainingStructure],
     options: MaxVolOptions | None = None,
     scratch: Path | None = None,
     threads: int | None = None,

@@ -22,8 +22,8 @@ from tensorpotential.data.reading import read_records
 from tensorpotential.data.shards.reading import is_shard_folder, open_shards
 from tensorpotential.errors import DataError, StructureError
 from tensorpotential.execution.structure import Structure
+from tensorpotential.grades.formulas import FEATURES
 from tensorpotential.grades.graders import HeadPredictor
-from tensorpotential.grades.instructions import FEATURES
 
 _ROWS_AT_ONCE = 8192
 
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingStructure:
     """A training structure, with the weight that its atoms have in a cluster model."""
 
     structure: Structure
@@ -46,7 +46,7 @@ def read_samples(
     keep: Callable[[Any], object] | None,
     share: float,
     seed: int,
-) -> Iterator[Sample]:
+) -> Iterator[TrainingStructure]:
     """Read the structures of a file or of shards. Labels are not needed.
 
     Of those whose Atoms `keep` accepts, a random `share` is taken.
@@ -66,7 +66,7 @@ def read_samples(
             if not keep(atoms):
                 continue
         if rng.random() < share:
-            yield Sample(item.structure, item.place, weight)
+            yield TrainingStructure(item.structure, item.place, weight)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,10 @@ class ElementFeatures:
 
 
 def compute_features(
-    predictor: HeadPredictor, samples: Sequence[Sample], sizes: dict[str, int], scratch: Path | None
+    predictor: HeadPredictor,
+    samples: Sequence[TrainingStructure],
+    sizes: dict[str, int],
+    scratch: Path | None,
 ) -> dict[str, ElementFeatures]:
     """Compute the features of all atoms, for each element that occurs.
 
@@ -117,7 +120,7 @@ def _mapped(file: IO[bytes], size: int) -> ElementFeatures:
     return ElementFeatures(table[:, 1:], np.array(table[:, 0]))
 
 
-def _features(predictor: HeadPredictor, sample: Sample) -> np.ndarray:
+def _features(predictor: HeadPredictor, sample: TrainingStructure) -> np.ndarray:
     try:
         features = predictor.values(sample.structure, FEATURES)
     except StructureError as error:

@@ -23,7 +23,7 @@ from tensorpotential.instructions import load_instructions, save_instructions_di
 from tensorpotential.instructions.shortest_distances import InstructionDict, recorded
 from tensorpotential.model.formats.fit_checkpoint import FitState
 from tensorpotential.training.fit import Fitting
-from tensorpotential.training.initial.origin import Origin
+from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.reading import read_input
 from tensorpotential.training.output.folder import Folder
 from tensorpotential.training.preparation import prepare
@@ -145,10 +145,10 @@ def test_a_fit_adds_its_training_set_to_what_is_known(quick):  # noqa: F811
         assert found == recorded(prepared.state.model.instructions)
         return prepared.state.model, found
 
-    new, found = start(Origin(None))
+    new, found = start(StartingPoint(None))
     assert found == seen and len(seen) == 3
     earlier = {("Al", "Al"): 0.5, ("Al", "Cu"): 4.0}
     parent = FitState(Model(InstructionDict(new.instructions, earlier), new.weights))
-    assert start(Origin(parent, is_restart=True))[1] == seen | {("Al", "Al"): 0.5}
+    assert start(StartingPoint(parent, is_restart=True))[1] == seen | {("Al", "Al"): 0.5}
     stranger = FitState(Model(InstructionDict(new.instructions, None), new.weights))
-    assert start(Origin(stranger))[1] == seen
+    assert start(StartingPoint(stranger))[1] == seen

@@ -11,7 +11,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixCom
 from support import MO_FS, ROOT, assert_close, calculator, contents, model, random_crystal, results
-from support.foundation import cached_by_the_reference
+from support.foundation import cached_by_upstream_grace
 
 from tensorpotential import save_runtime_file
 from tensorpotential.cli.grace_predict import main
@@ -150,7 +150,7 @@ def test_a_fit_is_warned_of_predictions_among_its_labels(cells, caplog):
 
 
 def test_a_foundation_model_by_its_alias(cells, capsys):
-    cached_by_the_reference("GRACE-1L-OAM", "linear")
+    cached_by_upstream_grace("GRACE-1L-OAM", "linear")
     table_of(cells).to_pickle("dataset.pkl.gz")
     assert main(["--model", "GRACE-1L-OAM_2Feb25"]) == 0
     assert_predicted(pd.read_pickle("predicted_dataset.pkl.gz").iloc[2], cells[2], tables=True)

@@ -149,7 +149,7 @@ def test_summary(here, capsys):
         ("-p fit export -n fit", "would replace the input"),
         ("-p fit export -n .", "would replace the input"),
         ("-p fs export -sf -n fs/model.yaml", "would replace the input"),
-        ("-p fs export -sf -n alone/model.yaml", "exists and is no FS file"),
+        ("-p fs export -sf -n alone/model.yaml", "exists and is not an FS file"),
         ("-p fs export -n alone/model.yaml/a.grace", r"a\.grace: "),
         ("-p fs export -sf -n fs/", "names a folder"),
         ("-p fs cast_model_param -curr fp64 -to fp32", "casted_model exists"),

@@ -78,7 +78,7 @@ def test_ctrl_c_ends_a_call_and_leaves_the_calculator_usable(monkeypatch, name, 
 
 def test_ctrl_c_ends_the_grades(monkeypatch):
     calc = TPCalculator(ROOT / "tests/formats/grades.v2.grace", threads=1)
-    executor, species = calc._predictors[0].prepare((large := SMALL * 35).numbers)
+    executor, species = calc.ensemble.predictors[0].prepare((large := SMALL * 35).numbers)
     size = calc.models[0].output_sizes["grades"]
     with signal_during(monkeypatch, "grace_compute_output") as statuses:
         with pytest.raises(KeyboardInterrupt):

@@ -15,11 +15,11 @@ from tensorpotential.potentials import get_preset
 
 ENVIRONMENT = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "grace-reference"
 pytestmark = pytest.mark.skipif(
-    not (ENVIRONMENT / "ready").exists(), reason="run benchmarks/reference/reference_env.sh first"
+    not (ENVIRONMENT / "ready").exists(), reason="run benchmarks/upstream/upstream_env.sh first"
 )
 
 SCRIPT = """
-import sys, ase.io, numpy, pathlib, reference_case as rc
+import sys, ase.io, numpy, pathlib, upstream_case as rc
 for folder in map(pathlib.Path, sys.argv[1:]):
     source = str(folder)
     if not (folder / "saved_model.pb").exists():
@@ -56,7 +56,7 @@ def test_upstream_gives_our_numbers_for_our_files(tmp_path):
         atoms.write(folder / "a.traj")
         expected[name] = results(TPCalculator(new, exact=True), atoms)
 
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "benchmarks" / "reference")}
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "benchmarks" / "upstream")}
     command = [ENVIRONMENT / "bin" / "python", "-B", "-c", SCRIPT, *models]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -12,7 +12,7 @@ fits:
     scheduler: cosine_decay
     scheduler_params: {minimum_learning_rate: 0.001, warmup_epochs: 1}
     compute_convex_hull: true
-    # All but the shifts: the reference takes the norm of their gradient before it adds up the atoms.
+    # All but the shifts: upstream GRACE takes the norm of their gradient before it adds up the atoms.
     trainable_variable_names: &unshifted [R_Linear, A_Chem, A1/, rho/, Z/, LinMLP]
   huber:
     loss:

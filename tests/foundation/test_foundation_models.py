@@ -21,7 +21,7 @@ from support import (
 )
 from support.foundation import (
     EXPORT,
-    cached_by_the_reference,
+    cached_by_upstream_grace,
     checkpoint_files,
     saved_model_files,
     serving,
@@ -47,7 +47,7 @@ from tensorpotential.foundation.cache import ORIGIN, cache_folder
 from tensorpotential.model import Model
 from tensorpotential.model.formats.checkpoint import encode_checkpoint
 from tensorpotential.model.locate import locate
-from tensorpotential.training.initial.origin import Request, find_origin
+from tensorpotential.training.initial.starting_point import Request, find_starting_point
 from tensorpotential.training.input.settings import Input
 
 NAME, ALIAS = "GRACE-2L-OMAT-large-ft-AM", "GRACE-2L-OAM-L"
@@ -119,7 +119,7 @@ class TestGraceFm:
         assert "Model license: Academic Software License" in shown
 
     def test_its_arguments_reach_the_calculator(self, monkeypatch):
-        cached_by_the_reference(NAME, "linear")
+        cached_by_upstream_grace(NAME, "linear")
         atoms = next(atoms for atoms in structures("linear").values() if len(atoms) > 2)
         with pytest.raises(MinimumDistanceError):
             grace_fm(NAME, 0.1, 5, 2, 4.0).get_potential_energy(atoms)
@@ -128,7 +128,7 @@ class TestGraceFm:
             assert grace_fm(NAME, **given)["enable_uq_if_available"] is bool(given)
 
     def test_a_cached_model_needs_neither_network_nor_tensorflow(self):
-        cached_by_the_reference(NAME, "linear")
+        cached_by_upstream_grace(NAME, "linear")
         script = (
             "import sys; from tensorpotential.calculator import foundation_models as f;"
             f"f.grace_fm({NAME!r}); print(f.FOUNDATION_CHECKPOINTS_CACHE_DIR);"
@@ -139,7 +139,7 @@ class TestGraceFm:
         assert not done.stderr
 
     def test_a_damaged_checkpoint_names_its_cure(self, host):
-        data = cached_by_the_reference(NAME, "linear") / "checkpoint.data-00000-of-00001"
+        data = cached_by_upstream_grace(NAME, "linear") / "checkpoint.data-00000-of-00001"
         data.write_bytes(data.read_bytes()[:100])
         with pytest.raises(ModelError, match=f"truncated.*grace_models update --force {NAME}"):
             grace_fm(NAME)
@@ -150,7 +150,7 @@ class TestGraceFm:
     def test_an_unknown_instruction_leads_to_the_saved_model(
         self, host, without_tensorflow, caplog
     ):
-        yaml = cached_by_the_reference(NAME, "saved_model") / "model.yaml"
+        yaml = cached_by_upstream_grace(NAME, "saved_model") / "model.yaml"
         replace_text(yaml, "compute.BondLength", "compute.OfNextYear")
         host.offer(NAME, saved_model_files(), "url")
         assert grace_fm(NAME).models[0].path == cache_folder() / NAME
@@ -159,7 +159,7 @@ class TestGraceFm:
 
 class TestInPlaceOfAPath:
     def test_an_existing_path_wins_except_in_grace_fm(self, here):
-        cached_by_the_reference(NAME, "linear")
+        cached_by_upstream_grace(NAME, "linear")
         assert is_case(TPCalculator([ALIAS]).models[0], "linear")
         (here / ALIAS).mkdir()
         with pytest.raises(ModelError, match="hides the foundation model"):
@@ -178,7 +178,7 @@ class TestInPlaceOfAPath:
         assert is_case(grace_fm("final_model").models[0], "fs")
 
     def test_other_weights_count_only_if_they_are_named(self):
-        folder = cached_by_the_reference(NAME, "reduced")
+        folder = cached_by_upstream_grace(NAME, "reduced")
         for path in (CASES / "linear").glob("checkpoint.*"):
             shutil.copy(path, folder / path.name.replace(".", ".best_test_loss.", 1))
         assert is_case(load_model(NAME), "reduced") and is_case(grace_fm(NAME).models[0], "reduced")
@@ -199,25 +199,25 @@ class TestInPlaceOfAPath:
         settings = Input.model_validate(
             dict(data={"filename": "x"}, potential={key: ALIAS}, fit={})
         )
-        state = find_origin(settings, Request(), None).state
+        state = find_starting_point(settings, Request(), None).state
         assert is_case(state.model, "training_checkpoint") and not state.slots
 
 
 @pytest.mark.usefixtures("without_tensorflow")
 class TestCacheOfUpstreamGrace:
     def test_a_saved_model_alone_works_offline_and_gains_its_checkpoint_online(self, host, caplog):
-        folder = cached_by_the_reference(NAME)
+        folder = cached_by_upstream_grace(NAME)
         host.offer(NAME, checkpoint_files("saved_model"), faults=[503])
         assert grace_fm(NAME).models[0].path == grace_fm(NAME).models[0].path == folder
         assert len(host.requests) == 1 and "SavedModel alone" in caplog.text
 
-        cached_by_the_reference("GRACE-2L-OAM")
+        cached_by_upstream_grace("GRACE-2L-OAM")
         host.offer("GRACE-2L-OAM", checkpoint_files("saved_model"))
         assert is_case(grace_fm("GRACE-2L-OAM").models[0], "saved_model")
 
     @pytest.mark.parametrize("case", [None, "linear"])
     def test_that_of_0_5_keeps_its_weights_and_warns_once(self, host, case, caplog, monkeypatch):
-        folder = cached_by_the_reference(NAME, case, with_origin=False)
+        folder = cached_by_upstream_grace(NAME, case, with_origin=False)
         monkeypatch.setenv("GRACE_NO_UPDATE_CHECK", "Yes")
         assert locate(NAME).prefix.is_relative_to(folder) and "update" not in caplog.text
         monkeypatch.delenv("GRACE_NO_UPDATE_CHECK")
@@ -229,20 +229,20 @@ class TestCacheOfUpstreamGrace:
 
     @pytest.mark.parametrize("is_old", [True, False])
     def test_a_checkpoint_of_another_release_gives_only_the_architecture(self, is_old):
-        cached_by_the_reference(NAME, with_origin=not is_old)
-        folder = cached_by_the_reference(NAME, "saved_model", with_origin=is_old)
+        cached_by_upstream_grace(NAME, with_origin=not is_old)
+        folder = cached_by_upstream_grace(NAME, "saved_model", with_origin=is_old)
         other = Model(model("saved_model").instructions, seed=1)
         write_atomically(encode_checkpoint(other, folder / "checkpoint"))
         assert is_case(grace_fm(NAME).models[0], "saved_model")
         assert is_case(load_model(NAME), "saved_model")
 
     def test_an_old_saved_model_gains_the_architecture_online(self, host):
-        folder = cached_by_the_reference(NAME, with_origin=False)
+        folder = cached_by_upstream_grace(NAME, with_origin=False)
         host.offer(NAME, checkpoint_files("saved_model"))
         assert is_case(load_model(NAME), "saved_model") and locate(NAME).path == folder
 
     def test_a_retired_model_is_a_saved_model(self):
-        folder = cached_by_the_reference("GRACE-2L-MP-r6")
+        folder = cached_by_upstream_grace("GRACE-2L-MP-r6")
         assert grace_fm("MP_GRACE_2L_r6_11Nov2024").models[0].path == folder
         with pytest.raises(ModelError, match=r"checkpoint of GRACE-2L-MP-r6 .* no address"):
             get_or_download_checkpoint("GRACE-2L-MP-r6")
@@ -291,7 +291,7 @@ class TestRegistry:
         with pytest.raises(ModelError, match=message) as caught:
             grace_fm("mine")
         assert str(cache_folder()) in str(caught.value)
-        cached_by_the_reference(NAME, "linear")
+        cached_by_upstream_grace(NAME, "linear")
         assert is_case(load_model(ALIAS), "linear")
 
     @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
@@ -312,8 +312,8 @@ class TestCommand:
 
     def test_list_and_info_tell_what_is_cached(self, host, command):
         assert "usage: grace_models" in command()
-        cached_by_the_reference(NAME, "omat_2layer_large")
-        cached_by_the_reference(NAME, with_origin=False)
+        cached_by_upstream_grace(NAME, "omat_2layer_large")
+        cached_by_upstream_grace(NAME, with_origin=False)
         table = command("list", "--ascii")
         assert re.search(rf"{NAME} +fp32 +Y +Y +old +Y +\. +\.\n", table) and table.isascii()
         assert re.search(r"GRACE-2L-OAM +fp64 +N +N +\. +\. +- +-\n", table)
@@ -365,7 +365,7 @@ class TestCommand:
         assert is_case(load_model("GRACE-3L-OMAT-large"), "linear")
 
     def test_update(self, host, command, here):
-        folder = cached_by_the_reference(NAME, "linear", with_origin=False)
+        folder = cached_by_upstream_grace(NAME, "linear", with_origin=False)
         for name in ("notes.txt", "gmm_artifacts.npz"):
             (folder / name).write_text("old")
         (cache_folder() / NAME).symlink_to(shutil.copytree(EXPORT, here / "own"))

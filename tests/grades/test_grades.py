@@ -28,7 +28,7 @@ from tensorpotential import Model, TPModel, load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator, predict_structures
 from tensorpotential.cli import grace_utils
 from tensorpotential.errors import ModelError
-from tensorpotential.grades import instructions as grades
+from tensorpotential.grades import formulas as grades
 from tensorpotential.grades.basis import basis_digest, invariant_basis
 from tensorpotential.grades.cluster_file import DIGEST
 from tensorpotential.grades.graders import ModelGrader

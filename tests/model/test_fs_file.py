@@ -90,7 +90,7 @@ def test_the_order_of_the_keys_does_not_matter(tmp_path):
         ("ns: 1,", "ns: 0,", r"functions\.0\[0\]\.ns must be from 1 to 6"),
         ("ms_combs: [0]", "ms_combs: [1]", "must be from -l to l"),
         ("Z_shape: [3, 6]", "Z_shape: [6, 3]", r"Z_shape must be \[3, 6\]"),
-        ("[Mo, Nb, Ta]", "[Mo, Nb, Tx]", "'Tx' is no chemical element"),
+        ("[Mo, Nb, Ta]", "[Mo, Nb, Tx]", "'Tx' is not a chemical element"),
         ("nnorm: ", "nnorm: " + "[" * 20 + "]" * 20 + " #", "nested too deeply"),
         ("nnorm: ", "nnorm: " + "[" * 100_000, "(nested too deeply|line 2)"),
     ],

@@ -185,7 +185,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("basis_type: Cheb", "basis_type: cheb", "'Cheb', 'SBessel'"),
         ("sum_neighbors: true", "sum_neighbors: false", "'sum_neighbors' cannot be False"),
         ("Li: 1", "Li: 5", "the indices must be 0, 1, 2"),
-        ("Li: 1", "Lx: 1", "'Lx' is no chemical element"),
+        ("Li: 1", "Lx: 1", "'Lx' is not a chemical element"),
         ("Li: 1", "Na: 1", "its elements are"),
         ("      name: RadialBasis", "      name: RadialBase", "Did you mean 'RadialBasis'"),
         ("      name: RadialBasis", "      name: Z", "'Z' is of the kind 'chemical embedding'"),

@@ -44,7 +44,7 @@ def saved_model_files():
     return {f"./export/{path.relative_to(EXPORT)}": path.read_bytes() for path in paths}
 
 
-def cached_by_the_reference(name, case=None, with_origin=True):
+def cached_by_upstream_grace(name, case=None, with_origin=True):
     """The checkpoint of a case, or else the SavedModel. Release 0.5 left no origin."""
     if case:
         folder, key = copy_case(case, cache_folder() / "checkpoints" / name), "checkpoint_url"

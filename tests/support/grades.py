@@ -9,7 +9,7 @@ from support import ROOT, borrowed, model, structure_of
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.grades.active_set import encode_active_set
 from tensorpotential.uq.maxvol import build_active_set
-from tensorpotential.uq.training_atoms import Sample
+from tensorpotential.uq.training_atoms import TrainingStructure
 
 GRADES = ROOT / "tests" / "grades"
 LACKS_TANTALUM = "ignore:.*has no clusters for Ta"
@@ -40,7 +40,7 @@ def gamma(calc, structures):
 
 @cache
 def _active_set():
-    samples = [Sample(structure_of(atoms), "") for atoms in cells("fs", "train")]
+    samples = [TrainingStructure(structure_of(atoms), "") for atoms in cells("fs", "train")]
     return encode_active_set(model("fs"), build_active_set(model("fs"), samples))
 
 

@@ -13,7 +13,7 @@ import pydantic
 
 COMMANDS = sorted(path.name for path in (Path(__file__).parents[2] / "bin").iterdir())
 NAMES = {
-    "": "__version__ Model load_model save_runtime_file TensorPotential TPModel",
+    "": "__version__ Model fit load_model save_runtime_file TensorPotential TPModel",
     ".calculator": "TPCalculator grace_fm predict_structures",
     ".calculator.asecalculator": "TPCalculator",
     ".calculator.bulk": "predict_structures",
@@ -43,7 +43,8 @@ METHODS = {
     "TensorPotential": "load_checkpoint save_checkpoint save_model save_model_with_aux_computes "
     "export_to_yaml load_model",
     "TPModel": "build summary decorate_compute_function compute save_model export_to_yaml",
-    "TPCalculator": "get_hessian enable_uq disable_uq load_uq_artifacts set_active_set",
+    "TPCalculator": "set get_heat_flux get_hessian enable_uq disable_uq "
+    "load_uq_artifacts set_active_set",
     "InstructionManager": "get_instructions",
     "Potential": "neighbors energy evaluate is_current to_model forward",
 }

@@ -21,10 +21,11 @@ import yaml
 from support.fits import INPUT, labelled_cells, skip_exports
 
 from tensorpotential.cli import grace_preprocess, gracemaker
-from tensorpotential.training import adam_fit
+from tensorpotential.training import session
 from tensorpotential.training.input.settings import AdamParams, Input, ScipyParams, Section
-from tensorpotential.training.output import records
-from tensorpotential.training.trainers.tf import trainer
+from tensorpotential.training.optimizers import adam_fit
+from tensorpotential.training.output import recorder, results
+from tensorpotential.training.trainers import choice
 
 PLAIN = {
     "cutoff": 3.2,
@@ -168,6 +169,9 @@ TRIALS = {
     "reset_epoch_and_step": "false",
     "trainable_variable_names": "[reducing_]",
     "dense_max_neigh_cap": "1",
+    "trainer": "tensorflow",
+    "split_seed": "5",
+    "total_weight_decay": "0.05",
     "strategy": "mirrored",
     "jit_compile": "true",
 }
@@ -179,6 +183,8 @@ def keys_of(section, path=""):
     yield from ((f"{path}{key}", section) for key in section.unsupported)
     for key, field in section.model_fields.items():
         kinds = [field.annotation, *typing.get_args(field.annotation)]
+        if typing.get_origin(field.annotation) is dict:  # its keys are the user's own
+            kinds = []
         inner = [x for x in kinds if isinstance(x, type) and issubclass(x, Section)]
         for kind in [AdamParams, ScipyParams] if key == "opt_params" else inner:
             yield from keys_of(kind, f"{path}{key}.")
@@ -212,26 +218,25 @@ def trial_of(key, section):
 
 
 class Fits:
-    """Runs tiny fits. It reuses TensorFlow's traced gradients, which take most of the time."""
+    """Runs tiny fits, and notes what they do apart from the files that they write."""
 
     def __init__(self, folder, patch):
-        self.folder, self.calls, traced = folder, [], {}
-        gradients, bar, save = trainer.Gradients, adam_fit.progress, records.write_fit_state
+        self.folder, self.calls = folder, []
+        bar, save = adam_fit.progress, recorder.write_fit_state
 
-        def reused_gradients(model, names, loss, jit_compile, threads):
-            self.calls.append(jit_compile)
-            frozen = [x.tobytes() for k, x in model.weights.items() if k not in names]
-            terms = [(k, x.type) for k, x in loss.__self__.settings.terms.items()]
-            key = repr([model.instructions, model.dtype, names, frozen, terms])
-            if key not in traced:
-                traced[key] = gradients(model, names, loss, False, threads)
-            return traced[key]
+        def note_export(state, folder, with_fs_file, fit):
+            self.calls.append((fit.export_final_model, fit.jit_compile))
+
+        def note_trainer(fit, *arguments):
+            self.calls.append(choice.trainer_name(fit))
+            return choice.make_trainer(fit.model_copy(update={"trainer": "native"}), *arguments)
 
         skip_exports(patch.setattr)
+        patch.setattr(results, "export", note_export)
+        patch.setattr(session, "make_trainer", note_trainer)
         patch.setattr(os, "fsync", lambda descriptor: None)
-        patch.setattr(trainer, "Gradients", reused_gradients)
         patch.setattr(adam_fit, "progress", lambda *x: self.calls.append(x) or bar(*x))
-        patch.setattr(records, "write_fit_state", lambda *x: self.calls.append(x[1]) or save(*x))
+        patch.setattr(recorder, "write_fit_state", lambda *x: self.calls.append(x[1]) or save(*x))
         self.run = cache(self._run)
 
     def _run(self, kind, overrides, *flags):
@@ -285,6 +290,7 @@ def fits(tmp_path_factory):
         yield fits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", POTENTIALS)
 def test_no_key_is_passed_over_in_silence(kind, fits):
     silent, idle = [], []

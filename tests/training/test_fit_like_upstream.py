@@ -1,4 +1,4 @@
-"""The reference's own losses, errors and learning rates, epoch by epoch."""
+"""Upstream GRACE's own losses, errors and learning rates, epoch by epoch."""
 
 import json
 import shutil
@@ -15,9 +15,12 @@ CASES = yaml.safe_load((FITS / "cases.yaml").read_text())
 
 @pytest.mark.usefixtures("quick")
 @pytest.mark.parametrize("case", CASES["fits"])
-def test_a_fit_follows_the_reference(case, here):
+@pytest.mark.parametrize(
+    "trainer", ["native", pytest.param("tensorflow", marks=pytest.mark.framework)]
+)
+def test_a_fit_follows_upstream_grace(case, trainer, here):
     shutil.copytree(FITS, here, dirs_exist_ok=True)
-    fit = CASES["input"]["fit"] | CASES["fits"][case]
+    fit = CASES["input"]["fit"] | CASES["fits"][case] | {"trainer": trainer}
     (here / "input.yaml").write_text(yaml.safe_dump(CASES["input"] | {"fit": fit}))
     gracemaker()
 

@@ -13,7 +13,7 @@ from tensorpotential import load_model
 from tensorpotential.training.output import results
 from tensorpotential.training.output.log_file import LogFile
 from tensorpotential.training.output.metrics_file import MetricsFile
-from tensorpotential.training.output.records import Records
+from tensorpotential.training.output.recorder import Recorder
 from tensorpotential.utils import load_metrics
 
 pytestmark = pytest.mark.usefixtures("quick")
@@ -39,7 +39,7 @@ def test_a_full_disk_names_the_file_and_the_fit_goes_on_to_the_same_bits(here, m
     expected, flags = uninterrupted(), []
     for name, *when in [
         ("training_set.pkl.gz", results, "save_sets", 1, lambda *_: 100),
-        ("checkpoints/checkpoint.data", Records, "save", 4, lambda *_: 100),
+        ("checkpoints/checkpoint.data", Recorder, "save", 4, lambda *_: 100),
         ("train_metrics.yaml", MetricsFile, "append", 3, lambda x, _: x.path.stat().st_size + 9),
     ]:
         with monkeypatch.context() as patches:

@@ -106,7 +106,7 @@ def test_a_restart_keeps_a_better_checkpoint_and_reads_its_own_model(here):
         "fit.opt_params.learning_rate=30",
         "potential.kwargs.lmax=0",
     ]
-    gracemaker("-rs", ".epoch_4", *(f"--set={x}" for x in worse))
+    gracemaker("-rs", ".epoch_4", *(f"--set={x}" for x in worse), code=1)  # it diverges
     assert metrics("test")[4]["total_loss/test"] > metrics("test")[3]["total_loss/test"]
     assert np.array_equal(weights(suffix=BEST), best)
     assert not np.array_equal(weights(), best)

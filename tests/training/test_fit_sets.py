@@ -9,7 +9,7 @@ import pytest
 from support.fits import gracemaker, labelled_cells, set_up_fit
 
 from tensorpotential.cli import grace_preprocess
-from tensorpotential.training.initial.origin import Origin
+from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.reading import read_input
 from tensorpotential.training.preparation import prepare
 from tensorpotential.training.sets.loading import load_sets
@@ -87,7 +87,7 @@ def test_energy_weighting(rules, kept, here):
 
 def test_a_cutoff_in_nanometres_is_noticed(here, caplog):
     set_up_fit(here, cutoff=0.42)
-    prepare(read_input(here / "input.yaml"), Origin(None))
+    prepare(read_input(here / "input.yaml"), StartingPoint(None))
     assert "No two training atoms are within the cutoff" in caplog.text
 
 

@@ -1,6 +1,9 @@
 """gracemaker from its input file to its results."""
 
+import os
 import shutil
+import subprocess
+import sys
 import time
 import types
 
@@ -15,7 +18,6 @@ from support.fits import SEED, gracemaker, labelled_cells, metrics, quick, set_u
 from tensorpotential import load_model
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.cli import grace_preprocess
-from tensorpotential.cli.gracemaker import main
 from tensorpotential.training.output.folder import BEST
 from tensorpotential.training.sets.batching import Batching
 from tensorpotential.training.sets.weighting import height_above_hull
@@ -36,10 +38,20 @@ def errors(calc, table):
     return [np.abs(np.concatenate(x)).mean() for x in found]
 
 
-def test_the_references_toy_fit_under_xla_has_its_layout_and_honest_errors(here, capfd):
+@pytest.mark.framework
+@pytest.mark.parametrize("trainer", ["auto", "tensorflow"])
+def test_a_fit_and_its_export_as_users_run_them_have_upstreams_layout_and_honest_errors(
+    trainer, here
+):
+    """In a process of its own, with nothing stubbed, and with XLA's default optimisation."""
     shutil.copytree(ROOT / "tests" / "fits" / "toy", here, dirs_exist_ok=True)
-    assert main(["-sf"]) == 0
-    assert all(" I - " in line or " W - " in line for line in capfd.readouterr().err.splitlines())
+    environment = {k: x for k, x in os.environ.items() if not k.startswith(("XLA_", "TF_"))}
+    command = [sys.executable, ROOT / "bin" / "gracemaker", "-sf", f"--set=fit.trainer={trainer}"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert all(" I - " in line or " W - " in line for line in done.stderr.splitlines())
+    assert ("XLA will compile" in done.stderr) == (trainer == "tensorflow")
+    assert done.stderr.index("Wrote the report") < done.stderr.index("Tracing the model")
 
     names = """checkpoints/checkpoint.best_test_loss.index checkpoints/checkpoint.index
         final_model/saved_model.pb FS_model.yaml model.yaml plots/forces.png report.html"""
@@ -323,7 +335,8 @@ def test_data_alone_give_a_model_of_total_energies_that_the_test_set_does_not_ch
 @pytest.mark.usefixtures("quick")
 def test_the_schedule_and_the_switch_follow_a_time_budget(here, monkeypatch):
     """On a clock that advances by 20 s with each update."""
-    from tensorpotential.training import objective, schedules, session
+    from tensorpotential.training import objective, session
+    from tensorpotential.training.optimizers import schedules
 
     monkeypatch.setattr(session, "closing_seconds", lambda *arguments: 45)
     clock, gradient = [time.monotonic()], objective.Objective.gradient
@@ -340,6 +353,7 @@ def test_the_schedule_and_the_switch_follow_a_time_budget(here, monkeypatch):
     assert (SEED / "checkpoints" / f"checkpoint.stage1{BEST}.index").exists()
 
 
+@pytest.mark.slow
 def test_the_embedded_model_has_its_stated_errors():
     from tensorpotential.data.frame import ReadOptions
     from tensorpotential.data.reading import read_frames
@@ -348,7 +362,8 @@ def test_the_embedded_model_has_its_stated_errors():
     folder = ROOT / "examples" / "nbmotaw"
     assert sum(map(len, contents(folder).values())) < 2_000_000
     frames = read_frames(borrowed("data/nbmotaw/test.extxyz.gz"), ReadOptions())
-    pairs = list(zip(frames, map(Evaluator(load_model(folder), 0).outputs, frames), strict=True))
+    evaluator = Evaluator(load_model(folder), 0)
+    pairs = [(frame, evaluator.outputs([frame])) for frame in frames]
     energy = np.mean([abs(out[0] - frame.energy) / frame.atom_count for frame, out in pairs])
     forces = np.abs(np.concatenate([out[1] - frame.forces for frame, out in pairs])).mean()
     assert f"{1000 * energy:.2f} meV/atom | {forces:.3f} eV/Å" in (folder / "README.md").read_text()

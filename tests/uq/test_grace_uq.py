@@ -24,13 +24,13 @@ from tensorpotential import Model
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.cli import grace_uq
 from tensorpotential.uq import cluster_model
-from tensorpotential.uq.cluster_model import Recipe, build_cluster_model
+from tensorpotential.uq.cluster_model import ClusterOptions, build_cluster_model
 from tensorpotential.uq.kmeans import elbow, k_means, refined
 from tensorpotential.uq.maxvol import MaxVolOptions, _inverse_of_active_set, swap_in
 from tensorpotential.uq.pool.graded_atoms import GradedAtoms
 from tensorpotential.uq.pool.select import with_enough_atoms
 from tensorpotential.uq.pool.strategies import SelectionOptions, Selector
-from tensorpotential.uq.training_atoms import ElementFeatures, Sample
+from tensorpotential.uq.training_atoms import ElementFeatures, TrainingStructure
 
 CASE = "2layer_latest"
 POOL, TRAIN = GRADES / CASE / "pool.extxyz.gz", GRADES / "fs" / "train.extxyz.gz"
@@ -95,7 +95,7 @@ def test_upstream_centres_give_upstream_statistics(case, percentile):
         own = np.array(features)[np.equal(symbols, model(case).elements[k])]
         atoms, recipe = (
             ElementFeatures(own, np.ones(len(own))),
-            Recipe(threshold_percentile=percentile),
+            ClusterOptions(threshold_percentile=percentile),
         )
         ours = cluster_model._statistics(theirs[f"centroids_{k}"].astype(float), atoms, recipe)
         assert (ours["counts"] == theirs[f"counts_{k}"]).all()
@@ -145,8 +145,8 @@ def test_a_weight_counts_like_copies_and_a_filter_drops_structures(here, monkeyp
         "UQ",
     )
     del sys.modules["only_first"]
-    copies = [Sample(structure_of(x), "") for x in structures[:10] * 2 + structures[:25]]
-    wanted, _ = build_cluster_model(model("fs"), copies, Recipe([1], 12))
+    copies = [TrainingStructure(structure_of(x), "") for x in structures[:10] * 2 + structures[:25]]
+    wanted, _ = build_cluster_model(model("fs"), copies, ClusterOptions([1], 12))
     found = np.load("UQ/gmm_artifacts.npz")
     for name in ("centroids_0", "inv_cov_1", "effective_count_0", "eff_interp_thresholds"):
         assert_close(found[name], wanted[name], 1e-5, name)
@@ -286,7 +286,9 @@ def test_a_saved_model_has_the_grades_in_its_graph_and_runs_them_natively(here):
     assert isinstance(native.models[0], Model) and not isinstance(graph.models[0], Model)
     native.enable_uq("full")
     native.calculate(atoms)
-    gradient = graph._grader.gradient(structure_of(atoms))  # the export has checked gamma itself
+    gradient = graph.ensemble.grader.gradient(
+        structure_of(atoms)
+    )  # the export has checked gamma itself
     assert_close(-gradient.forces, native.results["dsigma_dr"], 1e-9)
     assert_close(-gradient.virial, native.results["virial_sigma"], 1e-9)
 

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 
 from tensorpotential._support.progress import working
+from tensorpotential._support.text_table import text_table
 from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.foundation import fetching, published, registry
 from tensorpotential.foundation.cache import KOKKOS, UQ_ARTIFACTS, Download, cache_folder, command
@@ -13,16 +14,15 @@ from tensorpotential.foundation.registry import Entry
 from tensorpotential.model.formats.checkpoint import read_model
 from tensorpotential.model.formats.saved_model import read_metadata
 from tensorpotential.model.locate import locate_checkpoint_of
-from tensorpotential.validation.text_table import text_table
 
 _YES_NO = {True: "Y", False: "N", None: "?"}
 
 _log = logging.getLogger(__name__)
 
 
-def _mark(is_there: bool, is_offered: object) -> str:
+def _mark(is_cached: bool, is_offered: object) -> str:
     """The sign for a file in the table: cached, available for download, or neither."""
-    return "Y" if is_there else "." if is_offered else "-"
+    return "Y" if is_cached else "." if is_offered else "-"
 
 
 def _row(entry: Entry) -> list[str]:
@@ -30,7 +30,7 @@ def _row(entry: Entry) -> list[str]:
     model, checkpoint = entry.saved_model, entry.checkpoint
     return [
         *(entry.name, entry.precision or "?", _YES_NO[entry.uq], _YES_NO[entry.parallel]),
-        *("old" if x.is_outdated else _mark(x.is_there, x.url) for x in (model, checkpoint)),
+        *("old" if x.is_outdated else _mark(x.is_cached, x.url) for x in (model, checkpoint)),
         _mark((model.folder / KOKKOS).is_file(), entry.kokkos_url),
         _mark((checkpoint.folder / UQ_ARTIFACTS).is_file(), entry.uq),
     ]
@@ -38,8 +38,8 @@ def _row(entry: Entry) -> list[str]:
 
 def _state(download: Download) -> str:
     """The folder of a download, and whether it is cached."""
-    if not download.is_there:
-        if not download.url and not download.is_users:
+    if not download.is_cached:
+        if not download.url and not download.is_users_folder:
             return "none"
         return f"{download.folder} [{'not downloaded' if download.url else 'missing'}]"
     remark = ", from another or an unknown address" if download.is_outdated else ""
@@ -76,7 +76,7 @@ def _list(arguments: Namespace) -> None:
             print()
         return
     header = "NAME PREC UQ PAR MODEL CKPT KK UQ-ART".split()
-    print(text_table(header, [["-" * len(x) for x in header], *map(_row, entries)], "left"))
+    print(text_table(header, [["-" * len(x) for x in header], *map(_row, entries)]))
     print(
         "\nUQ: has uncertainty data. PAR: upstream GRACE can run it on several ranks of LAMMPS."
         "\nMODEL, CKPT, KK, UQ-ART: the SavedModel, checkpoint, Kokkos file and uncertainty data:"
@@ -95,7 +95,7 @@ def _info(arguments: Namespace) -> None:
     _print_fields(
         {"precision": entry.precision, "uncertainty": uq, **addresses, "Kokkos": entry.kokkos_url}
     )
-    if checkpoint.is_there:
+    if checkpoint.is_cached:
         location = locate_checkpoint_of(entry)
         assert location.prefix
         with working("Verifying the checkpoint"):
@@ -111,7 +111,7 @@ def _info(arguments: Namespace) -> None:
         )
     elif checkpoint.url:
         print(f"\n`{command('checkpoint', entry.name)}` fetches what it needs to run natively.")
-    if model.is_there:
+    if model.is_cached:
         export = read_metadata(model.folder)
         print("\nIn the cached SavedModel")
         _print_fields(_model_facts(export.elements, export.cutoffs.max(), model))
@@ -150,7 +150,7 @@ def _chosen(name: str, has_address: Callable[[Entry], object]) -> list[Entry]:
 def _download(arguments: Namespace) -> None:
     def fetch(entry: Entry) -> None:
         both = [entry.saved_model, entry.checkpoint]
-        for download in [x for x in both if x.url or x.is_users or x.is_there] or both:
+        for download in [x for x in both if x.url or x.is_users_folder or x.is_cached] or both:
             print(f"{entry.name}: {fetching.provide(entry, download)}")
         if arguments.kokkos and entry.kokkos_url:
             print(f"{entry.name}: {fetching.provide_kokkos(entry)}")
@@ -176,7 +176,7 @@ def _update(arguments: Namespace) -> None:
         for download in cached:
             if not download.can_be_replaced:
                 print(f"{download.folder} is a link or your own, and is left alone.")
-            elif download.is_there and not (download.is_outdated or arguments.force):
+            elif download.is_cached and not (download.is_outdated or arguments.force):
                 print(f"{download.folder} is up to date.")
             elif arguments.dry_run:
                 print(f"{download.folder} would be fetched from {download.url}.")

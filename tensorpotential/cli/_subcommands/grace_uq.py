@@ -18,7 +18,7 @@ from tensorpotential.uq.build import (
     make_active_set,
     make_cluster_file,
 )
-from tensorpotential.uq.cluster_model import Recipe
+from tensorpotential.uq.cluster_model import ClusterOptions
 from tensorpotential.uq.info import describe
 from tensorpotential.uq.maxvol import MaxVolOptions
 from tensorpotential.uq.pool.job import PoolJob
@@ -40,7 +40,7 @@ def build(arguments: Namespace) -> None:
     make_cluster_file(
         locate(arguments.model_yaml, arguments.checkpoint),
         TrainingData(files, read_options(vars(arguments)), keep, arguments.frac),
-        Recipe(**_given(arguments, Recipe)),
+        ClusterOptions(**_given(arguments, ClusterOptions)),
         path,
         None if arguments.no_export else arguments.export_path or path.parent / "saved_model",
         arguments.restart,

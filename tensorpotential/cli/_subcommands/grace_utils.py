@@ -18,7 +18,7 @@ from tensorpotential.model import Model
 from tensorpotential.model.formats import onnx_file
 from tensorpotential.model.formats.runtime_file import SUFFIX
 from tensorpotential.model.formats.saved_model import OpaqueSavedModel, has_grades
-from tensorpotential.model.locate import Location, described_alone, locate
+from tensorpotential.model.locate import Location, find_yaml_unless_export, locate
 from tensorpotential.model.summary import summarize
 
 _DTYPES = {"fp32": "float32", "fp64": "float64"}
@@ -58,7 +58,7 @@ def _model_at(
 
 def _described_alone(arguments: Namespace) -> Path | None:
     """The model.yaml, if -p names one or its folder, and no weights are named."""
-    return None if arguments.checkpoint_path else described_alone(arguments.potential)
+    return None if arguments.checkpoint_path else find_yaml_unless_export(arguments.potential)
 
 
 def _suffix(arguments: Namespace) -> str:
@@ -77,7 +77,7 @@ def _suffixed(path: Path, suffix: str) -> Path:
 
 def _save(location: Location, model: Model, new: Model, yaml: Path, prefix: Path) -> None:
     """Write `new`, which was made from `model`, as a model.yaml and a checkpoint."""
-    writing.spare_inputs([yaml, Path(f"{prefix}.index")], location.files)
+    writing.refuse_to_overwrite_inputs([yaml, Path(f"{prefix}.index")], location.files)
     writing.save_with_checkpoint(new, model, yaml, prefix)
 
 
@@ -171,7 +171,7 @@ def cast_model_param(arguments: Namespace) -> None:
     new = _cast(arguments, location, model)
     source = location.prefix if location.kind == "checkpoint" and location.prefix else location.path
     folder, export = source.parent / f"casted{_suffix(arguments)}", Path("casted_model")
-    writing.spare_inputs([export], location.files)
+    writing.refuse_to_overwrite_inputs([export], location.files)
     writing.require_room_for_saved_model(export)
     _save(location, model, new, folder / "model.yaml", folder / "checkpoint")
     writing.export_saved_model(new, export)
@@ -186,7 +186,7 @@ def resave_checkpoint(arguments: Namespace) -> None:
         _save_beside(arguments, location, model, model)
         return
     prefix = Path(f"{location.prefix}{_suffix(arguments)}")
-    writing.spare_inputs([Path(f"{prefix}.index")], location.files)
+    writing.refuse_to_overwrite_inputs([Path(f"{prefix}.index")], location.files)
     if (partner := _suffixed(location.path, _suffix(arguments))).exists():
         _log.warning("%s now goes with %s, and no longer with %s", prefix, location.path, partner)
     writing.save_checkpoint_alone(model, prefix, description.keyed_by_position)
@@ -204,11 +204,11 @@ def export(arguments: Namespace) -> None:
     endings = _ENDINGS[kind]
     path = Path(name if name.endswith(endings) else name + endings[0]).expanduser()
     location, model = _open(arguments)
-    writing.spare_inputs([path], location.files)
+    writing.refuse_to_overwrite_inputs([path], location.files)
     if arguments.communicated_keys:
         _log.warning("-ck has no effect: for LAMMPS on several ranks, use --format native")
     grades = _grades(arguments, location, model, kind)
-    writing.spare_inputs([path], [grades.path] if grades else [])
+    writing.refuse_to_overwrite_inputs([path], [grades.path] if grades else [])
     if kind == "native":
         writing.export_runtime_file(model, path, arguments.elements, arguments.exact, grades)
         return

@@ -67,6 +67,8 @@ def parse_unit(text: str, kind: str) -> Unit | None:
     `kcal mol^-1 A^-1` are the same. `kind` is one of `KINDS_WITH_UNITS`.
     """
     plain = unicodedata.normalize("NFKD", text.strip()).lower().replace("−", "-")
+    if "\ufffd" in text or "ų" in text:  # what UTF-8 makes of "Å" and "Å³" in Latin-1
+        return None
     sign = -1 if plain.startswith("-") else 1
     name = re.sub(r"per|[^a-z0-9]", "", plain)
     if name in _ATOMIC:

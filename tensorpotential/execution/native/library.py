@@ -98,6 +98,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
     "grace_compute_batch": (c_int, c_void_p, POINTER(CBatch), POINTER(CBatchResults)),
     "grace_compute_output": (c_int, c_void_p, _STRUCTURE, c_char_p, c_void_p, c_size_t),
     "grace_get_bonds": (c_int, c_void_p, POINTER(CBonds)),
+    # These are private, and are declared in cpp_export/runtime/fit_interface.cpp.
+    "grace_fit_create": (c_int, c_char_p, c_size_t, c_int, c_int, c_size_t, _HANDLE),
+    "grace_fit_free": (None, c_void_p),
+    "grace_fit_set_operands": (c_int, c_void_p, c_void_p),
+    "grace_fit_forward": (c_int, c_void_p, c_int64, *[c_void_p] * 4, POINTER(CResults)),
+    "grace_fit_backward": (c_int, c_void_p, c_void_p, c_void_p, c_void_p),
+    "grace_fit_take_gradient": (c_int, c_void_p, c_void_p),
 }
 
 

@@ -199,9 +199,9 @@ def _arguments(program: Program, by_pair: bool) -> dict[Node, frozenset[Node]]:
         if isinstance(node.op, p.Function) and node.op.kind == "clamp":
             if node.domain == "bond" and node.shape == (1, 1) and node.double:
                 arguments[node] = frozenset([node])
-        elif node.domain == "weight" or (
-            node.domain == "bond"
-            and not isinstance(node.op, (p.BondVectors, p.Aggregate, p.Spline))
+        elif (
+            node.domain != "atom"
+            and not isinstance(node.op, (p.Weight, p.BondVectors, p.Aggregate, p.Spline))
             and (by_pair or not _reads_elements(node))
             and all(source in arguments for source in node.inputs)
         ):
@@ -238,7 +238,8 @@ def tabulate(program: Program, precision: str) -> Program:
     """Replace radial functions by spline tables that are accurate enough for `precision`.
 
     Whole functions are tried first, with a table for each pair of elements. Where those tables
-    would be too large, only the parts that all pairs share are tabulated.
+    would be too large, only the parts that all pairs share are tabulated. What depends on a weight
+    that has not been folded, as in a fit, gets no table.
     """
     tolerance = TOLERANCES[precision]
     return _tabulate(_tabulate(program, tolerance, by_pair=True), tolerance, by_pair=False)

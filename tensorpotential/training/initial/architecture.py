@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorpotential.errors import InputError, OptionError
-from tensorpotential.instructions.instruction import Instruction, in_sequence
+from tensorpotential.instructions.instruction import Instruction, instruction_tuple
 from tensorpotential.potentials import Preset, get_preset
 from tensorpotential.training.input.settings import Input
 
@@ -55,7 +55,7 @@ def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ..
         preset = get_preset(potential.preset)
         _check_flags(preset, potential.kwargs)
         try:
-            return in_sequence(preset(**arguments))
+            return instruction_tuple(preset(**arguments))
         except (TypeError, IndexError) as error:
             raise OptionError(
                 f"an argument of {potential.preset} has the wrong form: {error}. "
@@ -63,7 +63,7 @@ def new_instructions(settings: Input, facts: DataFacts) -> tuple[Instruction, ..
             ) from None
     if not potential.custom:
         raise InputError(NO_MODEL)
-    return in_sequence(_import_custom(potential.custom, arguments)(**arguments))
+    return instruction_tuple(_import_custom(potential.custom, arguments)(**arguments))
 
 
 def _check_flags(preset: Preset, arguments: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from tensorpotential.model.formats.checkpoint import restore
 from tensorpotential.model.formats.fit_checkpoint import FitState, read_fit_state
 from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.initial.architecture import DataFacts, new_instructions
-from tensorpotential.training.initial.origin import Origin
+from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.settings import Input
 from tensorpotential.training.sets.dataset import Dataset
 from tensorpotential.training.sets.loading import Sets, elements_in
@@ -31,7 +31,7 @@ _PREFERRED_ATOMS = 10, 100  # the range of their sizes
 _log = logging.getLogger(__name__)
 
 
-def elements_of_fit(settings: Input, origin: Origin, sets: Sets) -> tuple[str, ...]:
+def elements_of_fit(settings: Input, origin: StartingPoint, sets: Sets) -> tuple[str, ...]:
     """The elements of the model to be fitted, in order. Data with any other element are refused."""
     present = elements_in(sets)
     potential, source = settings.potential, "potential.elements"
@@ -50,23 +50,23 @@ def elements_of_fit(settings: Input, origin: Origin, sets: Sets) -> tuple[str, .
             elements, source = known, "the model"
     for dataset in sets.values():
         _require_elements(dataset, elements, source)
-    if unseen := set(present) - set(sets["train"].census.elements):
+    if unseen := set(present) - set(sets["train"].summary.elements):
         _log.warning("No training structure has %s, but others do", ", ".join(sorted(unseen)))
     return elements
 
 
 def _require_elements(dataset: Dataset, elements: Sequence[str], source: str) -> None:
     """Refuse data with an element that is not among `elements`, which come from `source`."""
-    for column, symbol in enumerate(dataset.census.elements):
+    for column, symbol in enumerate(dataset.summary.elements):
         if symbol not in elements:
-            having = np.flatnonzero(dataset.census.counts[:, column])
+            having = np.flatnonzero(dataset.summary.counts[:, column])
             raise DataError(
                 f"{dataset.as_read(having[0]).place} has {symbol}, which {source} lacks. Give a "
                 f"model with {symbol}, or remove the {len(having)} structures that contain it."
             )
 
 
-def sampler_of_fit(settings: Input, origin: Origin, elements: Sequence[str]) -> Sampler:
+def sampler_of_fit(settings: Input, origin: StartingPoint, elements: Sequence[str]) -> Sampler:
     """The sampler for the model to be fitted.
 
     It is needed before a new model can be built, since that model's settings depend on the bonds.
@@ -82,7 +82,7 @@ def _reduced(model: Model, elements: Sequence[str]) -> Model:
 
 
 def starting_state(
-    settings: Input, origin: Origin, elements: Sequence[str], train: Dataset, bonds: int
+    settings: Input, origin: StartingPoint, elements: Sequence[str], train: Dataset, bonds: int
 ) -> FitState:
     """The model and the optimizer's state with which the fit starts.
 
@@ -112,11 +112,11 @@ def starting_state(
 
 def _data_facts(settings: Input, elements: Sequence[str], train: Dataset, bonds: int) -> DataFacts:
     """Measure the scale, the shifts and the mean number of neighbours for a new model."""
-    potential, census = settings.potential, train.census
+    potential, summary = settings.potential, train.summary
     scale = float(potential.scale or 1)
     if potential.scale is True:
-        atoms = census["atoms_with_forces"].sum()
-        rms = np.sqrt(np.nansum(census["force_squares"]) / (3 * atoms)) if atoms else 1.0
+        atoms = summary["atoms_with_forces"].sum()
+        rms = np.sqrt(np.nansum(summary["force_squares"]) / (3 * atoms)) if atoms else 1.0
         scale = max(float(rms), _SMALLEST_SCALE)
         _log.info("Data (auto) scale: %s", scale)
     neighbors = potential.avg_n_neigh or bonds / train.atom_count
@@ -143,7 +143,7 @@ def _with_aligned_energies(model: Model, train: Dataset) -> Model:
         raise DataError("potential.shift needs energies, and the data have none. Remove the key.")
     chosen = _representatives(train)
     evaluator = Evaluator(model, chosen.atom_count)
-    predicted = np.concatenate([evaluator.outputs(frame)[0] for frame in chosen])
+    predicted = evaluator.outputs(list(chosen))[0]
     changes = chosen.energy_per_element(chosen.energies - predicted)
     _log.info("Shifting the model's energies per atom by %s", changes)
 
@@ -171,7 +171,7 @@ def _with_aligned_energies(model: Model, train: Dataset) -> Model:
 def _representatives(dataset: Dataset) -> Dataset:
     """A few structures with energies, spread evenly over the chemical systems in the data."""
     dataset = dataset.select(~np.isnan(dataset.energies))
-    atoms, present = dataset.census["atoms"], dataset.census.counts > 0
+    atoms, present = dataset.summary["atoms"], dataset.summary.counts > 0
     order = np.random.default_rng(0).permutation(len(dataset))
     # Structures of the preferred sizes come first.
     order = order[np.argsort(atoms.clip(*_PREFERRED_ATOMS)[order] != atoms[order], kind="stable")]

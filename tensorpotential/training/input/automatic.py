@@ -26,7 +26,7 @@ from tensorpotential.training.input.reading import apply_overrides, is_in_use, v
 from tensorpotential.training.input.settings import Fit, Input
 from tensorpotential.training.sets.dataset import Dataset
 from tensorpotential.training.sets.loading import data_paths, read_dataset
-from tensorpotential.training.sets.samples import Sampler, survey_bonds
+from tensorpotential.training.sets.samples import Sampler, bond_statistics
 from tensorpotential.training.trainers.devices import cluster_position
 
 # The first line of the file. A later run replaces only a file that begins with it.
@@ -44,7 +44,6 @@ _VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500  # of the structures, and as a n
 _EPOCHS, _FEWEST_UPDATES, _MOST_EPOCHS = 200, 10_000, 1000  # small data sets get more epochs
 _WANTED_EPOCHS = 30  # a wider model is chosen only if the time allows for this many epochs
 _SECONDS_PER_CHANNEL = 2.2e-5  # for one atom in one epoch, on one core
-_FIXED_SECONDS = 60  # for starting, compiling and exporting
 _GPU_CORES = 50  # one GPU does the work of this many cores
 # Each number of channels, with the amount of data (atoms times elements) that justifies it.
 _WIDTHS = {16: 0, 24: 30_000, 32: 100_000, 48: 1_000_000}
@@ -67,14 +66,18 @@ def write_automatic_input(
     _require_replaceable(path)
 
     # The overrides that affect the choices are needed before the data are read.
-    early = [x for x in overrides if x.lstrip().startswith(("data", "fit.minutes", "fit.maxiter"))]
+    early = [
+        x
+        for x in overrides
+        if x.lstrip().startswith(("data", "fit.minutes", "fit.maxiter", "fit.trainer"))
+    ]
     draft: dict[str, Any] = {"data": dict(data), "potential": {}, "fit": {}}
     apply_overrides(draft, early)
     given = validated(draft, lambda keys: "--set")
     train = read_dataset(data_paths(given.data)[0], given.data)
 
     minutes = given.fit.minutes or DEFAULT_MINUTES
-    on_gpu = has_gpu("tensorflow")
+    on_gpu = given.fit.trainer != "native" and has_gpu("tensorflow", thorough=True)
     cores = _GPU_CORES if on_gpu else usable_cpus()
     if held_out := min(round(_VALIDATION_SHARE * len(train)) or len(train) // 5, _MOST_VALIDATION):
         data["validation_size"] = held_out
@@ -83,14 +86,12 @@ def write_automatic_input(
     with working("Choosing the cutoff"):
         cutoff = _cutoff(train)
     potential = _potential(train, cutoff, minutes * 60 * cores, on_gpu)
-    channels = np.sum(potential["kwargs"]["n_rad_max"]).item()
-    epoch_seconds = channels * _seconds_per_channel(train) / cores
     document = {
         "seed": 1,
         "cutoff": cutoff,
         "data": data | ({"reference_energy": 0} if _has_any(train, "energy") else {}),
         "potential": potential,
-        "fit": _fit(train, given.fit, cores, epoch_seconds),
+        "fit": _fit(train, given.fit, cores),
     }
     apply_overrides(document, overrides)
     settings = validated(document, lambda keys: "--set")
@@ -123,7 +124,7 @@ def _names(files: Sequence[str]) -> str | list[str]:
 
 def _has_any(train: Dataset, *columns: str) -> bool:
     """Whether any structure has a value in any of these columns of the summary."""
-    return any(train.census.has(column).any() for column in columns)
+    return any(train.summary.has(column).any() for column in columns)
 
 
 def _require_replaceable(path: Path) -> None:
@@ -139,7 +140,7 @@ def _require_replaceable(path: Path) -> None:
 
 def _cutoff(train: Dataset) -> float:
     """A cutoff in Å, from the distances between neighbours in a sample of the data."""
-    elements, nearest, farthest = train.census.elements, [], []
+    elements, nearest, farthest = train.summary.elements, [], []
     sampler = Sampler(elements, np.full((len(elements),) * 2, _CUTOFF_RANGE[1]))
     for frame in train.sample(100):
         sample = sampler(frame)
@@ -159,10 +160,10 @@ def _core_radii(train: Dataset) -> dict[str, float]:
     """
     from ase.data import covalent_radii
 
-    elements = train.census.elements
+    elements = train.summary.elements
     radii = covalent_radii[[SYMBOLS.index(symbol) for symbol in elements]]
     reach = _CORE_REACH * (radii[:, None] + radii)
-    shortest = survey_bonds(train, Sampler(elements, reach)).shortest
+    shortest = bond_statistics(train, Sampler(elements, reach)).shortest
     own = np.array([shortest.get((x, x), reach[k, k]) for k, x in enumerate(elements)])
     # Data often have alloys only in relaxed structures. In MD, atoms of different elements come as
     # close as atoms of the same element, so their repulsion must not begin further out.
@@ -180,7 +181,7 @@ def _seconds_per_channel(train: Dataset) -> float:
 
     It grows with the first few elements, because each of them has its own sums over neighbours.
     """
-    return train.atom_count * _SECONDS_PER_CHANNEL * (1 + min(len(train.census.elements), 4)) / 2
+    return train.atom_count * _SECONDS_PER_CHANNEL * (1 + min(len(train.summary.elements), 4)) / 2
 
 
 def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool) -> dict[str, Any]:
@@ -192,7 +193,7 @@ def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool)
         del kwargs["rcut"]
     else:
         affordable = core_seconds / (_WANTED_EPOCHS * _seconds_per_channel(train))
-        data_size = atoms * len(train.census.elements)
+        data_size = atoms * len(train.summary.elements)
         widths = [n for n, least in _WIDTHS.items() if data_size >= least and n <= affordable]
         width = max(widths, default=min(_WIDTHS))
         preset = "GRACE_1LAYER_v1_24"
@@ -216,7 +217,7 @@ def _loss(train: Dataset) -> dict[str, Any]:
     terms = {
         "energy": (200, 0.01, _has_any(train, "energy", "corrected_energy")),
         "forces": (25, 0.02, _has_any(train, "force_squares")),
-        "stress": (50, 0.01, train.census["has_stress"].any()),
+        "stress": (50, 0.01, train.summary["has_stress"].any()),
     }
     has_any = any(is_labelled for *_, is_labelled in terms.values())
     return {
@@ -226,11 +227,10 @@ def _loss(train: Dataset) -> dict[str, Any]:
     }
 
 
-def _fit(train: Dataset, given: Fit, cores: int, epoch_seconds: float) -> dict[str, Any]:
+def _fit(train: Dataset, given: Fit, cores: int) -> dict[str, Any]:
     """The section `fit`.
 
-    The warm-up, the moving average and the weight decay are scaled to the expected number of
-    updates.
+    Nothing in it depends on a forecast of the fit's length, since the clock may end it at any time.
     """
     atoms_in_batch = np.clip(50 * cores, 100, 400)
     structures = round(atoms_in_batch * len(train) / train.atom_count)
@@ -239,26 +239,23 @@ def _fit(train: Dataset, given: Fit, cores: int, epoch_seconds: float) -> dict[s
     epochs = given.maxiter
     if epochs == "auto":
         epochs = min(max(_FEWEST_UPDATES // updates, _EPOCHS), _MOST_EPOCHS)
-    minutes = given.minutes or DEFAULT_MINUTES
-    seconds = max(60 * minutes - _FIXED_SECONDS, 12 * minutes)
-    expected = max(updates * min(epochs, seconds / epoch_seconds), 1)
     return {
         "loss": _loss(train),
         "optimizer": "Adam",
         "opt_params": {
             "learning_rate": 0.015,
             "clipnorm": 1.0,
-            "weight_decay": round(min(2000 / expected, 0.1), 5),
+            "total_weight_decay": 2000,
             "use_ema": True,
-            "ema_momentum": round(1 - min(max(30 / expected, 0.002), 1), 4),
+            "ema_momentum": "auto",
         },
         "scheduler": "cosine_decay",
         "scheduler_params": {
             "minimum_learning_rate": 1e-4,
-            "warmup_epochs": round(min(100, expected / 20) / updates, 4),
+            "warmup_epochs": round(min(100 / updates, epochs / 20), 4),
         },
         "maxiter": epochs,
-        "minutes": minutes,
+        "minutes": given.minutes or DEFAULT_MINUTES,
         "batch_size": batch_size,
         "test_batch_size": 32,
         "checkpoint_freq": max(500 // updates, 1),

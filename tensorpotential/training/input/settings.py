@@ -190,6 +190,7 @@ class Data(Section):
     test_filename: FileNames | None = None
     test_size: Amount | None = None
     validation_size: PositiveAmount | None = None
+    split_seed: Seed | None = None
     train_size: PositiveAmount | None = None
     reference_energy: Literal[0, "auto"] | dict[Symbol | Literal["shift"], Number] | None = None
     energy_units: Annotated[str, _unit_of("energy")] | None = None
@@ -365,8 +366,9 @@ class AdamParams(Section):
     epsilon: Positive = 1e-7
     amsgrad: bool = False
     use_ema: bool = False
-    ema_momentum: Momentum = 0.99
+    ema_momentum: Momentum | Literal["auto"] = 0.99
     weight_decay: NonNegative = 0.0
+    total_weight_decay: NonNegative = 0.0
     clipnorm: Positive | None = None
     global_clipnorm: Positive | None = None
     clipvalue: Positive | None = None
@@ -470,6 +472,8 @@ class Fit(Section):
     trainable_variable_names: Texts | None = None
     dense_max_neigh_cap: Count | None = None
     progressbar: bool = True
+    export_final_model: bool = True
+    trainer: Literal["auto", "native", "tensorflow"] = "auto"
     strategy: Literal["mirrored"] | None = None
     jit_compile: bool = True
 

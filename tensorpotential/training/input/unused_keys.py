@@ -14,9 +14,9 @@ from tensorpotential.instructions.builtin.readouts import ConstantScaleShiftTarg
 from tensorpotential.instructions.instruction import Instruction
 from tensorpotential.model import Model
 from tensorpotential.training.initial.architecture import DataFacts, new_instructions
-from tensorpotential.training.initial.origin import Origin, Request
+from tensorpotential.training.initial.starting_point import StartFlags, StartingPoint
 from tensorpotential.training.input.settings import SCIPY_OPTIONS, TERMS, Fit, Input, Section
-from tensorpotential.training.sets.loading import Sets, judge_of
+from tensorpotential.training.sets.loading import Sets, held_out_name
 from tensorpotential.training.weight_vector import WeightVector
 
 _SCHEDULERS = "fit.scheduler_params", "fit.learning_rate_reduction"  # the sections with their keys
@@ -36,7 +36,7 @@ class Unused(NamedTuple):
     level: int = logging.WARNING
 
 
-def report(settings: Input, candidates: Iterable[Unused]) -> None:
+def report_unused(settings: Input, candidates: Iterable[Unused]) -> None:
     """Log one line for each of the `candidates` whose keys the user has given."""
     for path, keys, reason, level in candidates:
         section = _section_at(settings, path)
@@ -87,6 +87,8 @@ def unused_in_file(settings: Input) -> Iterator[Unused]:
 
 def _of_data(settings: Input) -> Iterator[Unused]:
     data, fit = settings.data, settings.fit
+    if not (data.train_size or data.test_size or data.validation_size):
+        yield Unused("data", "split_seed", "where no structures are drawn", logging.INFO)
     if data.distributed:
         yield Unused("data", "filename test_filename", "while data.distributed is true")
         yield Unused("data", "save_dataset", "with shards, which are not copied", logging.INFO)
@@ -167,15 +169,17 @@ def _of_schedule(fit: Fit) -> Iterator[Unused]:
             yield Unused(path, "cold_learning_rate", "without warmup_epochs", logging.INFO)
 
 
-def unused_with_origin(settings: Input, request: Request, origin: Origin) -> Iterator[Unused]:
+def unused_with_starting_point(
+    settings: Input, flags: StartFlags, origin: StartingPoint
+) -> Iterator[Unused]:
     """The keys that have no effect because the model is loaded, or because it is new."""
     if origin.is_restart:
         keys = "filename checkpoint_name finetune_foundation_model reduce_elements shift"
         yield Unused("potential", keys, "on a restart, which keeps its model", logging.INFO)
     else:
-        if request.potential:
+        if flags.potential:
             yield Unused("potential", "filename finetune_foundation_model", "beside -p")
-        if request.checkpoint:
+        if flags.checkpoint:
             yield Unused("potential", "checkpoint_name", "beside -cn")
     if not origin.checkpoint and not (origin.state and origin.state.progress.learning_rate):
         for path in _SCHEDULERS:
@@ -259,11 +263,12 @@ def _report_unused_arguments(settings: Input) -> None:
 def unused_with_data(settings: Input, sets: Sets, vector: WeightVector) -> Iterator[Unused]:
     """The keys that have no effect with these data sets and these trainable weights."""
     fit = settings.fit
-    if not judge_of(sets) and fit.schedule[1].monitor == "test_loss":
+    if not held_out_name(sets) and fit.schedule[1].monitor == "test_loss":
         reason = "without a test set: the training loss is monitored"
         yield from (Unused(path, "monitor", reason) for path in _SCHEDULERS)
-    if fit.optimizer == "Adam" and fit.adam.weight_decay and not any(vector.decays):
+    decays = fit.optimizer == "Adam" and (fit.adam.weight_decay or fit.adam.total_weight_decay)
+    if decays and not any(vector.decays):
         reason = "here: it acts on the variables named reducing_, and none is trained"
-        yield Unused("fit.opt_params", "weight_decay", reason)
+        yield Unused("fit.opt_params", "weight_decay total_weight_decay", reason)
     if fit.full_loss.l2_reg and not vector.l2_factors.any():
         yield Unused("fit.loss", "l2_reg", "here: none of the weights that it counts is trained")

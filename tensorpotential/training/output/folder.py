@@ -28,9 +28,9 @@ class Folder:
     path: Path
 
     @classmethod
-    def of(cls, seed: int) -> "Folder":
+    def of(cls, seed: int, root: Path = Path()) -> "Folder":
         """The folder of the fit with this seed, relative to the working folder."""
-        return cls(Path("seed", str(seed)))
+        return cls(root / "seed" / str(seed))
 
     @property
     def model_yaml(self) -> Path:

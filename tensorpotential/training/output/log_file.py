@@ -47,6 +47,10 @@ class LogFile(logging.Handler):
         append_whole(path, b"")  # a name that cannot be used fails at once
         self._path = path
 
+    def pause(self) -> None:
+        """Keep the lines in memory again, until `send_to` names the log of the next fit."""
+        self._path = None
+
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         """Record the package's log during the block, and the user's error that ends it, if any.

@@ -3,8 +3,9 @@
 import json
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from tensorpotential import __version__
@@ -15,17 +16,17 @@ from tensorpotential.export import writing
 from tensorpotential.model import Model
 from tensorpotential.model.formats.fit_checkpoint import FitState
 from tensorpotential.training.evaluation import Evaluator
-from tensorpotential.training.input.settings import Input
+from tensorpotential.training.input.settings import Fit, Input
 from tensorpotential.training.output.folder import Folder
 from tensorpotential.training.output.histograms import write_histograms
 from tensorpotential.training.sets.dataset import Dataset
-from tensorpotential.training.sets.loading import Sets, judge_of
+from tensorpotential.training.sets.loading import Sets, held_out_name
 from tensorpotential.validation.report import write_report
 
 _SHOWN_STRUCTURES, _SHOWN_ATOMS = 20_000, 300_000  # the most of each set in plots and the report
 _TIMED_STRUCTURES = 16
 _REPORT_SECONDS = 4
-_EXPORT_SHARE = 1.5  # the time of the export, relative to that of compiling the gradient
+_IMPORT_SECONDS, _SECONDS_PER_NODE = 6, 0.04  # of TensorFlow, and of tracing and checking an export
 _FILES = {"train": "training_set", "validation": "validation_set", "test": "test_set"}
 
 _log = logging.getLogger(__name__)
@@ -36,18 +37,18 @@ def _shown_count(dataset: Dataset) -> int:
     return min(_SHOWN_STRUCTURES, max(_SHOWN_ATOMS * len(dataset) // dataset.atom_count, 1))
 
 
-def closing_seconds(model: Model, sets: Sets, compilation_seconds: float) -> float:
+def closing_seconds(model: Model, sets: Sets, fit: Fit) -> float:
     """Estimate the time that the final errors, the export and the report will take.
 
     A fit with a time limit stops training that much earlier.
     """
     train = sets["train"].sample(_TIMED_STRUCTURES)
     evaluator, start = Evaluator(model, 0), time.perf_counter()
-    for frame in train:
-        evaluator.outputs(frame)
+    evaluator.outputs(list(train))
     per_atom = (time.perf_counter() - start) / train.atom_count
     atoms = sum(x.atom_count * (1 + _shown_count(x) / len(x)) for x in sets.values())
-    return per_atom * atoms + _REPORT_SECONDS + _EXPORT_SHARE * compilation_seconds
+    export = _IMPORT_SECONDS + _SECONDS_PER_NODE * len(model.lowered.program.nodes)
+    return per_atom * atoms + _REPORT_SECONDS + export * _writes_saved_model(fit)
 
 
 def save_sets(sets: Sets, folder: Folder, inputs: Iterable[Path]) -> None:
@@ -64,8 +65,8 @@ def save_sets(sets: Sets, folder: Folder, inputs: Iterable[Path]) -> None:
             for k, frame in enumerate(dataset)
         )
         table = to_dataframe(list(frames))
-        table["NUMBER_OF_ATOMS"] = dataset.census["atoms"]
-        table["energy_corrected_per_atom"] = dataset.energies / dataset.census["atoms"]
+        table["NUMBER_OF_ATOMS"] = dataset.summary["atoms"]
+        table["energy_corrected_per_atom"] = dataset.energies / dataset.summary["atoms"]
         write_dataframe(table, path)
 
 
@@ -77,21 +78,23 @@ def plot_sets(sets: Sets, folder: Folder) -> None:
 
 def report(
     settings: Input,
+    folder: Folder,
     sets: Sets,
     state: FitState,
     shortest: Mapping[tuple[str, str], float],
     seconds: float,
+    warnings: Sequence[str],
 ) -> None:
-    """Write report.html, and log its warnings about holes in the potential.
+    """Write report.html, and log its warnings: those given, and any about holes in the potential.
 
     `shortest` has the shortest training distance of each pair of elements, and `seconds` is the
     duration of the fit.
     """
-    model, folder, potential = state.model, Folder.of(settings.seed), settings.potential
+    model, potential = state.model, settings.potential
     evaluator = Evaluator(model, sum(dataset.atom_count for dataset in sets.values()))
     comparisons = [evaluator.compare(name, x, _shown_count(x)) for name, x in sets.items()]
     source = potential.finetune_foundation_model or potential.filename or potential.preset
-    reference, held_out = settings.data.reference_energy, judge_of(sets)
+    reference, held_out = settings.data.reference_energy, held_out_name(sets)
     epoch = state.progress.epoch
     facts = {
         "Model": f"{source or potential.custom or folder.model_yaml}, {model.dtype}",
@@ -106,16 +109,35 @@ def report(
     }
     curves = {name: folder.metrics(name).rows() for name in sets}
     path = folder.path / "report.html"
-    for warning in write_report(path, model, comparisons, curves, facts, shortest, epoch):
+    for warning in write_report(path, model, comparisons, curves, facts, shortest, epoch, warnings):
         _log.warning("%s", warning)
     _log.info("Wrote the report %s", path)
 
 
-def export(state: FitState, folder: Folder, with_fs_file: bool, jit_compile: bool) -> None:
-    """Write the SavedModel final_model, and FS_model.yaml if asked. Warn about outdated exports."""
+def _writes_saved_model(fit: Fit) -> bool:
+    return fit.export_final_model and find_spec("tensorflow") is not None
+
+
+def export(state: FitState, folder: Folder, with_fs_file: bool, fit: Fit) -> None:
+    """Write FS_model.yaml and the SavedModel final_model as asked. Warn about outdated exports."""
+    outdated = ["saved_model", "saved_model.yaml"]
     if with_fs_file:
         writing.export_fs_file(state.model, folder.path / "FS_model.yaml")
-    writing.export_saved_model(state.model, folder.path / "final_model", None, jit_compile)
-    others = ["saved_model", "saved_model.yaml"] + ([] if with_fs_file else ["FS_model.yaml"])
-    for path in filter(Path.exists, map(folder.path.joinpath, others)):
+    else:
+        outdated.append("FS_model.yaml")
+    if _writes_saved_model(fit):
+        from tensorpotential.execution.tf import without_remarks
+
+        _log.info(
+            "The model %s is ready for use. Only its SavedModel is still to come", folder.path
+        )
+        with without_remarks():
+            writing.export_saved_model(
+                state.model, folder.path / "final_model", None, fit.jit_compile
+            )
+    else:
+        outdated.append("final_model")
+        if fit.export_final_model:
+            _log.info("final_model is not written, because TensorFlow is not installed")
+    for path in filter(Path.exists, map(folder.path.joinpath, outdated)):
         _log.warning("%s is left from before this run. -s and -sf write it anew", path)

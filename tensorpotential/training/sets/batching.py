@@ -30,7 +30,7 @@ class Batching:
     target: int  # the sum of the sizes in one batch
     seed: int
     shuffle: bool
-    replicas: int  # the number of devices; each takes one batch in every update
+    devices: int  # the number of devices; each takes one batch in every update
 
     @property
     def batch_count(self) -> int:
@@ -40,13 +40,13 @@ class Batching:
     @property
     def updates(self) -> int:
         """The number of updates in an epoch. In the last one, some devices may have no batch."""
-        return math.ceil(self.batch_count / self.replicas)
+        return math.ceil(self.batch_count / self.devices)
 
     @property
     def global_size(self) -> float:
         """The number of structures in one update, on all devices together."""
         by_count = (self.sizes == 1).all()
-        return self.replicas * (self.target if by_count else len(self.sizes) / self.batch_count)
+        return self.devices * (self.target if by_count else len(self.sizes) / self.batch_count)
 
     def batches(self, epoch: int | None = None) -> list[np.ndarray]:
         """The positions of the structures in each batch. Without an epoch they are not shuffled."""
@@ -60,19 +60,19 @@ class Batching:
         spare = np.maximum.accumulate((cuts - numbers).clip(0, count - self.batch_count))
         return np.split(order, spare + numbers)
 
-    def portions(self, atoms: int) -> list[list[list[np.ndarray]]]:
+    def full_pass(self, atoms: int) -> list[list[list[np.ndarray]]]:
         """All batches, grouped as [step][device][batch] for one pass over the data.
 
         BFGS sums the gradient over the whole set, so a device can take several batches at once.
         `atoms` is the number of atoms in the set.
         """
-        batches, replicas = self.batches(), self.replicas
-        size = replicas * max(_ATOMS_IN_STEP * len(batches) // atoms, 1)
+        batches, devices = self.batches(), self.devices
+        size = devices * max(_ATOMS_IN_STEP * len(batches) // atoms, 1)
         steps = (batches[k : k + size] for k in range(0, len(batches), size))
-        return [[step[k::replicas] for k in range(replicas)] for step in steps]
+        return [[step[k::devices] for k in range(devices)] for step in steps]
 
 
-def batching_of_fit(settings: Input, train: Dataset, bonds: np.ndarray, replicas: int) -> Batching:
+def batching_of_fit(settings: Input, train: Dataset, bonds: np.ndarray, devices: int) -> Batching:
     """The batching that input.yaml asks for. `bonds` has the number of bonds of each structure."""
     data, fit, part = settings.data, settings.fit, train.parts[0]
     measure, target = "structures", fit.batch_size
@@ -80,5 +80,5 @@ def batching_of_fit(settings: Input, train: Dataset, bonds: np.ndarray, replicas
         measure, target = data.streaming.metric_strategy, data.streaming.target_metric
     elif data.distributed and isinstance(part, ShardSet):
         measure, target = part.batch_measure, part.stats["batch_size"]
-    sizes = {"structures": np.ones(len(train), int), "atoms": train.census["atoms"]}
-    return Batching(sizes.get(measure, bonds), target, settings.seed, fit.train_shuffle, replicas)
+    sizes = {"structures": np.ones(len(train), int), "atoms": train.summary["atoms"]}
+    return Batching(sizes.get(measure, bonds), target, settings.seed, fit.train_shuffle, devices)

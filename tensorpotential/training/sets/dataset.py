@@ -126,7 +126,7 @@ class Dataset(Sequence[Frame]):
     parts: tuple[Sequence[Frame], ...]  # all frames of each file or folder of shards
     ends: tuple[int, ...]  # the running total of their lengths
     rows: np.ndarray  # the frames of this set, numbered through all parts
-    census: FrameSummary
+    summary: FrameSummary
     energies: np.ndarray  # the energies to be fitted; NaN where there is none
     type_weights: Mapping[str, TypeWeights]
     changes: tuple[Change, ...] = ()
@@ -137,8 +137,8 @@ class Dataset(Sequence[Frame]):
     ) -> "Dataset":
         """All frames of these files, with the weights of their config_types."""
         weights = type_weights or {}
-        census, ends = _summary(parts, weights), tuple(itertools.accumulate(map(len, parts)))
-        return cls(tuple(parts), ends, np.arange(ends[-1]), census, census["energy"], weights)
+        summary, ends = _summary(parts, weights), tuple(itertools.accumulate(map(len, parts)))
+        return cls(tuple(parts), ends, np.arange(ends[-1]), summary, summary["energy"], weights)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -162,8 +162,8 @@ class Dataset(Sequence[Frame]):
 
     def select(self, positions: np.ndarray) -> "Dataset":
         """The subset with these positions, or with this mask."""
-        census, energies = self.census.select(positions), self.energies[positions]
-        return replace(self, rows=self.rows[positions], census=census, energies=energies)
+        summary, energies = self.summary.select(positions), self.energies[positions]
+        return replace(self, rows=self.rows[positions], summary=summary, energies=energies)
 
     def sample(self, most: int) -> "Dataset":
         """A random subset of at most `most` frames, in their order. It is the same every time."""
@@ -182,11 +182,11 @@ class Dataset(Sequence[Frame]):
     @property
     def atom_count(self) -> int:
         """The number of atoms in all frames."""
-        return int(self.census["atoms"].sum())
+        return int(self.summary["atoms"].sum())
 
     def energy_per_element(self, energies: np.ndarray | None = None) -> dict[str, float]:
         """One energy for each element, from a least-squares fit to the frames' energies."""
         energies = self.energies if energies is None else energies
         known = ~np.isnan(energies)
-        solution = np.linalg.lstsq(self.census.counts[known], energies[known], rcond=1e-10)[0]
-        return dict(zip(self.census.elements, solution.tolist(), strict=True))
+        solution = np.linalg.lstsq(self.summary.counts[known], energies[known], rcond=1e-10)[0]
+        return dict(zip(self.summary.elements, solution.tolist(), strict=True))

@@ -27,14 +27,14 @@ _RARE_BELOW = 20  # a config_type with fewer structures is rare
 _log = logging.getLogger(__name__)
 
 
-def judge_of(sets: Mapping[str, object]) -> str | None:
+def held_out_name(sets: Mapping[str, object]) -> str | None:
     """The name of the held-out set whose loss decides which checkpoint is the best, if any."""
     return next((name for name in ("validation", "test") if name in sets), None)
 
 
 def elements_in(sets: Sets) -> list[str]:
     """The elements that occur in any of the sets, in alphabetical order."""
-    return sorted({symbol for dataset in sets.values() for symbol in dataset.census.elements})
+    return sorted({symbol for dataset in sets.values() for symbol in dataset.summary.elements})
 
 
 def data_paths(data: Data) -> tuple[list[Path], list[Path]]:
@@ -86,7 +86,7 @@ def _report_keys_without_a_file(data: Data, paths: Sequence[Path]) -> None:
 
 
 def _check_config_types(data: Data, datasets: Sequence[Dataset]) -> None:
-    known = sorted({name for dataset in datasets for name in dataset.census.config_types})
+    known = sorted({name for dataset in datasets for name in dataset.summary.config_types})
     for name in sorted(data.config_type_weights.keys() - known):
         raise InputError(
             f"data.config_type_weights: no structure has the config_type {name!r}. "
@@ -96,7 +96,8 @@ def _check_config_types(data: Data, datasets: Sequence[Dataset]) -> None:
 
 def load_sets(settings: Input, train: Dataset | None = None) -> Sets:
     """The sets that input.yaml describes. Pass the training data as `train` if they are read."""
-    data, seed = settings.data, settings.seed
+    data = settings.data
+    seed = settings.seed if data.split_seed is None else data.split_seed
     train_paths, test_paths = data_paths(data)
     if train is None:
         train = read_dataset(train_paths, data)
@@ -139,7 +140,7 @@ def _validation_order(dataset: Dataset, seed: int) -> np.ndarray:
 
     The order is random, but structures of a rare config_type come last: the fit needs them most.
     """
-    order, kinds = np.random.RandomState(seed).permutation(len(dataset)), dataset.census["kind"]
+    order, kinds = np.random.RandomState(seed).permutation(len(dataset)), dataset.summary["kind"]
     is_rare = np.bincount(kinds)[kinds] < _RARE_BELOW
     return order if is_rare.mean() > 0.5 else order[np.argsort(is_rare[order], kind="stable")]
 
@@ -165,14 +166,14 @@ def _with_reference_energy(sets: Sets, data: Data) -> Sets:
     them.
     """
     reference = data.reference_energy
-    if reference is None and any(d.census.has("corrected_energy").any() for d in sets.values()):
+    if reference is None and any(d.summary.has("corrected_energy").any() for d in sets.values()):
         _log.info("Fitting the column energy_corrected, as data.reference_energy is not given")
         problem = (
             "has an energy, but no energy_corrected as others have. Set data.reference_energy, to "
             "fit the energies instead."
         )
         _require_column(sets, "corrected_energy", problem)
-        return {k: replace(d, energies=d.census["corrected_energy"]) for k, d in sets.items()}
+        return {k: replace(d, energies=d.summary["corrected_energy"]) for k, d in sets.items()}
     problem = (
         "has energy_corrected, but no energy. Remove data.reference_energy, to fit "
         "energy_corrected as it is."
@@ -187,8 +188,8 @@ def _with_reference_energy(sets: Sets, data: Data) -> Sets:
         _log.warning("There is no reference energy for %s, so it is 0", ", ".join(missing))
 
     def corrected(dataset: Dataset) -> Dataset:
-        values = [per_atom.get(e, 0) + per_atom.get("shift", 0) for e in dataset.census.elements]
-        return replace(dataset, energies=dataset.energies - dataset.census.counts @ values)
+        values = [per_atom.get(e, 0) + per_atom.get("shift", 0) for e in dataset.summary.elements]
+        return replace(dataset, energies=dataset.energies - dataset.summary.counts @ values)
 
     return {name: corrected(dataset) for name, dataset in sets.items()}
 
@@ -196,6 +197,6 @@ def _with_reference_energy(sets: Sets, data: Data) -> Sets:
 def _require_column(sets: Sets, column: str, problem: str) -> None:
     """Refuse a frame that has one of the two kinds of energy, but not the kind in `column`."""
     for dataset in sets.values():
-        has = dataset.census.has
+        has = dataset.summary.has
         for position in np.flatnonzero((has("energy") | has("corrected_energy")) & ~has(column)):
             raise DataError(f"{dataset.as_read(position).place} {problem}")

@@ -50,6 +50,9 @@ class Sampler:
             bonds = self._find_bonds(frame.structure, species)
         except StructureError as error:
             raise DataError(f"{frame.place}: {error}") from None
+        if species.min() < species.max():  # the native trainer is faster with sorted neighbours
+            order = np.lexsort((species[bonds.neighbors], bonds.centers))
+            bonds = Bonds(bonds.centers, bonds.neighbors[order], bonds.vectors[order])
         return Sample(species, bonds, labels_of(frame), frame.groups)
 
 
@@ -71,7 +74,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Neighborhoods:
+class BondStatistics:
     """Statistics of the bonds in a data set."""
 
     bonds: np.ndarray  # [frame]: the number of bonds; an isolated atom counts as one
@@ -80,7 +83,7 @@ class Neighborhoods:
     groups: frozenset[str]  # the names of all groups that the frames belong to
 
 
-def survey_bonds(dataset: Dataset, sampler: Sampler) -> Neighborhoods:
+def bond_statistics(dataset: Dataset, sampler: Sampler) -> BondStatistics:
     """Find the bonds of every frame once, and return their statistics.
 
     A structure that cannot be evaluated, such as one with coinciding atoms, is thereby refused
@@ -102,4 +105,4 @@ def survey_bonds(dataset: Dataset, sampler: Sampler) -> Neighborhoods:
         for j, second in enumerate(sampler.elements)
         if first <= second and np.isfinite(squares[i * size + j])
     }
-    return Neighborhoods(bonds, most, shortest, frozenset(groups))
+    return BondStatistics(bonds, most, shortest, frozenset(groups))

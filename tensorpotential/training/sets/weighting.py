@@ -50,7 +50,7 @@ def weighted(sets: Sets, fit: Fit) -> Sets:
     needs_hull = fit.compute_convex_hull or (rules and rules.energy == "convex_hull")
     heights = _heights_above_hull(sets) if needs_hull else {}
     # As in upstream GRACE, the column force_weight is not normalised. A mask or a factor is.
-    are_final = all(x.census["has_final_force_weights"].all() for x in sets.values())
+    are_final = all(x.summary["has_final_force_weights"].all() for x in sets.values())
     if fit.normalize_force_per_structure and are_final and not rules:
         _log.warning("fit.normalize_force_per_structure has no effect on the column force_weight")
     for name, dataset in sets.items():
@@ -61,7 +61,7 @@ def weighted(sets: Sets, fit: Fit) -> Sets:
             excess = heights[name] if rules.energy == "convex_hull" else _excess(dataset, rules)
             dataset = _by_energy(name, dataset, excess, rules)
         elif fit.normalize_force_per_structure and not are_final:
-            dataset = dataset.with_values(1 / (3 * dataset.census["atoms"]), _scaled_force_weight)
+            dataset = dataset.with_values(1 / (3 * dataset.summary["atoms"]), _scaled_force_weight)
         result[name] = _normalized(dataset) if fit.normalize_weights else dataset
     return result
 
@@ -127,10 +127,10 @@ def _heights_above_hull(sets: Sets) -> dict[str, np.ndarray]:
     """The heights in each set, above one hull of all sets. NaN where there is no energy."""
     elements = elements_in(sets)
     concentrations = []
-    for census in (dataset.census for dataset in sets.values()):
-        placing = np.eye(len(elements))[[elements.index(symbol) for symbol in census.elements]]
-        concentrations.append(census.counts @ placing / census["atoms"][:, None])
-    energies = np.concatenate([x.energies / x.census["atoms"] for x in sets.values()])
+    for summary in (dataset.summary for dataset in sets.values()):
+        placing = np.eye(len(elements))[[elements.index(symbol) for symbol in summary.elements]]
+        concentrations.append(summary.counts @ placing / summary["atoms"][:, None])
+    energies = np.concatenate([x.energies / x.summary["atoms"] for x in sets.values()])
     heights, known = np.full(len(energies), np.nan), ~np.isnan(energies)
     if not known.any():
         raise DataError("no structure has an energy, which a convex hull needs.")
@@ -141,23 +141,23 @@ def _heights_above_hull(sets: Sets) -> dict[str, np.ndarray]:
 
 def _excess(dataset: Dataset, rules: Weighting) -> np.ndarray:
     """The cohesive or formation energies per atom, above the lowest one in the set."""
-    energies, census = dataset.energies / dataset.census["atoms"], dataset.census
+    energies, summary = dataset.energies / dataset.summary["atoms"], dataset.summary
     if rules.energy == "zero_formation_energy":
-        for symbol in sorted(set(census.elements) - set(_ELEMENTAL_ENERGIES)):
+        for symbol in sorted(set(summary.elements) - set(_ELEMENTAL_ENERGIES)):
             raise InputError(
                 f"fit.weighting: no energy of {symbol} is tabulated. Use `energy: convex_hull`."
             )
-        elemental = census.counts @ [_ELEMENTAL_ENERGIES[symbol] for symbol in census.elements]
-        energies = (energies - elemental / census["atoms"]).clip(0)
+        elemental = summary.counts @ [_ELEMENTAL_ENERGIES[symbol] for symbol in summary.elements]
+        energies = (energies - elemental / summary["atoms"]).clip(0)
     return energies - energies.min()
 
 
 def _kept_positions(dataset: Dataset, excess: np.ndarray, rules: Weighting) -> np.ndarray:
     """The positions of the structures that pass the limits of `fit.weighting`, shuffled."""
-    census = dataset.census
-    allowed = (excess < rules.DEup) & ~(census["largest_force"] > (rules.DFup or np.inf))
+    summary = dataset.summary
+    allowed = (excess < rules.DEup) & ~(summary["largest_force"] > (rules.DFup or np.inf))
     if rules.reftype != "all":
-        allowed &= census["is_bulk"] == (rules.reftype == "bulk")
+        allowed &= summary["is_bulk"] == (rules.reftype == "bulk")
     lower, upper = (np.flatnonzero(allowed & ((excess < rules.DElow) == x)) for x in (True, False))
 
     def drawn(positions: np.ndarray, count: int | None) -> np.ndarray:

@@ -8,6 +8,13 @@ import numpy as np
 
 from tensorpotential.errors import InputError
 
+# The rank and the number of ranks from Open MPI, from MPICH and its relatives, and from srun.
+_MPI_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
+)
+
 
 @dataclass
 class Devices:
@@ -36,11 +43,23 @@ class Devices:
         """Add up an array over all workers. Each of them gets the sum."""
         return values
 
+    def finish(self) -> None:
+        """Wait for all workers at the end of a fit, since one that left early would be missed."""
+        self.sum_over_workers(np.zeros(1))
+
+
+def mpi_position() -> tuple[int, int]:
+    """This process's rank and the number of ranks, as the launcher says. It does not start MPI."""
+    for rank, size in _MPI_VARIABLES:
+        if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
+            return int(os.environ[rank]), int(os.environ[size])
+    return 0, 1
+
 
 def cluster_position() -> tuple[int, int]:
-    """This worker's number and the number of workers, from the variable TF_CONFIG."""
+    """This worker's number and the number of workers, from TF_CONFIG or else from MPI."""
     if not os.environ.get("TF_CONFIG"):
-        return 0, 1
+        return mpi_position()
     try:
         config = json.loads(os.environ["TF_CONFIG"])
         cluster, task = config["cluster"], config["task"]

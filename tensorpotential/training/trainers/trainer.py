@@ -44,11 +44,6 @@ class Trainer(ABC, Generic[Inputs]):
     def plan(self, workload: Workload) -> None:
         """Get ready for this fit. It is called once, before the first step."""
 
-    @property
-    def compilation_seconds(self) -> float:
-        """The longest time that the trainer has spent on compiling a program."""
-        return 0.0
-
     @abstractmethod
     def prepare(self, samples: Sequence[Sample]) -> Inputs:
         """Do the work for one device's structures that does not depend on the weights.

@@ -92,8 +92,8 @@ class PoolJob:
 
 def grader_of(calc: TPCalculator) -> Grader:
     """The object that computes the calculator's grades, without energies and forces."""
-    assert calc._grader
-    return calc._grader
+    assert calc.ensemble.grader
+    return calc.ensemble.grader
 
 
 def digest_of(artifact: Path) -> str:

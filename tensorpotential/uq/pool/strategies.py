@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.progress import working
-from tensorpotential.grades.instructions import Clusters
+from tensorpotential.grades.formulas import Clusters
 from tensorpotential.uq.maxvol import swap_in
 from tensorpotential.uq.pool.graded_atoms import GradedAtoms
 

@@ -25,15 +25,16 @@ def write_report(
     facts: Mapping[str, str],
     shortest: Mapping[tuple[str, str], float],
     chosen_epoch: int | None,
+    other_warnings: Sequence[str] = (),
 ) -> list[str]:
-    """Write the page, and return its warnings about holes in the potential.
+    """Write the page, and return its warnings: the other ones, and those about holes.
 
     `curves` has the rows of each set's metrics file, `facts` the lines of a summary table, and
     `shortest` the shortest distance of each pair of elements in the training data.
     """
     sets = [Residuals(comparison) for comparison in comparisons]
     dimers = scan_dimers(model, shortest)
-    warnings = dimer_section.warnings_about(dimers, len(shortest))
+    warnings = [*other_warnings, *dimer_section.warnings_about(dimers, len(shortest))]
     sections = {
         "Summary": tables.summary(sets) + tables.facts(facts),
         "Learning curves": learning_curves.section(curves, chosen_epoch),

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,18 +24,24 @@ from tensorpotential.training.trainers.tf.packs import Pack
 
 
 class Outputs(NamedTuple):
+    """The predictions for a pack, with its padding."""
+
     energy: Array  # [structure]
     forces: Array  # [atom, 3]
     strain_slopes: Array  # [structure, 6]: the stress times the volume
 
 
-# Of a pack's labels, the loss's own numbers, and the outputs.
+# The loss, as a function of an array library, a pack's labels, the Huber deltas and the outputs.
 Loss = Callable[[Arrays, Mapping[str, Array], Mapping[str, Array], Outputs], Array]
 
 
 class Gradients:
-    """The weights are unfolded once, the packs run on `threads` threads, and their gradients are
-    added in a fixed order and folded back."""
+    """Computes the gradient for a list of packs.
+
+    The operands, which are the arrays that atoms and bonds read, are computed from the weights
+    once. The packs then run on `threads` threads. Their gradients by the operands are added in a
+    fixed order, and carried back to the weights.
+    """
 
     def __init__(
         self, model: Model, trained: Sequence[str], loss: Loss, jit_compile: bool, threads: int
@@ -60,7 +65,7 @@ class Gradients:
         self._gradients_of_pack = compiled(self._gradients)
         self._add = compiled(lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
         self._threads, self._pool = threads, ThreadPoolExecutor(threads)
-        self.compiled_in: dict[tuple[Any, ...], float] = {}  # seconds, by device and shape
+        self._compiled: set[tuple[Any, ...]] = set()  # devices and shapes
         self._compiling = threading.Lock()
 
     def _dtype_of(self, operand: Node) -> str:
@@ -97,12 +102,11 @@ class Gradients:
         key = device, len(pack.species), len(pack.centers), len(pack.used)
         with tf.device(device):
             arguments, result = (operands, tf.nest.map_structure(tf.constant, pack), numbers), None
-            if key not in self.compiled_in:
+            if key not in self._compiled:
                 with self._compiling:  # one at a time, which bounds the memory
-                    if key not in self.compiled_in:
-                        start = time.monotonic()
+                    if key not in self._compiled:
                         result = self._gradients_of_pack(*arguments)
-                        self.compiled_in[key] = time.monotonic() - start
+                        self._compiled.add(key)
                         release_freed_memory()
             outputs, gradients = result or self._gradients_of_pack(*arguments)
         return Outputs(*(x.numpy() for x in outputs)), gradients
@@ -124,6 +128,7 @@ class Gradients:
     def _gradients(
         self, operands: Sequence[Array], pack: Pack, numbers: Mapping[str, Array]
     ) -> tuple[Outputs, list[Array]]:
+        """The function that XLA compiles: a pack's outputs, and the gradient by each operand."""
         xp, program = TensorFlowArrays(), self.program
         width = pack.used.shape[0] // pack.centers.shape[0]
         is_dense = pack.centers.shape == pack.species.shape
@@ -160,6 +165,8 @@ def _voigt_pairs() -> Array:
 
 
 def _summed(pack: Pack, width: int, energies: Array, slopes: Array) -> Outputs:
+    """Add up the energies of atoms and the gradients of bonds to the predictions."""
+
     def by(keys: Array, x: Array) -> Array:
         return tf.math.unsorted_segment_sum(x, keys, pack.species.shape[0])
 

@@ -1,4 +1,4 @@
-"""The interpreter's rules for the program of a fit."""
+"""Runs the program of a fit in TensorFlow: the rules for the primitives that only a fit has."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,13 +17,22 @@ _LARGEST_SINGLE = 1e30
 
 @dataclass(frozen=True, kw_only=True)
 class FitInterpreter(TiledInterpreter):
-    """`loss_adjoints` takes the energies [atom] and the bond gradients [bond, 3] to the loss's
-    derivatives by them. They must be zero for padding."""
+    """An interpreter that can also sum gradients by the weights.
+
+    `loss_adjoints` takes the energies [atom] and the bond gradients [bond, 3], and returns the
+    loss's derivatives by them. Those must be zero for padding.
+    """
 
     loss_adjoints: Callable[[Array, Array], Sequence[Array]]
     _adjoints: list[Array] = field(default_factory=list)
 
-    def _lossadjoint(self, node: Node, op: LossAdjoint, energies: Array, slopes: Array) -> Array:
+    def _rules(self) -> dict[type[p.Primitive], Callable[..., Array]]:
+        rules = super()._rules()
+        rules[LossAdjoint] = self._loss_adjoint
+        rules[KeyedSum], rules[OuterSum] = self._keyed_sum, self._outer_sum
+        return rules
+
+    def _loss_adjoint(self, node: Node, op: LossAdjoint, energies: Array, slopes: Array) -> Array:
         if not self._adjoints:
             by_bond = self.xp.einsum("ab->ba", slopes[:, :, 0])
             self._adjoints.extend(self.loss_adjoints(energies[0, :, 0], by_bond))
@@ -37,17 +46,17 @@ class FitInterpreter(TiledInterpreter):
         return y
 
     def _has_key(self, node: Node, keys: Array) -> Array:
-        """[item, key]"""
+        """A matrix [item, key] that is 1 where the item has that key, and 0 elsewhere."""
         return self.xp.take(self._typed(node, np.eye(node.shape[0])), keys, 0)
 
-    def _keyedsum(self, node: Node, op: KeyedSum, x: Array) -> Array:
+    def _keyed_sum(self, node: Node, op: KeyedSum, x: Array) -> Array:
         (source,) = node.inputs
         keys = self._keys(source, op.by)
         if node.shape[0] <= _FEW_KEYS:
             return self.xp.einsum("ik,rin->krn", self._has_key(node, keys), x)
         return self.xp.segment_sum(self._swapped(source, x), keys, node.shape[0])
 
-    def _outersum(self, node: Node, op: OuterSum, left: Array, right: Array) -> Array:
+    def _outer_sum(self, node: Node, op: OuterSum, left: Array, right: Array) -> Array:
         """One batched product for all matrices that have equally many terms."""
         xp, (elements, matrices, *widths) = self.xp, node.shape
         uses = np.bincount(op.table.indices[:, 2], minlength=matrices)

@@ -16,6 +16,8 @@ from tensorpotential.training.sets.samples import Sample
 
 
 class PackShape(NamedTuple):
+    """The sizes of a pack. A tile is a fixed number of bonds that all have the same centre."""
+
     atoms: int
     tiles: int  # if as many as atoms, tile k belongs to atom k
     width: int  # bonds in a tile
@@ -34,7 +36,10 @@ class PackShape(NamedTuple):
 
 
 class Pack(NamedTuple):
-    """Padding has zero labels, and belongs to the first atom and the first structure."""
+    """Structures in arrays of a fixed shape.
+
+    The padding has labels of weight zero, and belongs to the first atom and the first structure.
+    """
 
     species: Array  # [atom]
     structures: Array  # [atom]
@@ -51,6 +56,7 @@ def _tile_counts(neighbor_counts: np.ndarray, width: int) -> np.ndarray:
 
 
 def fill(samples: Sequence[Sample], shape: PackShape, far: float) -> Pack:
+    """Put these structures into a pack. Unused bonds get components of the size `far`."""
     species, structures = np.zeros((2, shape.atoms), np.int32)
     centers = np.zeros(shape.tiles, np.int32)
     slots = shape.tiles * shape.width
@@ -79,7 +85,7 @@ def fill(samples: Sequence[Sample], shape: PackShape, far: float) -> Pack:
 
 @dataclass(frozen=True)
 class Costs:
-    """In seconds."""
+    """Estimates of the time that the parts of a pack take, in seconds."""
 
     atom: float
     bond: float
@@ -98,12 +104,12 @@ Plan = list[tuple[PackShape, list[int]]]
 
 @dataclass(frozen=True)
 class Packer:
-    """Structures are given by their atoms' numbers of neighbours."""
+    """Divides batches into packs. It sees each structure as its atoms' numbers of neighbours."""
 
     shapes: tuple[PackShape, ...]  # the cheapest first
 
     def plan(self, batch: Sequence[np.ndarray]) -> Plan:
-        """First fit, the largest first. It depends on nothing but the batch."""
+        """Put each structure, from the largest down, into the first pack that has room for it."""
         packs: Plan = []
         free: list[tuple[int, int]] = []
         for number in sorted(range(len(batch)), key=lambda k: -len(batch[k])):

@@ -72,10 +72,6 @@ class TensorFlowTrainer(Trainer[PackedBatch]):
         )
         _log.info("XLA will compile once for each of these packs: %s", shapes)
 
-    @property
-    def compilation_seconds(self) -> float:
-        return max(self._gradients.compiled_in.values(), default=0)
-
     def prepare(self, samples: Sequence[Sample]) -> PackedBatch:
         plan = self._packer.plan([sample.neighbor_counts for sample in samples])
         packs = [

@@ -1,14 +1,14 @@
 #!/usr/bin/env python
-"""Make or check a golden case by calling the reference package as a black box.
+"""Make or check a golden case by calling upstream GRACE package as a black box.
 
 Run it in a separate environment that holds `tensorpotential` and TensorFlow;
 neither may become a dependency of this project. The folder it writes is
 described in tests/cases/README.md.
 
-    reference_case.py make OUT --preset FS --elements Mo Nb --kwargs '{"max_order": 3}'
-    reference_case.py make OUT --model model.yaml                    # random weights
-    reference_case.py make OUT --model model.yaml --checkpoint PREFIX  # given weights
-    reference_case.py check CASE [CASE ...] [--xla]
+    upstream_case.py make OUT --preset FS --elements Mo Nb --kwargs '{"max_order": 3}'
+    upstream_case.py make OUT --model model.yaml                    # random weights
+    upstream_case.py make OUT --model model.yaml --checkpoint PREFIX  # given weights
+    upstream_case.py check CASE [CASE ...] [--xla]
 """
 
 import argparse
@@ -98,7 +98,7 @@ def write_structures(path, structures):
     Path(path).write_text("\n".join(lines) + "\n")
 
 
-# ------------------------------------------------------ driving the reference
+# ------------------------------------------------------ driving upstream GRACE
 
 
 def as_list(instructions):
@@ -106,7 +106,7 @@ def as_list(instructions):
 
 
 def build_potential(instructions, dtype="float64", **kwargs):
-    """A reference potential with fresh weights. Old releases name the dtype differently."""
+    """An upstream potential with fresh weights. Old releases name the dtype differently."""
     cls = tensorpotential.TensorPotential
     key = "param_dtype" if "param_dtype" in inspect.signature(cls).parameters else "float_dtype"
     defaults = {key: tf.as_dtype(dtype), "fit_config": {}, "eager_mode": True, "jit_compile": False}
@@ -130,7 +130,7 @@ def load_potential(model_yaml, checkpoint):
 
 
 def evaluate(calc, atoms):
-    """What the reference's ASE calculator gives for one structure."""
+    """What upstream GRACE's ASE calculator gives for one structure."""
     probe = atoms.copy()  # the calculator may alter the cell and pbc of what it is given
     calc.calculate(probe)
     raw = calc.models[0].compute(calc.data)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python
-"""Run the reference's gracemaker on tests/fits/cases.yaml, and write expected.json beside it.
+"""Run upstream GRACE's gracemaker on tests/fits/cases.yaml, and write expected.json beside it.
 
-Run it with the python that reference_env.sh prints. Arguments name the only cases to run.
+Run it with the python that upstream_env.sh prints. Arguments name the only cases to run.
 """
 
 import json

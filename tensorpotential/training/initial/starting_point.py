@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Request:
+class StartFlags:
     """The flags of gracemaker that say where a fit starts. They take precedence over input.yaml."""
 
     restart: str | None = None  # -r, -rl or -rs: a checkpoint's suffix, or LATEST
@@ -41,7 +41,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Origin:
+class StartingPoint:
     """What a fit starts from, as far as that is known before the data are read."""
 
     state: FitState | None  # None if the model has to be built once the data are read
@@ -70,14 +70,16 @@ def restart_checkpoint(folder: Folder, restart: str) -> Path | None:
     return None
 
 
-def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) -> Origin:
+def find_starting_point(
+    settings: Input, flags: StartFlags, own_checkpoint: Path | None
+) -> StartingPoint:
     """Find out what the fit starts from, and load it if it is an existing model.
 
     `own_checkpoint` is the checkpoint to restart from, if this is a restart. Loading comes before
     the data are read, so that a wrong name is reported at once.
     """
     potential, folder = settings.potential, Folder.of(settings.seed)
-    model_file = request.potential or (potential.filename and Path(potential.filename))
+    model_file = flags.potential or (potential.filename and Path(potential.filename))
     if own_checkpoint:
         own = folder.model_yaml if folder.model_yaml.is_file() else None
         if own and read_model_yaml(own).keyed_by_position:
@@ -85,31 +87,33 @@ def find_origin(settings: Input, request: Request, own_checkpoint: Path | None) 
                 f"{own} is in the old list form. Convert it with `grace_utils update_model`, or "
                 "start a new fit from it with -p and -cn."
             )
-        if own and request.potential:  # the fit may have reduced or shifted the model of -p
+        if own and flags.potential:  # the fit may have reduced or shifted the model of -p
             _log.warning("A restart reads %s, and not the file of -p", own)
-        if request.checkpoint:
+        if flags.checkpoint:
             _log.warning("A restart reads %s, and not the checkpoint of -cn", own_checkpoint)
         if yaml := own or model_file:
-            return Origin(_load(yaml, own_checkpoint), is_restart=True)
-        return Origin(None, own_checkpoint, is_restart=True)
+            return StartingPoint(_load(yaml, own_checkpoint), is_restart=True)
+        return StartingPoint(None, own_checkpoint, is_restart=True)
 
     named = potential.checkpoint_name and Path(potential.checkpoint_name)
-    checkpoint = request.checkpoint or named or None
-    if potential.finetune_foundation_model and not request.potential:
-        return Origin(_foundation_model(potential.finetune_foundation_model, request.checkpoint))
+    checkpoint = flags.checkpoint or named or None
+    if potential.finetune_foundation_model and not flags.potential:
+        return StartingPoint(
+            _foundation_model(potential.finetune_foundation_model, flags.checkpoint)
+        )
     if path := model_file:
         if checkpoint:
-            return Origin(_load(path, checkpoint))
+            return StartingPoint(_load(path, checkpoint))
         if path.expanduser().is_dir() or named_model(path):
-            return Origin(FitState(load_model(path)))
+            return StartingPoint(FitState(load_model(path)))
         _log.warning("No checkpoint is named for %s, so its weights start at random", path)
         note_inputs([path.expanduser()])
         instructions = read_model_yaml(path.expanduser()).instructions
         model = Model(instructions, dtype=instructions[0].origin_dtype, seed=settings.seed)
-        return Origin(FitState(model))
+        return StartingPoint(FitState(model))
     if not potential.preset and not potential.custom:
         raise InputError(NO_MODEL)
-    return Origin(None, checkpoint and checkpoint_prefix(checkpoint.expanduser()))
+    return StartingPoint(None, checkpoint and checkpoint_prefix(checkpoint.expanduser()))
 
 
 def _load(yaml: Path, checkpoint: Path) -> FitState:

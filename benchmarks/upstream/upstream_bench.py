@@ -1,10 +1,10 @@
 #!/usr/bin/env python
-"""Make the benchmark models, and time the reference's ASE calculator on them.
+"""Make the benchmark models, and time upstream GRACE's ASE calculator on them.
 
-Run it with the python that reference_env.sh prints.
+Run it with the python that upstream_env.sh prints.
 
-    reference_bench.py make DIR [NAME ...]    DIR/NAME/{model.yaml, checkpoint.*, structure.extxyz}
-    reference_bench.py time DIR/NAME          one line of JSON
+    upstream_bench.py make DIR [NAME ...]    DIR/NAME/{model.yaml, checkpoint.*, structure.extxyz}
+    upstream_bench.py time DIR/NAME          one line of JSON
 
 The structure is a rattled bcc alloy, a = 3.165 Å: 58 neighbours within 6 Å. A timed call gives
 energy, forces and stress after every atom has moved a little, as in MD. Users get XLA by default.
@@ -21,7 +21,7 @@ STARTED = time.perf_counter()
 
 import ase.io
 import numpy as np
-import reference_case as rc
+import upstream_case as rc
 from ase.build import bulk
 
 ALLOY = ["Mo", "Nb", "Ta", "W"]

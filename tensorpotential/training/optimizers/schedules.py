@@ -1,4 +1,4 @@
-"""The learning rate, and the clock of a fit with a time budget."""
+"""The schedule of the learning rate, and the clock of a fit that has a time budget."""
 
 import logging
 import math
@@ -9,15 +9,18 @@ from dataclasses import dataclass
 from tensorpotential.model.formats.fit_checkpoint import Progress
 from tensorpotential.training.input.settings import Fit, SchedulerParams, Switch
 
-_AUTO_SWITCH = 0.75
-_LEAST_SHARE = 0.2  # of a time budget, that goes into updates
+_AUTO_SWITCH = 0.75  # the share of a fit after which `after_iter: auto` switches the loss
+_LEAST_SHARE = 0.2  # of a time budget that goes into updates, however slow the rest is
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """All that changes is in the `Progress`, and hence in the checkpoints."""
+    """Gives the learning rate of each update, and says when to switch the loss.
+
+    It has no state of its own. All that changes is in the `Progress`, and so in the checkpoints.
+    """
 
     kind: str | None
     params: SchedulerParams
@@ -34,12 +37,13 @@ class Schedule:
         return self.kind == "reduce_on_plateau"
 
     def rate(self, progress: Progress) -> float:
-        """For the next update."""
+        """The learning rate for the next update."""
         if self.has_plateau:
             return self.start_rate if progress.learning_rate is None else progress.learning_rate
         return progress.rate_factor * self._planned(progress)
 
     def _planned(self, progress: Progress) -> float:
+        """The rate of a fixed schedule. It follows the updates or the clock, whichever is ahead."""
         high, low = self.start_rate, self.params.minimum_learning_rate
         if self.kind is None:
             return high
@@ -54,10 +58,11 @@ class Schedule:
                 high + (low - high) * x if self.kind == "linear_decay" else high * (low / high) ** x
             )
         cold = self.params.cold_learning_rate
-        return cold + (rate - cold) * t / warmup if t < warmup else rate
+        done = max(t, progress.time_share * self.epochs * self.updates)
+        return cold + (rate - cold) * done / warmup if done < warmup else rate
 
     def after_epoch(self, progress: Progress, loss: float) -> bool:
-        """Whether patience has run out at the smallest rate."""
+        """Lower the rate on a plateau. Returns whether it is stuck at the smallest rate."""
         if not self.has_plateau:
             return False
         params, rate = self.params, self.rate(progress)
@@ -75,12 +80,14 @@ class Schedule:
         return False
 
     def switch_is_due(self, switch: Switch, progress: Progress) -> bool:
+        """Whether the fit has reached the point at which its loss changes."""
         after = _AUTO_SWITCH if switch.after_iter == "auto" else switch.after_iter
         if after >= 1:
             return progress.epoch >= after
         return progress.epoch >= max(int(after * self.epochs), 1) or progress.time_share >= after
 
     def switch(self, switch: Switch, progress: Progress) -> None:
+        """Record the switch of the loss, and change the learning rate as it asks."""
         old = self.rate(progress)
         new = switch.learning_rate or old * (switch.learning_rate_reduction_factor or 1)
         progress.learning_rate, progress.rate_factor = new, new / old if old else 1
@@ -89,9 +96,9 @@ class Schedule:
 
 
 class Budget:
-    """Spreads what is left of the schedule over the time that is left.
+    """The clock of a fit. It spreads the rest of the schedule over the time that is left.
 
-    `closing` gives the seconds to keep for what follows the last update.
+    `closing` returns the seconds to keep free for the report and the export.
     """
 
     def __init__(
@@ -107,7 +114,10 @@ class Budget:
         return time.monotonic() - self._began
 
     def advanced(self, share: float) -> float:
-        """Call it after each update. The time until the first ends is not the schedule's."""
+        """The share of the schedule that has passed by the clock, given that before this update.
+
+        The time until the end of the first update does not count, since it may include compiling.
+        """
         if self._seconds == math.inf:
             return 0.0
         if self._last is None:

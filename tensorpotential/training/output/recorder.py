@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,18 +18,20 @@ from tensorpotential.model.formats.fit_checkpoint import FitState, read_fit_stat
 from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.input.settings import Fit
 from tensorpotential.training.loss import Loss
-from tensorpotential.training.metrics import Row, Tally, log_line
+from tensorpotential.training.metrics import Row, Tally, log_line, terminal_line
 from tensorpotential.training.output.folder import BEST, Folder
 from tensorpotential.training.output.metrics_file import json_and_yaml
 from tensorpotential.training.sets.batching import Batching, consecutive
-from tensorpotential.training.sets.loading import Sets, judge_of
+from tensorpotential.training.sets.loading import Sets, held_out_name
 from tensorpotential.training.trainers.devices import Devices
+
+EpochCallback = Callable[[int, Mapping[str, Row]], object]  # the epoch, and its errors by set
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Records:
+class Recorder:
     """Keeps the record of one fit: its errors after each epoch, and its best state so far.
 
     In a fit with several workers, each measures its share of the data, and all get the totals. Only
@@ -44,6 +46,7 @@ class Records:
     devices: Devices
     best: FitState | None = None  # the state with the lowest held-out loss so far
     best_loss: float = math.inf
+    on_epoch: EpochCallback | None = None
 
     @property
     def writes(self) -> bool:
@@ -77,21 +80,25 @@ class Records:
         """Add up the tallies of all workers."""
         return replace(tally, sums=self.devices.sum_over_workers(tally.sums))
 
-    def note(self, title: str, rows: Mapping[str, Row], counters: Row, remark: str = "") -> None:
+    def log_errors(
+        self, title: str, rows: Mapping[str, Row], counters: Row, remark: str = ""
+    ) -> None:
         """Log the errors in one line, and append them with the `counters` to the metrics files."""
-        _log.info("%s %s%s", title, log_line(rows), remark)
+        short = f"{title} {terminal_line(rows)}{remark}"
+        _log.info("%s %s%s", title, log_line(rows), remark, extra={"on_terminal": short})
         for name, row in rows.items() if self.writes else ():
             self.folder.metrics(name).append(row | counters)
 
-    def note_final(self, rows: Mapping[str, Row], epoch: int) -> None:
+    def log_final_errors(self, rows: Mapping[str, Row], epoch: int) -> None:
         """Log the errors of the final model, and write final_metrics.yaml."""
-        _log.info("FINAL      %s", log_line(rows))
+        short = f"FINAL {terminal_line(rows)}"
+        _log.info("FINAL      %s", log_line(rows), extra={"on_terminal": short})
         text = json_and_yaml({"epoch": epoch, **rows})
         write_atomically({self.folder.final_metrics: f"{text}\n".encode()})
 
-    def judged_loss(self, rows: Mapping[str, Row]) -> float | None:
+    def held_out_loss(self, rows: Mapping[str, Row]) -> float | None:
         """The held-out loss that decides which checkpoint is the best, if there is such a set."""
-        held_out = judge_of(self.sets)
+        held_out = held_out_name(self.sets)
         return rows[held_out]["total_loss/test"] if held_out else None
 
     def save(self, state: FitState, suffix: str = "") -> None:
@@ -102,9 +109,9 @@ class Records:
 
     def end_epoch(self, state: FitState, rows: Mapping[str, Row], is_last: bool) -> None:
         """Write the best and the regular checkpoint, if they are due. Stop a diverged fit."""
-        loss, epoch = self.judged_loss(rows), state.progress.epoch
+        loss, epoch = self.held_out_loss(rows), state.progress.epoch
         if loss is not None and not np.isfinite(loss):
-            raise self.divergence(epoch)
+            raise self.not_finite(epoch)
         if loss is not None and loss < self.best_loss:
             self.best, self.best_loss = state, loss
             self.save(state, BEST)
@@ -112,9 +119,17 @@ class Records:
             if self.fit.save_all_regular_checkpoints:
                 self.save(state, f".epoch_{epoch}")
             self.save(state)
+        if self.on_epoch:
+            self.on_epoch(epoch, rows)
 
-    def divergence(self, epoch: int) -> FitError:
+    def not_finite(self, epoch: int) -> FitError:
         """The error to raise when the loss is no longer finite."""
+        return self.divergence(
+            f"the loss turned NaN or infinite in epoch {epoch}, so the fit stopped"
+        )
+
+    def divergence(self, problem: str) -> FitError:
+        """The error for a fit that has diverged, with what can be done about it."""
         kept = "It has no best checkpoint yet"
         if self.best:
             kept = (
@@ -122,16 +137,16 @@ class Records:
                 "the flags -r -s export it, and -r goes on from it"
             )
         return FitError(
-            f"the loss turned NaN or infinite in epoch {epoch}, so the fit stopped. {kept}. Lower "
-            "the learning rate, set clipnorm, and look for structures with atoms far too close."
+            f"{problem}. {kept}. Lower the learning rate, set clipnorm, and look for structures "
+            "with atoms far too close."
         )
 
-    def recall_best(self, state: FitState, loss: Loss) -> None:
+    def load_best(self, state: FitState, loss: Loss) -> None:
         """On a restart, load the best checkpoint, so that only a better one replaces it.
 
         Its loss is measured again, since the data or the loss's weights may have changed.
         """
-        if not judge_of(self.sets) or not self.folder.has_checkpoint(BEST):
+        if not held_out_name(self.sets) or not self.folder.has_checkpoint(BEST):
             return
         prefix, model = self.folder.checkpoint(BEST), state.model
         description = ModelYaml(tuple(model.instructions.values()), False, model.shortest_distances)
@@ -143,6 +158,6 @@ class Records:
             return
         if state.progress.switched and best.progress.switched is False:
             return  # it is from before the switch of the loss
-        found = self.judged_loss(self.measure(best.model, loss))
+        found = self.held_out_loss(self.measure(best.model, loss))
         if found is not None and np.isfinite(found):
             self.best, self.best_loss = best, found

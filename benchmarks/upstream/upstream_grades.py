@@ -1,6 +1,6 @@
-"""Makes tests/grades with the reference: two cluster models, their grades, and a selection.
+"""Makes tests/grades with upstream GRACE: two cluster models, their grades, and a selection.
 
-Run it with the reference's Python:  reference_grades.py SCRATCH_FOLDER
+Run it with upstream GRACE's Python:  upstream_grades.py SCRATCH_FOLDER
 """
 
 import shutil

@@ -12,6 +12,10 @@ from tensorpotential.training.weight_vector import WeightVector
 # is also largest_moment, and with `use_ema` the moving average of the weights, average.
 Slots = Mapping[str, np.ndarray]
 
+_MOST_DECAY = 0.1  # that total_weight_decay can give one update of a very short fit
+# `ema_momentum: auto` averages over this share of the updates so far, and at most over so many.
+_AVERAGED_SHARE, _MOST_AVERAGED = 1 / 30, 500
+
 
 class Adam:
     """Adam with clipping, decoupled weight decay, AMSGrad and a moving average of the weights."""
@@ -22,12 +26,17 @@ class Adam:
         self._decays = np.repeat(vector.decays, vector.sizes)
 
     @np.errstate(all="ignore")  # an overflow is found at the end
-    def update(self, old: Slots, gradient: np.ndarray, rate: float, iteration: int) -> Slots | None:
-        """The next state, or None if it would not be finite. `iteration` counts from 1."""
+    def update(
+        self, old: Slots, gradient: np.ndarray, rate: float, iteration: int, share: float
+    ) -> Slots | None:
+        """The next state, or None if it would not be finite.
+
+        `iteration` counts from 1. `share` is the fraction of the whole fit that one update takes.
+        """
         params, new = self._params, dict(old)
         gradient, weights = self._clipped(gradient), old["weights"]
-        if params.weight_decay:
-            weights = weights - weights * self._decays * (rate * params.weight_decay)
+        if decay := params.weight_decay + min(params.total_weight_decay * share, _MOST_DECAY):
+            weights = weights - weights * self._decays * (rate * decay)
         first = new["first_moment"] = _moved(old["first_moment"], gradient, params.beta_1)
         second = new["second_moment"] = _moved(old["second_moment"], gradient**2, params.beta_2)
         if "largest_moment" in old:
@@ -35,7 +44,10 @@ class Adam:
         unbiased = math.sqrt(1 - params.beta_2**iteration) / (1 - params.beta_1**iteration)
         new["weights"] = weights - rate * unbiased * first / (np.sqrt(second) + params.epsilon)
         if "average" in old:
-            new["average"] = _moved(old["average"], new["weights"], params.ema_momentum)
+            momentum = params.ema_momentum
+            if momentum == "auto":
+                momentum = 1 - 1 / min(max(_AVERAGED_SHARE * iteration, 1), _MOST_AVERAGED)
+            new["average"] = _moved(old["average"], new["weights"], momentum)
         return new if np.isfinite(new["weights"]).all() and np.isfinite(second).all() else None
 
     def _clipped(self, gradient: np.ndarray) -> np.ndarray:

@@ -1,14 +1,13 @@
 """Lays out a table as plain text, for a terminal, a pipe or a file."""
 
 import io
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Container, Iterable, Sequence
 
 from tensorpotential.errors import printable
 
 
 def text_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], justify: Literal["left", "right"]
+    header: Sequence[str], rows: Iterable[Sequence[object]], right_aligned: Container[str] = ()
 ) -> str:
     """One line for each row, with at least two spaces between the columns.
 
@@ -19,7 +18,8 @@ def text_table(
     from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*(Column(Text(x), justify=justify) for x in header), box=None, pad_edge=False)
+    columns = (Column(Text(x), justify="right" if x in right_aligned else "left") for x in header)
+    table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         cells = (f"{x:.4g}" if isinstance(x, float) else str(x) for x in row)
         table.add_row(*(Text(printable(cell)) for cell in cells))

@@ -1,0 +1,1 @@
+"""The trainer that uses the C++ runtime. It is the default on a CPU."""

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Sets up build/slim: this checkout without TensorFlow or any other framework, and what the quick
+# tests need. It prints that folder, and installs again only after the C++ or pyproject.toml changed.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+dir=$root/build/slim
+if [ ! -e "$dir/ready" ] || [ -n "$(find "$root/cpp_export" "$root/pyproject.toml" -newer "$dir/ready")" ]; then
+  {
+    echo "Installing into build/slim and compiling the runtime; this takes a few minutes."
+    "${PYTHON:-python3}" -m venv "$dir"
+    install() { "$dir/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
+    install --no-deps --editable "$root"
+    "$dir/bin/python" >"$dir/requirements.txt" <<'PYTHON'
+from importlib.metadata import requires
+for line in requires("tensorpotential"):
+    name, _, extra = line.partition("; extra == ")
+    if extra.strip('"') in ("", "data", "dispersion", "test-quick") and "tensor" not in name:
+        print(name)
+PYTHON
+    install --no-warn-conflicts --requirement "$dir/requirements.txt"
+  } >&2
+  touch "$dir/ready"
+fi
+echo "$dir"
