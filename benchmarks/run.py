@@ -200,17 +200,24 @@ def compare_sizes(parent: Path, names: list[str]) -> None:
 def compare_training(parent: Path, names: list[str]) -> None:
     python = Path(last_line("bash", HERE / "upstream" / "upstream_env.sh"))
     table = Table(
-        *("Model", "µs/atom", "Ratio", "Whole run, s", "Peak MB"),
-        title="gracemaker with Adam, 8 cells of 54 atoms in a batch; in brackets upstream GRACE",
+        *("Model", "Trainer", "µs/atom", "Native is faster by", "Whole run, s", "Peak MB"),
+        title="gracemaker with Adam, 8 cells of 54 atoms in a batch",
     )
-    for name in (name for name in names if name in training.PRESETS):
-        with CONSOLE.status(f"fitting {name}"):
-            (theirs, their_run), (mine, my_run) = (
-                training.time_fit(command, parent / "fit", name)
-                for command in ([python.with_name("gracemaker")], training.ours("gracemaker"))
+    ours = training.ours("gracemaker")
+    commands = {
+        "native": [*ours, "--set=fit.trainer=native"],
+        "tensorflow": [*ours, "--set=fit.trainer=tensorflow"],
+        "upstream": [python.with_name("gracemaker")],
+    }
+    for name in [*(name for name in names if name in training.PRESETS), "automatic"]:
+        times = {}
+        for trainer, command in commands.items():
+            with CONSOLE.status(f"fitting {name}: {trainer}"):
+                times[trainer], usage = training.time_fit(command, parent / "fit", name)
+            ratio = f"{times[trainer] / times['native']:.1f}×"
+            table.add_row(
+                name, trainer, f"{times[trainer]:.0f}", ratio, *(f"{x:.0f}" for x in usage)
             )
-        usage = (f"{x:.0f} ({y:.0f})" for x, y in zip(my_run, their_run, strict=True))
-        table.add_row(name, f"{mine:.0f} ({theirs:.0f})", f"{theirs / mine:.1f}×", *usage)
     CONSOLE.print(table)
 
 

@@ -13,7 +13,7 @@
 
 namespace grace {
 
-constexpr int kBlockAtoms = 6;  // one tile of `linear`; more would overflow the L2 cache
+constexpr int kBlockAtoms = 6;     // one tile of `linear`; more would overflow the L2 cache
 constexpr int kChunkBonds = 128;   // an atom with more takes several chunks
 constexpr int kForwardStrip = 6;   // angular rows that `aggregate` keeps in registers
 constexpr int kBackwardStrip = 9;  // the same for `aggregate_adjoints`
