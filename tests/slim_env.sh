@@ -14,7 +14,8 @@ if [ ! -e "$dir/ready" ] || [ -n "$(find "$root/cpp_export" "$root/pyproject.tom
 from importlib.metadata import requires
 for line in requires("tensorpotential"):
     name, _, extra = line.partition("; extra == ")
-    if extra.strip('"') in ("", "data", "dispersion", "test-quick") and "tensor" not in name:
+    is_wanted = extra.strip('"') in ("", "data", "dispersion", "test-quick")
+    if is_wanted and not name.startswith("tensorflow"):
         print(name)
 PYTHON
     install --no-warn-conflicts --requirement "$dir/requirements.txt"
