@@ -31,8 +31,9 @@ def has_gpu(backend: str, thorough: bool = False) -> bool:
     if not any(path.exists() for path in _GPU_DRIVERS):
         return False
     names = {(found.name or "").lower().replace("_", "-") for found in metadata.distributions()}
-    has_cuda = thorough or any(name.startswith(_CUDA_PACKAGES[backend]) for name in names)
-    return find_spec(backend) is not None and has_cuda and framework_module(backend).has_gpu()
+    has_cuda = any(name.startswith(_CUDA_PACKAGES[backend]) for name in names)
+    may_have_gpu = find_spec(backend) is not None if thorough else backend in names and has_cuda
+    return may_have_gpu and framework_module(backend).has_gpu()
 
 
 def choose_backend(backend: str, seek_gpu: bool = True) -> str:

@@ -47,7 +47,7 @@ from tensorpotential.foundation.cache import ORIGIN, cache_folder
 from tensorpotential.model import Model
 from tensorpotential.model.formats.checkpoint import encode_checkpoint
 from tensorpotential.model.locate import locate
-from tensorpotential.training.initial.starting_point import Request, find_starting_point
+from tensorpotential.training.initial.starting_point import StartFlags, find_starting_point
 from tensorpotential.training.input.settings import Input
 
 NAME, ALIAS = "GRACE-2L-OMAT-large-ft-AM", "GRACE-2L-OAM-L"
@@ -199,7 +199,7 @@ class TestInPlaceOfAPath:
         settings = Input.model_validate(
             dict(data={"filename": "x"}, potential={key: ALIAS}, fit={})
         )
-        state = find_starting_point(settings, Request(), None).state
+        state = find_starting_point(settings, StartFlags(), None).state
         assert is_case(state.model, "training_checkpoint") and not state.slots
 
 

@@ -276,7 +276,7 @@ class TestQuickly:
 @pytest.mark.parametrize("target", [1, 7, 40, 1000])
 def test_batches_are_new_in_each_epoch_and_hold_every_structure_once(target):
     sizes = np.random.default_rng(0).integers(1, 30, 50)
-    batching = Batching(sizes, target, seed=1, shuffle=True, replicas=1)
+    batching = Batching(sizes, target, seed=1, shuffle=True, devices=1)
     first, second = batching.batches(0), batching.batches(1)
     assert len(first) == len(second) == batching.updates
     assert sorted(np.concatenate(first)) == list(range(50)) != list(np.concatenate(first))

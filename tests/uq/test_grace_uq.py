@@ -313,7 +313,7 @@ SELECT = ["select", "--predicted", "p.pkl.gz"]
         ([*BUILD, "--artifact-path", "p.pkl.gz"], "must end in .npz"),
         ([*BUILD, "--artifact-path", artifact(CASE)], "belongs to another model"),
         (["activeset", "-d", TRAIN, CASES / CASE], "needs an FS model"),
-        (["info", "p.pkl.gz"], "no NumPy archive"),
+        (["info", "p.pkl.gz"], "not a NumPy archive"),
         (["predict", *MODEL[:2], "--dataset", POOL], "no data for grades"),
         (["predict", *MODEL, "--dataset", "p.pkl.gz", "--output", "p.pkl.gz"], "is an input"),
         (["predict", *MODEL, "--dataset", "types.dump"], "give --dump-elements"),
