@@ -150,9 +150,8 @@ def test_every_part_has_the_same_number_of_cpus(monkeypatch, variables, limit):
     expected = min(limit, usable_cpus())
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    executor, _ = (
-        TPCalculator(model("linear"), exact=True).ensemble.predictors[0].prepare(np.zeros(0, int))
-    )
+    (predictor,) = TPCalculator(model("linear"), exact=True).ensemble.predictors
+    executor, _ = predictor.prepare(np.zeros(0, int))
     assert usable_cpus() == worker_count() == executor.threads == expected
 
 
