@@ -1,4 +1,8 @@
-"""Asks the questions of `gracemaker -t`. training/input/template.py turns them into input.yaml."""
+"""Asks the questions of `gracemaker -t`, and writes input.yaml from the answers.
+
+Each function for a part of the file asks its questions, and returns its lines of YAML.
+training/input/template.py has the models to choose from and the recommended settings.
+"""
 
 import contextlib
 import math
@@ -7,17 +11,18 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tensorpotential._support.atomic_write import scratch_beside, write_atomically
 from tensorpotential._support.limits import MAX_COUNT
+from tensorpotential._support.precision import PRECISIONS
 from tensorpotential.errors import InputError, printable
 from tensorpotential.foundation import registry
 from tensorpotential.training.input import template
 from tensorpotential.training.input.reading import DEFAULT_PATH
-from tensorpotential.training.input.template import Answers, Switch, Weights
+from tensorpotential.training.input.settings import default_length
+from tensorpotential.training.input.template import block, line, mapping
 
 T = TypeVar("T")
 
@@ -35,93 +40,143 @@ def run_wizard(path: Path) -> None:
     with scratch_beside(path):  # refuse a read-only folder before the user answers anything
         pass
     _say("Enter takes the answer in brackets. The first letters of a choice are enough.")
-    write_atomically({path: template.render(_interview()).encode()})
+    write_atomically({path: _interview().encode()})
     command = "gracemaker" if path == DEFAULT_PATH else shlex.join(["gracemaker", str(path)])
     _say(f"\nWrote {path}. Look it over, and start the fit with `{command}`.")
 
 
-def _interview() -> Answers:
+class _Start(NamedTuple):
+    """What the choice of the starting model puts into the file."""
+
+    potential: list[str]  # the lines of that section
+    fit: list[str]  # further lines of that section
+    optimizer: str = "Adam"  # the one to suggest; an FS model gets a quasi-Newton one
+    cutoff: float | None = None  # only a new model needs one
+
+
+def _interview() -> str:
+    """Ask all questions, and return the text of the input file."""
     starts = {"fine-tune": _fine_tune, "from scratch": _from_scratch, "continue": _continue}
     kind = _choose("\nKind of fit", starts, "fine-tune")
-
-    _say("\nData")
-    answers = Answers(_file("Training data file"))
-    if _confirm("Is the test set a file of its own?"):
-        answers = replace(answers, test_file=_file("Test data file"))
-    else:
-        fraction = _number("Fraction to set aside for tests", answers.test_fraction, below=1)
-        answers = replace(answers, test_fraction=fraction)
-
+    data = _data()
     _say("\nModel")
     start = starts[kind]()
-
-    _say("\nOptimizer and loss")
-    optimizer = _choose("Optimizer", template.OPTIMIZERS, template.default_optimizer(start))
-    loss_type = _choose("Loss", ["huber", "square"], answers.loss_type)
-    delta = _number("Huber's delta", answers.delta) if loss_type == "huber" else answers.delta
-    weights = _weights(answers.weights)
-    if _confirm("Fit the stress too?"):
-        weights = replace(weights, stress=_number("Weight of the stress", 128))
-    switch = _switch(weights) if optimizer == "Adam" else None
-
-    _say("\nWeighting, batches and length")
-    weighting = _choose("Weights of the structures", ["uniform", "energy-based"], "uniform")
-    steps = "updates" if optimizer == "Adam" else "iterations"
-    return replace(
-        answers,
-        start=start,
-        optimizer=optimizer,
-        loss_type=loss_type,
-        delta=delta,
-        weights=weights,
-        switch=switch,
-        energy_weighting=weighting != "uniform",
-        batch_size=_count("Structures in a batch", answers.batch_size),
-        length=_count(f"Number of {steps}", template.default_length(start, optimizer)),
-    )
+    remark = "Å" if start.cutoff else "a loaded model keeps its own cutoff"
+    head = [
+        "# Run `gracemaker` in this folder to fit, or `gracemaker --check` to test this file.",
+        line("seed", 1, "the results go to seed/1/"),
+        line("cutoff", start.cutoff or "n/a", remark),
+    ]
+    fit = _fit(start, is_new=kind == "from scratch")
+    blocks = [head, block("data", data), block("potential", start.potential), block("fit", fit)]
+    return "\n\n".join(map("\n".join, blocks)) + "\n"
 
 
-def _fine_tune() -> template.Start:
+def _data() -> list[str]:
+    _say("\nData")
+    train = line("filename", _file("Training data file"))
+    if _confirm("Is the test set a file of its own?"):
+        test = line("test_filename", _file("Test data file"))
+    else:
+        fraction = _number("Fraction to set aside for tests", 0.05, below=1)
+        test = line("test_size", fraction, "the fraction set aside for tests")
+    return [train, test, line("reference_energy", 0, "or auto, or eV to subtract, as {Al: -0.2}")]
+
+
+def _fine_tune() -> _Start:
     models = template.FOUNDATION_MODELS
-    by_data = models[_choose("Foundation model: FS, or the number of layers", models, "1L")]
-    by_size = by_data[_choose("Trained on", by_data, "OAM")]
+    depth = _choose("Foundation model: FS, or the number of layers", models, "1L")
+    by_size = models[depth][_choose("Trained on", models[depth], "OAM")]
     name = by_size[_choose("Size", by_size, "medium" if "medium" in by_size else min(by_size))]
     _say(f"That is {name}. Model license: {registry.lookup(name).terms}.")
-    can_freeze = bool(template.recommended_variables(name))
-    frozen = can_freeze and _confirm("Freeze all but the recommended weights?", default=True)
-    return template.FineTune(name, frozen)
+    potential = [
+        line("finetune_foundation_model", name),
+        line("reduce_elements", True, "keep only the elements of the data"),
+        line("shift", "auto", "move the model's zero of energy to that of the data"),
+    ]
+    free, fit = template.recommended_variables(name), []
+    if free and _confirm("Freeze all but the recommended weights?", default=True):
+        fit.append(line("trainable_variable_names", free, "all others are frozen"))
+    return _Start(potential, fit, "L-BFGS-B" if depth == "FS" else "Adam")
 
 
-def _from_scratch() -> template.Start:
-    default = template.FromScratch()
-    preset = _choose("Preset", template.PRESETS, default.preset)
-    size = _choose("Size", ["small", "medium", "large"], default.size)
-    cutoff = _number("Cutoff in Å", template.preset_size(preset, size)[0])
-    dtype = _choose("Precision of the weights", ["float32", "float64"], default.dtype)
-    return template.FromScratch(preset, size, cutoff, dtype)
+def _from_scratch() -> _Start:
+    preset = _choose("Preset", template.PRESETS, template.PRESETS[0])
+    size = _choose("Size", ["small", "medium", "large"], "medium")
+    usual_cutoff, arguments = template.preset_size(preset, size)
+    cutoff = _number("Cutoff in Å", usual_cutoff)
+    potential = [
+        line("preset", preset, size),
+        *mapping("kwargs", arguments),
+        line("scale", True, "scale the output by the RMS of the forces"),
+        line("param_dtype", _choose("Precision of the weights", PRECISIONS, "float32")),
+    ]
+    return _Start(potential, [], "BFGS" if preset == "FS" else "Adam", cutoff)
 
 
-def _continue() -> template.Start:
+def _continue() -> _Start:
     model_file = _file("The model.yaml to start from")
     checkpoint = _file("Its checkpoint", template.default_checkpoint(model_file), ".index")
-    return template.Continue(model_file, checkpoint)
+    potential = [line("filename", model_file), line("checkpoint_name", checkpoint)]
+    return _Start(potential, [line("reset_epoch_and_step", True, "count the epochs anew")])
 
 
-def _weights(default: Weights) -> Weights:
-    return Weights(
-        _number("Weight of the energy", default.energy),
-        _number("Weight of the forces", default.forces),
-        None if default.stress is None else _number("Weight of the stress", default.stress),
-    )
+def _fit(start: _Start, is_new: bool) -> list[str]:
+    _say("\nOptimizer and loss")
+    optimizer = _choose("Optimizer", template.OPTIMIZERS, start.optimizer)
+    shape: dict[str, object] = {"type": _choose("Loss", ["huber", "square"], "huber")}
+    if shape["type"] == "huber":
+        shape["delta"] = _number("Huber's delta", 0.01)
+    weights = _weights({"energy": 16, "forces": 32})
+    if _confirm("Fit the stress too?"):
+        weights |= _weights({"stress": 128})
+    terms = [line(name, {"weight": x, **shape}) for name, x in weights.items()]
+    switch = _switch(weights) if optimizer == "Adam" else []
+    lines = block("loss", terms + switch)
+
+    _say("\nWeighting, batches and length")
+    if _choose("Weights of the structures", ["uniform", "energy-based"], "uniform") != "uniform":
+        lines += template.energy_weighting()
+    batch_size = _count("Structures in a batch", 16)
+    length = default_length(optimizer, is_fine_tuning=not is_new)
+    lines += ["", line("optimizer", optimizer)]
+    if optimizer == "Adam":
+        lines += template.adam(0.008 if is_new else 0.001, bool(switch))
+        length = _count("Number of updates", length)
+        lines.append(line("target_total_updates", length, "the number of epochs follows from it"))
+    else:
+        lines += template.quasi_newton(optimizer)
+        lines.append(line("maxiter", _count("Number of iterations", length)))
+
+    lines += ["", *start.fit]
+    if not is_new:
+        lines.append(line("eval_init_stats", True, "record the errors before the first update"))
+    return [
+        *lines,
+        line("batch_size", batch_size, "structures"),
+        line("test_batch_size", min(4 * batch_size, MAX_COUNT)),
+        line("train_shuffle", True),
+        line("checkpoint_freq", 2, "epochs"),
+        line("progressbar", True),
+    ]
 
 
-def _switch(before: Weights) -> Switch | None:
+def _weights(defaults: dict[str, float]) -> dict[str, float]:
+    """Ask for the weight of each of these terms of the loss."""
+    return {name: _number(f"Weight of the {name}", x) for name, x in defaults.items()}
+
+
+def _switch(weights: dict[str, float]) -> list[str]:
+    """The lines that change these weights and the learning rate late in the fit, if any."""
     if not _confirm("Switch to other weights late in the fit?"):
-        return None
-    default = Switch()
-    after = _number("After what fraction of the fit", default.after, below=1)
-    factor = _number("Factor on the learning rate", default.rate_factor)
-    return Switch(after, _weights(replace(default.weights, stress=before.stress)), factor)
+        return []
+    after = _number("After what fraction of the fit", 0.75, below=1)
+    lines = [
+        line("after_iter", after, "this fraction of the fit"),
+        line("learning_rate_reduction_factor", _number("Factor on the learning rate", 0.1)),
+    ]
+    later = _weights(weights | {"energy": 128, "forces": 32})
+    return block("switch", lines + [line(name, {"weight": x}) for name, x in later.items()])
 
 
 def _choose(question: str, choices: Collection[str], default: str) -> str:

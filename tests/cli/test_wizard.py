@@ -9,6 +9,7 @@ import pytest
 import yaml
 from support import model, run_python
 
+from tensorpotential._support.yaml_text import parse_yaml_text
 from tensorpotential.cli._wizard import run_wizard
 from tensorpotential.errors import InputError
 from tensorpotential.training.input import template
@@ -170,7 +171,7 @@ def test_the_recommended_variables_exist(name, case):
     assert parts and all(any(part in weight for weight in model(case).weights) for part in parts)
 
 
-def test_file_names_stay_text(wizard, here):
+def test_file_names_stay_text(wizard):
     names = ["1e3", "no", "null", "x~", "12:30", "a #1.xyz", "b: c", "données é.xyz", "数据", "[a]"]
     for name in [
         *names,
@@ -182,8 +183,8 @@ def test_file_names_stay_text(wizard, here):
         "x" * 300,
     ]:
         assert wizard("", name, "y", name)["data"]["test_filename"] == name
-        (here / "other.yaml").write_bytes(template.render(template.Answers(name)).encode())
-        assert list(read_input(here / "other.yaml").data.filename) == [name]
+        document = parse_yaml_text(template.line("filename", name).encode())
+        assert document == {"filename": name}
 
 
 def test_answers_as_editors_and_terminals_give_them(wizard, here):
