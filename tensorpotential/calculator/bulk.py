@@ -20,8 +20,8 @@ from tensorpotential.calculator.ensemble import Ensemble
 from tensorpotential.calculator.properties import ENERGIES, energy_values, gradient_values
 from tensorpotential.calculator.results import Values
 from tensorpotential.errors import OptionError, StructureError, TensorPotentialError
-from tensorpotential.execution.native.executor import Batch, NativeExecutor
-from tensorpotential.execution.structure import Structure, find_species
+from tensorpotential.execution.native.executor import NativeExecutor
+from tensorpotential.execution.structure import Structure
 
 __all__ = ["predict_structures"]
 
@@ -142,8 +142,10 @@ def computations(
     ensemble, numbers = calc.ensemble, np.concatenate([x.numbers for x in structures])
     executor, elements = ensemble.predictors[0].compile_for(numbers)
     assert isinstance(executor, NativeExecutor)
-    most_atoms = _ATOMS_PER_THREAD * executor.threads
-    for part in _split_into_batches(order, [len(x) for x in structures], most_atoms):
+    # A new batch begins whenever the running total of atoms passes a multiple of its size.
+    totals = np.cumsum([len(structures[k]) for k in order])
+    starts = np.flatnonzero(np.diff(totals // (_ATOMS_PER_THREAD * executor.threads))) + 1
+    for part in map(np.ndarray.tolist, np.split(np.array(order), starts)):
         batch = [Structure.of(structures[k]) for k in part]
         results = _compute_batch(executor, elements, batch, request)
         for k, structure, found in zip(part, batch, results, strict=True):
@@ -178,13 +180,15 @@ def _compute_batch(
     executor: NativeExecutor, elements: Sequence[str], structures: list[Structure], request: Request
 ) -> Iterator[tuple[Values, float] | None]:
     """Yield each structure's results and the length of its shortest bond, or None if it failed."""
-    batch, with_gradient = Batch.of(structures), not ENERGIES.issuperset(request.keys)
-    found = executor.compute_batch(batch, find_species(batch.numbers, elements), with_gradient)
-    has_cell = np.isfinite(batch.cells).all(axis=(1, 2))
-    volumes = np.abs(np.linalg.det(np.where(has_cell[:, None, None], batch.cells, 0))).tolist()
+    with_gradient = not ENERGIES.issuperset(request.keys)
+    found = executor.compute_batch(structures, elements, with_gradient)
+    cells = np.array([x.cell for x in structures])
+    has_cell = np.isfinite(cells).all(axis=(1, 2))
+    volumes = np.abs(np.linalg.det(np.where(has_cell[:, None, None], cells, 0))).tolist()
     succeeded = (has_cell & (found.statuses == 0)).tolist()
     energies, shortest = found.total_energies.tolist(), found.shortest_distances.tolist()
-    ends, with_stresses = np.cumsum(batch.counts).tolist(), "stresses" in request.keys
+    ends = np.cumsum([len(x.numbers) for x in structures]).tolist()
+    with_stresses = "stresses" in request.keys
     for k, atoms in enumerate(map(slice, [0, *ends], ends)):
         if not succeeded[k]:
             yield None
@@ -195,20 +199,6 @@ def _compute_batch(
             forces = found.forces[atoms].copy()
             values |= gradient_values(forces, found.virials[k], atom_virials, volumes[k])
         yield values, shortest[k]
-
-
-def _split_into_batches(
-    order: Sequence[int], sizes: Sequence[int], most_atoms: int
-) -> Iterator[list[int]]:
-    part: list[int] = []
-    room = most_atoms
-    for k in order:
-        if part and sizes[k] > room:
-            yield part
-            part, room = [], most_atoms
-        part.append(k)
-        room -= sizes[k]
-    yield part
 
 
 def _compute_singly(atoms: Atoms, calc: Any, request: Request) -> Row:

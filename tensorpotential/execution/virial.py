@@ -6,9 +6,9 @@ from tensorpotential.execution.structure import VIRIAL_AXES
 from tensorpotential.program.arrays import Array, Arrays
 
 # Maps a matrix M to the six components of −(M + Mᵀ) / 2.
-_TO_VIRIAL = np.zeros((3, 3, 6))
-_TO_VIRIAL[VIRIAL_AXES[0], VIRIAL_AXES[1], range(6)] -= 0.5
-_TO_VIRIAL[VIRIAL_AXES[1], VIRIAL_AXES[0], range(6)] -= 0.5
+TO_VIRIAL = np.zeros((3, 3, 6))
+TO_VIRIAL[VIRIAL_AXES[0], VIRIAL_AXES[1], range(6)] -= 0.5
+TO_VIRIAL[VIRIAL_AXES[1], VIRIAL_AXES[0], range(6)] -= 0.5
 
 
 def sum_virials(xp: Arrays, gradients: Array, vectors: Array) -> Array:
@@ -17,7 +17,7 @@ def sum_virials(xp: Arrays, gradients: Array, vectors: Array) -> Array:
     Both inputs are float64 [group, bond, 3]. The result is [group, 6], as xx yy zz xy xz yz.
     """
     moments = xp.einsum("iwa,iwb->iab", gradients, vectors)
-    return xp.einsum("iab,abk->ik", moments, xp.cast(_TO_VIRIAL, "float64"))
+    return xp.einsum("iab,abk->ik", moments, xp.cast(TO_VIRIAL, "float64"))
 
 
 def as_matrices(xp: Arrays, virials: Array) -> Array:

@@ -22,35 +22,15 @@ from tensorpotential.execution.native.library import (
 )
 from tensorpotential.execution.native.machine import usable_cpus
 from tensorpotential.execution.native.workspace import Workspace
-from tensorpotential.execution.structure import Bonds, Structure
-
-# Many structures, and their results, as the native runtime takes and gives them.
-
-
-@dataclass(frozen=True)
-class Batch:
-    """The atoms of one structure follow those of the other."""
-
-    counts: np.ndarray  # [structure]
-    numbers: np.ndarray  # [atom]
-    positions: np.ndarray  # [atom, 3]
-    cells: np.ndarray  # [structure, 3, 3]
-    pbc: np.ndarray  # [structure, 3]
-
-    @classmethod
-    def of(cls, structures: Sequence[Structure]) -> "Batch":
-        return cls(
-            np.array([len(x.numbers) for x in structures]),
-            np.concatenate([x.numbers for x in structures]),
-            np.concatenate([x.positions for x in structures]),
-            np.array([x.cell for x in structures]),
-            np.array([x.pbc for x in structures]),
-        )
+from tensorpotential.execution.structure import Bonds, Structure, find_species
 
 
 @dataclass(frozen=True)
 class BatchPrediction:
-    """The members of grace_batch_results. Without the gradient, its arrays have no columns."""
+    """The results for many structures. The atoms of one structure follow those of the other.
+
+    These are the members of grace_batch_results. Without the gradient, its arrays have no columns.
+    """
 
     statuses: np.ndarray  # [structure]: nonzero for a bad one, whose results are NaN
     total_energies: np.ndarray
@@ -157,15 +137,20 @@ class NativeExecutor:
         gradient = Gradient(forces, np.array(results.virial), virials) if detail else None
         return Prediction(results.energy, energies, results.shortest_distance, gradient, *bonds)
 
-    def compute_batch(self, batch: Batch, species: np.ndarray, gradient: bool) -> BatchPrediction:
-        """A structure with a negative species is a bad one."""
-        size, atoms = len(batch.counts), int(batch.counts.sum())
+    def compute_batch(
+        self, structures: Sequence[Structure], elements: Sequence[str], gradient: bool
+    ) -> BatchPrediction:
+        """Compute many structures at once. `elements` are those of the program."""
+        counts = np.array([len(x.numbers) for x in structures], np.int64)
+        size, atoms = len(counts), int(counts.sum())
+        positions = np.concatenate([x.positions for x in structures])
+        species = find_species(np.concatenate([x.numbers for x in structures]), elements)
         given = (
-            np.ascontiguousarray(batch.counts, np.int64),
-            np.ascontiguousarray(batch.positions, np.float64).reshape(atoms, 3),
-            np.ascontiguousarray(species, np.int32).reshape(atoms),
-            np.ascontiguousarray(batch.cells, np.float64).reshape(size, 9),
-            np.ascontiguousarray(batch.pbc, np.int32).reshape(size, 3),
+            counts,
+            np.ascontiguousarray(positions, np.float64).reshape(atoms, 3),
+            np.ascontiguousarray(species, np.int32),
+            np.array([x.cell for x in structures], np.float64, order="C").reshape(size, 9),
+            np.array([x.pbc for x in structures], np.int32).reshape(size, 3),
         )
         found = BatchPrediction.empty(size, atoms, gradient)
         results = CBatchResults(**{k: x.ctypes.data for k, x in vars(found).items() if x.size})

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from tensorpotential._support.progress import working
 from tensorpotential.execution.chunked.tiles import Tiles
 from tensorpotential.execution.native.machine import release_freed_memory
-from tensorpotential.execution.structure import VOIGT_AXES
+from tensorpotential.execution.structure import VIRIAL_TO_VOIGT
 from tensorpotential.execution.tf import tf
 from tensorpotential.execution.tf.arrays import TensorFlowArrays
+from tensorpotential.execution.virial import TO_VIRIAL
 from tensorpotential.model import Model
 from tensorpotential.program.arrays import Array, Arrays
 from tensorpotential.program.graph import Node, read_in_double
@@ -21,6 +21,9 @@ from tensorpotential.program.interpreter import BondGraph, Interpreter
 from tensorpotential.program.weight_gradient import for_fitting
 from tensorpotential.training.trainers.tf.interpreter import FitInterpreter
 from tensorpotential.training.trainers.tf.packs import Pack
+
+# [component, 3, 3]: maps a matrix to the six components of its symmetric part, in ASE's order.
+_TO_VOIGT = -TO_VIRIAL.transpose(2, 0, 1)[VIRIAL_TO_VOIGT]
 
 
 class Outputs(NamedTuple):
@@ -105,7 +108,8 @@ class Gradients:
             if key not in self._compiled:
                 with self._compiling:  # one at a time, which bounds the memory
                     if key not in self._compiled:
-                        result = self._gradients_of_pack(*arguments)
+                        with working("Compiling"):
+                            result = self._gradients_of_pack(*arguments)
                         self._compiled.add(key)
                         release_freed_memory()
             outputs, gradients = result or self._gradients_of_pack(*arguments)
@@ -157,13 +161,6 @@ class Gradients:
         return outputs[0], [tf.cast(x, self._dtype_of(node)) for node, x in typed]
 
 
-def _voigt_pairs() -> Array:
-    """[component, 3, 3]: takes a matrix to the six components of its symmetric part."""
-    pairs = np.zeros((6, 3, 3))
-    pairs[(range(6), *VOIGT_AXES)] = 0.5
-    return tf.constant(pairs + pairs.swapaxes(1, 2))
-
-
 def _summed(pack: Pack, width: int, energies: Array, slopes: Array) -> Outputs:
     """Add up the energies of atoms and the gradients of bonds to the predictions."""
 
@@ -172,7 +169,7 @@ def _summed(pack: Pack, width: int, energies: Array, slopes: Array) -> Outputs:
 
     slopes = tf.where(pack.used[:, None], slopes, 0)
     tiled, vectors = (tf.reshape(x, (-1, width, 3)) for x in (slopes, pack.vectors))
-    strain = tf.einsum("tab,kab->tk", tf.einsum("twa,twb->tab", tiled, vectors), _voigt_pairs())
+    strain = tf.einsum("tab,kab->tk", tf.einsum("twa,twb->tab", tiled, vectors), _TO_VOIGT)
     return Outputs(
         by(pack.structures, tf.where(pack.is_real, energies, 0)),
         by(pack.centers, tf.reduce_sum(tiled, 1)) - by(pack.neighbors, slopes),
@@ -183,7 +180,7 @@ def _summed(pack: Pack, width: int, energies: Array, slopes: Array) -> Outputs:
 def _spread(pack: Pack, width: int, adjoints: Outputs) -> tuple[Array, Array]:
     """The transpose of `_summed`."""
     strain = tf.gather(adjoints.strain_slopes, tf.gather(pack.structures, pack.centers))
-    matrices = tf.einsum("tk,kab->tab", strain, _voigt_pairs())
+    matrices = tf.einsum("tk,kab->tab", strain, _TO_VOIGT)
     tiled = tf.einsum("twa,tab->twb", tf.reshape(pack.vectors, (-1, width, 3)), matrices)
     tiled += tf.gather(adjoints.forces, pack.centers)[:, None]
     slopes = tf.reshape(tiled, (-1, 3)) - tf.gather(adjoints.forces, pack.neighbors)

@@ -3,12 +3,10 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorpotential._support.progress import working
 from tensorpotential.execution.native.machine import usable_cpus
 from tensorpotential.execution.tf import without_remarks
 from tensorpotential.execution.tf.arrays import without_tf32
@@ -53,7 +51,6 @@ class TensorFlowTrainer(Trainer[PackedBatch]):
         self._weight_count = len(vector)
         self._padding_length = 2 * model.cutoff  # of the bonds that fill a pack
         self._device_threads = ThreadPoolExecutor(own)
-        self._compiled_shapes: set[tuple[int, int]] = set()
 
     def plan(self, workload: Workload) -> None:
         """Choose the shapes of the packs. XLA compiles each shape once, which takes seconds."""
@@ -85,17 +82,10 @@ class TensorFlowTrainer(Trainer[PackedBatch]):
             outputs, gradient = self._gradients(weights, batch.packs, loss.deltas, device)
             return _without_padding(batch, outputs), gradient
 
-        with without_tf32(), without_remarks(), self._showing_compilation(inputs):
+        with without_tf32(), without_remarks():
             results = list(self._device_threads.map(run, inputs, self.devices.names))
             total = self.devices.sum([gradient for _, gradient in results])
         return Gradient([outputs for outputs, _ in results], np.asarray(total))
-
-    def _showing_compilation(self, batches: Sequence[PackedBatch]) -> AbstractContextManager[None]:
-        """Tell the user why the step takes long, if it has a pack of a new shape."""
-        shapes = {(len(pack.species), len(pack.used)) for batch in batches for pack in batch.packs}
-        is_compiled = shapes <= self._compiled_shapes
-        self._compiled_shapes |= shapes
-        return nullcontext() if is_compiled else working("Compiling")
 
 
 def _without_padding(batch: PackedBatch, outputs: Sequence[Outputs]) -> Outputs:
