@@ -122,10 +122,6 @@ def _compiler(headers: Path, serial: bool) -> tuple[list[str], dict[str, str]]:
             raise OptionError(
                 f"--serial needs STUBS/mpi.h, which {headers} lacks. Use a source tree."
             )
-        if not shutil.which(plain[0]):
-            raise InstallationError(
-                f"there is no {plain[0]} on PATH. Install a C++17 compiler, or name one in CXX."
-            )
         return [*plain, f"-I{stubs}"], {}
     if not shutil.which("mpicxx"):
         raise InstallationError(

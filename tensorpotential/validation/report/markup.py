@@ -10,8 +10,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
-_LONGEST_TEXT = 2000  # characters: a runaway name must not swell the file
-
 
 @dataclass(frozen=True)
 class Html:
@@ -28,14 +26,7 @@ Content = Html | str
 
 def join(parts: Iterable[Content]) -> Html:
     """Join pieces of HTML and of text. The text is escaped."""
-
-    def source(part: Content) -> str:
-        if isinstance(part, Html):
-            return part.source
-        text = str(part)
-        return html.escape(text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…")
-
-    return Html("".join(map(source, parts)))
+    return Html("".join(x.source if isinstance(x, Html) else html.escape(str(x)) for x in parts))
 
 
 def _opening(name: str, attributes: Mapping[str, str]) -> str:
