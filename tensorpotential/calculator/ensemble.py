@@ -22,7 +22,6 @@ from tensorpotential.calculator.properties import RAW_OUTPUTS
 from tensorpotential.calculator.results import Results, Values
 from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import MinimumDistanceError, OptionError, suggest
-from tensorpotential.execution.bonds import find_bonds
 from tensorpotential.execution.choice import FRAMEWORKS, has_gpu
 from tensorpotential.execution.executor import Detail
 from tensorpotential.execution.loading import (
@@ -32,6 +31,7 @@ from tensorpotential.execution.loading import (
     reading,
     with_architecture,
 )
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.predictor import Predictor, Source
 from tensorpotential.execution.structure import Structure
 from tensorpotential.grades.files import files_beside, read_grade_file
@@ -181,8 +181,8 @@ class Ensemble:
             closest = shortest
             if min_dist > self.predictors[0].cutoffs.min():  # the bonds do not reach that far
                 one_element = np.zeros(len(structure.numbers), int)
-                vectors = find_bonds(structure, one_element, np.array([[min_dist]])).vectors
-                closest = np.linalg.norm(vectors, axis=1).min(initial=shortest)
+                bonds = BondFinder(["H"], np.full((1, 1), min_dist, float))(structure, one_element)
+                closest = np.linalg.norm(bonds.vectors, axis=1).min(initial=shortest)
             if closest < min_dist:
                 raise MinimumDistanceError(
                     f"two atoms are {closest:.4g} Å apart, below min_dist = {min_dist} Å."

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorpotential._support.limits import MIN_DISTANCE
-from tensorpotential.execution.native.bond_finder import BondSearch, bond_search
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.execution.structure import Bonds, Structure, find_species
 from tensorpotential.instructions.shortest_distances import Distances
@@ -39,7 +39,7 @@ class ShortBonds:
             MIN_DISTANCE
         )
         self._highest_limit = float(self._limits.max())
-        self._search: BondSearch | None = None
+        self._search: BondFinder | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_search": None}
@@ -53,7 +53,7 @@ class ShortBonds:
         if shortest >= self._limits[present[:, None], present].max():
             return
         # Search with the limits as cutoffs. That is fast, since it usually finds no bonds.
-        self._search = self._search or bond_search(self._elements, self._limits)
+        self._search = self._search or BondFinder(self._elements, self._limits)
         bonds = self._search(structure, species)
         if len(bonds.centers):
             self._is_watching = False

@@ -17,7 +17,7 @@ from tensorpotential._support.precision import precision_name
 from tensorpotential.calculator import TPCalculator, predict_structures
 from tensorpotential.errors import OptionError, suggest
 from tensorpotential.execution.loading import load_model
-from tensorpotential.execution.native.bond_finder import bond_search
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.torch.arrays import TorchArrays
 from tensorpotential.execution.torch.batches import TensorBatch, evaluate
 from tensorpotential.execution.torch.dense import TorchRun
@@ -64,7 +64,7 @@ class GraceModel(ModelInterface):  # type: ignore[misc]
         else:
             plan = schedule(for_inference(found.lowered.program, found.weights), in_phases=False)
             self._run = TorchRun(plan, precision, TorchArrays(self._device))
-            self._search = bond_search(found.elements, plan.program.cutoffs)
+            self._search = BondFinder(found.elements, plan.program.cutoffs)
 
     @torch.no_grad()
     def forward(self, state: Any, **_: Any) -> dict[str, torch.Tensor]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorpotential.errors import InstallationError
 from tensorpotential.execution.native.executor import NativeExecutor
 from tensorpotential.execution.numpy_executor import NumpyExecutor
 from tensorpotential.execution.structure import Structure
@@ -22,11 +21,8 @@ _log = logging.getLogger(__name__)
 def _executor(
     program: Program, natively: bool, threads: int | None
 ) -> NativeExecutor | NumpyExecutor:
-    try:
-        if natively:
-            return NativeExecutor(runtime_file.encode(program, "float64"), "float64", threads)
-    except InstallationError:
-        _log.warning("Without the native runtime, the Hessian is computed slowly, in NumPy")
+    if natively:
+        return NativeExecutor(runtime_file.encode(program, "float64"), "float64", threads)
     return NumpyExecutor(program, "float64")
 
 

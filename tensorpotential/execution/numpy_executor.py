@@ -1,12 +1,12 @@
 """The NumPy executor: a slow and simple implementation that all others are tested against."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from tensorpotential.execution.bonds import find_bonds
 from tensorpotential.execution.executor import Detail, Prediction, assemble
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.structure import Bonds, Structure
 from tensorpotential.program.graph import Node, Program
 from tensorpotential.program.inference import BOND_GRADIENT, ENERGY
@@ -14,12 +14,12 @@ from tensorpotential.program.interpreter import BondGraph, Interpreter
 from tensorpotential.program.primitives import EnergyWeights
 
 
-@dataclass(frozen=True)
 class NumpyExecutor:
     """Runs a program with the interpreter. It holds the values of all bonds at once."""
 
-    program: Program
-    precision: str
+    def __init__(self, program: Program, precision: str) -> None:
+        self.program, self.precision = program, precision
+        self._native_search = BondFinder(program.elements, program.cutoffs)
 
     def compute(self, structure: Structure, species: np.ndarray, detail: Detail) -> Prediction:
         names = [ENERGY] if detail == Detail.ENERGY else [ENERGY, BOND_GRADIENT]
@@ -47,6 +47,9 @@ class NumpyExecutor:
         names: list[str],
         given: Mapping[Node, np.ndarray] = {},
     ) -> tuple[Bonds, list[np.ndarray]]:
+        # The native search refuses a bad structure. Its bonds are not used, so that this executor
+        # stays an independent check of them.
+        self._native_search(structure, species)
         bonds = find_bonds(structure, species, self.program.cutoffs)
         elements = len(self.program.elements)
         graph = BondGraph(species, bonds.centers, bonds.neighbors, bonds.vectors, elements)

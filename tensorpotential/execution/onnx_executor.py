@@ -9,7 +9,7 @@ import numpy as np
 from tensorpotential._support.extras import require
 from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.execution.executor import Detail, Gradient, Prediction, assemble
-from tensorpotential.execution.native.bond_finder import bond_search
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.structure import Structure
 from tensorpotential.model.formats.onnx_file import SIGNATURE, OnnxFile
 
@@ -19,7 +19,7 @@ class OnnxExecutor:
 
     def __init__(self, file: OnnxFile, threads: int) -> None:
         self._file, self._threads = file, threads
-        self._search = bond_search(file.elements, file.cutoffs)
+        self._search = BondFinder(file.elements, file.cutoffs)
         self._sessions = {os.getpid(): self._new_session()}
 
     def _new_session(self) -> Any:

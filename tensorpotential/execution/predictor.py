@@ -1,6 +1,5 @@
 """Compiles one model for one backend, and runs it on structures."""
 
-import contextlib
 import logging
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,7 +11,7 @@ import numpy as np
 from tensorpotential._support.limits import MAX_THREADS
 from tensorpotential._support.locks import ForkSafeLock
 from tensorpotential._support.precision import precision_name
-from tensorpotential.errors import InstallationError, ModelError, OptionError
+from tensorpotential.errors import ModelError, OptionError
 from tensorpotential.execution.choice import FRAMEWORKS, choose_backend, framework_module
 from tensorpotential.execution.chunked.executor import ChunkExecutor
 from tensorpotential.execution.executor import Detail, Executor, Prediction
@@ -101,10 +100,7 @@ class Predictor:
     @classmethod
     def for_checking(cls, model: Model | RuntimeFile) -> "Predictor":
         """Make a predictor that is as accurate as possible, to compare exports with."""
-        try:
-            return cls(model, "native", "float64", isinstance(model, Model), quiet=True)
-        except InstallationError:
-            return cls(model, "numpy", "float64", quiet=True)
+        return cls(model, "native", "float64", isinstance(model, Model), quiet=True)
 
     def _use_tensorflow_graph(self, model: OpaqueSavedModel, needs_architecture: bool) -> None:
         """Choose the backend for a SavedModel whose architecture is unknown."""
@@ -266,8 +262,7 @@ class Predictor:
             threads = self.threads or 1  # its operations are too small to gain from more
             return OnnxExecutor(model, threads), f"in onnxruntime, in {precision}, on the CPU"
         if isinstance(model, RuntimeFile) and self.backend != "native":
-            with contextlib.suppress(InstallationError):
-                self._load_natively(model)  # load it natively once, since only that validates it
+            self._load_natively(model)  # load it natively once, since only that validates it
         if self.backend == "numpy":
             return NumpyExecutor(self._program(elements), precision), f"in NumPy, in {precision}"
         if self.backend in FRAMEWORKS:

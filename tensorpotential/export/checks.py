@@ -45,8 +45,7 @@ def check_grades(
     model: Model, file: GradeFile, copy: Grader, elements: Sequence[str], dtype: str, path: Path
 ) -> None:
     """Raise unless `copy` gives the same grades as `model` with `file` on a test structure."""
-    backend = Predictor.for_checking(model).backend
-    grader = ModelGrader(model, file, backend=backend, precision="float64", exact=True)
+    grader = ModelGrader(model, file, backend="native", precision="float64", exact=True)
     crystal = probes(elements)[0]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the export has already warned of elements without data

@@ -15,8 +15,7 @@ from support.fits import labelled_cells, quick, set_up_fit  # noqa: F401
 from tensorpotential import Model, load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator, predict_structures
 from tensorpotential.calculator.short_bonds import ShortBonds
-from tensorpotential.errors import InstallationError, ModelError
-from tensorpotential.execution.native import bond_finder
+from tensorpotential.errors import ModelError
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.export import writing
 from tensorpotential.instructions import load_instructions, save_instructions_dict
@@ -66,13 +65,7 @@ def test_a_damaged_record_is_an_error(entry, tmp_path):
         load_model(tmp_path)
 
 
-@pytest.mark.parametrize("has_runtime", [True, False])
-def test_each_pair_has_its_own_limit_and_there_is_one_warning(has_runtime, monkeypatch):
-    def missing(*_):
-        raise InstallationError
-
-    if not has_runtime:
-        monkeypatch.setattr(bond_finder, "BondFinder", missing)
+def test_each_pair_has_its_own_limit_and_there_is_one_warning():
     watcher = watch(remembering())
     check(watcher, [A, A, B], 0, 0.86, 2.58)  # any warning fails a test
     watcher = pickle.loads(pickle.dumps(watcher))
@@ -88,7 +81,7 @@ def test_a_pair_that_was_never_seen_is_unknown_up_to_the_cutoff():
 
 
 def test_ordinary_structures_need_no_search(monkeypatch):
-    monkeypatch.setattr(bond_finder, "BondFinder", None)
+    monkeypatch.setattr("tensorpotential.calculator.short_bonds.BondFinder", None)
     check(watch(remembering()), [A, A], 0, 0.86)
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from tensorpotential._support.locks import ForkSafeLock
 from tensorpotential._support.progress import working
-from tensorpotential.execution.bonds import find_bonds, most_neighbors
+from tensorpotential.execution.bonds import most_neighbors
 from tensorpotential.execution.chunked import chunks
 from tensorpotential.execution.chunked.chunks import Chunk, Placement, Shape
 from tensorpotential.execution.chunked.stages import Stage, output_terms, stages_for
 from tensorpotential.execution.executor import Detail, Prediction, assemble
-from tensorpotential.execution.native.bond_finder import bond_search
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.native.machine import release_freed_memory
 from tensorpotential.execution.structure import Bonds, Structure
 from tensorpotential.program.arrays import Array
@@ -64,7 +64,7 @@ class ChunkExecutor:
         on_cpu = self.framework.device == "CPU"
         self._threads = threads if on_cpu else 1
         self._most_slots = chunks.most_slots(schedule.program, on_cpu)
-        self._search = bond_search(schedule.program.elements, schedule.program.cutoffs)
+        self._search = BondFinder(schedule.program.elements, schedule.program.cutoffs)
         self._has_run: set[tuple[int, int, int]] = set()
         self._functions: dict[tuple[str, ...], list[tuple[Stage, StageFunction]]] = {}
         self.shapes: list[Shape] = []
@@ -109,7 +109,8 @@ class ChunkExecutor:
             return chunks.even_shape(*needs)
         shape = chunks.choose_shape(self.shapes, *needs)
         if shape not in self.shapes:
-            nearby = find_bonds(structure, species, self._schedule.program.cutoffs + _VIBRATION)
+            program = self._schedule.program
+            nearby = BondFinder(program.elements, program.cutoffs + _VIBRATION)(structure, species)
             shape = chunks.choose_shape(self.shapes, *needs, most_neighbors(nearby))
         if shape not in self.shapes:
             self.shapes.append(shape)

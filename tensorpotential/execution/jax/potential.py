@@ -14,7 +14,7 @@ from tensorpotential.execution.bonds import Slots, in_slots, most_neighbors, per
 from tensorpotential.execution.chunked.dense import DenseAtoms
 from tensorpotential.execution.jax.dense import JaxRun
 from tensorpotential.execution.loading import load_model
-from tensorpotential.execution.native.bond_finder import bond_search
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.structure import Structure, species_of
 from tensorpotential.execution.virial import as_matrices
 from tensorpotential.model import Model
@@ -76,7 +76,7 @@ class Potential:
         structure = Structure.of(atoms)
         species = species_of(structure.numbers, self.elements)
         cutoffs = self._program.schedule.program.cutoffs + skin
-        bonds = bond_search(self.elements, cutoffs)(structure, species)
+        bonds = BondFinder(self.elements, cutoffs)(structure, species)
         needed = max(most_neighbors(bonds), 1)
         if width is not None and not (isinstance(width, Integral) and width >= needed):
             raise OptionError(f"width is {width!r}, but this structure needs {needed} or more.")

@@ -1,12 +1,9 @@
 """Bond lists from the native runtime's search, which is many times as fast as its plain twin."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 
-from tensorpotential.errors import InstallationError
-from tensorpotential.execution.bonds import find_bonds
 from tensorpotential.execution.executor import Detail
 from tensorpotential.execution.native.executor import NativeExecutor
 from tensorpotential.execution.structure import Bonds, Structure
@@ -15,12 +12,13 @@ from tensorpotential.program import build as b
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import ENERGY, for_inference
 
-BondSearch = Callable[[Structure, np.ndarray], Bonds]
-
 
 class BondFinder:
-    """Runs the cheapest of all programs, for the bonds that it is run on. Their order depends on
-    the structure alone."""
+    """Finds the bonds of structures, and refuses a structure beyond the limits in docs/formats.md.
+
+    It runs the cheapest of all programs, and takes the bonds that the runtime has found for it.
+    Their order depends on the structure alone.
+    """
 
     def __init__(self, elements: Sequence[str], cutoffs: np.ndarray) -> None:
         vectors = b.bond_vectors()
@@ -33,11 +31,3 @@ class BondFinder:
         bonds = self._executor.compute(structure, species, Detail.BONDS).bonds
         assert bonds is not None
         return bonds
-
-
-def bond_search(elements: Sequence[str], cutoffs: np.ndarray) -> BondSearch:
-    """The fastest search that is installed."""
-    try:
-        return BondFinder(elements, cutoffs)
-    except InstallationError:
-        return partial(find_bonds, cutoffs=cutoffs)

@@ -12,7 +12,7 @@ from tensorpotential.errors import InstallationError, ModelError, OptionError, S
 
 ABI_VERSION = 1
 _FILE_NAME = "libgrace.dylib" if sys.platform == "darwin" else "libgrace.so"
-_CURE = "Run `pip install .` in the checkout, which compiles it; or use backend='numpy'."
+_CURE = "Run `pip install .` in the checkout, which compiles it."
 _ERRORS = {1: OptionError, 2: ModelError, 3: StructureError, 4: MemoryError}
 
 

@@ -2,19 +2,15 @@
 
 import ctypes
 
-from tensorpotential.errors import InstallationError
 from tensorpotential.execution.native.library import load_library
 
 
 def usable_cpus() -> int:
     """The number of CPUs that the affinity mask, cgroup quotas, Slurm and OMP_NUM_THREADS allow.
 
-    The native runtime finds it, so that Python and C programs agree. Without the runtime it is 1.
+    The native runtime finds it, so that Python and C programs agree.
     """
-    try:
-        return int(load_library().grace_default_thread_count())
-    except InstallationError:
-        return 1
+    return int(load_library().grace_default_thread_count())
 
 
 def release_freed_memory() -> None:

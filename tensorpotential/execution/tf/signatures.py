@@ -17,8 +17,8 @@ from tensorflow.python.framework import op_def_registry
 from tensorpotential._support.locks import ForkSafeLock
 from tensorpotential._support.progress import working
 from tensorpotential.errors import ModelError, OptionError, suggest
-from tensorpotential.execution.bonds import find_bonds
 from tensorpotential.execution.executor import Detail, Gradient, Prediction, assemble
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.structure import Bonds, Structure
 from tensorpotential.execution.tf.arrays import without_tf32
 from tensorpotential.model.formats.saved_model import GRAPH, OpaqueSavedModel
@@ -94,6 +94,7 @@ class SavedModelExecutor:
     def __init__(self, source: OpaqueSavedModel, quiet: bool = False) -> None:
         self._source, self._quiet = source, quiet
         self._loaded = load_saved_model(source.path)
+        self._search = BondFinder(source.elements, source.cutoffs)
         signatures = self._loaded.signatures
         self._function = signatures.get("compute") or signatures.get("serving_default")
         if self._function is None or "atomic_energy" not in self._function.structured_outputs:
@@ -152,7 +153,7 @@ class SavedModelExecutor:
         if signatures and not found:
             raise ModelError(f"{self._source.path} lacks {signatures[-1]}. Export it anew.")
         function = found[0] if found else self._function
-        bonds = find_bonds(structure, species, self._source.cutoffs)
+        bonds = self._search(structure, species)
         with self._lock, without_tf32():
             atoms, count = self._padded_size(len(species), len(bonds.centers))
             extra = (0, count - len(bonds.centers))

@@ -9,7 +9,7 @@ from tensorpotential.errors import StructureError
 from tensorpotential.execution.bonds import Slots, in_slots, most_neighbors
 from tensorpotential.execution.chunked.dense import DenseAtoms
 from tensorpotential.execution.executor import check_finite
-from tensorpotential.execution.native.bond_finder import BondSearch
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.structure import Structure, species_of
 from tensorpotential.execution.torch.arrays import without_tf32
 from tensorpotential.execution.torch.dense import TorchRun
@@ -68,7 +68,7 @@ class TensorBatch(NamedTuple):
 
 
 def _find_slots(
-    batch: TensorBatch, elements: tuple[str, ...], search: BondSearch
+    batch: TensorBatch, elements: tuple[str, ...], search: BondFinder
 ) -> tuple[np.ndarray, Slots]:
     """Find the species and the bonds of all structures, on the CPU."""
     species, found = np.zeros(len(batch.numbers), np.int64), []
@@ -87,7 +87,7 @@ def _find_slots(
 
 
 def evaluate(
-    run: TorchRun, search: BondSearch, batch: TensorBatch, with_forces: bool
+    run: TorchRun, search: BondFinder, batch: TensorBatch, with_forces: bool
 ) -> dict[str, torch.Tensor]:
     """Compute the results of a batch, as tensors that autograd can differentiate."""
     program, xp, count = run.schedule.program, run.xp, len(batch.cells)

@@ -9,7 +9,7 @@ import torch
 
 from tensorpotential.errors import OptionError
 from tensorpotential.execution.loading import load_model
-from tensorpotential.execution.native.bond_finder import BondSearch, bond_search
+from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.torch.arrays import TorchArrays
 from tensorpotential.execution.torch.batches import TensorBatch, evaluate
 from tensorpotential.execution.torch.dense import TorchRun
@@ -60,7 +60,7 @@ class Potential(torch.nn.Module):
         # This empty buffer follows .to(), .float() and .double(), and so records device and dtype.
         self._marker: torch.Tensor
         self.register_buffer("_marker", torch.zeros(0, dtype=getattr(torch, found.dtype)), False)
-        self._prepared: dict[Any, tuple[TrainableProgram, TorchRun, BondSearch]] = {}
+        self._prepared: dict[Any, tuple[TrainableProgram, TorchRun, BondFinder]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_prepared": {}}
@@ -103,12 +103,12 @@ class Potential(torch.nn.Module):
             )
         return _PRECISIONS[self._marker.dtype]
 
-    def _prepare(self) -> tuple[TrainableProgram, TorchRun, BondSearch]:
+    def _prepare(self) -> tuple[TrainableProgram, TorchRun, BondFinder]:
         precision, device = key = self._precision(), self._marker.device
         if key not in self._prepared:
             program = TrainableProgram.of(self._model.lowered.program)
             run = TorchRun(program.schedule, precision, TorchArrays(device))
-            search = bond_search(self.elements, program.schedule.program.cutoffs)
+            search = BondFinder(self.elements, program.schedule.program.cutoffs)
             self._prepared[key] = program, run, search
         return self._prepared[key]
 
