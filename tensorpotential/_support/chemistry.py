@@ -15,11 +15,5 @@ def symbol_problem(given: object) -> str | None:
     """Return a clause that says why `given` is not a chemical symbol, or None if it is one."""
     if given in SYMBOLS:
         return None
-    text = str(given)[:40]
-    if meant := {"false": "N or No", "true": "Y"}.get(text.lower()):
-        return (
-            f"{text.lower()} is not a chemical element, but what a YAML program has made of "
-            f"{meant}. Write that symbol again, in quotes"
-        )
-    hint = f"; write {text.capitalize()!r}" if text.capitalize() in SYMBOLS else ""
-    return f"{text!r} is not a chemical element{hint}"
+    cure = "Write it like Mo, and put N, Y and No in quotes"
+    return f"{str(given)[:40]!r} is not a chemical element. {cure}"

@@ -23,9 +23,7 @@ from tensorpotential.errors import ModelError
 _TAG = "tag:yaml.org,2002:"
 _NUMBER_TAGS = f"{_TAG}int", f"{_TAG}float"
 _OCTAL_OR_BASE_60 = re.compile(r"[-+]?0[0-9_]+|.*:.*")
-_LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # as YAML counts lines
 _UNDECODED = "\ufffd"  # stands for a byte that is not UTF-8
-_NO_BREAK = "it has no-break spaces, as from a web page. Type plain ones instead."
 _LONGEST_NUMBER = 200  # characters; a number of this length still fits into a float
 # A longer text counts as several values. Otherwise aliases could repeat it without any limit.
 _LETTERS_OF_A_VALUE = 64
@@ -42,36 +40,22 @@ def decoded(content: bytes) -> str:
 
 @contextlib.contextmanager
 def explaining_syntax(text: str) -> Iterator[None]:
-    """Turn an error of PyYAML about this text into a ModelError that names the probable cause."""
+    """Turn an error of PyYAML about this text into a ModelError that names the line."""
     try:
         yield
     except yaml.MarkedYAMLError as error:
-        raise ModelError(_cause(text, error)) from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        raise ModelError(
+            f"line {line}: {problem}. Mend the YAML in this line or above it: indent with spaces, "
+            "use no tabs or no-break spaces, and put a # in front of a title."
+        ) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise ModelError(
             f"line {line} holds the control character {error.character:#04x}, so this is not "
             "YAML in UTF-8. Check that it is the right file, and save it as UTF-8."
         ) from None
-
-
-def _cause(text: str, error: yaml.MarkedYAMLError) -> str:
-    """Return a message for a syntax error. PyYAML's own often points past the real mistake."""
-    number = error.problem_mark.line + 1 if error.problem_mark else 1
-    lines = _LINE_END.split(f"{text}\n", maxsplit=number)[:number]
-    if re.match(r" *(- *)?\t", lines[-1]):
-        return f"line {number}: a tab cannot indent YAML. Mend the file; indent with spaces."
-    if lines[-1].startswith("```"):
-        return f"line {number}: ``` belongs to Markdown. Remove such lines."
-    for k in (k for k in (number - 1, number) if k and "\xa0" in lines[k - 1]):
-        return f"line {k}: {_NO_BREAK}"
-    content = (pair for pair in enumerate(lines, 1) if re.match(r"\s*[^\s#%]", pair[1]))
-    first, line = next((pair for pair in content if pair[1].strip() != "---"), (number, ""))
-    if first < number and not re.match(r"\s*[-\[{]\s|\s*[\[{]|.*:(\s|$)", line):
-        return f"line {first} is not `key: value`. If it is a title, put a # in front of it."
-    if "single document" in (error.context or ""):
-        return f"line {number}: `---` begins a second document. Remove it, or all above it."
-    return f"line {number}: {error.problem}. Mend the YAML; indent with spaces."
 
 
 def _refusal(mark: Any, problem: str) -> ModelError:
@@ -151,14 +135,14 @@ class _Loader(_SafeLoader):
         if _UNDECODED in node.value:
             raise _refusal(node.start_mark, "a letter is not in UTF-8. Save the file as UTF-8.")
         if node.value.startswith("\xa0"):
-            raise _refusal(node.start_mark, _NO_BREAK)
+            raise _refusal(node.start_mark, "it has no-break spaces. Type plain ones instead.")
         if node.tag in _NUMBER_TAGS and len(node.value) > _LONGEST_NUMBER:
             raise _refusal(node.start_mark, f"a number has over {_LONGEST_NUMBER} digits.")
         try:
             return super().construct_object(node, deep)
         except (ValueError, LookupError, AttributeError):  # PyYAML trusts a tag such as !!int
             kind = node.tag.removeprefix(_TAG)
-            raise _refusal(node.start_mark, f"{node.value[:40]!r} is no {kind}.") from None
+            raise _refusal(node.start_mark, f"{node.value[:40]!r} is not a valid {kind}.") from None
 
     def construct_located(self, node: yaml.Node) -> dict[Any, Any]:
         """Build a mapping, and refuse decimal commas and keys that contradict each other."""

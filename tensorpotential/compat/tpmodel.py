@@ -17,9 +17,6 @@ from tensorpotential.model.descriptors import AUTO, find_descriptor
 from tensorpotential.model.locate import AnyPath
 from tensorpotential.model.summary import summarize
 
-# Upstream GRACE's keyword for the dtype of the bond vectors, in its releases 0.6 and 0.5.
-_INPUT_DTYPE = ("input_signature_float_dtype", "float_dtype")
-
 
 @dataclass(frozen=True)
 class ExtractBasisFunctions:
@@ -71,23 +68,23 @@ class TPModel(MutableModel):
         self._jit_compile = True
         self._function: tuple[Model, Any] | None = None  # `compute`, and the model it was built for
 
-    @checks_keywords("input_signature_float_dtype", "jit_compile")
+    @checks_keywords()
     def build(
         self,
         param_dtype: Any = None,
-        *further: Any,
+        input_signature_float_dtype: Any = None,
+        jit_compile: bool | None = None,
+        *,
         float_dtype: Any = None,
         dtype: Any = None,
-        **others: Any,
     ) -> None:
         """Set the dtype of the weights. A checkpoint that is loaded later brings its own.
 
-        `further` are upstream GRACE's `input_signature_float_dtype` and `jit_compile`. The first
-        changes nothing, since `compute` takes bond vectors of either dtype.
+        `input_signature_float_dtype` changes nothing, since `compute` takes bond vectors of either
+        dtype.
         """
-        others |= _by_name(further, "input_signature_float_dtype", "jit_compile")
-        if "jit_compile" in others:
-            self.decorate_compute_function(jit_compile=others["jit_compile"])
+        if jit_compile is not None:
+            self.decorate_compute_function(jit_compile=jit_compile)
         dtypes = {precision_name(x) for x in (param_dtype, float_dtype, dtype) if x is not None}
         if len(dtypes) > 1:
             raise OptionError(
@@ -96,13 +93,12 @@ class TPModel(MutableModel):
         if dtypes:
             self._set_dtype(dtypes.pop())
 
-    @checks_keywords(*_INPUT_DTYPE)
+    @checks_keywords("float_dtype")  # the name of the first argument in upstream GRACE 0.5
     def decorate_compute_function(
-        self, *further: Any, jit_compile: bool = True, **others: Any
+        self, input_signature_float_dtype: Any = None, jit_compile: bool = True, **others: Any
     ) -> None:
-        """Say whether XLA compiles `compute`. `further` are as in `build`."""
-        given = _by_name(further, "input_signature_float_dtype", "jit_compile")
-        self._jit_compile, self._function = given.get("jit_compile", jit_compile), None
+        """Say whether XLA compiles `compute`. The dtype changes nothing, as in `build`."""
+        self._jit_compile, self._function = jit_compile, None
 
     def compute(self, input_data: Mapping[str, Any]) -> dict[str, Any]:
         """Evaluate the model with TensorFlow, with the inputs and outputs of a SavedModel."""
@@ -128,16 +124,21 @@ class TPModel(MutableModel):
         """Export a linear or Finnis-Sinclair model as an FS file."""
         writing.export_fs_file(self.snapshot(), Path(filename).expanduser())
 
-    @checks_keywords(*_INPUT_DTYPE, "gmm_uq_model")
+    @checks_keywords()
     def save_model(
-        self, path: AnyPath, jit_compile: bool = True, *further: Any, **others: Any
+        self,
+        path: AnyPath,
+        jit_compile: bool = True,
+        input_signature_float_dtype: Any = None,
+        gmm_uq_model: Any = None,
+        *,
+        float_dtype: Any = None,  # the name of the third argument in upstream GRACE 0.5
     ) -> None:
-        """Write a SavedModel. `further` are `input_signature_float_dtype` and `gmm_uq_model`."""
-        others |= _by_name(further, "input_signature_float_dtype", "gmm_uq_model")
-        refuse_gmm_uq_model(others.get("gmm_uq_model"))
-        for key in _INPUT_DTYPE:
-            if precision_name(others.get(key) or "float64") != "float64":
-                raise OptionError(f"a SavedModel takes its inputs in float64. Leave out {key}.")
+        """Write a SavedModel, which takes its inputs in float64."""
+        refuse_gmm_uq_model(gmm_uq_model)
+        for dtype in (input_signature_float_dtype, float_dtype):
+            if precision_name(dtype or "float64") != "float64":
+                raise OptionError("a SavedModel takes its inputs in float64. Leave out the dtype.")
         if set(self.descriptor_sources.values()) - {AUTO}:
             raise OptionError(
                 "a SavedModel can have only the descriptors that AUTO selects. Use AUTO in "
@@ -156,10 +157,3 @@ def refuse_gmm_uq_model(given: object) -> None:
         raise OptionError(
             "leave out gmm_uq_model, and export with `grace_uq build`, which adds the grades."
         )
-
-
-def _by_name(values: tuple[Any, ...], *names: str) -> dict[str, Any]:
-    """Give the extra positional arguments of a call their names."""
-    if len(values) > len(names):
-        raise OptionError(f"there are too many arguments. The last one is {names[-1]}.")
-    return dict(zip(names, values, strict=False))

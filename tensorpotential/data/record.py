@@ -89,15 +89,13 @@ def atomic_numbers(symbols: Sequence[str], setting: str) -> list[int]:
     """
     for symbol in symbols:
         if symbol not in ATOMIC_NUMBERS:
-            meant = symbol.capitalize()
-            cure = f"Did you mean {meant}?" if meant in ATOMIC_NUMBERS else "Write it like Mo."
-            raise DataError(f"{setting}: {symbol!r} is not a chemical symbol. {cure}")
+            raise DataError(f"{setting}: {symbol!r} is not a chemical symbol. Write it like Mo.")
     return [ATOMIC_NUMBERS[symbol] for symbol in symbols]
 
 
 @contextlib.contextmanager
 def library_errors(place: str, format: str, cure: str, library: str = "ASE") -> Iterator[None]:
-    """Turn any exception from the parser of another library into a DataError for the user."""
+    """Turn any exception from a parser, such as that of another library, into a DataError."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they are about the library's own interface

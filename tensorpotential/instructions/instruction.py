@@ -228,9 +228,7 @@ def _check_other_key(
     may_be_misspelt = closest(key, cls.model_fields.keys() - given.keys())
     is_harmless = (is_known or value is None) and not may_be_misspelt
     if not (cls.ignores_other_settings and (is_harmless or (is_known and value is None))):
-        inert = closest(key, _INERT_KEYS) and not closest(key, cls.model_fields)
-        hint = suggest(key, _INERT_KEYS if inert else cls.model_fields)
-        raise ModelError(f"{where}: unknown key {key!r}. {hint}")
+        raise ModelError(f"{where}: unknown key {key!r}. {suggest(key, cls.model_fields)}")
     if value is not None and flag_from_text(value) is not False:
         _log.warning("%s: %r has no effect on this class, here or in upstream GRACE", where, key)
 

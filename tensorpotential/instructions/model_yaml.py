@@ -48,13 +48,8 @@ def _entries(document: Any) -> list[tuple[Any, Any]]:
         for key in document.keys() - {"metadata", "instructions"}:
             raise ModelError(f"unknown key {key!r}. {suggest(key, ['metadata', 'instructions'])}")
         return _entries(document["instructions"])
-    if "radial_basis" in document and "functions" in document:
-        raise ModelError("it is an FS export, which holds its own weights. Pass it alone.")
     if "potential" in document and "data" in document:
         raise ModelError("it is the input of a fit. Pass the seed/1 folder that the fit wrote.")
-    metadata = document.get("metadata", {"__cls__": None})
-    if not isinstance(metadata, dict) or "__cls__" not in metadata:
-        raise ModelError("it has 'metadata' but no key 'instructions'. Is that misspelt?")
     return [(key, entry) for key, entry in document.items() if key != "__metadata__"]
 
 

@@ -151,9 +151,9 @@ def _yaml_at(path: Path) -> Path:
         )
     if (path / "model.yaml").is_file():
         return path / "model.yaml"
-    patterns = ("*/model.yaml", "seed/*/model.yaml", f"*/{GRAPH}")
+    # Hidden folders are left out: they are the unfinished outputs of killed jobs.
+    patterns = ("[!.]*/model.yaml", "seed/[!.]*/model.yaml", f"[!.]*/{GRAPH}")
     below = [found for pattern in patterns for found in sorted(path.glob(pattern))]
-    below = [found for found in below if found.parent.suffix != ".partial"]  # from a killed job
     hint = f"Did you mean {below[0].parent}?" if below else "Pass the folder that does."
     if registry.find(str(path)):
         hint += " It hides the foundation model of that name: rename it, or use grace_fm."

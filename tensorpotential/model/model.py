@@ -20,22 +20,12 @@ from tensorpotential.program.weight_store import StoredArray, WeightStore
 _log = logging.getLogger(__name__)
 
 
-def _spelling_hint(given: object, known: Sequence[str]) -> str:
-    if isinstance(given, bool):
-        return " YAML reads N, Y and No as true or false, unless they are in quotes."
-    meant = [word.capitalize() for word in str(given).replace(",", " ").split()]
-    return f" Did you mean {' '.join(meant)}?" if meant and set(meant) <= set(known) else ""
-
-
 def checked_selection(elements: Sequence[str], known: Sequence[str]) -> list[str]:
     """Check that the chosen elements are among the known ones and distinct, and list them."""
     chosen = [elements] if isinstance(elements, str) else list(elements)
     for symbol in chosen:
         if symbol not in known:
-            raise OptionError(
-                f"the model has no element {symbol!r}. It has {', '.join(known)}."
-                f"{_spelling_hint(symbol, known)}"
-            )
+            raise OptionError(f"the model has no element {symbol!r}. It has {', '.join(known)}.")
     if not chosen or len(set(chosen)) < len(chosen):
         raise OptionError(f"the elements cannot be {chosen}. List at least one, and each once.")
     return [str(symbol) for symbol in chosen]

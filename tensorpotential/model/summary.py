@@ -16,11 +16,6 @@ _RIGHT_ALIGNED = ("#", "Weights", "Multiply-adds")
 _DETAIL_WIDTH = 60  # characters; longer settings are wrapped, so that the columns stay close
 
 
-def _printable(name: str) -> str:
-    """Quote a name that has control characters, so that it cannot act on the terminal."""
-    return name if name.isprintable() else repr(name)
-
-
 def _details(lowered: Lowered, item: Instruction, verbose: int) -> Iterator[str]:
     """The lines on an instruction's settings (from level 1) and its blocks (from level 2)."""
     for key, value in vars(item).items() if verbose >= 1 else ():
@@ -64,9 +59,9 @@ def summarize(
         shape = f"{node.rows} x {node.channels}"
         shape += "" if node.domain == "weight" else f" per {node.domain}"
         figures = f"{weights:,}", f"{sum(map(multiply_adds, own)):,}"
-        rows.append((str(number), _printable(name), type(item).__name__, shape, *figures))
+        rows.append((str(number), name, type(item).__name__, shape, *figures))
         for path, sizes in shapes.items():
-            shown = _printable(display_name(item, path))
+            shown = display_name(item, path)
             rows.append(("", f"  {shown}", "", str(list(sizes)), f"{math.prod(sizes):,}"))
         if details := "\n".join(_details(lowered, item, verbose)):
             rows.append(("", textwrap.indent(details, "    ")))

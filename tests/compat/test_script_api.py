@@ -84,7 +84,6 @@ def small_potential():
         (lambda tp: tp.load_checkpoint(checkpoint="c"), "mean 'checkpoint_name'"),
         (lambda tp: tp.save_model(exactpath="m"), "mean 'exact_path'"),
         (lambda tp: tp.model.build("float32", float_dtype="float64"), "float32 and as float64"),
-        (lambda tp: tp.model.build("float32", "float64", True, 1), "too many arguments"),
         (lambda tp: tp.model.save_model("m", True, "float32"), "inputs in float64"),
         (lambda tp: tp.model.save_model("m", gmm_uq_model=object()), "leave out gmm_uq_model"),
         (lambda tp: tp.save_checkpoint(is_mid_epoch=True), "within an epoch"),

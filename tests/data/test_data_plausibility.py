@@ -118,13 +118,12 @@ def test_each_odd_structure_is_named(caplog):
     frames[5] = replace(frames[5], structure=molecule, forces=np.cross([0, 0, 0.1], arms))
     said = warnings_about(frames, caplog)
     for words in (
-        "(1) have a net force.",
-        "(2) have a net force, and atoms whose force is exactly zero",
         "(3) have an energy of exactly zero",
         "(4) have a stress of exactly zero",
         "(5) are not periodic, and have a net torque",
     ):
         assert f"emt: 1 of 6 structures {words}" in said
+    assert "emt: 2 of 6 structures (1, 2) have a net force" in said
     masks = [{}, dict(force_weight=np.zeros(4)), dict(force_weight=free[:, 0] * 1.0)]
     masks += [dict(energy_weight=0.0), dict(virial_weight=0.0)]
     assert not warnings_about(

@@ -107,7 +107,7 @@ def test_compression_is_found_by_content(here, compress):
         (STRESS, f"{STRESS} {VIRIAL.replace('-', '')}", "data.stress_key.*data.virial_key"),
         ("energy=", 'lattice="3 0 0 0 3 0 0 0 3" energy=', "lattice comes twice"),
         ("-1.5", "1e200", "beyond 1e"),
-        ("2\nL", "\0\0\0L", "line 5: it holds zero bytes"),
+        ("2\nL", "\0\0\0L", "line 5: expected the number of atoms"),
         ("energy", "x" * (2 << 20), "line 6: it is longer"),
     ],
     ids=lambda x: x[:20],
@@ -192,7 +192,7 @@ def test_elements_that_look_like_truth_values(here):
     assert frame.structure.numbers.tolist() == [7, 39, 102, 9]
     (frame,) = read(CFG, "a.cfg", type_map=("No", "N"))
     assert frame.structure.numbers.tolist() == [7, 102]
-    with pytest.raises(DataError, match="Did you mean No"):
+    with pytest.raises(DataError, match="'NO' is not a chemical symbol"):
         read(CFG, "a.cfg", type_map=("NO", "N"))
 
 

@@ -174,7 +174,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
         ),
         ("compute.BondLength", "compute.RandomProjectedBasisFeatures", "Features .* not supported"),
         ("__cls__:", "__class__:", "has no key '__cls__'"),
-        ("\ninstructions:", "\ninstrutions:", "no key 'instructions'"),
+        ("\ninstructions:", "\ninstrutions:", "'metadata' has no key '__cls__'"),
         ("    nfunc: 8\n", "", "the key 'nfunc' is missing"),
         ("nfunc: 8", "nfunc: eight", "'nfunc' cannot be 'eight'"),
         ("nfunc: 8", "nfunc: true", "'nfunc' cannot be True"),

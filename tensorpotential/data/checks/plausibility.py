@@ -22,16 +22,12 @@ _log = logging.getLogger(__name__)
 # The sample consists of short runs, because the tests of work need consecutive, similar frames.
 _RUNS, _RUN_LENGTH = 60, 10
 _WITH_SPRINGS = 150  # how many structures of the sample are tested with springs
-# The factor by which a stress is wrong if it is in one of these units.
-_UNITS = {"GPa": GPA, "kbar": 10 * GPA, "-kbar": -10 * GPA, "bar": 1e4 * GPA, "-bar": -1e4 * GPA}
 _LARGEST_STRESS = 1.5  # eV/Å³, or 240 GPa, as the median of a data set
 _LARGEST_FORCE = 8.0  # eV/Å, as the median of the structures' root mean squares
 _MASK = "If it is a placeholder, give it the weight 0, as with {}=0."
 _FAULTS = {
-    "net force": "have a net force. Their calculations may be inexact, or an outside force or a "
-    "constraint acts on them.",
-    "zeros": "have a net force, and atoms whose force is exactly zero. If those are frozen, mark "
-    "them with the column move_mask or give them a force_weight of 0.",
+    "net force": "have a net force. Their calculations may be inexact, or an outside force acts on "
+    "them. If atoms are frozen, mark them with the column move_mask or a force_weight of 0.",
     "torque": "are not periodic, and have a net torque. Their calculations may be inexact, or the "
     "forces may belong to another orientation.",
     "energy": "have an energy of exactly zero. " + _MASK.format("config_energy_weight"),
@@ -92,8 +88,7 @@ def _faults(frame: Frame) -> list[str]:
     faults = []
     has_net_force, has_torque = imbalance(frame)
     if has_net_force:
-        assert frame.forces is not None
-        faults.append("net force" if frame.forces.any(axis=1).all() else "zeros")
+        faults.append("net force")
     elif has_torque:
         faults.append("torque")
     # If all forces are zero, the atoms may be too far apart to interact. Then zeros are correct.
@@ -208,28 +203,11 @@ def _about_stress(frames: list[Frame], options: ReadOptions) -> str | None:
         )
     if estimate is None or 1 / estimate.margin < estimate.factor < estimate.margin:
         return None
-    volume = float(np.median([x.volume for x in frames]))
+    looks = "negated, or as if in other units" if estimate.factor < 0 else "as if in other units"
     return (
-        f"the stress looks {_diagnosis(estimate, volume)}: it is about {estimate.factor:.3g} times "
-        f"what {estimate.evidence} imply. {_cure(options)}"
+        f"the stress looks {looks}: it is about {estimate.factor:.3g} times what "
+        f"{estimate.evidence} imply. {_cure(options)}"
     )
-
-
-def _diagnosis(estimate: stress.Estimate, volume: float) -> str:
-    """Return the common mistake that best explains the estimated factor."""
-    suspects = {f"as if its units were {name}": x for name, x in _UNITS.items()}
-    suspects["negated"] = -1.0
-    suspects["negated and as if its units were GPa"] = -GPA
-    suspects["like a virial, or as if in other units"] = -volume
-    gaps = {
-        text: abs(np.log(estimate.factor / x))
-        for text, x in suspects.items()
-        if estimate.factor * x > 0
-    }
-    best = min(gaps, key=gaps.__getitem__)
-    if gaps[best] < np.log(estimate.margin):
-        return best
-    return f"{'negated and ' * (estimate.factor < 0)}as if in other units"
 
 
 def _cure(options: ReadOptions) -> str:

@@ -9,12 +9,12 @@ or pytz. It would also call their constructors with any arguments that a file gi
 that it takes could not be limited.
 """
 
-import contextlib
 import itertools
 import logging
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.io.files import writing
 from tensorpotential.data.io.unpickling import Stub, load_pickle
 from tensorpotential.data.labels.framing import GROUP
-from tensorpotential.data.record import Record, RecordMaker, checked_structure
+from tensorpotential.data.record import Record, RecordMaker, checked_structure, library_errors
 from tensorpotential.errors import DataError, suggest
 from tensorpotential.execution.structure import Structure
 
@@ -98,15 +98,9 @@ class PickledTable:
         return table
 
 
-@contextlib.contextmanager
-def _expecting_layout(place: str, cure: str) -> Iterator[None]:
+def _expecting_layout(place: str, cure: str) -> AbstractContextManager[None]:
     """Report stubs with an unexpected layout as an error of the file."""
-    try:
-        yield
-    except (DataError, MemoryError):
-        raise
-    except Exception as error:  # a damaged pickle can put any value anywhere
-        raise DataError(f"{place}: the DataFrame is malformed ({error}). {cure}") from None
+    return library_errors(place, "a DataFrame", cure, "this package")
 
 
 def _plain_cells(cells: np.ndarray) -> np.ndarray:

@@ -95,11 +95,6 @@ def split_blocks(path: Path) -> Iterator[Block]:
 def _atom_count(line: str, number: int, place: str) -> int:
     """Parse the first line of the structure with this number."""
     word = line.partition("#")[0].strip().lstrip("\ufeff").strip()
-    if "\0" in word:
-        raise DataError(
-            f"{place}: it holds zero bytes, as after a crash. Copy the file again. If a part of it "
-            "is UTF-16, save it as UTF-8."
-        )
     if not word.isdecimal() or len(word) > 18:
         other = "correct that of the structure before" if number else "put # before a title"
         raise DataError(

@@ -38,8 +38,6 @@ _ENDINGS = (".gz", ".gzip", ".bz2", ".xz")
 
 def check_is_file(path: Path) -> None:
     """Refuse a path that is not a regular file, and suggest a similar name if it does not exist."""
-    if path.is_dir():
-        raise DataError(f"{path} is a folder. Name a file; grace_collect gathers VASP runs in one.")
     if not path.exists():
         beside = (x.name for x in path.parent.iterdir()) if path.parent.is_dir() else ()
         match = closest(path.name, beside)

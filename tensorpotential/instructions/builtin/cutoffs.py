@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from tensorpotential._support.chemistry import SYMBOLS, symbol_problem
+from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential.errors import ModelError, suggest
 from tensorpotential.instructions.instruction import Number
 
@@ -43,8 +43,6 @@ _NAMED_RADII = {
 def _joined_keys(value: Any) -> Any:
     """Write a key such as ("Mo", "Nb") as "MoNb"."""
     if isinstance(value, Mapping):
-        for key in (key for key in value if isinstance(key, bool)):
-            raise ValueError(symbol_problem(key))
         return {"".join(key) if isinstance(key, tuple) else key: r for key, r in value.items()}
     return value
 

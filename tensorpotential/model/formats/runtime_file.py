@@ -151,11 +151,10 @@ def _check_container(path: Path, content: bytes) -> None:
     foreign = "it ends early, or is another kind of file"
     with _damaged_if_it_fails(path, foreign):
         place, checksum = _checksum(content)
-    if content[place] != checksum:
-        raise _damaged(path, "its checksum fails" if place.stop <= len(content) else foreign)
-    with _damaged_if_it_fails(path, "its version is not a number"):
         version = _header(content)[0]["__metadata__"]["grace_format"]
         number = int(version)
+    if content[place] != checksum:
+        raise _damaged(path, "its checksum fails" if place.stop <= len(content) else foreign)
     if version not in (FORMAT_VERSION, VERSION_WITH_GRADES):
         raise ModelError(
             f"{path} has format version {number}, which is newer than this release. "
