@@ -5,7 +5,7 @@
 
 namespace grace {
 
-// tensorpotential/limits.py has the same values.
+// Of structures and files. Those that Python checks too are in tensorpotential/_support/limits.py.
 constexpr int kMaxNeighbors = 50000;
 constexpr double kMinDistance = 1e-3;
 constexpr int kMaxCloseAtoms = 1000;  // within 1 Å of an atom

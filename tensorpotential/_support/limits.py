@@ -10,9 +10,7 @@ from pathlib import Path
 from tensorpotential.errors import ModelError
 
 # Structures
-MAX_NEIGHBORS = 50_000  # of one atom; a cubic cell of 1 Å gives 2,100 within 8 Å
 MIN_DISTANCE = 1e-3  # Å; atoms that are closer count as being at the same place
-MAX_CLOSE_ATOMS = 1000  # within 1 Å of one atom
 MAX_COORDINATE = 1e9  # Å; beyond it, a float64 no longer resolves 1e-7 Å
 
 # One instruction
@@ -61,7 +59,7 @@ MAX_MANIFEST_BYTES = 256 << 20  # enough for a million shards
 # Settings
 MAX_THREADS = 1024
 MAX_COUNT = 10**12  # of epochs, updates or structures, in input.yaml
-MAX_FIT_CUTOFF = 100  # Å; within it, a solid has far more than MAX_NEIGHBORS
+MAX_FIT_CUTOFF = 100  # Å; within it, a solid has far more neighbours than the runtime allows
 MAX_BFGS_WEIGHTS = 20_000  # BFGS keeps several square matrices of this size, and multiplies them
 MAX_LBFGS_HISTORY = 5_000  # the option maxcor; L-BFGS-B keeps eleven square matrices of this size
 

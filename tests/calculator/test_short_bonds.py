@@ -129,7 +129,7 @@ def test_a_fit_adds_its_training_set_to_what_is_known(quick):  # noqa: F811
     cells[0].positions[0] = cells[0].positions[1] + 0.5
     ase.io.write("test.extxyz", cells[0], write_results=True)
     settings, seen = read_input(Path("input.yaml")), shortest_in(cells[1:])
-    fitting = Fitting(settings, *[None] * 3)
+    fitting = Fitting(settings, None, Folder.of(settings.seed), 0)
 
     def start(origin):
         prepared = prepare(settings, origin)

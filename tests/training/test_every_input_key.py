@@ -166,11 +166,10 @@ TRIALS = {
     "minutes": "1e-9",
     "checkpoint_freq": "1 | fit.save_all_regular_checkpoints=true",
     "checkpoint_freq_steps": "1",
-    "reset_epoch_and_step": "false",
     "trainable_variable_names": "[reducing_]",
     "dense_max_neigh_cap": "1",
     "trainer": "tensorflow",
-    "split_seed": "5",
+    "split_seed": "6",
     "total_weight_decay": "0.05",
     "strategy": "mirrored",
     "jit_compile": "true",
@@ -208,6 +207,8 @@ def trial_of(key, section):
     basics = []
     if re.fullmatch(r"fit.loss.(energy|forces|stress|virial)", path):
         basics = [f"{path}.weight=1", "fit.maxiter=0"]  # the final errors show the loss
+    elif key == "fit.reset_epoch_and_step":
+        basics = [f"{key}=false"]
     elif section is ScipyParams:
         basics = [BFGS]
     elif path in ("fit.learning_rate_reduction", "fit.weighting"):

@@ -181,7 +181,9 @@ def unused_with_starting_point(
             yield Unused("potential", "filename finetune_foundation_model", "beside -p")
         if flags.checkpoint:
             yield Unused("potential", "checkpoint_name", "beside -cn")
-    if not origin.checkpoint and not (origin.state and origin.state.progress.learning_rate):
+    has_rate = origin.checkpoint or (origin.state and origin.state.progress.learning_rate)
+    resets = settings.fit.reset_optimizer or settings.fit.reset_epoch_and_step
+    if not has_rate or (not origin.is_restart and (resets or flags.reset_epoch_and_step)):
         for path in _SCHEDULERS:
             yield Unused(path, "resume_lr", "without the rate of an earlier fit", logging.INFO)
     if origin.state:
