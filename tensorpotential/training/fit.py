@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tensorpotential._support.atomic_write import note_inputs, write_atomically
 from tensorpotential._support.progress import working
@@ -115,7 +116,8 @@ class Fitting:
         """Run the optimizer to its end. A signal stops it where it can be saved."""
         loop = AdamFit if self.settings.fit.optimizer == "Adam" else BfgsFit
         try:
-            with session.signals.deferred():
+            # NumPy's matrices are small here, and its idle threads would slow down the trainer's.
+            with session.signals.deferred(), threadpool_limits(1, "blas"):
                 last = loop(session, start).run()
                 if signal := session.synchronize(last.progress.model_copy()).signal:
                     raise Interrupted(signal)

@@ -30,7 +30,8 @@ class WeightVector:
             )
         self.unmatched = [p for p in patterns or () if not any(p in x for x in shown.values())]
         self._model = model
-        self.sizes = [math.prod(model.weights[name].shape) for name in self.names]
+        self.shapes = [model.weights[name].shape for name in self.names]
+        self.sizes = [math.prod(shape) for shape in self.shapes]
         ends = np.cumsum(self.sizes).tolist()
         self._layout = [
             (name, slice(end - size, end), model.weights[name].shape)

@@ -13,6 +13,9 @@ from tensorpotential import load_model
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.reading import read_frames
 from tensorpotential.training.evaluation import Evaluator
+from tensorpotential.training.initial.starting_point import StartingPoint
+from tensorpotential.training.input.reading import read_input
+from tensorpotential.training.preparation import prepare
 from tensorpotential.training.objective import Objective
 from tensorpotential.training.optimizers import schedules
 from tensorpotential.training.output import results
@@ -112,3 +115,14 @@ def test_a_fit_needs_no_tensorflow(here):
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("TensorFlow") == 1 and "final_model is not written" in done.stderr
     assert (SEED / "report.html").exists() and (SEED / "FS_model.yaml").exists()
+
+
+def test_the_time_kept_for_the_end_is_that_of_a_few_passes_over_the_data(here, monkeypatch):
+    """On a clock by which each atom takes one second."""
+    set_up_fit(here, fit={"export_final_model": False})
+    settings, clock = read_input(here / "input.yaml"), [0]
+    prepared = prepare(settings, StartingPoint(None))
+    monkeypatch.setattr(results, "time", types.SimpleNamespace(perf_counter=lambda: sum(clock)))
+    monkeypatch.setattr(Evaluator, "outputs", lambda _, xs: clock.extend(x.atom_count for x in xs))
+    atoms = sum(dataset.atom_count for dataset in prepared.sets.values())
+    assert atoms < results.closing_seconds(prepared.state.model, prepared.sets, settings.fit) < 4 * atoms

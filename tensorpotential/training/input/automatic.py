@@ -215,7 +215,7 @@ def _loss(train: Dataset) -> dict[str, Any]:
     dominate.
     """
     terms = {
-        "energy": (200, 0.01, _has_any(train, "energy", "corrected_energy")),
+        "energy": (100, 0.01, _has_any(train, "energy", "corrected_energy")),
         "forces": (25, 0.02, _has_any(train, "force_squares")),
         "stress": (50, 0.01, train.summary["has_stress"].any()),
     }
@@ -232,7 +232,7 @@ def _fit(train: Dataset, given: Fit, cores: int) -> dict[str, Any]:
 
     Nothing in it depends on a forecast of the fit's length, since the clock may end it at any time.
     """
-    atoms_in_batch = np.clip(50 * cores, 100, 400)
+    atoms_in_batch = np.clip(100 * cores, 200, 400)
     structures = round(atoms_in_batch * len(train) / train.atom_count)
     batch_size = max(min(structures, len(train) // 8), 2)
     updates = math.ceil(len(train) / batch_size)
@@ -243,9 +243,12 @@ def _fit(train: Dataset, given: Fit, cores: int) -> dict[str, Any]:
         "loss": _loss(train),
         "optimizer": "Adam",
         "opt_params": {
-            "learning_rate": 0.015,
+            "soap": True,
+            "learning_rate": 0.08,
+            "beta_1": 0.95,
+            "beta_2": 0.99,
             "clipnorm": 1.0,
-            "total_weight_decay": 2000,
+            "total_weight_decay": 200,
             "use_ema": True,
             "ema_momentum": "auto",
         },

@@ -365,6 +365,7 @@ class AdamParams(Section):
     beta_2: Momentum = 0.999
     epsilon: Positive = 1e-7
     amsgrad: bool = False
+    soap: bool = False
     use_ema: bool = False
     ema_momentum: Momentum | Literal["auto"] = 0.99
     weight_decay: NonNegative = 0.0

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorpotential.training.input.settings import AdamParams
+from tensorpotential.training.optimizers.soap import Rotations
 from tensorpotential.training.weight_vector import WeightVector
 
 # The optimizer's state, as vectors: weights, first_moment and second_moment. With `amsgrad` there
 # is also largest_moment, and with `use_ema` the moving average of the weights, average.
+# With `soap` there are covariances and bases, and the moments are in those bases.
 Slots = Mapping[str, np.ndarray]
 
 _MOST_DECAY = 0.1  # that total_weight_decay can give one update of a very short fit
@@ -23,6 +25,7 @@ class Adam:
     def __init__(self, params: AdamParams, vector: WeightVector) -> None:
         self._params = params
         self._boundaries = np.cumsum(vector.sizes)[:-1]  # between the variables
+        self.rotations = Rotations(vector) if params.soap else None
         self._decays = np.repeat(vector.decays, vector.sizes)
 
     @np.errstate(all="ignore")  # an overflow is found at the end
@@ -33,8 +36,11 @@ class Adam:
 
         `iteration` counts from 1. `share` is the fraction of the whole fit that one update takes.
         """
-        params, new = self._params, dict(old)
-        gradient, weights = self._clipped(gradient), old["weights"]
+        params, gradient, weights = self._params, self._clipped(gradient), old["weights"]
+        if self.rotations:
+            old = self.rotations.updated(old, gradient, iteration)
+            gradient = self.rotations.rotated(gradient, old["bases"])
+        new = dict(old)
         if decay := params.weight_decay + min(params.total_weight_decay * share, _MOST_DECAY):
             weights = weights - weights * self._decays * (rate * decay)
         first = new["first_moment"] = _moved(old["first_moment"], gradient, params.beta_1)
@@ -42,7 +48,10 @@ class Adam:
         if "largest_moment" in old:
             second = new["largest_moment"] = np.maximum(old["largest_moment"], second)
         unbiased = math.sqrt(1 - params.beta_2**iteration) / (1 - params.beta_1**iteration)
-        new["weights"] = weights - rate * unbiased * first / (np.sqrt(second) + params.epsilon)
+        step = rate * unbiased * first / (np.sqrt(second) + params.epsilon)
+        if self.rotations:
+            step = self.rotations.rotated(step, old["bases"], back=True)
+        new["weights"] = weights - step
         if "average" in old:
             momentum = params.ema_momentum
             if momentum == "auto":

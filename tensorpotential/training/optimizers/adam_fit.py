@@ -15,6 +15,9 @@ from tensorpotential.training.optimizers.schedules import Schedule
 from tensorpotential.training.output.folder import BEST
 from tensorpotential.training.session import Session
 
+# The slots of SOAP that are no vectors of weights, and the name under which each is stored whole.
+_MATRICES, _ALL = ("covariances", "bases"), "all/matrices"
+
 _log = logging.getLogger(__name__)
 
 
@@ -45,10 +48,15 @@ class AdamFit:
         self._progress.iterations = state.progress.iterations
         if "second_moment" in stored:
             stored.setdefault("largest_moment", stored["second_moment"])
-        if not stored.keys() >= set(moments):
-            stored = {name: np.zeros_like(shown) for name in moments}
+        sizes = dict.fromkeys(moments, len(vector))
+        if rotations := self._adam.rotations:
+            sizes |= dict.fromkeys(_MATRICES, rotations.size)
+        stored |= {k: state.slots[k][_ALL] for k in _MATRICES if _ALL in state.slots.get(k, ())}
+        is_complete = all(k in stored and stored[k].size == size for k, size in sizes.items())
+        if not is_complete or ("bases" in stored) != params.soap:
+            stored = {name: np.zeros(size, shown.dtype) for name, size in sizes.items()}
             self._progress.iterations = 0
-        self._slots: Slots = {name: stored[name] for name in moments} | {"weights": shown}
+        self._slots: Slots = {name: stored[name] for name in sizes} | {"weights": shown}
         if params.use_ema:
             self._slots = {**self._slots, "weights": stored.get("weights", shown), "average": shown}
 
@@ -56,7 +64,7 @@ class AdamFit:
         """The present state, as a checkpoint holds it. Its model has the averaged weights."""
         vector, slots = self._session.vector, dict(self._slots)
         shown = slots.pop("average" if self._params.use_ema else "weights")
-        arrays = {name: vector.split(x) for name, x in slots.items()}
+        arrays = {k: {_ALL: x} if k in _MATRICES else vector.split(x) for k, x in slots.items()}
         self._progress.learning_rate = self._schedule.rate(self._progress)
         return FitState(vector.model(shown), self._progress.model_copy(), arrays)
 

@@ -34,7 +34,8 @@ _log = logging.getLogger(__name__)
 
 def _shown_count(dataset: Dataset) -> int:
     """How many structures of a set the plots and the report show."""
-    return min(_SHOWN_STRUCTURES, max(_SHOWN_ATOMS * len(dataset) // dataset.atom_count, 1))
+    within_atoms = max(_SHOWN_ATOMS * len(dataset) // dataset.atom_count, 1)
+    return min(len(dataset), _SHOWN_STRUCTURES, within_atoms)
 
 
 def closing_seconds(model: Model, sets: Sets, fit: Fit) -> float:
@@ -43,10 +44,12 @@ def closing_seconds(model: Model, sets: Sets, fit: Fit) -> float:
     A fit with a time limit stops training that much earlier.
     """
     train = sets["train"].sample(_TIMED_STRUCTURES)
-    evaluator, start = Evaluator(model, 0), time.perf_counter()
+    evaluator = Evaluator(model, 0)
+    evaluator.outputs([train[0]])  # the first call also imports modules and starts threads
+    start = time.perf_counter()
     evaluator.outputs(list(train))
     per_atom = (time.perf_counter() - start) / train.atom_count
-    atoms = sum(x.atom_count * (1 + _shown_count(x) / len(x)) for x in sets.values())
+    atoms = sum(x.atom_count * (1 + 2 * _shown_count(x) / len(x)) for x in sets.values())
     export = _IMPORT_SECONDS + _SECONDS_PER_NODE * len(model.lowered.program.nodes)
     return per_atom * atoms + _REPORT_SECONDS + export * _writes_saved_model(fit)
 
