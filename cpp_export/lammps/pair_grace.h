@@ -20,7 +20,9 @@ PairStyle(grace/2l/cpu/kk/fp32,PairGRACEWith<GRACE_FLOAT32>);
 
 #include <initializer_list>
 #include <memory>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "grace.h"
@@ -97,8 +99,8 @@ class PairGRACE : public Pair {
 
   int default_precision_, precision_, threads_ = 1;
   bool always_forces_ = false, needs_grades_ = false, allows_exclusions_ = false;
-  bool has_checked_elements_ = false, has_warned_of_short_bond_ = false,
-       has_warned_of_float32_ = false;
+  bool has_checked_elements_ = false, has_warned_of_float32_ = false;
+  std::set<std::pair<int, int>> pairs_warned_of_;  // the species whose bonds were too short
   std::string path_;
   Model model_{nullptr, grace_model_free};
   Workspace workspace_{nullptr, grace_workspace_free};

@@ -118,10 +118,16 @@ void PairGRACE::require_all_bonds() const {
 
 // All ranks agree on one of them, whose message rank 0 prints: only that rank writes the log.
 void PairGRACE::warn_of_short_bond(const grace_workspace* workspace) {
-  if (has_warned_of_short_bond_) return;
   grace_short_bond bond{};
   bond.size = sizeof bond;
-  int own = grace_get_short_bond(workspace, &bond) ? comm->me : INT_MAX, finder = INT_MAX;
+  int pair[2] = {};
+  bool is_new = grace_get_short_bond(workspace, &bond);
+  if (is_new) {
+    pair[0] = std::min(species_[bond.center], species_[bond.neighbor]);
+    pair[1] = std::max(species_[bond.center], species_[bond.neighbor]);
+    is_new = !pairs_warned_of_.count({pair[0], pair[1]});
+  }
+  int own = is_new ? comm->me : INT_MAX, finder = INT_MAX;
   MPI_Allreduce(&own, &finder, 1, MPI_INT, MPI_MIN, world);
   if (finder == INT_MAX) return;
 
@@ -137,13 +143,14 @@ void PairGRACE::warn_of_short_bond(const grace_workspace* workspace) {
                   "Pair style grace: on step %lld, atoms %lld (%s) and %lld (%s) are %.2f Angstrom "
                   "apart, but the data of the model's last fit have no %s-%s distance below %.2f "
                   "Angstrom. Its results may be far off: check the structure, or fit to such "
-                  "distances too. This is said only once.",
+                  "distances too. This is said once for each pair.",
                   static_cast<long long>(update->ntimestep), id(bond.center), first,
                   id(bond.neighbor), second, bond.length, first, second, bond.shortest_in_training);
   }
   MPI_Bcast(message, sizeof message, MPI_CHAR, finder, world);
   if (comm->me == 0) error->warning(FLERR, std::string(message));
-  has_warned_of_short_bond_ = true;
+  MPI_Bcast(pair, 2, MPI_INT, finder, world);
+  pairs_warned_of_.insert({pair[0], pair[1]});
 }
 
 }  // namespace LAMMPS_NS

@@ -146,7 +146,8 @@ void PairGRACE::coeff(int narg, char** arg) {
   map_element2type(types, arg + 3);
   path_ = utils::get_potential_file_path(arg[2]);
   if (path_.empty()) path_ = arg[2];
-  has_checked_elements_ = has_warned_of_short_bond_ = false;
+  has_checked_elements_ = false;
+  pairs_warned_of_.clear();
   load_model();
 }
 

@@ -1,4 +1,4 @@
-"""Warns once when two atoms come much closer than any in the model's training data."""
+"""Warns when two atoms come much closer than any in the model's training data."""
 
 import itertools
 import warnings
@@ -11,7 +11,7 @@ from tensorpotential._support.limits import MIN_DISTANCE
 from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.execution.structure import Bonds, Structure, find_species
-from tensorpotential.instructions.shortest_distances import Distances
+from tensorpotential.instructions.fit_record import Distances
 from tensorpotential.model import Model
 from tensorpotential.model.formats.onnx_file import OnnxFile
 from tensorpotential.model.formats.runtime_file import RuntimeFile
@@ -23,8 +23,8 @@ _WARNING_FRACTION = 0.85
 class ShortBonds:
     """Compares bonds with the shortest distances that a model recorded during its fit.
 
-    Each pair of elements has its own limit. In an ensemble, a distance counts as known if any
-    member has seen it. If a model has no such record, nothing is checked.
+    Each pair of elements has its own limit, and draws one warning. In an ensemble, a distance
+    counts as known if any member has seen it. If a model has no such record, nothing is checked.
     """
 
     def __init__(self, predictors: Sequence[Predictor]) -> None:
@@ -56,20 +56,22 @@ class ShortBonds:
         self._search = self._search or BondFinder(self._elements, self._limits)
         bonds = self._search(structure, species)
         if len(bonds.centers):
-            self._is_watching = False
-            warnings.warn(self._message(bonds, species), stacklevel=2)
+            warnings.warn(self._report_worst(bonds, species), stacklevel=2)
 
-    def _message(self, bonds: Bonds, species: np.ndarray) -> str:
+    def _report_worst(self, bonds: Bonds, species: np.ndarray) -> str:
+        """The message about the worst of these bonds, whose pair is no longer watched after it."""
         lengths = np.linalg.norm(bonds.vectors, axis=1)
         worst = np.argmin(lengths / self._limits[species[bonds.centers], species[bonds.neighbors]])
         i, j = sorted([bonds.centers[worst], bonds.neighbors[worst]])
         pair = species[i], species[j]
+        self._limits[pair] = self._limits[pair[::-1]] = MIN_DISTANCE
+        self._highest_limit, self._search = float(self._limits.max()), None
         first, second = (self._elements[k] for k in pair)
         return (
             f"atoms {i} ({first}) and {j} ({second}) are {lengths[worst]:.2f} Å apart, but the "
             f"data of the model's last fit have no {first}-{second} distance below "
             f"{min(self._seen[pair], self._cutoffs[pair]):.2f} Å. Its results may be far off: "
-            "check the structure, or fit to such distances too. This warning appears only once."
+            "check the structure, or fit to such distances too. This is said once for each pair."
         )
 
 

@@ -37,6 +37,8 @@ def _parser() -> argparse.ArgumentParser:
     text = "choose a model and all settings for these data, write the input file, and fit"
     add("--data", nargs="+", metavar="FILE", help=text)
     add("--test-data", nargs="+", metavar="FILE", help="data whose errors are only reported")
+    text = "with -p: old data to keep training on, or without FILE structures that the model labels"
+    add("--replay", nargs="*", metavar="FILE", help=text)
     add("-t", "--template", action="store_true", help="ask questions and write the input file")
 
     add = parser.add_argument_group("changing the input").add_argument
@@ -45,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, metavar="N", help="the seed, which names the folder seed/N")
     text = "fit N models on one split of the data, with consecutive seeds"
     add("--ensemble", type=int, default=1, metavar="N", help=text)
-    add("-p", "--potential", type=Path, metavar="FILE", help="the model.yaml to start from")
+    add("-p", "--potential", type=Path, metavar="MODEL", help="the model to start from")
     add("-cn", "--checkpoint-name", type=Path, metavar="PREFIX", help="the weights to start from")
     add("-m", "--multigpu", action="store_true", help="use all visible GPUs")
 
@@ -76,9 +78,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = label_flags.parse(parser, argv)
     if arguments.test_data and not arguments.data:
         parser.error("--test-data needs --data. In an input file it is data.test_filename")
-    loads = arguments.potential or arguments.checkpoint_name or arguments.save_model
-    if arguments.data and (loads or arguments.template):
-        parser.error("--data makes a new model, so it cannot go with -p, -cn, -s or -t")
+    if arguments.data and (arguments.save_model or arguments.template):
+        parser.error("--data starts a fit, so it cannot go with -s or -t")
+    if arguments.data and arguments.checkpoint_name and not arguments.potential:
+        parser.error("with --data, -cn needs the model of its weights, as -p")
+    if arguments.replay is not None and not (arguments.data and arguments.potential):
+        parser.error("--replay is for fine-tuning, so it needs --data and -p")
     if arguments.save_model and (arguments.check or arguments.check_model):
         parser.error("-s writes a model, so it cannot go with --check or -cm")
     if arguments.ensemble < 1 or (arguments.ensemble > 1 and arguments.save_model):
@@ -107,19 +112,25 @@ def _act(arguments: argparse.Namespace, began: float) -> None:
 def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None:
     from tensorpotential.training import commands  # imported late, so that --help is quick
     from tensorpotential.training.initial.starting_point import LATEST, StartFlags
+    from tensorpotential.training.input.fine_tuning import Tuning
     from tensorpotential.training.output.folder import BEST
 
     suffix = arguments.restart_suffix and arguments.restart_suffix.removesuffix(".index")
     restart = LATEST if arguments.restart_latest else suffix
+    start, tuning = (arguments.potential, arguments.checkpoint_name), None
+    if arguments.data and arguments.potential:  # the input file will name the model
+        tuning = Tuning(arguments.potential, arguments.checkpoint_name, arguments.replay)
+        start = None, None
     flags = StartFlags(
         BEST if arguments.restart_best_test else restart,
-        arguments.potential,
-        arguments.checkpoint_name,
+        *start,
         arguments.reset_epoch_and_step,
         arguments.no_intra_epoch_redo,
     )
     overrides = _overrides(arguments)
-    job = commands.Job(arguments.input, overrides, flags, arguments.data, arguments.test_data)
+    job = commands.Job(
+        arguments.input, overrides, flags, arguments.data, arguments.test_data, tuning
+    )
     if arguments.save_model:
         commands.export_checkpoint(job, arguments.save_fs, not arguments.no_jit)
     elif arguments.check:

@@ -22,9 +22,9 @@ import numpy as np
 
 from tensorpotential.errors import OptionError
 from tensorpotential.execution.loading import ModelHolder
+from tensorpotential.instructions.fit_record import FitRecord, InstructionDict, recorded
 from tensorpotential.instructions.instruction import Instruction, instruction_tuple
 from tensorpotential.instructions.model_yaml import ModelYaml
-from tensorpotential.instructions.shortest_distances import Distances, InstructionDict, recorded
 from tensorpotential.model import Model
 from tensorpotential.model.formats.checkpoint import restore
 
@@ -37,7 +37,7 @@ class MutableModel(ModelHolder):
     def __init__(self, instructions: Mapping[str, Any] | Iterable[Any], seed: int) -> None:
         self._seed = seed
         self._requested_dtype: str | None = None
-        self._shortest_distances: Distances | None = None
+        self._record = FitRecord()
         # The instructions or their views, in a dict or a list. A script may change it in place.
         self._items: Any = {}
         # The views that we have made. Those of another model are only read, and then replaced.
@@ -68,12 +68,11 @@ class MutableModel(ModelHolder):
         self._inherited = self._inherited | {
             name: model for name, model in loaded.items() if model and model is not self._checkpoint
         }
-        # A plain dict or list has no record of distances, but the weights that it brings may.
-        records = [recorded(instructions)]
-        records += [model.shortest_distances for model in self._inherited.values()]
-        record = next((x for x in records if x is not None), self._shortest_distances)
-        if record != self._shortest_distances:
-            self._shortest_distances, self._made_from = record, ()
+        # A plain dict or list has no record, but the weights that it brings may.
+        records = [recorded(instructions), *(model.record for model in self._inherited.values())]
+        record = next(filter(None, records), self._record)
+        if record != self._record:
+            self._record, self._made_from = record, ()
         self._synchronize_views()
 
     @property
@@ -91,7 +90,7 @@ class MutableModel(ModelHolder):
     def load_weights(self, prefix: Path) -> None:
         """Replace all weights with those of a checkpoint, and take its dtype."""
         plain = instruction_tuple(self._items)
-        model = restore(ModelYaml(plain, self.keyed_by_position, self._shortest_distances), prefix)
+        model = restore(ModelYaml(plain, self.keyed_by_position, self._record), prefix)
         if self._requested_dtype not in (None, model.dtype):
             _log.warning("%s is in %s, and so is the model now", prefix, model.dtype)
         for item in self._listed():
@@ -158,7 +157,7 @@ class MutableModel(ModelHolder):
         from tensorpotential.execution.tf.views import views_of
 
         views = self._own_views = views_of(model, self._own_views)
-        by_name = InstructionDict(views, model.shortest_distances)
+        by_name = InstructionDict(views, model.record)
         self._items = list(views.values()) if self.keyed_by_position else by_name
         self._model, self._made_from = model, instruction_tuple(self._items)
 
@@ -174,7 +173,7 @@ class MutableModel(ModelHolder):
         stored_dtype = next((source.dtype for source in sources.values()), None)
         declared_dtype = next(filter(None, (item.origin_dtype for item in plain)), None)
         dtype = stored_dtype or self._requested_dtype or declared_dtype or "float64"
-        described = InstructionDict(plain, self._shortest_distances)
+        described = InstructionDict(plain, self._record)
         model, drawn = _assemble(described, variables, sources, dtype, self._seed)
         if sources or variables or declared_dtype:  # A model from a preset is meant to be random.
             self._unreported = self._unreported | {name: model.weights[name] for name in drawn}

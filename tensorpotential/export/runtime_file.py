@@ -9,7 +9,6 @@ from tensorpotential._support.atomic_write import write_atomically
 from tensorpotential._support.precision import precision_name
 from tensorpotential.errors import OptionError
 from tensorpotential.grades.files import GradeFile, read_grade_file
-from tensorpotential.instructions.shortest_distances import of_elements
 from tensorpotential.model.formats.runtime_file import SUFFIX, encode
 from tensorpotential.model.model import Model, checked_selection
 from tensorpotential.program.inference import GRADES, for_inference
@@ -50,5 +49,5 @@ def save_runtime_file(
         head = grades.grade_of(model).program(model.lowered.program, model.weights, chosen, tables)
         further = {name: x for name, x in head.outputs.items() if name.startswith(GRADES)}
         program = share_constants(replace(program, outputs={**program.outputs, **further}))
-    seen = of_elements(model.shortest_distances, chosen)
+    seen = model.record.of_elements(chosen).shortest_distances
     write_atomically({path: encode(program, precision, model.lowered.has_pair_cutoffs, seen)})

@@ -7,13 +7,13 @@ from typing import Any
 
 from tensorpotential._support.atomic_write import write_atomically
 from tensorpotential._support.precision import precision_name
+from tensorpotential.instructions.fit_record import InstructionDict, recorded
 from tensorpotential.instructions.instruction import (
     Instruction,
     InstructionManager,
     instruction_tuple,
 )
 from tensorpotential.instructions.model_yaml import encode_model_yaml, read_model_yaml
-from tensorpotential.instructions.shortest_distances import InstructionDict, recorded
 
 __all__ = ["InstructionManager", "load_instructions", "save_instructions_dict"]
 
@@ -28,7 +28,7 @@ def load_instructions(
     description = read_model_yaml(Path(filename).expanduser())
     if description.keyed_by_position:
         return list(description.instructions)
-    return InstructionDict(description.instructions, description.shortest_distances)
+    return InstructionDict(description.instructions, description.record)
 
 
 def save_instructions_dict(

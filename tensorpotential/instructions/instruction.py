@@ -196,7 +196,7 @@ class Instruction(Settings):
         return copy
 
     def for_elements(self, old: Sequence[str], new: Sequence[str]) -> "Instruction":
-        """Copy this instruction for a model whose elements are reduced from `old` to `new`."""
+        """Copy this instruction for a model whose elements change from `old` to `new`."""
         changes: dict[str, Any] = {}
         for key, value in vars(self).items():
             if key == "element_map":
@@ -204,7 +204,9 @@ class Instruction(Settings):
             elif key == "number_of_atom_types" and value is not None:
                 changes[key] = len(new)
             elif key in ("atomic_shift_map", "avg_n_neigh") and isinstance(value, dict):
-                changes[key] = {index: value[old.index(symbol)] for index, symbol in enumerate(new)}
+                known = {symbol: value[index] for index, symbol in enumerate(old)}
+                mean = sum(known.values()) / len(known)  # for an element that is added
+                changes[key] = {index: known.get(symbol, mean) for index, symbol in enumerate(new)}
         return self.model_copy(update=changes)
 
     def lower(self, ctx: "Context") -> "Value":

@@ -5,7 +5,7 @@ keys `metadata` and `instructions`. We read all three, and write the last.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from tensorpotential import __version__
 from tensorpotential._support.precision import PRECISIONS
 from tensorpotential._support.yaml_text import Dumper, LocatedMapping, parse_yaml
 from tensorpotential.errors import ModelError, errors_at, reading_model_file, suggest
-from tensorpotential.instructions import shortest_distances
 from tensorpotential.instructions.builtin.zbl import ZBLPotential
 from tensorpotential.instructions.catalog import class_path, find_class
+from tensorpotential.instructions.fit_record import FitRecord, recorded
 from tensorpotential.instructions.instruction import (
     Instruction,
     InstructionManager,
@@ -26,7 +26,6 @@ from tensorpotential.instructions.instruction import (
     instruction_tuple,
 )
 from tensorpotential.instructions.lowering import check_count
-from tensorpotential.instructions.shortest_distances import Distances
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class ModelYaml:
 
     instructions: tuple[Instruction, ...]
     keyed_by_position: bool  # true for the list form, whose checkpoint numbers the instructions
-    shortest_distances: Distances | None = None
+    record: FitRecord = field(default_factory=FitRecord)
 
 
 def _entries(document: Any) -> list[tuple[Any, Any]]:
@@ -83,8 +82,8 @@ def read_model_yaml(path: Path) -> ModelYaml:
         entries, dtype = _entries(document), _declared_dtype(document)
         check_count(len(entries))
         instructions = tuple(_instruction(key, entry).for_dtype(dtype) for key, entry in entries)
-        distances = shortest_distances.from_entries(_metadata(document))
-    return ModelYaml(instructions, isinstance(document, list), distances)
+        record = FitRecord.from_entries(_metadata(document))
+    return ModelYaml(instructions, isinstance(document, list), record)
 
 
 class _Dumper(Dumper):
@@ -119,7 +118,7 @@ def listed_elements(instruction: Instruction) -> dict[str, int]:
 
 
 def encode_model_yaml(instructions: Mapping[str, Any] | Iterable[Any], dtype: str) -> bytes:
-    """The bytes of a model.yaml with these instructions, and with their shortest distances."""
+    """The bytes of a model.yaml with these instructions, and with their record."""
     entries = {}
     for item in instruction_tuple(instructions):
         entries[item.name] = {"__cls__": class_path(type(item)), **_plain(item)}
@@ -127,6 +126,6 @@ def encode_model_yaml(instructions: Mapping[str, Any] | Iterable[Any], dtype: st
         if elements := listed_elements(item):
             entries[item.name]["element_map"] = dict(elements)
     metadata = {"tensorpotential_version": __version__, "param_dtype": dtype}
-    metadata |= shortest_distances.to_entries(shortest_distances.recorded(instructions))
+    metadata |= recorded(instructions).to_entries()
     document = {"metadata": metadata, "instructions": entries}
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, encoding="utf-8")

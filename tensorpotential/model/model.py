@@ -10,10 +10,9 @@ import numpy as np
 
 from tensorpotential._support.precision import precision_name
 from tensorpotential.errors import ModelError, OptionError
-from tensorpotential.instructions import shortest_distances
+from tensorpotential.instructions.fit_record import Distances, FitRecord, InstructionDict, recorded
 from tensorpotential.instructions.instruction import Instruction, instruction_tuple
 from tensorpotential.instructions.lowering import lower
-from tensorpotential.instructions.shortest_distances import Distances, InstructionDict
 from tensorpotential.instructions.weights import WeightSpec
 from tensorpotential.program.weight_store import StoredArray, WeightStore
 
@@ -56,8 +55,7 @@ class Model:
         self._instructions = tuple(
             item.model_copy(update=decision) if item.name in undecided else item for item in typed
         )
-        record = shortest_distances.recorded(instructions)
-        self._shortest_distances = shortest_distances.of_elements(record, self.elements)
+        self._record = recorded(instructions).of_elements(self.elements)
         specs = self.lowered.weights
         if weights is None:
             rng = np.random.default_rng(seed)
@@ -96,12 +94,17 @@ class Model:
     @property
     def instructions(self) -> Mapping[str, Instruction]:
         """The instructions by name. This is a copy, so changing it does not change the model."""
-        return InstructionDict(self._instructions, self._shortest_distances)
+        return InstructionDict(self._instructions, self._record)
+
+    @property
+    def record(self) -> FitRecord:
+        """What the model's fit has recorded about its data."""
+        return self._record
 
     @property
     def shortest_distances(self) -> Distances | None:
         """For each pair of elements, the shortest distance in the training data, if it is known."""
-        return self._shortest_distances
+        return self._record.shortest_distances
 
     @property
     def weights(self) -> Mapping[str, np.ndarray]:
@@ -131,6 +134,10 @@ class Model:
         """Return a model in which these weights replace those of the same names."""
         return Model(self.instructions, {**self._weights, **weights}, dtype=self._dtype)
 
+    def with_record(self, record: FitRecord) -> "Model":
+        """Return the same model with another record."""
+        return Model(InstructionDict(self._instructions, record), self._weights, dtype=self._dtype)
+
     def reduce_elements(self, elements: Sequence[str]) -> "Model":
         """Return a model for only these elements, in this order, with the same results."""
         old, new = self.elements, checked_selection(elements, self.elements)
@@ -146,7 +153,7 @@ class Model:
             for axis, indices in kept.items():
                 weights[name] = weights[name].take(indices, axis)
         instructions = [item.for_elements(old, new) for item in self._instructions]
-        described = InstructionDict(instructions, self._shortest_distances)
+        described = InstructionDict(instructions, self._record)
         return Model(described, weights, dtype=self._dtype)
 
     def __repr__(self) -> str:

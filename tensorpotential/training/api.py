@@ -18,6 +18,7 @@ from tensorpotential.errors import DataError, OptionError
 from tensorpotential.training.fit import FitResult, Fitting
 from tensorpotential.training.initial.starting_point import StartFlags
 from tensorpotential.training.input.automatic import write_automatic_input
+from tensorpotential.training.input.fine_tuning import Tuning
 from tensorpotential.training.input.unused_keys import report_unused, unused_in_file
 from tensorpotential.training.interruption import Interrupted
 from tensorpotential.training.output.folder import Folder
@@ -31,18 +32,20 @@ def fit(
     data: Data,
     test_data: Data | None = None,
     *,
+    model: AnyPath | None = None,
     minutes: float | None = None,
     settings: Mapping[str, Any] | None = None,
     folder: AnyPath | None = None,
     callback: EpochCallback | None = None,
 ) -> FitResult:
-    """Fit a new model to labelled structures, and return it with its errors.
+    """Fit a model to labelled structures, and return it with its errors.
 
     The model and all settings are chosen from the data, as by `gracemaker --data`.
 
     Args:
         data: A data file, a list of files, or a list of `Atoms` with energies and forces.
         test_data: The same, for structures whose errors are only reported.
+        model: The folder or the name of a model to fine-tune. Without it, a new one is made.
         minutes: The wall-clock time that the fit may take.
         settings: Keys of input.yaml to change, such as `{"fit.maxiter": 50, "cutoff": 5.0}`.
         folder: A new or empty folder that gets input.yaml, the checkpoints and the report.
@@ -63,7 +66,10 @@ def fit(
         root.mkdir(parents=True, exist_ok=True)
         files = _as_files(data, root / "train.extxyz")
         test_files = None if test_data is None else _as_files(test_data, root / "test.extxyz")
-        chosen, train = write_automatic_input(root / "input.yaml", files, test_files, overrides)
+        tuning = None if model is None else Tuning(Path(model))
+        chosen, train = write_automatic_input(
+            root / "input.yaml", files, test_files, overrides, tuning
+        )
         report_unused(chosen, unused_in_file(chosen))
         own = Folder.of(chosen.seed, root)
         stack.enter_context(own.claimed())

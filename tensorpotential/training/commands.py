@@ -25,6 +25,7 @@ from tensorpotential.training.initial.starting_point import (
     restart_checkpoint,
 )
 from tensorpotential.training.input.automatic import write_automatic_input
+from tensorpotential.training.input.fine_tuning import Tuning
 from tensorpotential.training.input.reading import marked_in_use, read_input, read_seed
 from tensorpotential.training.input.settings import Input
 from tensorpotential.training.input.unused_keys import report_unused, unused_in_file
@@ -46,6 +47,7 @@ class Job:
     flags: StartFlags
     data: Sequence[str] | None  # the files of --data, for which the input file is to be written
     test_data: Sequence[str] | None
+    tuning: Tuning | None = None  # the model that --data is to start from
 
 
 def fit(
@@ -128,11 +130,21 @@ def _settings_of(
     path, is_restart, train = job.input_file, job.flags.restart is not None, None
     if job.data and not (is_restart and path.exists()):
         claim_folder(read_seed(None, job.overrides))
-        settings, train = write_automatic_input(path, job.data, job.test_data, job.overrides)
+        settings, train = write_automatic_input(
+            path, job.data, job.test_data, job.overrides, job.tuning
+        )
     else:
         settings = read_input(path, job.overrides)
         given = {"filename": job.data, "test_filename": job.test_data}
-        if any(x and tuple(x) != getattr(settings.data, key) for key, x in given.items()):
+        replayed = settings.data.files if job.tuning else {}
+        named = {
+            key: [x for x in getattr(settings.data, key) or () if x not in replayed]
+            for key in given
+        }
+        if any(
+            x and [name for name in x if name not in replayed] != named[key]
+            for key, x in given.items()
+        ):
             raise InputError(
                 f"a restart reads {path}, which names other data than --data or --test-data."
             )

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.progress import tracked, working
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import StructureError
 from tensorpotential.execution.executor import Detail
 from tensorpotential.execution.predictor import Predictor
-from tensorpotential.execution.structure import VIRIAL_TO_VOIGT
+from tensorpotential.execution.structure import VIRIAL_TO_VOIGT, Structure
 from tensorpotential.model import Model
 from tensorpotential.training.loss import Loss, Outputs, labels_of
 from tensorpotential.training.metrics import Tally
@@ -34,6 +35,14 @@ class Evaluator:
     def outputs(self, frames: Sequence[Frame]) -> Outputs:
         """The predictions as the loss takes them. They are NaN where the model overflows."""
         return [np.concatenate(x) for x in zip(*map(self._outputs_of, frames), strict=True)]
+
+    def free_atom_energies(self, elements: Sequence[str]) -> dict[str, float]:
+        """The model's energy of a lone atom of each element."""
+        numbers = np.array([SYMBOLS.index(symbol) for symbol in elements])
+        positions = np.outer(range(len(numbers)), [self._predictor.cutoffs.max() + 1, 0, 0])
+        row = Structure(numbers, positions, np.zeros((3, 3)), np.zeros(3, bool))
+        energies = self._predictor.predict(row, Detail.ENERGY).energies
+        return dict(zip(elements, energies.tolist(), strict=True))
 
     def _outputs_of(self, frame: Frame) -> Outputs:
         try:

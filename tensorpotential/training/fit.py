@@ -20,6 +20,7 @@ from tensorpotential.model import Model
 from tensorpotential.model.formats.fit_checkpoint import FitState, write_fit_state
 from tensorpotential.model.formats.fs_writer import encode_fs_file
 from tensorpotential.training import outcome
+from tensorpotential.training.initial.from_data import edited
 from tensorpotential.training.initial.starting_point import (
     LATEST,
     StartFlags,
@@ -77,6 +78,8 @@ class Fitting:
             report_unused(
                 self.settings, unused_with_starting_point(self.settings, self.flags, origin)
             )
+            before = origin.state.model if origin.state and not origin.is_restart else None
+            origin = edited(self.settings, origin)
             prepared = prepare(self.settings, origin, train)
             report_unused(
                 self.settings, unused_with_data(self.settings, prepared.sets, prepared.vector)
@@ -92,7 +95,7 @@ class Fitting:
             session.recorder.on_epoch = self.on_epoch
             self._begin(session, origin, prepared, start)
             last = self._optimize(session, start)
-            return self._end(session, prepared, start, last)
+            return self._end(session, prepared, start, last, before)
 
     def _begin(
         self, session: Session, origin: StartingPoint, prepared: Prepared, start: FitState
@@ -127,9 +130,17 @@ class Fitting:
         return last
 
     def _end(
-        self, session: Session, prepared: Prepared, start: FitState, last: FitState
+        self,
+        session: Session,
+        prepared: Prepared,
+        start: FitState,
+        last: FitState,
+        before: Model | None,
     ) -> FitResult:
-        """Choose the final model, and write the results. The slow export comes last."""
+        """Choose the final model, and write the results. The slow export comes last.
+
+        `before` is the model that was loaded, if this is a fine-tuning.
+        """
         recorder, loss = session.recorder, session.loss(last.progress)
         outcome.refuse_divergence(recorder, loss, start, last)
         final, last = outcome.choose_final(recorder, loss, last)
@@ -139,11 +150,12 @@ class Fitting:
             recorder.log_final_errors(rows, final.progress.epoch)
             warnings = outcome.warnings_about_length(last.progress, session.epochs)
             with working("Writing the report"):
-                shortest, seconds = prepared.bond_statistics.shortest, session.budget.spent
-                results.report(
-                    self.settings, self.folder, prepared.sets, final, shortest, seconds, warnings
+                seconds = session.budget.spent
+                verdict = results.report(
+                    self.settings, self.folder, prepared, final, before, seconds, warnings
                 )
             results.export(final, self.folder, self.with_fs_file, self.settings.fit)
+            _log.info("%s", verdict)
         recorder.save(replace(last, progress=last.progress.model_copy(update={"finished": True})))
         recorder.devices.finish()
         return FitResult(final.model, rows, final.progress.epoch)
@@ -158,9 +170,9 @@ class Fitting:
         if not origin.is_restart:
             folder.set_aside_earlier_fit(inputs, at.epoch)
         is_described = origin.is_restart and folder.model_yaml.exists()
-        # A model.yaml without shortest distances may be upstream GRACE's, and is left alone.
-        recorded = read_model_yaml(folder.model_yaml).shortest_distances if is_described else None
-        if not is_described or recorded not in (None, model.shortest_distances):
+        # A model.yaml without a record may be upstream GRACE's, and is left alone.
+        record = read_model_yaml(folder.model_yaml).record if is_described else None
+        if not is_described or (record and record != model.record):
             write_atomically(
                 {folder.model_yaml: encode_model_yaml(model.instructions, model.dtype)}
             )

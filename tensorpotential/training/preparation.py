@@ -8,17 +8,12 @@ import numpy as np
 from tensorpotential._support.limits import MAX_BFGS_WEIGHTS
 from tensorpotential._support.progress import working
 from tensorpotential.errors import DataError, InputError
-from tensorpotential.instructions.shortest_distances import (
-    Distances,
-    InstructionDict,
-    merged,
-)
-from tensorpotential.model import Model
 from tensorpotential.model.formats.fit_checkpoint import FitState
 from tensorpotential.training.initial.from_data import (
     elements_of_fit,
     sampler_of_fit,
     starting_state,
+    with_distances,
 )
 from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.settings import Fit, Input
@@ -64,8 +59,10 @@ def prepare(settings: Input, origin: StartingPoint, train: Dataset | None = None
         _log.warning("No two training atoms are within the cutoff. Are it and the positions in Å?")
     bonds = int(surveys["train"].bonds.sum())
     with working("Setting the first weights"):
-        state = starting_state(settings, origin, elements, sets["train"], bonds)
-        state = replace(state, model=_with_distances(state.model, surveys["train"].shortest))
+        state = starting_state(settings, origin, elements, sets, sampler, bonds)
+        is_trained = bool(origin.state or origin.checkpoint)
+        model = with_distances(state.model, surveys["train"].shortest, is_trained)
+        state = replace(state, model=model)
     vector = WeightVector(state.model, fit.trainable_variable_names)
     for pattern in vector.unmatched:
         _log.warning("fit.trainable_variable_names: no variable's name contains %r", pattern)
@@ -77,13 +74,6 @@ def prepare(settings: Input, origin: StartingPoint, train: Dataset | None = None
         )
     groups = tuple(sorted(set().union(*(survey.groups for survey in surveys.values()))))
     return Prepared(sets, sampler, surveys["train"], groups, state, vector)
-
-
-def _with_distances(model: Model, shortest: Distances) -> Model:
-    """The model with these shortest distances added to its record."""
-    known = model.shortest_distances or {}
-    instructions = InstructionDict(model.instructions, merged(known, shortest))
-    return Model(instructions, model.weights, dtype=model.dtype)
 
 
 def _surveyed(

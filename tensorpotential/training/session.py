@@ -22,6 +22,7 @@ from tensorpotential.training.output.results import closing_seconds
 from tensorpotential.training.preparation import Prepared
 from tensorpotential.training.sets.batching import batching_of_fit
 from tensorpotential.training.sets.samples import Samples
+from tensorpotential.training.stability.penalty import Stability, stability_of_fit
 from tensorpotential.training.trainers.choice import make_trainer
 from tensorpotential.training.trainers.trainer import Workload
 from tensorpotential.training.weight_vector import WeightVector
@@ -92,6 +93,7 @@ class Session:
     fit: Fit
     vector: WeightVector
     objective: Objective
+    stability: Stability | None
     recorder: Recorder
     budget: Budget
     signals: Signals
@@ -170,4 +172,8 @@ def open_session(
 
     recorder = Recorder(fit, prepared.sets, prepared.groups, batching, folder, devices)
     budget = Budget(fit.minutes, began, at, lambda: closing_seconds(model, prepared.sets, fit))
-    return Session(fit, prepared.vector, objective, recorder, budget, Signals(), epochs), state
+    stability = stability_of_fit(settings, prepared, devices)
+    session = Session(
+        fit, prepared.vector, objective, stability, recorder, budget, Signals(), epochs
+    )
+    return session, state

@@ -7,9 +7,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tensorpotential.errors import InputError
+from tensorpotential.instructions.builtin.readouts import (
+    TrainableShiftTarget,
+    TrainableShiftTarget_v2,
+)
 from tensorpotential.instructions.display_names import display_name
 from tensorpotential.model import Model
 from tensorpotential.program.graph import in_order
+
+
+def _moves_a_known_free_atom(model: Model, instruction: str) -> bool:
+    """Whether this instruction is a shift that must stay fixed, to keep the free atoms right."""
+    shifts = TrainableShiftTarget, TrainableShiftTarget_v2
+    return bool(model.record.free_atoms) and isinstance(model.instructions[instruction], shifts)
 
 
 class WeightVector:
@@ -20,7 +30,7 @@ class WeightVector:
         shown = {}
         for name, spec in model.lowered.weights.items():
             owner, path = name.split("/", 1)
-            if spec.trainable:
+            if spec.trainable and not _moves_a_known_free_atom(model, owner):
                 shown[name] = f"{display_name(model.instructions[owner], path)}:0"
         self.names = [k for k, x in shown.items() if not patterns or any(p in x for p in patterns)]
         if not self.names:

@@ -2,6 +2,9 @@
 
 - comparison.py computes the errors against labelled structures.
 - dimers.py searches for holes: short distances at which atoms collapse into each other.
+- ground_states.py finds the crystals and molecules of a data set.
+- physics/ tests a model on those.
+- validate.py is grace_validate.
 - predictions.py is grace_predict, which saves a model's predictions for a data set.
-- report/ writes the report.html of a fit, and text_table.py lays out tables for a terminal.
+- report/ writes the HTML reports.
 """

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.chemistry import SYMBOLS, covalent_distance
 from tensorpotential.errors import StructureError
 from tensorpotential.execution.executor import Detail
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.execution.structure import Structure
-from tensorpotential.model import Model
 
 Pair = tuple[str, str]
 
@@ -45,6 +44,20 @@ class Hole:
     def is_dangerous(self) -> bool:
         """Whether the barrier is low enough for MD to cross it."""
         return self.barrier < SAFE_BARRIER
+
+    @property
+    def description(self) -> str:
+        """A clause that says what is wrong with the curve."""
+        barrier = f"{self.barrier:.3g} eV at {self.distance:.2f} Å"
+        is_negligible = self.barrier < 0.01
+        if not self.fall:
+            if is_negligible:
+                return "the two atoms do not repel each other"
+            return f"the repulsion reaches only {barrier}"
+        where = "with no barrier" if is_negligible else f"behind a barrier of {barrier}"
+        if np.isinf(self.fall):
+            return f"{where}, the energy overflows on compression"
+        return f"{where}, the energy falls by {self.fall:.3g} eV on compression"
 
 
 def find_hole(
@@ -109,21 +122,27 @@ class Dimer:
     def is_dangerous(self) -> bool:
         return self.hole is not None and self.hole.is_dangerous
 
+    @property
+    def warning(self) -> str:
+        """Two sentences about its hole."""
+        assert self.hole
+        return (
+            f"The {self.name} dimer has a hole, into which MD can collapse: "
+            f"{self.hole.description}. The model is trusted down to {self.shortest:.2f} Å."
+        )
 
-def scan_dimers(model: Model, shortest: Mapping[Pair, float]) -> list[Dimer]:
+
+def scan_dimers(predictor: Predictor, shortest: Mapping[Pair, float]) -> list[Dimer]:
     """Compute the curve of each pair of elements in `shortest`, as far as the time allows.
 
     The result is sorted by rising barrier, with the pairs that have no hole last.
     """
     if not shortest:
         return []
-    from ase.data import covalent_radii
-
-    covalent = {p: sum(float(covalent_radii[SYMBOLS.index(e)]) for e in p) for p in shortest}
+    covalent = {pair: covalent_distance(*pair) for pair in shortest}
     present = [(symbol, symbol) for symbol in {symbol for pair in shortest for symbol in pair}]
-    predictor = Predictor(model, "native", exact=True, quiet=True)
     # A first call with all elements makes the predictor compile the model only once.
-    _energies(predictor, present, [2 * model.cutoff] * len(present))
+    _energies(predictor, present, [2 * predictor.cutoffs.max()] * len(present))
 
     dimers: list[Dimer] = []
     deadline = time.monotonic() + _SECONDS
@@ -132,7 +151,7 @@ def scan_dimers(model: Model, shortest: Mapping[Pair, float]) -> list[Dimer]:
     for pair in sorted(shortest, key=lambda pair: (-shortest[pair] / covalent[pair], pair)):
         if len(dimers) >= _FEW_PAIRS and time.monotonic() > deadline:
             break
-        i, j = (model.elements.index(symbol) for symbol in pair)
+        i, j = (predictor.elements.index(symbol) for symbol in pair)
         cutoff = float(max(predictor.cutoffs[i, j], predictor.cutoffs[j, i]))
         distances = _grid(cutoff, shortest[pair], points)
         energies = _energies(predictor, [pair] * len(distances), list(distances))

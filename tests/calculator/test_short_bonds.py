@@ -19,7 +19,7 @@ from tensorpotential.errors import ModelError
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.export import writing
 from tensorpotential.instructions import load_instructions, save_instructions_dict
-from tensorpotential.instructions.shortest_distances import InstructionDict, recorded
+from tensorpotential.instructions.fit_record import InstructionDict, recorded
 from tensorpotential.model.formats.fit_checkpoint import FitState
 from tensorpotential.training.fit import Fitting
 from tensorpotential.training.initial.starting_point import StartingPoint

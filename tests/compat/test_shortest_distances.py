@@ -9,7 +9,7 @@ from support import converted_here, model
 from tensorpotential import Model, TensorPotential, TPModel, load_model, save_runtime_file
 from tensorpotential.export.writing import save_with_checkpoint
 from tensorpotential.instructions import load_instructions, save_instructions_dict
-from tensorpotential.instructions.shortest_distances import InstructionDict, recorded
+from tensorpotential.instructions.fit_record import InstructionDict, recorded
 from tensorpotential.model.formats.onnx_file import read_onnx_file
 from tensorpotential.model.formats.runtime_file import read_runtime_file
 from tensorpotential.utils import convert_model_reduce_elements

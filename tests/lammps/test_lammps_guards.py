@@ -11,7 +11,7 @@ from support.lammps import crystal, needs_lammps, pair, thermo
 
 from tensorpotential import Model, load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator
-from tensorpotential.instructions.shortest_distances import InstructionDict
+from tensorpotential.instructions.fit_record import InstructionDict
 
 pytestmark = needs_lammps
 CASE = "2layer_latest"

@@ -15,10 +15,10 @@ from tensorpotential.data.reading import read_frames
 from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.reading import read_input
-from tensorpotential.training.preparation import prepare
 from tensorpotential.training.objective import Objective
 from tensorpotential.training.optimizers import schedules
 from tensorpotential.training.output import results
+from tensorpotential.training.preparation import prepare
 
 SMALL = "--set=potential.kwargs.lmax=1", "--set=potential.kwargs.n_rad_max=4"
 
@@ -125,4 +125,8 @@ def test_the_time_kept_for_the_end_is_that_of_a_few_passes_over_the_data(here, m
     monkeypatch.setattr(results, "time", types.SimpleNamespace(perf_counter=lambda: sum(clock)))
     monkeypatch.setattr(Evaluator, "outputs", lambda _, xs: clock.extend(x.atom_count for x in xs))
     atoms = sum(dataset.atom_count for dataset in prepared.sets.values())
-    assert atoms < results.closing_seconds(prepared.state.model, prepared.sets, settings.fit) < 4 * atoms
+    assert (
+        atoms
+        < results.closing_seconds(prepared.state.model, prepared.sets, settings.fit)
+        < 4 * atoms
+    )

@@ -16,9 +16,9 @@ from tensorpotential import instructions as ins
 from tensorpotential._support.atomic_write import note_inputs
 from tensorpotential.errors import ModelError, errors_at
 from tensorpotential.instructions.display_names import display_name
+from tensorpotential.instructions.fit_record import InstructionDict
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.model_yaml import ModelYaml, listed_elements, read_model_yaml
-from tensorpotential.instructions.shortest_distances import InstructionDict
 from tensorpotential.instructions.weights import WeightSpec
 from tensorpotential.model.formats.protobuf import Message, WireError, field
 from tensorpotential.model.formats.tensor_bundle import (
@@ -244,7 +244,7 @@ def restore(description: ModelYaml, prefix: Path, yaml_path: Path | str = "the m
             raise ModelError(f"no instruction uses its weight {unused[0]!r}.")
         dtypes = {array.dtype.name for name, array in weights.items() if specs[name].trainable}
         dtype = "float32" if dtypes == {"float32"} else "float64"
-        instructions = InstructionDict(description.instructions, description.shortest_distances)
+        instructions = InstructionDict(description.instructions, description.record)
         return Model(instructions, WeightStore(weights), dtype=dtype)
     except DamagedCheckpoint:
         raise

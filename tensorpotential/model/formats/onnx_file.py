@@ -15,7 +15,7 @@ from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.limits import MAX_GRAPH_BYTES, read_bounded
 from tensorpotential._support.precision import PRECISIONS
 from tensorpotential.errors import ModelError, reading_model_file
-from tensorpotential.instructions import shortest_distances
+from tensorpotential.instructions.fit_record import DISTANCES_KEY, FitRecord
 from tensorpotential.model.formats.protobuf import Message, WireError, field
 from tensorpotential.model.formats.runtime_file import CompiledFile
 from tensorpotential.model.model import Model
@@ -60,7 +60,7 @@ def with_metadata(graph: bytes, model: Model) -> bytes:
         "energy_unit": "eV",
         "precision": model.dtype,
     }
-    seen = shortest_distances.to_entries(model.shortest_distances)
+    seen = FitRecord(model.shortest_distances).to_entries()
     metadata |= {key: json.dumps(value) for key, value in seen.items()}
     metadata["checksum"] = _checksum(Message(graph), metadata)
     return graph + b"".join(
@@ -102,8 +102,8 @@ def read_onnx_file(path: Path) -> OnnxFile:
             raise ValueError
         precision = PRECISIONS[PRECISIONS.index(metadata["precision"])]
         has_pair_cutoffs = {"true": True, "false": False}[metadata["has_pair_cutoffs"]]
-        record = json.loads(metadata.get(shortest_distances.KEY, "null"))
-        seen = shortest_distances.from_entries({shortest_distances.KEY: record})
+        record = json.loads(metadata.get(DISTANCES_KEY, "null"))
+        seen = FitRecord.from_entries({DISTANCES_KEY: record}).shortest_distances
     except (ValueError, LookupError, TypeError, RecursionError, OverflowError):
         raise ModelError(f"{path}: its metadata are damaged. {cure}") from None
     return OnnxFile(path, content, elements, cutoffs, has_pair_cutoffs, precision, seen)

@@ -20,8 +20,7 @@ from tensorpotential._support.chemistry import SYMBOLS
 from tensorpotential._support.limits import MAX_COORDINATE, MAX_RUNTIME_FILE_BYTES, read_bounded
 from tensorpotential._support.precision import PRECISIONS
 from tensorpotential.errors import ModelError, reading_model_file
-from tensorpotential.instructions import shortest_distances
-from tensorpotential.instructions.shortest_distances import Distances
+from tensorpotential.instructions.fit_record import DISTANCES_KEY, Distances, FitRecord
 from tensorpotential.program.graph import Program
 from tensorpotential.program.inference import BOND_GRADIENT, ENERGY, GRADES
 from tensorpotential.program.schedule import Schedule, schedule
@@ -91,8 +90,8 @@ def encode(
     description, arrays = to_plain_data(schedule(program))
     description |= {"precision": precision, "has_pair_cutoffs": has_pair_cutoffs}
     if distances is not None:
-        seen = shortest_distances.to_entries(distances)[shortest_distances.KEY]
-        description[shortest_distances.KEY] = {"pairs": list(seen), "lengths": str(len(arrays))}
+        seen = FitRecord(distances).to_entries()[DISTANCES_KEY]
+        description[DISTANCES_KEY] = {"pairs": list(seen), "lengths": str(len(arrays))}
         arrays[str(len(arrays))] = np.array(list(seen.values()), np.float64)
     version = VERSION_WITH_GRADES if GRADES in program.outputs else FORMAT_VERSION
     return pack(description, arrays, version)
@@ -113,9 +112,9 @@ def _decode(content: bytes) -> tuple[Schedule, dict[str, Any]]:
     if arrays["program"].nbytes > _MAX_JSON_BYTES:
         raise ValueError("its program is too long")
     description = json.loads(arrays["program"].tobytes())
-    if seen := description.get(shortest_distances.KEY):
+    if seen := description.get(DISTANCES_KEY):
         lengths = arrays[seen["lengths"]].tolist()
-        description[shortest_distances.KEY] = dict(zip(seen["pairs"], lengths, strict=True))
+        description[DISTANCES_KEY] = dict(zip(seen["pairs"], lengths, strict=True))
     return from_plain_data(description, arrays), description
 
 
@@ -183,7 +182,7 @@ def _described(path: Path, content: bytes) -> RuntimeFile:
         bool(description["has_pair_cutoffs"]),
         description["precision"],
         exact=all(node["op"] != "Spline" for node in description["nodes"]),
-        shortest_distances=shortest_distances.from_entries(description),
+        shortest_distances=FitRecord.from_entries(description).shortest_distances,
         output_sizes=sizes,
     )
 

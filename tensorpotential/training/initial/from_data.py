@@ -1,22 +1,29 @@
 """Adapts the starting model to the data: its elements, its scale and its zero of energy."""
 
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tensorpotential.errors import DataError, InputError
-from tensorpotential.instructions.builtin.readouts import ConstantScaleShiftTarget
-from tensorpotential.instructions.instruction import InstructionManager
-from tensorpotential.instructions.lowering import ENERGY_TARGET, lower
+from tensorpotential._support.chemistry import covalent_distance
+from tensorpotential.errors import DataError, InputError, ModelError, OptionError
+from tensorpotential.instructions.fit_record import Distances, FitRecord, InstructionDict
+from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.model_yaml import ModelYaml
-from tensorpotential.instructions.shortest_distances import InstructionDict
-from tensorpotential.model import Model
+from tensorpotential.model import Model, editing
 from tensorpotential.model.formats.checkpoint import restore
 from tensorpotential.model.formats.fit_checkpoint import FitState, read_fit_state
 from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.initial.architecture import DataFacts, new_instructions
+from tensorpotential.training.initial.energy_zeros import (
+    warn_about_other_zeros,
+    with_aligned_energies,
+    with_shifted_energies,
+)
+from tensorpotential.training.initial.fading import fading_instructions, fading_model
+from tensorpotential.training.initial.free_atoms import FreeAtom, find_free_atoms
 from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.settings import Input
 from tensorpotential.training.sets.dataset import Dataset
@@ -24,9 +31,7 @@ from tensorpotential.training.sets.loading import Sets, elements_in
 from tensorpotential.training.sets.samples import Sampler
 
 _SMALLEST_SCALE = 0.1  # eV/Å
-# The structures on which a loaded model's zero of energy is compared with that of the data:
-_STRUCTURES, _PER_ELEMENT = 50, 4  # how many, and the fewest that contain each element
-_PREFERRED_ATOMS = 10, 100  # the range of their sizes
+_SHORTEST_BOND = 0.6  # of the sum of two covalent radii, as in Cr₂
 
 _log = logging.getLogger(__name__)
 
@@ -63,6 +68,8 @@ def _require_elements(dataset: Dataset, elements: Sequence[str], source: str) ->
             raise DataError(
                 f"{dataset.as_read(having[0]).place} has {symbol}, which {source} lacks. Give a "
                 f"model with {symbol}, or remove the {len(having)} structures that contain it."
+                + " potential.add_elements adds elements to a model."
+                * (source == "the model")
             )
 
 
@@ -82,35 +89,99 @@ def _reduced(model: Model, elements: Sequence[str]) -> Model:
 
 
 def starting_state(
-    settings: Input, origin: StartingPoint, elements: Sequence[str], train: Dataset, bonds: int
+    settings: Input,
+    origin: StartingPoint,
+    elements: Sequence[str],
+    sets: Sets,
+    sampler: Sampler,
+    bonds: int,
 ) -> FitState:
     """The model and the optimizer's state with which the fit starts.
 
     `bonds` is the total number of bonds in the training set.
     """
-    potential, state = settings.potential, origin.state
+    potential, state, train = settings.potential, origin.state, sets["train"]
     if state is None:
-        instructions = new_instructions(settings, _data_facts(settings, elements, train, bonds))
+        free = find_free_atoms(settings, sets, sampler) if potential.free_atom_energies else {}
+        facts = _data_facts(settings, elements, train, bonds, free)
+        instructions = new_instructions(settings, facts)
+        record = FitRecord(free_atoms={symbol: atom.source for symbol, atom in free.items()})
         if origin.checkpoint is None:
             dtype = potential.param_dtype or "float32"
-            return FitState(Model(instructions, dtype=dtype, seed=settings.seed))
+            if potential.fade_at_cutoff:
+                return FitState(fading_model(instructions, record, dtype, settings.seed))
+            return FitState(
+                Model(InstructionDict(instructions, record), dtype=dtype, seed=settings.seed)
+            )
         _log.warning(
             "The model is built anew for %s. Its scale, shifts and avg_n_neigh match that "
             "checkpoint only if the data are the same. To be safe, give potential.filename",
             origin.checkpoint,
         )
-        model = restore(ModelYaml(instructions, False), origin.checkpoint)
+        try:
+            model = restore(ModelYaml(instructions, False, record), origin.checkpoint)
+        except ModelError:  # the fit that wrote it may have had potential.fade_at_cutoff
+            fading = fading_instructions(instructions, potential.param_dtype or "float32")
+            model = restore(ModelYaml(fading, False, record), origin.checkpoint)
         return read_fit_state(model, origin.checkpoint)
 
     model = _reduced(state.model, elements)
     # The optimizer's moments no longer match the weights once elements have been removed.
     slots = state.slots if model is state.model else {}
-    if potential.shift and not origin.is_restart:
-        model = _with_aligned_energies(model, train)
+    if not origin.is_restart:
+        warn_about_other_zeros(model, train)
+        if potential.shift:
+            model = with_aligned_energies(model, train)
+        if potential.free_atom_energies:
+            model = _with_free_atoms(model, settings, sets, sampler)
     return replace(state, model=model, slots=slots)
 
 
-def _data_facts(settings: Input, elements: Sequence[str], train: Dataset, bonds: int) -> DataFacts:
+def edited(settings: Input, origin: StartingPoint) -> StartingPoint:
+    """The starting point with the changes to a loaded model that input.yaml asks for."""
+    if origin.state is None or origin.is_restart:
+        return origin
+    potential, model, key = settings.potential, origin.state.model, ""
+    try:
+        if added := [x for x in potential.add_elements or () if x not in model.elements]:
+            key = "add_elements"
+            for symbol in added:
+                like = editing.most_similar(symbol, model.elements)
+                _log.info("Adding the element %s, which starts as a copy of %s", symbol, like)
+            model = editing.with_new_elements(model, added)
+        if potential.zbl_cutoff:
+            key = "zbl_cutoff"
+            model = editing.with_core_repulsion(model, potential.zbl_cutoff)
+        if potential.reduce_lora:
+            model = editing.with_lora_merged(model)
+        if potential.lora:
+            key = "lora"
+            model = editing.with_lora(model, potential.lora, settings.seed)
+    except (ModelError, OptionError) as error:
+        raise InputError(f"potential.{key}: {error}") from None
+    if model is origin.state.model:
+        return origin
+    return replace(origin, state=replace(origin.state, model=model, slots={}))
+
+
+def _with_free_atoms(model: Model, settings: Input, sets: Sets, sampler: Sampler) -> Model:
+    """A loaded model with the true energies of its free atoms, and estimates for those it lacks."""
+    own, sources = Evaluator(model, 0).free_atom_energies(model.elements), model.record.free_atoms
+    free = find_free_atoms(
+        settings, sets, sampler, {x: FreeAtom(own[x], sources[x]) for x in sources}
+    )
+    model = with_shifted_energies(model, {x: atom.energy - own[x] for x, atom in free.items()})
+    sources = {symbol: atom.source for symbol, atom in free.items()}
+    return model.with_record(replace(model.record, free_atoms=sources))
+
+
+def _data_facts(
+    settings: Input,
+    elements: Sequence[str],
+    train: Dataset,
+    bonds: int,
+    free: Mapping[str, FreeAtom],
+) -> DataFacts:
     """Measure the scale, the shifts and the mean number of neighbours for a new model."""
     potential, summary = settings.potential, train.summary
     scale = float(potential.scale or 1)
@@ -126,60 +197,25 @@ def _data_facts(settings: Input, elements: Sequence[str], train: Dataset, bonds:
         neighbors,
     )
     shifts = None
-    if potential.shift:
+    if free:
+        shifts = {k: free[x].energy if x in free else 0.0 for k, x in enumerate(elements)}
+    elif potential.shift:
         fitted = train.energy_per_element()
         _log.info("Energy per atom of each element, which the model adds: %s", fitted)
         shifts = {index: fitted.get(symbol, 0.0) for index, symbol in enumerate(elements)}
     return DataFacts(elements, neighbors, scale, shifts)
 
 
-def _with_aligned_energies(model: Model, train: Dataset) -> Model:
-    """Shift a trained model's energy of each element, so that it matches the new data.
+def with_distances(model: Model, seen: Distances, is_trained: bool) -> Model:
+    """The model with the shortest distances of the training data added to its record.
 
-    Data from another DFT code or functional have another zero of energy. The shifts are a
-    least-squares fit to the model's errors on a few structures.
+    `is_trained` says whether it has been fitted before. If that fit left no record, the pairs that
+    the new data lack are taken to be known down to the shortest bonds that exist.
     """
-    if np.isnan(train.energies).all():
-        raise DataError("potential.shift needs energies, and the data have none. Remove the key.")
-    chosen = _representatives(train)
-    evaluator = Evaluator(model, chosen.atom_count)
-    predicted = evaluator.outputs(list(chosen))[0]
-    changes = chosen.energy_per_element(chosen.energies - predicted)
-    _log.info("Shifting the model's energies per atom by %s", changes)
-
-    instructions = InstructionDict(model.instructions, model.shortest_distances)
-    own = [
-        item
-        for item in instructions.values()
-        if isinstance(item, ConstantScaleShiftTarget) and item.target == ENERGY_TARGET
-    ]
-    if own:
-        last = own[-1]
-    else:
-        with InstructionManager():  # keeps it out of any manager that the caller has open
-            last = ConstantScaleShiftTarget(
-                name="ConstantScaleShiftTarget_FM_auto", target=ENERGY_TARGET
-            )
-    shifts = {
-        index: last.shift + (last.atomic_shift_map or {}).get(index, 0) + changes.get(symbol, 0)
-        for index, symbol in enumerate(model.elements)
-    }
-    instructions[last.name] = last.model_copy(update={"shift": 0.0, "atomic_shift_map": shifts})
-    return Model(instructions, model.weights, dtype=model.dtype)
-
-
-def _representatives(dataset: Dataset) -> Dataset:
-    """A few structures with energies, spread evenly over the chemical systems in the data."""
-    dataset = dataset.select(~np.isnan(dataset.energies))
-    atoms, present = dataset.summary["atoms"], dataset.summary.counts > 0
-    order = np.random.default_rng(0).permutation(len(dataset))
-    # Structures of the preferred sizes come first.
-    order = order[np.argsort(atoms.clip(*_PREFERRED_ATOMS)[order] != atoms[order], kind="stable")]
-    # Then the chemical systems take turns: the first structure of each, the second, and so on.
-    kinds = np.unique(np.packbits(present[order], axis=1), axis=0, return_inverse=True)[1].ravel()
-    by_kind = np.argsort(kinds, kind="stable")
-    turns = np.empty(len(order), int)
-    turns[by_kind] = np.arange(len(order)) - np.searchsorted(kinds[by_kind], kinds[by_kind])
-    order = order[np.argsort(turns, kind="stable")]
-    of_each = (order[has[order]][:_PER_ELEMENT] for has in present.T)
-    return dataset.select(np.unique(np.concatenate([order[:_STRUCTURES], *of_each])))
+    distances = dict(model.shortest_distances or {})
+    for pair, x in seen.items():  # rounded, to be the same when model.yaml is read again
+        distances[pair] = min(round(x, 3), distances.get(pair, np.inf))
+    if is_trained and model.shortest_distances is None:
+        for pair in itertools.combinations_with_replacement(sorted(model.elements), 2):
+            distances.setdefault(pair, round(_SHORTEST_BOND * covalent_distance(*pair), 2))
+    return model.with_record(replace(model.record, shortest_distances=distances))

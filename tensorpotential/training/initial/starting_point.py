@@ -9,6 +9,7 @@ from tensorpotential._support.progress import working
 from tensorpotential.errors import InputError, MissingFileError, ModelError
 from tensorpotential.execution.loading import load_model, reading
 from tensorpotential.foundation import registry
+from tensorpotential.instructions.fit_record import FitRecord
 from tensorpotential.instructions.model_yaml import read_model_yaml
 from tensorpotential.model import Model
 from tensorpotential.model.formats.checkpoint import read_model
@@ -21,6 +22,7 @@ from tensorpotential.model.locate import (
     named_model,
 )
 from tensorpotential.training.initial.architecture import NO_MODEL
+from tensorpotential.training.initial.fading import fading_model
 from tensorpotential.training.input.settings import Input
 from tensorpotential.training.output.folder import BEST, Folder
 
@@ -109,8 +111,12 @@ def find_starting_point(
         _log.warning("No checkpoint is named for %s, so its weights start at random", path)
         note_inputs([path.expanduser()])
         instructions = read_model_yaml(path.expanduser()).instructions
-        model = Model(instructions, dtype=instructions[0].origin_dtype, seed=settings.seed)
-        return StartingPoint(FitState(model))
+        dtype = instructions[0].origin_dtype or "float64"
+        if potential.fade_at_cutoff:
+            return StartingPoint(
+                FitState(fading_model(instructions, FitRecord(), dtype, settings.seed))
+            )
+        return StartingPoint(FitState(Model(instructions, dtype=dtype, seed=settings.seed)))
     if not potential.preset and not potential.custom:
         raise InputError(NO_MODEL)
     return StartingPoint(None, checkpoint and checkpoint_prefix(checkpoint.expanduser()))

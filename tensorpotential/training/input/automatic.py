@@ -1,7 +1,7 @@
 """Writes the input.yaml of `gracemaker --data`, for which the user gives only the data.
 
 The cutoff, the size of the model and the optimizer's settings are chosen from the training data,
-the time allowed and this machine.
+the time allowed and this machine. fine_tuning.py adds what is particular to a loaded model.
 """
 
 import logging
@@ -9,19 +9,20 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
 
 from tensorpotential._support.atomic_write import backup_path, write_atomically
-from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.chemistry import covalent_distance
 from tensorpotential._support.progress import working
 from tensorpotential._support.yaml_text import Dumper
 from tensorpotential.errors import InputError
 from tensorpotential.execution.choice import has_gpu
 from tensorpotential.execution.native.machine import usable_cpus
 from tensorpotential.potentials import get_preset_settings
+from tensorpotential.training.input.fine_tuning import Tuning, potential_section, replayed_files
 from tensorpotential.training.input.reading import apply_overrides, is_in_use, validated
 from tensorpotential.training.input.settings import Fit, Input
 from tensorpotential.training.sets.dataset import Dataset
@@ -41,19 +42,44 @@ _SHELLS = 2.4  # and spans at most this many nearest-neighbour distances
 _RESOLUTION = 0.37  # Å of the cutoff for each function of the radial basis
 _CORE_REACH = 0.9  # core repulsion ends within this fraction of the sum of two covalent radii
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500  # of the structures, and as a number
-_EPOCHS, _FEWEST_UPDATES, _MOST_EPOCHS = 200, 10_000, 1000  # small data sets get more epochs
+_MOST_EPOCHS = 1000
+_FEWEST_BATCHES = 50  # in an epoch; a small set gets smaller batches
 _WANTED_EPOCHS = 30  # a wider model is chosen only if the time allows for this many epochs
-_SECONDS_PER_CHANNEL = 2.2e-5  # for one atom in one epoch, on one core
+_SECONDS_PER_CHANNEL = 9e-6  # for one atom in one epoch, on one core
 _GPU_CORES = 50  # one GPU does the work of this many cores
 # Each number of channels, with the amount of data (atoms times elements) that justifies it.
 _WIDTHS = {16: 0, 24: 30_000, 32: 100_000, 48: 1_000_000}
 _ATOMS_FOR_TWO_LAYERS = 30_000
+_STABILITY_WEIGHT = 0.003
+
+
+class _Recipe(NamedTuple):
+    """The settings of the optimizer and the loss for one kind of fit."""
+
+    learning_rate: float
+    # Weight decay stands for what we expect before any data, so it weakens as the data grow.
+    decay_per_epoch: float
+    energy: tuple[float, float]  # the weight and the delta of Huber's loss
+    forces: tuple[float, float]
+    epochs: int
+    fewest_updates: int  # for which a small data set gets more epochs
+
+
+_ONE_LAYER = _Recipe(0.08, 0.4, (300, 0.005), (35, 0.015), 200, 10_000)
+# More layers multiply more weights, so the same decay would act more strongly.
+_TWO_LAYERS = _Recipe(0.11, 0.1, (100, 0.005), (70, 0.007), 200, 30_000)
+_LARGE_MODEL = _Recipe(0.02, 0.1, (300, 0.005), (35, 0.015), 200, 10_000)
+_FINE_TUNING = _Recipe(0.004, 0, (300, 0.005), (35, 0.015), 50, 2_000)
 
 _log = logging.getLogger(__name__)
 
 
 def write_automatic_input(
-    path: Path, files: Sequence[str], test_files: Sequence[str] | None, overrides: Sequence[str]
+    path: Path,
+    files: Sequence[str],
+    test_files: Sequence[str] | None,
+    overrides: Sequence[str],
+    tuning: Tuning | None = None,
 ) -> tuple[Input, Dataset]:
     """Choose all settings for these data files, and write them to `path`.
 
@@ -74,7 +100,14 @@ def write_automatic_input(
     draft: dict[str, Any] = {"data": dict(data), "potential": {}, "fit": {}}
     apply_overrides(draft, early)
     given = validated(draft, lambda keys: "--set")
+    model, source = tuning.load() if tuning else (None, {})
     train = read_dataset(data_paths(given.data)[0], given.data)
+    if tuning and model and (old := replayed_files(tuning, model, train, given.data, path.parent)):
+        data |= {"filename": [*files, *old], "files": old}
+        draft["data"] = dict(data)
+        apply_overrides(draft, early)
+        given = validated(draft, lambda keys: "--set")
+        train = read_dataset(data_paths(given.data)[0], given.data)
 
     minutes = given.fit.minutes or DEFAULT_MINUTES
     on_gpu = given.fit.trainer != "native" and has_gpu("tensorflow", thorough=True)
@@ -83,16 +116,22 @@ def write_automatic_input(
         data["validation_size"] = held_out
     elif given.data.test_filename:
         raise InputError("--test-data needs five training structures: one is for validation.")
-    with working("Choosing the cutoff"):
-        cutoff = _cutoff(train)
-    potential = _potential(train, cutoff, minutes * 60 * cores, on_gpu)
-    document = {
-        "seed": 1,
-        "cutoff": cutoff,
-        "data": data | ({"reference_energy": 0} if _has_any(train, "energy") else {}),
-        "potential": potential,
-        "fit": _fit(train, given.fit, cores),
-    }
+    document: dict[str, Any] = {"seed": 1}
+    if model:
+        potential = source | potential_section(
+            model, train, _core_radii(train), _has_energies(train)
+        )
+        recipe = _FINE_TUNING
+    else:
+        with working("Choosing the cutoff"):
+            document["cutoff"] = _cutoff(train)
+        potential, recipe = _potential(train, document["cutoff"], minutes * 60 * cores, on_gpu)
+    fit = _fit(train, given.fit, cores, recipe)
+    fit |= {"stability_weight": _STABILITY_WEIGHT} if "free_atom_energies" in potential else {}
+    if model:
+        fit |= dict.fromkeys(["reset_epoch_and_step", "reset_optimizer", "eval_init_stats"], True)
+    data |= {"reference_energy": 0} if _has_any(train, "energy") else {}
+    document |= {"data": data, "potential": potential, "fit": fit}
     apply_overrides(document, overrides)
     settings = validated(document, lambda keys: "--set")
     _write(path, document)
@@ -127,6 +166,10 @@ def _has_any(train: Dataset, *columns: str) -> bool:
     return any(train.summary.has(column).any() for column in columns)
 
 
+def _has_energies(train: Dataset) -> bool:
+    return _has_any(train, "energy", "corrected_energy")
+
+
 def _require_replaceable(path: Path) -> None:
     """Refuse to replace a file that `gracemaker --data` has not written."""
     if path.exists():
@@ -153,23 +196,20 @@ def _cutoff(train: Dataset) -> float:
     return round(float(np.clip(wanted, *_CUTOFF_RANGE)), 1)
 
 
-def _core_radii(train: Dataset) -> dict[str, float]:
+def _core_radii(train: Dataset) -> dict[tuple[str, str], float]:
     """For each pair of elements, the distance in Å below which core repulsion (ZBL) acts.
 
     It lies below all distances in the data, so the model does not have to cancel the repulsion.
     """
-    from ase.data import covalent_radii
-
     elements = train.summary.elements
-    radii = covalent_radii[[SYMBOLS.index(symbol) for symbol in elements]]
-    reach = _CORE_REACH * (radii[:, None] + radii)
+    reach = _CORE_REACH * np.array([[covalent_distance(a, b) for a in elements] for b in elements])
     shortest = bond_statistics(train, Sampler(elements, reach)).shortest
     own = np.array([shortest.get((x, x), reach[k, k]) for k, x in enumerate(elements)])
     # Data often have alloys only in relaxed structures. In MD, atoms of different elements come as
     # close as atoms of the same element, so their repulsion must not begin further out.
     reach = np.minimum(reach, (own[:, None] + own) / 2)
     return {
-        first + second: math.floor(100 * min(shortest.get((first, second), np.inf), reach[i, j]))
+        (first, second): math.floor(100 * min(shortest.get((first, second), np.inf), reach[i, j]))
         / 100
         for i, first in enumerate(elements)
         for j, second in enumerate(elements[i:], i)
@@ -184,13 +224,25 @@ def _seconds_per_channel(train: Dataset) -> float:
     return train.atom_count * _SECONDS_PER_CHANNEL * (1 + min(len(train.summary.elements), 4)) / 2
 
 
-def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool) -> dict[str, Any]:
-    """The section `potential`: the largest model that the data and the time justify."""
-    atoms = train.atom_count
+def _potential(
+    train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool
+) -> tuple[dict[str, Any], _Recipe]:
+    """The section `potential`, with the largest model that the data and the time justify."""
+    atoms, recipe = train.atom_count, _ONE_LAYER
+    radial = {
+        "basis_type": "SBessel",
+        "n_rad_base": round(cutoff / _RESOLUTION),
+        "mlp_radial": False,
+    }
     if on_gpu and atoms >= _ATOMS_FOR_TWO_LAYERS:
-        preset = "GRACE_2LAYER_latest"
+        preset, recipe = "GRACE_2LAYER_latest", _LARGE_MODEL
         kwargs = (get_preset_settings(preset) or {})["small"]
         del kwargs["rcut"]
+    elif train.summary["is_bulk"].mean() < 0.5:
+        # An atom of a molecule has few neighbours, so a second layer costs little and gains much.
+        preset, recipe = "GRACE_2LAYER_v1_24", _TWO_LAYERS
+        kwargs = {"lmax": [3, 2], "indicator_lmax": 2, "max_order": 3, "n_rad_max": [24, 24]}
+        kwargs |= {"n_mlp_dens": 8, "embedding_size": 16} | radial
     else:
         affordable = core_seconds / (_WANTED_EPOCHS * _seconds_per_channel(train))
         data_size = atoms * len(train.summary.elements)
@@ -198,26 +250,22 @@ def _potential(train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool)
         width = max(widths, default=min(_WIDTHS))
         preset = "GRACE_1LAYER_v1_24"
         kwargs = {"lmax": 4, "n_rad_max": width, "n_mlp_dens": width // 2, "embedding_size": width}
-        kwargs |= {
-            "basis_type": "SBessel",
-            "n_rad_base": round(cutoff / _RESOLUTION),
-            "mlp_radial": False,
-        }
-    kwargs["zbl_cutoff"] = _core_radii(train)
-    has_energies = _has_any(train, "energy", "corrected_energy")
-    return {"preset": preset, "kwargs": kwargs, "scale": True, "shift": has_energies}
+        kwargs |= radial
+    kwargs["zbl_cutoff"] = {"".join(pair): x for pair, x in _core_radii(train).items()}
+    free_atoms = {"free_atom_energies": "auto"} if _has_energies(train) else {}
+    return {"preset": preset, "kwargs": kwargs, "scale": True} | free_atoms, recipe
 
 
-def _loss(train: Dataset) -> dict[str, Any]:
+def _loss(train: Dataset, recipe: _Recipe) -> dict[str, Any]:
     """The section `fit.loss`, with a term for each kind of label in the data.
 
     Huber's loss with a small delta is close to the absolute error, so a few bad labels cannot
     dominate.
     """
     terms = {
-        "energy": (100, 0.01, _has_any(train, "energy", "corrected_energy")),
-        "forces": (25, 0.02, _has_any(train, "force_squares")),
-        "stress": (50, 0.01, train.summary["has_stress"].any()),
+        "energy": (*recipe.energy, _has_energies(train)),
+        "forces": (*recipe.forces, _has_any(train, "force_squares")),
+        "stress": (10, 0.01, train.summary["has_stress"].any()),
     }
     has_any = any(is_labelled for *_, is_labelled in terms.values())
     return {
@@ -227,28 +275,29 @@ def _loss(train: Dataset) -> dict[str, Any]:
     }
 
 
-def _fit(train: Dataset, given: Fit, cores: int) -> dict[str, Any]:
+def _fit(train: Dataset, given: Fit, cores: int, recipe: _Recipe) -> dict[str, Any]:
     """The section `fit`.
 
     Nothing in it depends on a forecast of the fit's length, since the clock may end it at any time.
     """
     atoms_in_batch = np.clip(100 * cores, 200, 400)
     structures = round(atoms_in_batch * len(train) / train.atom_count)
-    batch_size = max(min(structures, len(train) // 8), 2)
+    batch_size = max(min(structures, len(train) // _FEWEST_BATCHES), 2)
     updates = math.ceil(len(train) / batch_size)
     epochs = given.maxiter
     if epochs == "auto":
-        epochs = min(max(_FEWEST_UPDATES // updates, _EPOCHS), _MOST_EPOCHS)
+        epochs = min(max(recipe.fewest_updates // updates, recipe.epochs), _MOST_EPOCHS)
+    decay = float(f"{recipe.decay_per_epoch / max(updates, _FEWEST_BATCHES):.2g}")
     return {
-        "loss": _loss(train),
+        "loss": _loss(train, recipe),
         "optimizer": "Adam",
         "opt_params": {
             "soap": True,
-            "learning_rate": 0.08,
+            "learning_rate": recipe.learning_rate,
             "beta_1": 0.95,
             "beta_2": 0.99,
             "clipnorm": 1.0,
-            "total_weight_decay": 200,
+            **({"weight_decay": decay, "decay_all": True} if decay else {}),
             "use_ema": True,
             "ema_momentum": "auto",
         },

@@ -1,8 +1,9 @@
 """Refuses an input.yaml whose keys contradict each other."""
 
 import logging
+from pathlib import Path
 
-from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.errors import ModelError, OptionError, suggest
 from tensorpotential.instructions.builtin.cutoffs import cutoff_matrix
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.potentials import get_preset
@@ -40,6 +41,11 @@ def _check_data(data: Data) -> None:
             raise BadKey("data.path", "this key is missing. Give the folder of the shards.")
         cure = "Set data.distributed to true." if data.path else "Name the training data in it."
         raise BadKey("data.filename", f"this key is missing. {cure}")
+    names = (data.filename, data.test_filename, data.path, data.test_path)
+    listed = [name for some in names for name in some or ()]
+    for name in data.files:
+        if Path(name).expanduser() not in (Path(x).expanduser() for x in listed):
+            raise BadKey("data.files", f"{name} is not among the data. {suggest(name, listed)}")
     if data.test_shards and (not data.distributed or data.test_path):
         raise BadKey("data.test_shards", "it needs data.distributed, and no data.test_path.")
     for key in ("train_size", "test_size", "validation_size"):
@@ -62,6 +68,10 @@ def _check_potential(settings: Input) -> None:
         section = settings if place == "cutoff_dict" else potential
         if argument in potential.kwargs and getattr(section, place):
             raise BadKey(f"potential.kwargs.{argument}", f"give it or {place}, not both.")
+    if "atomic_shift_map" in potential.kwargs and potential.free_atom_energies:
+        raise BadKey(
+            "potential.kwargs.atomic_shift_map", "give it or free_atom_energies, not both."
+        )
     if potential.preset and potential.preset.startswith("TENSOR"):
         raise BadKey("potential.preset", "not supported: tensor-valued targets cannot be fitted.")
     if not potential.preset and not potential.custom:

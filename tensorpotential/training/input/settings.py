@@ -26,6 +26,7 @@ from tensorpotential.data.labels.units import not_a_unit, parse_unit
 from tensorpotential.errors import suggest
 from tensorpotential.instructions.builtin.cutoffs import PairCutoffs
 from tensorpotential.instructions.instruction import Index, Number, Positive, Settings
+from tensorpotential.instructions.weights import LoraConfig
 
 
 def _listed(value: Any) -> Any:
@@ -162,6 +163,13 @@ class TypeWeights(Section):
     other_names = {"virial": "stress"}
 
 
+class FileSettings(Section):
+    """An entry of `data.files`: how the structures of one file count."""
+
+    weight: Positive = 1.0
+    energy_zero: Number | dict[Symbol, Number] = 0.0  # in eV per atom; it is subtracted
+
+
 def _weights_by_type(value: Any) -> Any:
     """Read each config_type as text, and a single number as the factor of all three labels."""
     if not isinstance(value, Mapping):
@@ -206,6 +214,7 @@ class Data(Section):
     dump_elements: Annotated[tuple[Symbol, ...], BeforeValidator(_listed)] | None = None
     mtp_stress_sign: Literal["plus", "minus"] | None = None
     config_type_weights: Annotated[dict[str, TypeWeights], BeforeValidator(_weights_by_type)] = {}
+    files: dict[FileName, FileSettings] = {}
     save_dataset: bool = True
     pipeline: Literal["in_memory", "streaming"] = "in_memory"
     streaming: Streaming = Streaming()
@@ -234,16 +243,19 @@ class Potential(Section):
     checkpoint_name: FileName | None = None
     finetune_foundation_model: str | None = None
     reduce_elements: bool = False
+    add_elements: Elements | None = None
+    zbl_cutoff: Positive | PairCutoffs | None = None
+    lora: dict[str, LoraConfig] | None = None
+    reduce_lora: bool = False
+    fade_at_cutoff: bool = True
     elements: Elements | None = None
     shift: bool | Literal["auto"] = False
+    free_atom_energies: Literal["auto"] | dict[Symbol, Number] | None = None
     scale: Flag | Positive = False
     avg_n_neigh: Positive | None = None
     param_dtype: Precision | None = None
 
     without_effect = "dense_nbr communicated_keys"
-    unsupported = dict.fromkeys(
-        ["lora", "reduce_lora"], "to tune few weights, use fit.trainable_variable_names"
-    )
     other_names = {"float_dtype": "param_dtype"}
     elsewhere = {"cutoff": "the top level", "cutoff_dict": "the top level"}
 
@@ -369,7 +381,7 @@ class AdamParams(Section):
     use_ema: bool = False
     ema_momentum: Momentum | Literal["auto"] = 0.99
     weight_decay: NonNegative = 0.0
-    total_weight_decay: NonNegative = 0.0
+    decay_all: bool = False
     clipnorm: Positive | None = None
     global_clipnorm: Positive | None = None
     clipvalue: Positive | None = None
@@ -448,6 +460,7 @@ class Fit(Section):
     normalize_weights: bool = False
     normalize_force_per_structure: bool = False
     loss_norm_by_batch_size: bool = False
+    stability_weight: NonNegative = 0.0
     weighting: Weighting | None = None
     compute_convex_hull: bool = False
     optimizer: Literal["Adam", "L-BFGS-B", "BFGS"] = "Adam"

@@ -14,6 +14,7 @@ from tensorpotential.instructions.builtin.readouts import ConstantScaleShiftTarg
 from tensorpotential.instructions.instruction import Instruction
 from tensorpotential.model import Model
 from tensorpotential.training.initial.architecture import DataFacts, new_instructions
+from tensorpotential.training.initial.fading import fading_instructions
 from tensorpotential.training.initial.starting_point import StartFlags, StartingPoint
 from tensorpotential.training.input.settings import SCIPY_OPTIONS, TERMS, Fit, Input, Section
 from tensorpotential.training.sets.loading import Sets, held_out_name
@@ -22,6 +23,7 @@ from tensorpotential.training.weight_vector import WeightVector
 _SCHEDULERS = "fit.scheduler_params", "fit.learning_rate_reduction"  # the sections with their keys
 _PLATEAU_KEYS = "patience reduction_factor cooldown monitor stop_at_min resume_lr"
 _DECAY_KEYS = "warmup_epochs cold_learning_rate"
+_EDITS = "add_elements zbl_cutoff lora reduce_lora"  # of a loaded model
 _PIECEWISE_KEYS = "delta_1 delta_2 beta_1 beta_2 beta_3"
 
 _log = logging.getLogger(__name__)
@@ -136,6 +138,8 @@ def _of_optimizer(fit: Fit) -> Iterator[Unused]:
     if fit.optimizer == "Adam":
         if not fit.adam.use_ema:
             yield Unused("fit.opt_params", "ema_momentum", "without use_ema")
+        if not fit.adam.weight_decay:
+            yield Unused("fit.opt_params", "decay_all", "without weight_decay")
         after = fit.loss.switch.after_iter if fit.loss and fit.loss.switch else "auto"
         if after != "auto" and fit.maxiter != "auto" and not fit.target_total_updates:
             if after >= max(fit.maxiter, 1):
@@ -148,6 +152,7 @@ def _of_optimizer(fit: Fit) -> Iterator[Unused]:
         yield Unused("fit.opt_params", key, reason, level)
     keys = "scheduler scheduler_params learning_rate_reduction stop_at_min checkpoint_freq_steps"
     yield Unused("fit", keys, reason)
+    yield Unused("fit", "stability_weight", reason)
     yield Unused("fit.loss", "switch", reason)
     yield Unused("fit", "train_shuffle reset_optimizer", reason, logging.INFO)
 
@@ -174,7 +179,7 @@ def unused_with_starting_point(
 ) -> Iterator[Unused]:
     """The keys that have no effect because the model is loaded, or because it is new."""
     if origin.is_restart:
-        keys = "filename checkpoint_name finetune_foundation_model reduce_elements shift"
+        keys = f"filename checkpoint_name finetune_foundation_model reduce_elements shift {_EDITS}"
         yield Unused("potential", keys, "on a restart, which keeps its model", logging.INFO)
     else:
         if flags.potential:
@@ -190,6 +195,13 @@ def unused_with_starting_point(
         yield from _of_loaded_model(settings, origin.state.model, origin.is_restart)
         return
     yield Unused("potential", "reduce_elements", "on a new model", logging.INFO)
+    yield Unused("potential", _EDITS, "on a new model, which its preset and kwargs describe")
+    if not _has_norms_to_fade(settings):
+        yield Unused("potential", "fade_at_cutoff", "on a model without norms", logging.INFO)
+    if settings.potential.free_atom_energies:
+        yield Unused(
+            "potential", "shift", "beside potential.free_atom_energies, which sets the shifts"
+        )
     if origin.checkpoint:
         yield Unused("potential", "param_dtype", "beside a checkpoint", logging.INFO)
     else:
@@ -209,7 +221,7 @@ def _of_loaded_model(settings: Input, model: Model, is_restart: bool) -> Iterato
         return Unused(path, keys, reason, logging.INFO if agrees else logging.WARNING)
 
     potential, instructions = settings.potential, model.instructions.values()
-    is_as_described = _architecture_of_input(settings, model) == _architecture(instructions)
+    is_as_described = _architecture(instructions) in _architectures_of_input(settings, model)
     has_cutoff = settings.cutoff in ("n/a", round(model.cutoff, 5))
     yield unused("", "cutoff", f"its {model.cutoff:g} Å", has_cutoff or is_as_described)
     yield unused("", "cutoff_dict", "its cutoffs", is_as_described)
@@ -218,6 +230,13 @@ def _of_loaded_model(settings: Input, model: Model, is_restart: bool) -> Iterato
     scales = [x.scale for x in instructions if isinstance(x, ConstantScaleShiftTarget)] or [1]
     has_scale = is_restart if potential.scale is True else potential.scale in scales
     yield unused("potential", "scale", "its scale", has_scale)
+    yield unused("potential", "fade_at_cutoff", "its norms", True)
+    if is_restart:
+        yield unused("potential", "free_atom_energies", "its free atoms", True)
+    if not any(getattr(x, "lora_config", None) for x in instructions):
+        yield Unused("potential", "reduce_lora", "on a model without LoRA", logging.INFO)
+    if set(potential.add_elements or ()) <= set(model.elements) and not is_restart:
+        yield Unused("potential", "add_elements", "on a model that has them", logging.INFO)
     neighbors = [getattr(x, "avg_n_neigh", None) for x in instructions]
     yield unused("potential", "avg_n_neigh", "its own", potential.avg_n_neigh in neighbors)
     own = f"its {model.dtype}. `grace_utils cast_model_param` casts it"
@@ -232,14 +251,22 @@ def _architecture(instructions: Iterable[Instruction]) -> list[Mapping[str, Any]
     return [x.model_dump(exclude={"avg_n_neigh"}) for x in kept]
 
 
-def _architecture_of_input(settings: Input, model: Model) -> list[Mapping[str, Any]] | None:
-    """The architecture that input.yaml describes, or None if it describes none."""
+def _architectures_of_input(settings: Input, model: Model) -> list[list[Mapping[str, Any]]]:
+    """The architecture that input.yaml describes, if any: without and with fading norms."""
     if not settings.potential.preset:
-        return None
+        return []
     try:
-        return _architecture(new_instructions(settings, DataFacts(model.elements)))
+        plain = new_instructions(settings, DataFacts(model.elements))
     except TensorPotentialError:
-        return None
+        return []
+    return [_architecture(plain), _architecture(fading_instructions(plain, model.dtype))]
+
+
+def _has_norms_to_fade(settings: Input) -> bool:
+    if not settings.potential.preset:
+        return True  # a function of the user's is not called just to find out
+    plain = new_instructions(settings, DataFacts(settings.potential.elements or ("H",)))
+    return fading_instructions(plain, "float32") != plain
 
 
 def _report_unused_arguments(settings: Input) -> None:
@@ -268,9 +295,9 @@ def unused_with_data(settings: Input, sets: Sets, vector: WeightVector) -> Itera
     if not held_out_name(sets) and fit.schedule[1].monitor == "test_loss":
         reason = "without a test set: the training loss is monitored"
         yield from (Unused(path, "monitor", reason) for path in _SCHEDULERS)
-    decays = fit.optimizer == "Adam" and (fit.adam.weight_decay or fit.adam.total_weight_decay)
+    decays = fit.optimizer == "Adam" and fit.adam.weight_decay and not fit.adam.decay_all
     if decays and not any(vector.decays):
         reason = "here: it acts on the variables named reducing_, and none is trained"
-        yield Unused("fit.opt_params", "weight_decay total_weight_decay", reason)
+        yield Unused("fit.opt_params", "weight_decay", reason)
     if fit.full_loss.l2_reg and not vector.l2_factors.any():
         yield Unused("fit.loss", "l2_reg", "here: none of the weights that it counts is trained")

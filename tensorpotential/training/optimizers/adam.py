@@ -14,7 +14,6 @@ from tensorpotential.training.weight_vector import WeightVector
 # With `soap` there are covariances and bases, and the moments are in those bases.
 Slots = Mapping[str, np.ndarray]
 
-_MOST_DECAY = 0.1  # that total_weight_decay can give one update of a very short fit
 # `ema_momentum: auto` averages over this share of the updates so far, and at most over so many.
 _AVERAGED_SHARE, _MOST_AVERAGED = 1 / 30, 500
 
@@ -26,23 +25,18 @@ class Adam:
         self._params = params
         self._boundaries = np.cumsum(vector.sizes)[:-1]  # between the variables
         self.rotations = Rotations(vector) if params.soap else None
-        self._decays = np.repeat(vector.decays, vector.sizes)
+        self._decays = params.decay_all or np.repeat(vector.decays, vector.sizes)
 
     @np.errstate(all="ignore")  # an overflow is found at the end
-    def update(
-        self, old: Slots, gradient: np.ndarray, rate: float, iteration: int, share: float
-    ) -> Slots | None:
-        """The next state, or None if it would not be finite.
-
-        `iteration` counts from 1. `share` is the fraction of the whole fit that one update takes.
-        """
+    def update(self, old: Slots, gradient: np.ndarray, rate: float, iteration: int) -> Slots | None:
+        """The next state, or None if it would not be finite. `iteration` counts from 1."""
         params, gradient, weights = self._params, self._clipped(gradient), old["weights"]
         if self.rotations:
             old = self.rotations.updated(old, gradient, iteration)
             gradient = self.rotations.rotated(gradient, old["bases"])
         new = dict(old)
-        if decay := params.weight_decay + min(params.total_weight_decay * share, _MOST_DECAY):
-            weights = weights - weights * self._decays * (rate * decay)
+        if params.weight_decay:
+            weights = weights - weights * self._decays * (rate * params.weight_decay)
         first = new["first_moment"] = _moved(old["first_moment"], gradient, params.beta_1)
         second = new["second_moment"] = _moved(old["second_moment"], gradient**2, params.beta_2)
         if "largest_moment" in old:

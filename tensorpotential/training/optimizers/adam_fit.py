@@ -143,11 +143,10 @@ class AdamFit:
 
         for step in session.objective.steps(plan, loss):
             gradient = session.objective.gradient(self._slots["weights"], step, loss, tally)
-            share = (
-                self._share / at.step if at.step else 0.0
-            )  # of one update, as it has been so far
+            if session.stability:
+                gradient = session.stability.added_to(gradient, self._slots["weights"], at.step)
             rate = self._schedule.rate(at)
-            slots = self._adam.update(self._slots, gradient, rate, at.iterations + 1, share)
+            slots = self._adam.update(self._slots, gradient, rate, at.iterations + 1)
             signal, is_finite = session.synchronize(at, tally.loss_sum)
             if slots is None or not is_finite:
                 raise recorder.not_finite(at.epoch + 1)

@@ -149,7 +149,7 @@ class Recorder:
         if not held_out_name(self.sets) or not self.folder.has_checkpoint(BEST):
             return
         prefix, model = self.folder.checkpoint(BEST), state.model
-        description = ModelYaml(tuple(model.instructions.values()), False, model.shortest_distances)
+        description = ModelYaml(tuple(model.instructions.values()), False, model.record)
         try:
             with reading(prefix):
                 best = read_fit_state(restore(description, prefix), prefix)

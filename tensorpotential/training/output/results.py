@@ -3,13 +3,14 @@
 import json
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from tensorpotential import __version__
 from tensorpotential._support.progress import duration
+from tensorpotential.calculator import TPCalculator
 from tensorpotential.data.io.dataframe import to_dataframe, write_dataframe
 from tensorpotential.data.shards.reading import ShardSet
 from tensorpotential.export import writing
@@ -19,13 +20,20 @@ from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.input.settings import Fit, Input
 from tensorpotential.training.output.folder import Folder
 from tensorpotential.training.output.histograms import write_histograms
+from tensorpotential.training.preparation import Prepared
+from tensorpotential.training.replay import forgotten
 from tensorpotential.training.sets.dataset import Dataset
 from tensorpotential.training.sets.loading import Sets, held_out_name
+from tensorpotential.validation.ground_states import lowest_of_each_system
+from tensorpotential.validation.physics.assessment import Assessment, assess
+from tensorpotential.validation.physics.subjects import of_data
 from tensorpotential.validation.report import write_report
+from tensorpotential.validation.validate import free_atom_facts
 
 _SHOWN_STRUCTURES, _SHOWN_ATOMS = 20_000, 300_000  # the most of each set in plots and the report
 _TIMED_STRUCTURES = 16
-_REPORT_SECONDS = 4
+_REPORT_SECONDS = 6
+_FORGOTTEN = 0.25  # of the typical force; a larger change draws a warning
 _IMPORT_SECONDS, _SECONDS_PER_NODE = 6, 0.04  # of TensorFlow, and of tracing and checking an export
 _FILES = {"train": "training_set", "validation": "validation_set", "test": "test_set"}
 
@@ -82,18 +90,17 @@ def plot_sets(sets: Sets, folder: Folder) -> None:
 def report(
     settings: Input,
     folder: Folder,
-    sets: Sets,
+    prepared: Prepared,
     state: FitState,
-    shortest: Mapping[tuple[str, str], float],
+    before: Model | None,
     seconds: float,
     warnings: Sequence[str],
-) -> None:
-    """Write report.html, and log its warnings: those given, and any about holes in the potential.
+) -> str:
+    """Write report.html, log its warnings, and return its verdict on the model's physics.
 
-    `shortest` has the shortest training distance of each pair of elements, and `seconds` is the
-    duration of the fit.
+    `before` is the starting model of a fine-tuning, and `seconds` is the duration of the fit.
     """
-    model, potential = state.model, settings.potential
+    model, potential, sets = state.model, settings.potential, prepared.sets
     evaluator = Evaluator(model, sum(dataset.atom_count for dataset in sets.values()))
     comparisons = [evaluator.compare(name, x, _shown_count(x)) for name, x in sets.items()]
     source = potential.finetune_foundation_model or potential.filename or potential.preset
@@ -105,16 +112,54 @@ def report(
         "Cutoff": f"{model.cutoff:g} Å",
         "Weights": f"{sum(x.size for x in model.weights.values()):,}",
         "Reference energy": "none" if not reference else json.dumps(reference).strip('"'),
+        **free_atom_facts(model),
         "Checkpoint": f"epoch {epoch}, the {f'best on the {held_out} set' if held_out else 'last'}",
         "Optimizer": settings.fit.optimizer,
         "Time": duration(seconds),
         "tensorpotential": __version__,
     }
+    if before:
+        lines, lost = _what_was_forgotten(before, model, sets["train"].summary.elements)
+        facts, warnings = facts | lines, [*warnings, *lost]
     curves = {name: folder.metrics(name).rows() for name in sets}
-    path = folder.path / "report.html"
-    for warning in write_report(path, model, comparisons, curves, facts, shortest, epoch, warnings):
+    path, physics = folder.path / "report.html", _quick_tests(model, prepared)
+    for warning in write_report(
+        path, model.elements, comparisons, curves, facts, physics, epoch, warnings
+    ):
         _log.warning("%s", warning)
     _log.info("Wrote the report %s", path)
+    return physics.verdict
+
+
+def _quick_tests(model: Model, prepared: Prepared) -> Assessment:
+    """Test the physics of the crystals and molecules that the training data are about."""
+    train = prepared.sets["train"]
+    lowest = lowest_of_each_system(train.summary.counts, train.energies, train.summary["is_bulk"])
+    subjects = of_data([train[k] for k in lowest[:100]]) if lowest else {}
+    calc = TPCalculator(model, backend="native", precision="float64", exact=True)
+    return assess(calc, subjects, prepared.bond_statistics.shortest, None)
+
+
+def _what_was_forgotten(
+    before: Model, after: Model, trained: Sequence[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Lines for the report's summary, and a warning if the model has changed much."""
+    changes = forgotten(before, after, [x for x in after.elements if x not in trained])
+    lines = {
+        f"Change in {symbol} crystals": f"{1000 * x.energy:.1f} meV/atom and {x.force:.3f} eV/Å, "
+        f"where the mean force is {x.typical_force:.2f} eV/Å"
+        for symbol, x in changes.items()
+    }
+    for label, text in lines.items():
+        _log.info("%s since the starting model: %s", label, text)
+    lost = [
+        k for k, x in changes.items() if k not in trained and x.force > _FORGOTTEN * x.typical_force
+    ]
+    warning = (
+        f"The model has forgotten much about {', '.join(lost)}, which the new data lack. Add old "
+        "data with `--replay FILE`, or structures that the starting model labels with `--replay`."
+    )
+    return lines, [warning] * bool(lost)
 
 
 def _writes_saved_model(fit: Fit) -> bool:

@@ -95,8 +95,12 @@ def _summary(parts: Sequence[Sequence[Frame]], weights: Mapping[str, TypeWeights
 
 def with_type_weights(frame: Frame, weights: Mapping[str, TypeWeights]) -> Frame:
     """The frame with its own weights multiplied by those of its config_type."""
-    if (factors := weights.get(frame.config_type or DEFAULT_TYPE)) is None:
-        return frame
+    factors = weights.get(frame.config_type or DEFAULT_TYPE)
+    return frame if factors is None else with_weights_times(frame, factors)
+
+
+def with_weights_times(frame: Frame, factors: TypeWeights) -> Frame:
+    """The frame with the weights of its labels multiplied by these factors."""
 
     def times(weight: Any, factor: Any) -> Any:
         return factor if weight is None else weight * factor
@@ -164,6 +168,16 @@ class Dataset(Sequence[Frame]):
         """The subset with these positions, or with this mask."""
         summary, energies = self.summary.select(positions), self.energies[positions]
         return replace(self, rows=self.rows[positions], summary=summary, energies=energies)
+
+    @property
+    def file_numbers(self) -> np.ndarray:
+        """For each frame, the position of its file among `parts`."""
+        return np.searchsorted(self.ends, self.rows, side="right")
+
+    def by_file(self) -> list["Dataset"]:
+        """The frames of each file that has any here."""
+        numbers = self.file_numbers
+        return [self.select(numbers == k) for k in np.unique(numbers)]
 
     def sample(self, most: int) -> "Dataset":
         """A random subset of at most `most` frames, in their order. It is the same every time."""

@@ -17,8 +17,8 @@ from tensorpotential.data.labels.units import parse_unit
 from tensorpotential.data.reading import format_of, read_frames
 from tensorpotential.data.shards.reading import ShardSet, is_shard_folder, open_shards
 from tensorpotential.errors import DataError, InputError, suggest
-from tensorpotential.training.input.settings import Data, Input
-from tensorpotential.training.sets.dataset import Dataset
+from tensorpotential.training.input.settings import Data, FileSettings, Input, TypeWeights
+from tensorpotential.training.sets.dataset import Dataset, with_weights_times
 
 Sets = dict[str, Dataset]  # "train", and perhaps "validation" and "test"
 
@@ -57,7 +57,32 @@ def read_dataset(paths: Sequence[Path], data: Data) -> Dataset:
         if not len(parts[-1]):
             raise DataError(f"{path} holds no structures.")
         warn_about_labels(parts[-1])
-    return Dataset.of(parts, data.config_type_weights)
+    dataset = Dataset.of(parts, data.config_type_weights)
+    given = {Path(name).expanduser(): x for name, x in data.files.items()}
+    settings = [given.get(path, FileSettings()) for path in paths]
+    return _with_file_settings(dataset, settings) if given.keys() & set(paths) else dataset
+
+
+def _with_file_settings(dataset: Dataset, settings: Sequence[FileSettings]) -> Dataset:
+    """Apply the weight and the zero of energy of each file."""
+    summary, files = dataset.summary, dataset.file_numbers
+    zeros = [
+        [z.get(x, 0) if isinstance(z, dict) else z for x in summary.elements]
+        for z in (file.energy_zero for file in settings)
+    ]
+    table = summary.table.copy()
+    for column in ("energy", "corrected_energy"):
+        table[column] -= (summary.counts * np.array(zeros)[files]).sum(axis=1)
+    dataset = replace(dataset, summary=replace(summary, table=table), energies=table["energy"])
+
+    def weighted(frame: Frame, x: float) -> Frame:
+        return (
+            frame
+            if x == 1
+            else with_weights_times(frame, TypeWeights(energy=x, forces=x, stress=x))
+        )
+
+    return dataset.with_values(np.array([file.weight for file in settings])[files], weighted)
 
 
 def _check_options_for_shards(path: Path, options: ReadOptions) -> None:

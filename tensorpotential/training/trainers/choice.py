@@ -35,8 +35,12 @@ def make_trainer(fit: Fit, model: Model, vector: WeightVector) -> Trainer:
 
         mirrored = fit.strategy == "mirrored"
         return TensorFlowTrainer(model, vector, Loss(fit.full_loss), mirrored, fit.jit_compile)
-    if mpi_position()[1] == 1:
-        return NativeTrainer(model, vector, Devices(), usable_cpus())
-    devices = MpiDevices()
-    own_share = len(os.sched_getaffinity(0)) // devices.sharing_cpus
-    return NativeTrainer(model, vector, devices, max(min(usable_cpus(), own_share), 1))
+    devices = MpiDevices() if mpi_position()[1] > 1 else Devices()
+    return NativeTrainer(model, vector, devices, threads_of_worker(devices))
+
+
+def threads_of_worker(devices: Devices) -> int:
+    """The number of threads for this process. MPI ranks on one machine share its cores."""
+    sharing = devices.sharing_cpus if isinstance(devices, MpiDevices) else 1
+    own_share = len(os.sched_getaffinity(0)) // sharing
+    return usable_cpus() if sharing == 1 else max(min(usable_cpus(), own_share), 1)

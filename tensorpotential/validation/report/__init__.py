@@ -1,6 +1,6 @@
-"""Writes the report of a fit: one HTML file, with all its images inside it.
+"""Makes the report of a fit and that of grace_validate: one HTML file each, with its images inside.
 
-tables.py, learning_curves.py, parity.py and dimer_section.py each make sections of the page.
+tables.py, learning_curves.py, parity.py, physics_section.py and dimer_section.py make the sections.
 markup.py builds the HTML, and canvas.py sets up the plots.
 """
 
@@ -9,43 +9,73 @@ from pathlib import Path
 from typing import Any
 
 from tensorpotential._support.atomic_write import write_atomically
-from tensorpotential.model import Model
 from tensorpotential.validation.comparison import Comparison, Residuals
-from tensorpotential.validation.dimers import scan_dimers
-from tensorpotential.validation.report import dimer_section, learning_curves, markup, parity, tables
+from tensorpotential.validation.physics.assessment import Assessment
+from tensorpotential.validation.report import (
+    dimer_section,
+    learning_curves,
+    markup,
+    parity,
+    physics_section,
+    tables,
+)
 
-__all__ = ["write_report"]
+__all__ = ["validation_page", "write_report"]
+
+
+def _warnings(physics: Assessment) -> list[str]:
+    findings = sorted(
+        (x for study in physics.studies for x in study.findings), key=lambda x: not x.is_failure
+    )
+    texts = [x.text if x.is_failure else f"Doubtful: {x.text}" for x in findings]
+    return [*texts, *dimer_section.warnings_about(physics.dimers, physics.pair_count)]
 
 
 def write_report(
     path: Path,
-    model: Model,
+    elements: Sequence[str],
     comparisons: Sequence[Comparison],
     curves: Mapping[str, Sequence[Mapping[str, Any]]],
     facts: Mapping[str, str],
-    shortest: Mapping[tuple[str, str], float],
+    physics: Assessment,
     chosen_epoch: int | None,
     other_warnings: Sequence[str] = (),
 ) -> list[str]:
-    """Write the page, and return its warnings: the other ones, and those about holes.
+    """Write the page of a fit, and return its warnings: the other ones, and those about physics.
 
-    `curves` has the rows of each set's metrics file, `facts` the lines of a summary table, and
-    `shortest` the shortest distance of each pair of elements in the training data.
+    `curves` has the rows of each set's metrics file, and `facts` the lines of a summary table.
     """
     sets = [Residuals(comparison) for comparison in comparisons]
-    dimers = scan_dimers(model, shortest)
-    warnings = [*other_warnings, *dimer_section.warnings_about(dimers, len(shortest))]
+    warnings = [*other_warnings, *_warnings(physics)]
     sections = {
         "Summary": tables.summary(sets) + tables.facts(facts),
         "Learning curves": learning_curves.section(curves, chosen_epoch),
         "Parity": parity.section(sets),
         "Errors by type": tables.by_type(sets),
         "Worst structures": tables.worst(sets),
-        "Dimers": dimer_section.section(dimers, len(shortest)),
+        "Properties": physics_section.section(physics.studies, (), {}),
+        "Dimers": dimer_section.section(physics.dimers, physics.pair_count),
     }
-    elements = model.elements
     system = "–".join(elements) if len(elements) <= 8 else f"{len(elements)} elements"
-    page = markup.page(f"Fit report: {system}", warnings, sections)
-    # A file name that is not valid UTF-8 arrives with surrogates.
-    write_atomically({path: page.encode(errors="backslashreplace")})
+    page = markup.page(f"Fit report: {system}", physics.verdict, warnings, sections)
+    write_atomically({path: page})
     return warnings
+
+
+def validation_page(
+    facts: Mapping[str, str],
+    physics: Assessment,
+    second: Assessment | None,
+    known: physics_section.Known,
+    errors: Sequence[Residuals],
+) -> bytes:
+    """The page of grace_validate. `second` is another model's, and `errors` are by model."""
+    facts = {**facts, "Verdict on the second model": second.verdict} if second else facts
+    others = second.studies if second else ()
+    sections = {
+        "Summary": tables.facts(facts),
+        "Properties": physics_section.section(physics.studies, others, known),
+        **({"Errors": tables.summary(errors) + tables.by_type(errors)} if errors else {}),
+        "Dimers": dimer_section.section(physics.dimers, physics.pair_count),
+    }
+    return markup.page("Tests of a model's physics", physics.verdict, _warnings(physics), sections)

@@ -1,6 +1,5 @@
 """The report's section on dimers: their curves, and the warnings about their holes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,29 +10,23 @@ from tensorpotential.validation.dimers import (
     SAFE_BARRIER,
     SMALLEST_FALL,
     Dimer,
-    Hole,
 )
 from tensorpotential.validation.report import canvas, markup
-from tensorpotential.validation.report.tables import number
 
 _MOST_DRAWN = 15
 _MOST_WARNINGS = 5
 _ALARM = "#b42318"
 _CURE = (
     "Add training structures with shorter distances, or core repulsion that reaches the barrier: "
-    "`potential.kwargs.zbl_cutoff`."
+    "`potential.kwargs.zbl_cutoff` for a new model, and `potential.zbl_cutoff` for a loaded one."
 )
 
 
 def warnings_about(dimers: Sequence[Dimer], pair_count: int) -> list[str]:
     """The warnings about dangerous holes. `pair_count` includes the pairs that were not scanned."""
-    holes = [(dimer, dimer.hole) for dimer in dimers if dimer.hole and dimer.is_dangerous]
-    warnings = [
-        f"The {dimer.name} dimer has a hole, into which MD can collapse: {_description(hole)}. "
-        f"The training data reach down to {dimer.shortest:.2f} Å."
-        for dimer, hole in holes[:_MOST_WARNINGS]
-    ]
-    if rest := [dimer.name for dimer, _ in holes[_MOST_WARNINGS:]]:
+    holes = [dimer for dimer in dimers if dimer.is_dangerous]
+    warnings = [dimer.warning for dimer in holes[:_MOST_WARNINGS]]
+    if rest := [dimer.name for dimer in holes[_MOST_WARNINGS:]]:
         more = f" and {len(rest) - 10:,} more pairs" if len(rest) > 10 else ""
         warnings.append(f"There are also holes for {', '.join(rest[:10])}{more}.")
     if warnings:
@@ -72,30 +65,16 @@ def section(dimers: Sequence[Dimer], pair_count: int) -> markup.Html:
     return result
 
 
-def _description(hole: Hole) -> str:
-    """A clause that says what is wrong with the curve."""
-    barrier = f"{number(hole.barrier)} eV at {hole.distance:.2f} Å"
-    is_negligible = hole.barrier < 0.01
-    if not hole.fall:
-        if is_negligible:
-            return "the two atoms do not repel each other"
-        return f"the repulsion reaches only {barrier}"
-    where = "with no barrier" if is_negligible else f"behind a barrier of {barrier}"
-    if math.isinf(hole.fall):
-        return f"{where}, the energy overflows on compression"
-    return f"{where}, the energy falls by {number(hole.fall)} eV on compression"
-
-
 def _figure(dimer: Dimer) -> markup.Html:
     hole, energies = dimer.hole, dimer.energies
     remark = f"Shortest trained distance: {dimer.shortest:.2f} Å. "
     if hole is None:
         remark += "No hole."
     elif hole.is_dangerous:
-        remark += f"Hole: {_description(hole)}."
+        remark += f"Hole: {hole.description}."
     else:
         remark += (
-            f"No danger in ordinary MD, but a collision cascade may reach it: {_description(hole)}."
+            f"No danger in ordinary MD, but a collision cascade may reach it: {hole.description}."
         )
 
     # The core repulsion reaches keV. Limit the axis, or the well and the barrier would look flat.

@@ -73,8 +73,8 @@ def _with_code(text: str) -> Html:
     return join(tag("code", x) if k % 2 else x for k, x in enumerate(text.split("`")))
 
 
-def page(title: str, warnings: Sequence[str], sections: Mapping[str, Html]) -> str:
-    """The whole document: the warnings, and then the sections under their titles."""
+def page(title: str, verdict: str, warnings: Sequence[str], sections: Mapping[str, Html]) -> bytes:
+    """The whole document: the verdict, the warnings, and then the sections under their titles."""
     anchors = {name: name.lower().replace(" ", "-") for name in sections}
     style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     head = tag(
@@ -89,8 +89,10 @@ def page(title: str, warnings: Sequence[str], sections: Mapping[str, Html]) -> s
     body = tag(
         "body",
         tag("h1", title),
+        tag("p", _with_code(verdict), id="verdict"),
         tag("nav", *(tag("a", name, href=f"#{anchor}") for name, anchor in anchors.items())),
         tag("aside", tag("strong", "Before you run MD"), alert) if warnings else "",
         *(tag("section", tag("h2", name), x, id=anchors[name]) for name, x in sections.items()),
     )
-    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en').source}\n"
+    document = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en').source}\n"
+    return document.encode(errors="backslashreplace")  # for a file name that is not valid UTF-8

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Iterator, Sequence
 from ctypes import c_void_p
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tensorpotential.errors import StructureError
 from tensorpotential.execution.native.library import CResults, check, load_library
 from tensorpotential.execution.structure import VIRIAL_TO_VOIGT, VOIGT_AXES
 from tensorpotential.model import Model
-from tensorpotential.training.loss import Labels, Loss, Outputs, joined_labels
+from tensorpotential.training.loss import Labels, Outputs, joined_labels
 from tensorpotential.training.sets.samples import Sample
 from tensorpotential.training.trainers.devices import Devices
 from tensorpotential.training.trainers.native.operands import Operands
@@ -22,6 +22,13 @@ from tensorpotential.training.weight_vector import WeightVector
 # The runtime keeps values of each atom from the forward to the backward pass. A batch is cut into
 # groups of whole structures that need about this much memory, so its size does not matter.
 _BYTES_PER_THREAD = 48 << 20
+
+
+class Differentiable(Protocol):
+    """What this trainer needs of a loss."""
+
+    def slopes(self, labels: Labels, outputs: Outputs) -> Outputs:
+        """The derivatives of the loss by the outputs."""
 
 
 class Group(NamedTuple):
@@ -69,7 +76,9 @@ class NativeTrainer(Trainer[list[Group]]):
         return [Group.of(some) for some in _in_groups(samples, self._most_atoms)]
 
     @np.errstate(all="ignore")  # the caller notices results that are not finite
-    def gradient(self, weights: np.ndarray, inputs: Sequence[list[Group]], loss: Loss) -> Gradient:
+    def gradient(
+        self, weights: np.ndarray, inputs: Sequence[list[Group]], loss: Differentiable
+    ) -> Gradient:
         (groups,) = inputs
         operands, values = self._operands.compute(weights)
         check(self._library.grace_fit_set_operands(self._fit, operands.ctypes.data))

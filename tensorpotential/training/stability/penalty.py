@@ -1,0 +1,147 @@
+"""Adds the gradient of a penalty for the bounds that the model breaks on random probes."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorpotential.data.frame import Frame
+from tensorpotential.errors import DataError
+from tensorpotential.training.evaluation import Evaluator
+from tensorpotential.training.input.settings import Input
+from tensorpotential.training.loss import Labels, Outputs
+from tensorpotential.training.preparation import Prepared
+from tensorpotential.training.sets.dataset import Dataset, fitted_stress
+from tensorpotential.training.sets.samples import Sample, Sampler
+from tensorpotential.training.stability.probes import Parent, Probe, dimer
+from tensorpotential.training.trainers.choice import threads_of_worker
+from tensorpotential.training.trainers.devices import Devices
+from tensorpotential.training.trainers.native.trainer import NativeTrainer
+from tensorpotential.validation.ground_states import lowest_of_each_system, primitive_cell
+
+_PERIOD = 4  # every so many updates get the gradient
+_DIMERS, _OF_EACH_KIND = 4, (3, 8)  # the probes of one such update; more for more parents
+_CHEAP_ATOMS = 6  # a larger parent is probed less often, so that it takes no more time
+_MOST_PARENTS, _MOST_ATOMS = 500, 250
+_SMOOTH_BELOW = 0.02  # the excess below which the penalty is quadratic
+
+_log = logging.getLogger(__name__)
+
+
+class BoundsLoss:
+    """A loss that is 0 within the bounds of a probe, and grows as the logarithm far outside.
+
+    Its gradient therefore keeps a moderate size even where the model is off by keV.
+    """
+
+    def slopes(self, labels: Labels, outputs: Outputs) -> Outputs:
+        """The derivatives of the loss by the outputs."""
+        energies, forces, strain_slopes = outputs
+        values = energies - labels["free_energy"], strain_slopes[:, :3].sum(axis=1)
+        slopes = []
+        for value, bounds in zip(values, (labels["energy"], labels["slope"]), strict=True):
+            excess = (value - value.clip(*bounds.T)) / labels["scale"]
+            by_excess = excess / (_SMOOTH_BELOW + abs(excess)) / (1 + abs(excess))
+            slopes.append(by_excess / labels["scale"])
+        return slopes[0], np.zeros_like(forces), np.outer(slopes[1], [1, 1, 1, 0, 0, 0])
+
+
+class Stability:
+    """The penalty of one fit. It runs on the native runtime, whatever the fit's trainer is."""
+
+    def __init__(self, settings: Input, prepared: Prepared, devices: Devices) -> None:
+        model, self._sampler = prepared.state.model, prepared.sampler
+        self._weight, self._seed, self._devices = (
+            settings.fit.stability_weight,
+            settings.seed,
+            devices,
+        )
+        self._trainer = NativeTrainer(model, prepared.vector, devices, threads_of_worker(devices))
+        known = model.record.free_atoms
+        free = Evaluator(model, 0).free_atom_energies(list(known))
+        self._free = np.array([free.get(symbol, np.nan) for symbol in model.elements])
+        self._parents = list(
+            _parents(prepared.sets["train"], self._sampler, self._free, model.cutoff)
+        )
+        cutoffs, index = model.lowered.program.cutoffs, model.elements.index
+        self._pairs = [
+            (pair, shortest, float(cutoffs[index(pair[0]), index(pair[1])]))
+            for pair, shortest in prepared.bond_statistics.shortest.items()
+            if known.keys() >= set(pair)
+        ]
+
+    def added_to(self, gradient: np.ndarray, weights: np.ndarray, step: int) -> np.ndarray:
+        """The gradient of the data plus that of the penalty, which never outweighs it.
+
+        The probes depend only on the seed and the step, so a restart repeats them.
+        """
+        if step % _PERIOD:
+            return gradient
+        samples, rng = [], np.random.default_rng([self._seed, step, self._devices.worker])
+        for probe in self._probes(rng):
+            with contextlib.suppress(DataError):  # two atoms have landed on each other
+                samples.append(self._sample(probe))
+        if not samples:  # the other workers still wait for our share
+            penalty = self._devices.sum_over_workers(np.zeros_like(gradient))
+        else:
+            inputs = [self._trainer.prepare(samples)]
+            penalty = self._trainer.gradient(weights, inputs, BoundsLoss()).by_weights
+        size, most = (float(np.linalg.norm(x.astype(float))) for x in (penalty, gradient))
+        if not 0 < size < math.inf:
+            return gradient
+        return gradient + penalty * min(self._weight / self._devices.workers, most / size)
+
+    def _probes(self, rng: np.random.Generator) -> Iterator[Probe]:
+        for _ in range(_DIMERS if self._pairs else 0):
+            yield dimer(rng, *self._pairs[rng.integers(len(self._pairs))])
+        for _ in range(np.clip(len(self._parents), *_OF_EACH_KIND) if self._parents else 0):
+            parent = self._parents[rng.integers(len(self._parents))]
+            yield parent.fragment(rng)
+            cost = len(parent.structure.numbers) / (1 if parent.structure.pbc.all() else 3)
+            if rng.random() * cost < _CHEAP_ATOMS:
+                yield from (parent.compressed(rng), parent.expanded(rng), parent.distorted(rng))
+
+    def _sample(self, probe: Probe) -> Sample:
+        """A probe as the trainer takes it, with its bounds for the whole structure as labels."""
+        sample = self._sampler(Frame(probe.structure, "a probe", 0))
+        atoms = len(sample.species)
+        labels = {
+            "free_energy": np.array([self._free[sample.species].sum()]),
+            "scale": np.array([probe.scale * atoms]),
+            "energy": np.array([probe.energy]) * atoms,
+            "slope": np.array([probe.slope]) * atoms,
+        }
+        return sample._replace(labels=labels)
+
+
+def _parents(train: Dataset, sampler: Sampler, free: np.ndarray, cutoff: float) -> Iterator[Parent]:
+    """The lowest structure of each chemical system, if its free atoms are known and it is bound."""
+    summary = train.summary
+    for position in lowest_of_each_system(summary.counts, train.energies, summary["is_bulk"])[
+        :_MOST_PARENTS
+    ]:
+        frame = train[position]
+        sample, stress = sampler(frame), fitted_stress(frame)
+        cohesive = (free[sample.species].sum() - train.energies[position]) / frame.atom_count
+        structure = primitive_cell(frame.structure)
+        if cohesive > 0 and len(sample.bonds.centers) and len(structure.numbers) <= _MOST_ATOMS:
+            slope = 0 if stress is None else stress[:3].sum() * frame.volume / frame.atom_count
+            lengths = np.linalg.norm(sampler(Frame(structure, "", 0)).bonds.vectors, axis=1)
+            yield Parent(
+                structure, float(cohesive), slope, float(lengths.min(initial=cutoff)), cutoff
+            )
+
+
+def stability_of_fit(settings: Input, prepared: Prepared, devices: Devices) -> Stability | None:
+    """The penalty that input.yaml asks for, if any."""
+    if not settings.fit.stability_weight or settings.fit.optimizer != "Adam":
+        return None
+    if not prepared.state.model.record.free_atoms:
+        _log.warning(
+            "fit.stability_weight has no effect: the energies of this model's free atoms are "
+            "unknown. A new model gets them from potential.free_atom_energies"
+        )
+        return None
+    return Stability(settings, prepared, devices)

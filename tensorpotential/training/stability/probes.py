@@ -1,0 +1,159 @@
+"""Makes probes: unlabelled structures far from the data, with bounds on their energy.
+
+The bounds say only what holds for any material, such as "a compressed crystal pushes back". So a
+probe that keeps them costs the fit nothing, and no made-up label competes with the data.
+
+Many bounds come from the universal binding curve of Rose et al., Phys. Rev. B 29, 2963 (1984):
+
+    E(λ) = −E_c (1 + a) e^−a,    a = η (λ − 1)
+
+λ scales all lengths, E_c is the cohesive energy, and the stiffness η of real bonds lies in 2 to 9.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorpotential._support.chemistry import SYMBOLS, cohesive_energy, covalent_distance
+from tensorpotential.execution.structure import Structure
+
+_SOFTEST, _STIFFEST = 2.0, 9.0  # η
+_COMPRESSED = 0.52, 0.88  # λ
+_LEAST_EXPANDED = 1.12
+_BELOW_THE_DATA = 0.1  # of the cohesive energy: how far any structure may lie below its parent
+_LARGEST_CLUSTER = 14
+_POLAR_BOND = 2.5  # eV per atom, by which a dimer may be better bound than its elements, as LiF is
+_STRAINED = 0.5  # a parent whose slope exceeds this share of its cohesive energy is not at rest
+
+Range = tuple[float, float]
+_ANY: Range = -math.inf, math.inf
+
+
+class Probe(NamedTuple):
+    """A structure and its bounds, in eV per atom."""
+
+    structure: Structure
+    scale: float  # a typical binding energy, in which a broken bound is measured
+    energy: Range = _ANY  # above the free atoms
+    slope: Range = _ANY  # dE / d ln λ, which is negative under pressure
+
+
+def _rose_slope(stiffness: float, stretch: float) -> float:
+    """dE / d ln λ of the universal curve, for a cohesive energy of 1."""
+    a = stiffness * (stretch - 1)
+    return stiffness * stretch * a * math.exp(-a)
+
+
+def _deformed(
+    structure: Structure, rng: np.random.Generator, stretch: float, strain: float, rattle: float
+) -> Structure:
+    """A structure with its atoms moved by about `rattle` Å, then sheared at random, then scaled."""
+    shear = rng.uniform(-strain, strain, (3, 3))
+    matrix = np.eye(3) + (shear + shear.T) / 2
+    matrix *= stretch / np.cbrt(np.linalg.det(matrix))
+    positions = structure.positions + rng.normal(0, rattle, structure.positions.shape)
+    return Structure(structure.numbers, positions @ matrix, structure.cell @ matrix, structure.pbc)
+
+
+def _cluster(numbers: np.ndarray, positions: np.ndarray) -> Structure:
+    return Structure(numbers, positions, np.zeros((3, 3)), np.zeros(3, bool))
+
+
+def _images(structure: Structure, repeats: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The atomic numbers and positions of so many copies of the cell along each axis."""
+    shifts = np.array(list(itertools.product(*map(range, repeats)))) @ structure.cell
+    positions = (shifts[:, None] + structure.positions).reshape(-1, 3)
+    return np.tile(structure.numbers, len(shifts)), positions
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A crystal or molecule of the data, of low energy. Each method makes a random probe of it."""
+
+    structure: Structure
+    cohesive: float  # its binding energy per atom, which is positive
+    slope: float  # its dE / d ln λ per atom, or 0 if that is unknown
+    bond: float  # its shortest distance
+    cutoff: float  # the model's
+
+    @property
+    def _floor(self) -> Range:
+        """The range of the energy of other structures with the same composition."""
+        is_at_rest = abs(self.slope) < _STRAINED * self.cohesive
+        return (-(1 + _BELOW_THE_DATA) * self.cohesive, math.inf) if is_at_rest else _ANY
+
+    def compressed(self, rng: np.random.Generator) -> Probe:
+        """A compressed structure pushes back."""
+        stretch, disorder = rng.uniform(*_COMPRESSED), rng.random() ** 2
+        structure = _deformed(
+            self.structure, rng, stretch, 0.2 * disorder, 0.1 * self.bond * disorder
+        )
+        if self.slope > _STRAINED * self.cohesive:  # under tension, where it would first relax
+            return Probe(structure, self.cohesive)
+        most = self.cohesive * _rose_slope(_SOFTEST, stretch) / 2
+        return Probe(structure, self.cohesive, self._floor, (-math.inf, most))
+
+    def expanded(self, rng: np.random.Generator) -> Probe:
+        """An expanded structure pulls together, and stays bound, until its atoms are free."""
+        reach = max(self.cutoff / self.bond, 2 * _LEAST_EXPANDED - 1)
+        stretch = _LEAST_EXPANDED * (reach / _LEAST_EXPANDED) ** rng.random()
+        structure = _deformed(self.structure, rng, stretch, 0.02, 0.005 * self.bond)
+        if self._floor == _ANY:
+            return Probe(structure, self.cohesive)
+        fading = self.cohesive * (reach - stretch) / (reach - 1)  # all forces end at the cutoff
+        a = _STIFFEST * (stretch - 1)
+        highest = -fading * (1 + a) * math.exp(-a)
+        least = fading * min(_rose_slope(x, stretch) for x in (_SOFTEST, _STIFFEST))
+        return Probe(structure, self.cohesive, (self._floor[0], highest), (least, math.inf))
+
+    def distorted(self, rng: np.random.Generator) -> Probe:
+        """No other arrangement of the same atoms lies far below the data."""
+        structure = self.structure
+        if structure.pbc.all() and len(structure.numbers) < 3:
+            repeats = rng.integers(1, 3, 3)
+            numbers, positions = _images(structure, repeats.tolist())
+            structure = Structure(
+                numbers, positions, repeats[:, None] * structure.cell, structure.pbc
+            )
+        stretch, rattle = rng.uniform(0.8, 1.25), rng.uniform(0, 0.25) * self.bond
+        return Probe(_deformed(structure, rng, stretch, 0.3, rattle), self.cohesive, self._floor)
+
+    def fragment(self, rng: np.random.Generator) -> Probe:
+        """A small piece pushes back if it is compressed. A piece of an element is bound, but less
+        strongly than its crystal."""
+        is_small = len(self.structure.numbers) < 2 * _LARGEST_CLUSTER
+        numbers, positions = _images(self.structure, 1 + 2 * is_small * self.structure.pbc)
+        middle = positions[np.linalg.norm(positions - positions.mean(0), axis=1).argmin()]
+        distances = np.linalg.norm(positions - middle - rng.normal(0, self.bond / 2, 3), axis=1)
+        nearest = np.argsort(distances)[: rng.integers(3, _LARGEST_CLUSTER + 1)]
+        piece = _cluster(numbers[nearest], positions[nearest])
+        if rng.random() < 0.5:
+            squeezed = _deformed(piece, rng, rng.uniform(0.5, 0.7), 0.1, 0.05 * self.bond)
+            return Probe(squeezed, self.cohesive, slope=(-math.inf, 0))
+        is_element = len(set(self.structure.numbers)) == 1
+        if not (is_element and self.structure.pbc.all()) or self._floor == _ANY:
+            return Probe(piece, self.cohesive)
+        stretch = rng.uniform(0.8, 1.2)
+        piece = _deformed(piece, rng, stretch, 0.1, 0.08 * self.bond * rng.random())
+        return Probe(piece, self.cohesive, (-self.cohesive, 0 if stretch > 1.05 else math.inf))
+
+
+def dimer(rng: np.random.Generator, pair: tuple[str, str], shortest: float, cutoff: float) -> Probe:
+    """Two atoms repel at short range and attract at long range, and no bond is very deep.
+
+    `shortest` is the shortest distance of this pair in the data.
+    """
+    bond, scale = covalent_distance(*pair), sum(map(cohesive_energy, pair)) / 2
+    distance = 0.25 * bond * (cutoff / (0.25 * bond)) ** rng.random()
+    numbers = np.array([SYMBOLS.index(symbol) for symbol in pair])
+    structure = _cluster(numbers, np.array([[0, 0, 0], [0, 0, distance]]))
+    lowest = -scale - _POLAR_BOND * (pair[0] != pair[1]) - 0.5
+    if distance < min(0.55 * bond, shortest):
+        return Probe(structure, scale, (lowest, math.inf), (-math.inf, -scale))
+    if distance > 1.3 * max(bond, shortest):
+        return Probe(structure, scale, (lowest, 0), (0, math.inf))
+    return Probe(structure, scale, (lowest, math.inf))

@@ -1,0 +1,51 @@
+"""Finds the crystals and molecules that a data set is about: its structures of lowest energy."""
+
+import warnings
+
+import numpy as np
+
+from tensorpotential.execution.structure import Structure
+
+_TOLERANCES = 0.05, 0.15, 0.4  # Å; how far atoms may lie from their sites, as in a frame of MD
+
+
+def lowest_of_each_system(
+    counts: np.ndarray, energies: np.ndarray, is_bulk: np.ndarray
+) -> list[int]:
+    """The position of the lowest structure of each chemical system, the commonest system first.
+
+    `counts` is [structure, element], and a missing energy is NaN. A system is a set of elements.
+    It is represented by a periodic structure if it has any. Compositions are compared after one
+    energy for each element is subtracted.
+    """
+    atoms = counts.sum(axis=1)
+    if not len(usable := np.flatnonzero(~np.isnan(energies) & ((atoms > 1) | is_bulk))):
+        return []
+    shares, per_atom = counts[usable] / atoms[usable, None], energies[usable] / atoms[usable]
+    excess = per_atom - shares @ np.linalg.lstsq(shares, per_atom, rcond=1e-10)[0]
+    order = usable[np.lexsort((excess, ~is_bulk[usable]))]
+    systems = np.packbits(counts[order] > 0, axis=1)
+    _, first, sizes = np.unique(systems, axis=0, return_index=True, return_counts=True)
+    positions: list[int] = order[first[np.argsort(-sizes, kind="stable")]].tolist()
+    return positions
+
+
+def primitive_cell(structure: Structure) -> Structure:
+    """The smallest cell of the crystal that this structure is close to, or else the structure."""
+    if not structure.pbc.all():
+        return structure
+    import spglib
+
+    smallest, fractions = structure, structure.positions @ np.linalg.inv(structure.cell)
+    for tolerance in _TOLERANCES:
+        with warnings.catch_warnings():  # about a coming change in how spglib reports errors
+            warnings.simplefilter("ignore", DeprecationWarning)
+            try:
+                cell = structure.cell.tolist(), fractions.tolist(), structure.numbers.tolist()
+                found = spglib.standardize_cell(cell, to_primitive=True, symprec=tolerance)
+            except spglib.SpglibError:
+                continue
+        if found and len(found[2]) < len(smallest.numbers):
+            lattice, sites, numbers = map(np.array, found)
+            smallest = Structure(numbers, sites @ lattice, lattice, structure.pbc)
+    return smallest
