@@ -1,6 +1,9 @@
 """Finds the crystals and molecules that a data set is about: its structures of lowest energy."""
 
+import contextlib
+import os
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -30,6 +33,15 @@ def lowest_of_each_system(
     return positions
 
 
+@contextlib.contextmanager
+def quiet_spglib() -> Iterator[None]:
+    """Keep spglib from printing about cells without symmetry, and about a change of its errors."""
+    os.environ.setdefault("SPGLIB_WARNING", "OFF")  # the only switch of its C library
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        yield
+
+
 def primitive_cell(structure: Structure) -> Structure:
     """The smallest cell of the crystal that this structure is close to, or else the structure."""
     if not structure.pbc.all():
@@ -38,13 +50,10 @@ def primitive_cell(structure: Structure) -> Structure:
 
     smallest, fractions = structure, structure.positions @ np.linalg.inv(structure.cell)
     for tolerance in _TOLERANCES:
-        with warnings.catch_warnings():  # about a coming change in how spglib reports errors
-            warnings.simplefilter("ignore", DeprecationWarning)
-            try:
-                cell = structure.cell.tolist(), fractions.tolist(), structure.numbers.tolist()
-                found = spglib.standardize_cell(cell, to_primitive=True, symprec=tolerance)
-            except spglib.SpglibError:
-                continue
+        found = None
+        with quiet_spglib(), contextlib.suppress(spglib.SpglibError):
+            cell = structure.cell.tolist(), fractions.tolist(), structure.numbers.tolist()
+            found = spglib.standardize_cell(cell, to_primitive=True, symprec=tolerance)
         if found and len(found[2]) < len(smallest.numbers):
             lattice, sites, numbers = map(np.array, found)
             smallest = Structure(numbers, sites @ lattice, lattice, structure.pbc)

@@ -45,7 +45,7 @@ _VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500  # of the structures, and as a n
 _MOST_EPOCHS = 1000
 _FEWEST_BATCHES = 50  # in an epoch; a small set gets smaller batches
 _WANTED_EPOCHS = 30  # a wider model is chosen only if the time allows for this many epochs
-_SECONDS_PER_CHANNEL = 9e-6  # for one atom in one epoch, on one core
+_SECONDS_PER_CHANNEL = 7e-6  # for one atom in one epoch, on one core
 _GPU_CORES = 50  # one GPU does the work of this many cores
 # Each number of channels, with the amount of data (atoms times elements) that justifies it.
 _WIDTHS = {16: 0, 24: 30_000, 32: 100_000, 48: 1_000_000}
@@ -70,6 +70,7 @@ _ONE_LAYER = _Recipe(0.08, 0.4, (300, 0.005), (35, 0.015), 200, 10_000)
 _TWO_LAYERS = _Recipe(0.11, 0.1, (100, 0.005), (70, 0.007), 200, 30_000)
 _LARGE_MODEL = _Recipe(0.02, 0.1, (300, 0.005), (35, 0.015), 200, 10_000)
 _FINE_TUNING = _Recipe(0.004, 0, (300, 0.005), (35, 0.015), 50, 2_000)
+_NEW_ELEMENTS = _Recipe(0.02, 0, (300, 0.005), (35, 0.015), 100, 5_000)
 
 _log = logging.getLogger(__name__)
 
@@ -121,7 +122,7 @@ def write_automatic_input(
         potential = source | potential_section(
             model, train, _core_radii(train), _has_energies(train)
         )
-        recipe = _FINE_TUNING
+        recipe = _NEW_ELEMENTS if "add_elements" in potential else _FINE_TUNING
     else:
         with working("Choosing the cutoff"):
             document["cutoff"] = _cutoff(train)
@@ -221,7 +222,7 @@ def _seconds_per_channel(train: Dataset) -> float:
 
     It grows with the first few elements, because each of them has its own sums over neighbours.
     """
-    return train.atom_count * _SECONDS_PER_CHANNEL * (1 + min(len(train.summary.elements), 4)) / 2
+    return train.atom_count * _SECONDS_PER_CHANNEL * (2 + min(len(train.summary.elements), 4)) / 3
 
 
 def _potential(

@@ -39,13 +39,17 @@ class BoundsLoss:
     def slopes(self, labels: Labels, outputs: Outputs) -> Outputs:
         """The derivatives of the loss by the outputs."""
         energies, forces, strain_slopes = outputs
-        values = energies - labels["free_energy"], strain_slopes[:, :3].sum(axis=1)
+        # A defect is followed by its perfect crystal, of which it holds `cells` times the atoms.
+        cells = labels["cells"] * np.append(labels["is_perfect"][1:], False)
+        baseline = np.where(cells, cells * np.roll(energies, -1), labels["free_energy"])
+        values = energies - baseline, strain_slopes[:, :3].sum(axis=1)
         slopes = []
         for value, bounds in zip(values, (labels["energy"], labels["slope"]), strict=True):
-            excess = (value - value.clip(*bounds.T)) / labels["scale"]
+            excess = (value - value.clip(*bounds.T)) / labels["scale"] * (cells == labels["cells"])
             by_excess = excess / (_SMOOTH_BELOW + abs(excess)) / (1 + abs(excess))
             slopes.append(by_excess / labels["scale"])
-        return slopes[0], np.zeros_like(forces), np.outer(slopes[1], [1, 1, 1, 0, 0, 0])
+        by_energies = slopes[0] - np.roll(cells * slopes[0], 1)
+        return by_energies, np.zeros_like(forces), np.outer(slopes[1], [1, 1, 1, 0, 0, 0])
 
 
 class Stability:
@@ -65,6 +69,7 @@ class Stability:
         self._parents = list(
             _parents(prepared.sets["train"], self._sampler, self._free, model.cutoff)
         )
+        self._elements = [x for x in self._parents if len(x.structure.numbers) == 1]
         cutoffs, index = model.lowered.program.cutoffs, model.elements.index
         self._pairs = [
             (pair, shortest, float(cutoffs[index(pair[0]), index(pair[1])]))
@@ -83,6 +88,8 @@ class Stability:
         for probe in self._probes(rng):
             with contextlib.suppress(DataError):  # two atoms have landed on each other
                 samples.append(self._sample(probe))
+                if probe.perfect:
+                    samples.append(self._sample(Probe(probe.perfect, 1), is_perfect=True))
         if not samples:  # the other workers still wait for our share
             penalty = self._devices.sum_over_workers(np.zeros_like(gradient))
         else:
@@ -94,6 +101,8 @@ class Stability:
         return gradient + penalty * min(self._weight / self._devices.workers, most / size)
 
     def _probes(self, rng: np.random.Generator) -> Iterator[Probe]:
+        for k in rng.permutation(len(self._elements))[:2].tolist():
+            yield from filter(None, [self._elements[k].vacancy(rng)])
         for _ in range(_DIMERS if self._pairs else 0):
             yield dimer(rng, *self._pairs[rng.integers(len(self._pairs))])
         for _ in range(np.clip(len(self._parents), *_OF_EACH_KIND) if self._parents else 0):
@@ -103,12 +112,14 @@ class Stability:
             if rng.random() * cost < _CHEAP_ATOMS:
                 yield from (parent.compressed(rng), parent.expanded(rng), parent.distorted(rng))
 
-    def _sample(self, probe: Probe) -> Sample:
+    def _sample(self, probe: Probe, is_perfect: bool = False) -> Sample:
         """A probe as the trainer takes it, with its bounds for the whole structure as labels."""
         sample = self._sampler(Frame(probe.structure, "a probe", 0))
         atoms = len(sample.species)
         labels = {
             "free_energy": np.array([self._free[sample.species].sum()]),
+            "cells": np.array([atoms / len(probe.perfect.numbers) if probe.perfect else 0]),
+            "is_perfect": np.array([is_perfect]),
             "scale": np.array([probe.scale * atoms]),
             "energy": np.array([probe.energy]) * atoms,
             "slope": np.array([probe.slope]) * atoms,
@@ -129,9 +140,9 @@ def _parents(train: Dataset, sampler: Sampler, free: np.ndarray, cutoff: float) 
         if cohesive > 0 and len(sample.bonds.centers) and len(structure.numbers) <= _MOST_ATOMS:
             slope = 0 if stress is None else stress[:3].sum() * frame.volume / frame.atom_count
             lengths = np.linalg.norm(sampler(Frame(structure, "", 0)).bonds.vectors, axis=1)
-            yield Parent(
-                structure, float(cohesive), slope, float(lengths.min(initial=cutoff)), cutoff
-            )
+            bond = float(lengths.min(initial=cutoff))
+            neighbors = np.count_nonzero(lengths < 1.07 * bond) / len(structure.numbers)
+            yield Parent(structure, float(cohesive), slope, bond, neighbors, cutoff)
 
 
 def stability_of_fit(settings: Input, prepared: Prepared, devices: Devices) -> Stability | None:

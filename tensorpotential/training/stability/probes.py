@@ -27,6 +27,8 @@ _LEAST_EXPANDED = 1.12
 _BELOW_THE_DATA = 0.1  # of the cohesive energy: how far any structure may lie below its parent
 _LARGEST_CLUSTER = 14
 _POLAR_BOND = 2.5  # eV per atom, by which a dimer may be better bound than its elements, as LiF is
+_WEAKLY_BOUND = 2.0  # eV; the cohesive energy of magnesium, zinc and the noble gases is below it
+_LEAST_BCC_VACANCY = 0.38  # of the cohesive energy, before the neighbours relax
 _STRAINED = 0.5  # a parent whose slope exceeds this share of its cohesive energy is not at rest
 
 Range = tuple[float, float]
@@ -40,6 +42,7 @@ class Probe(NamedTuple):
     scale: float  # a typical binding energy, in which a broken bound is measured
     energy: Range = _ANY  # above the free atoms
     slope: Range = _ANY  # dE / d ln λ, which is negative under pressure
+    perfect: Structure | None = None  # if given, `energy` is above this crystal instead
 
 
 def _rose_slope(stiffness: float, stretch: float) -> float:
@@ -78,6 +81,7 @@ class Parent:
     cohesive: float  # its binding energy per atom, which is positive
     slope: float  # its dE / d ln λ per atom, or 0 if that is unknown
     bond: float  # its shortest distance
+    neighbors: float  # the mean number of an atom's neighbours at about that distance
     cutoff: float  # the model's
 
     @property
@@ -122,6 +126,19 @@ class Parent:
         stretch, rattle = rng.uniform(0.8, 1.25), rng.uniform(0, 0.25) * self.bond
         return Probe(_deformed(structure, rng, stretch, 0.3, rattle), self.cohesive, self._floor)
 
+    def vacancy(self, rng: np.random.Generator) -> Probe | None:
+        """A vacancy in a bcc metal costs over a third of the cohesive energy.
+
+        This is a rule of experience. Other crystals have none as good, so they get no such probe.
+        """
+        if (len(self.structure.numbers), self.neighbors) != (1, 8) or self._floor == _ANY:
+            return None
+        numbers, positions = _images(self.structure, (3, 3, 3))
+        cell = Structure(numbers[1:], positions[1:], 3 * self.structure.cell, self.structure.pbc)
+        structure = _deformed(cell, rng, 1, 0, 0.003 * self.bond)
+        least = _LEAST_BCC_VACANCY * self.cohesive / len(cell.numbers)
+        return Probe(structure, least / 10, (least, math.inf), perfect=self.structure)
+
     def fragment(self, rng: np.random.Generator) -> Probe:
         """A small piece pushes back if it is compressed. A piece of an element is bound, but less
         strongly than its crystal."""
@@ -154,6 +171,10 @@ def dimer(rng: np.random.Generator, pair: tuple[str, str], shortest: float, cuto
     lowest = -scale - _POLAR_BOND * (pair[0] != pair[1]) - 0.5
     if distance < min(0.55 * bond, shortest):
         return Probe(structure, scale, (lowest, math.inf), (-math.inf, -scale))
-    if distance > 1.3 * max(bond, shortest):
+    if scale < _WEAKLY_BOUND:  # such a bond may be far longer than the covalent radii say
+        bond = max(bond, shortest)
+    if distance > 1.3 * bond:
         return Probe(structure, scale, (lowest, 0), (0, math.inf))
+    if distance > 1.05 * bond:
+        return Probe(structure, scale, (lowest, 0.1 * scale))
     return Probe(structure, scale, (lowest, math.inf))

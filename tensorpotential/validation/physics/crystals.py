@@ -1,6 +1,5 @@
 """The properties of a perfect crystal, and the search for holes under compression and expansion."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from ase.build import bulk
 from ase.optimize import LBFGS
 
 from tensorpotential._support.chemistry import COHESIVE_ENERGIES, cohesive_energy
+from tensorpotential.validation.ground_states import quiet_spglib
 from tensorpotential.validation.physics.study import Curve, Study, repeats_for, scaled
 from tensorpotential.validation.physics.subjects import PROTOTYPES
 
@@ -30,8 +30,7 @@ _PROTOTYPE_OF = {
 
 def conventional(crystal: Atoms) -> tuple[Atoms, str | None]:
     """The conventional cell, and the name of the prototype if the crystal is a simple element."""
-    with warnings.catch_warnings():  # about a coming change in how spglib reports errors
-        warnings.simplefilter("ignore", DeprecationWarning)
+    with quiet_spglib():
         cell = crystal.cell[:], crystal.get_scaled_positions(), crystal.numbers
         found = spglib.get_symmetry_dataset(cell, symprec=0.01)
     if found is None:
