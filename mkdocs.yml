@@ -60,6 +60,7 @@ nav:
   - Making a model:
       - fitting.md
       - fine-tuning.md
+      - validation.md
       - data.md
       - input.md
       - models.md

@@ -1,85 +1,99 @@
-"""Fits Mo and Si with the defaults of `gracemaker --data`, and tries the Mo model out.
+"""Fits public data sets with the defaults of `gracemaker --data`, and tests each model's physics.
 
-The data are the mlearn sets of Zuo et al., J. Phys. Chem. A 124, 731 (2020), as extxyz files.
+The folder must hold mlearn/Mo_train.extxyz.gz and so on, from Zuo et al., J. Phys. Chem. A 124, 731
+(2020), and acac/ with the acetylacetone files of Batatia et al., arXiv:2205.06643.
 """
 
 import argparse
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
-from ase import units
-from ase.build import bulk
-from ase.filters import FrechetCellFilter
+from ase import Atoms, units
 from ase.md.langevin import Langevin
-from ase.optimize import BFGS
 from training import ROOT, ours, watched
 
 from tensorpotential.calculator import TPCalculator
+from tensorpotential.data.frame import ReadOptions
+from tensorpotential.data.reading import read_frames
+from tensorpotential.validation.physics.molecules import piece_count
+from tensorpotential.validation.validate import Job, validate
 
-MTP = {"Mo": (2.83, 0.09), "Si": (2.21, 0.06)}  # published, in meV/atom and eV/Å
-DFT_MO = {"C11": 479, "C12": 164, "C44": 108}  # GPa, from the strained cells of the data
+# The better of the published errors of GAP and MTP, in meV/atom and eV/Å.
+PUBLISHED = {
+    "Mo": (2.24, 0.09),
+    "Si": (2.21, 0.06),
+    "Cu": (0.41, 0.01),
+    "Ni": (0.42, 0.01),
+    "Li": (0.49, 0.01),
+}
 
 
-def fit(element: str, data: Path, folder: Path) -> None:
+def fit(folder: Path, train: list[Path], test: Path, minutes: int) -> dict[str, Any]:
+    """Fit a model, print its properties and its verdict, and return its test errors."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    train, test = (data / f"{element}_{name}.extxyz.gz" for name in ("train", "test"))
-    usage = watched([*ours("gracemaker"), "--data", train, "--test-data", test], folder)
-    errors = yaml.safe_load((folder / "seed" / "1" / "final_metrics.yaml").read_text())["test"]
+    flags = ["--data", *train, "--test-data", test, "--minutes", minutes]
+    usage = watched([*ours("gracemaker"), *flags], folder)
+    found = validate(Job(str(folder / "seed" / "1"), folder / "validation"), ReadOptions())
+    print(f"\n{folder.name}: {usage.seconds / 60:.1f} minutes. {found.verdict}")
+    print(*(finding.text for finding in found.findings), sep="\n")
+    print(", ".join(f"{key} {x:.4g}" for key, x in found.studies[0].values.items()))
+    return yaml.safe_load((folder / "seed" / "1" / "final_metrics.yaml").read_text())["test"]
+
+
+def element(symbol: str, data: Path, folder: Path) -> None:
+    train, test = (data / "mlearn" / f"{symbol}_{name}.extxyz.gz" for name in ("train", "test"))
+    errors = fit(folder, [train], test, 10)
     print(
-        f"{element}: {errors['mae/depa'] * 1000:.2f} meV/atom and {errors['mae/f_comp']:.3f} eV/Å "
-        f"(MTP: {MTP[element][0]} and {MTP[element][1]}), in {usage.seconds / 60:.1f} minutes"
+        f"MAE: {errors['mae/depa'] * 1000:.2f} meV/atom and {errors['mae/f_comp']:.4f} eV/Å "
+        f"(published: {PUBLISHED[symbol][0]} and {PUBLISHED[symbol][1]})"
     )
 
 
-def elastic_constants(calc: TPCalculator, strain: float = 0.01) -> dict[str, float]:
-    crystal = bulk("Mo", "bcc", a=3.168, cubic=True)
-    crystal.calc = calc
-    BFGS(FrechetCellFilter(crystal), logfile=None).run(fmax=1e-4, steps=100)
+def acetylacetone(data: Path, folder: Path) -> None:
+    names = "train_300K", "isolated_atoms", "test_MD_300K"
+    train, atoms, test = (data / "acac" / f"{name}.xyz.gz" for name in names)
+    errors = fit(folder, [train, atoms], test, 30)
+    print(f"RMSE: {errors['rmse/de'] * 1000:.2f} meV and {errors['rmse/f_comp'] * 1000:.1f} meV/Å")
 
-    def slopes(deformation: np.ndarray) -> np.ndarray:
-        stresses = []
-        for sign in (1, -1):
-            atoms = crystal.copy()
-            atoms.set_cell(crystal.cell[:] @ (np.eye(3) + sign * strain * deformation), True)
-            stresses.append(calc.get_stress(atoms))
-        return (stresses[0] - stresses[1]) / (2 * strain) / units.GPa
-
-    stretched = slopes(np.diag([1, 0, 0]))
-    sheared = slopes(np.array([[0, 0, 0], [0, 0, 0.5], [0, 0.5, 0]]))
-    return {"C11": stretched[0], "C12": stretched[1], "C44": sheared[3]}
+    calc, frames = TPCalculator(folder / "seed" / "1", threads=1), read_frames(test, ReadOptions())
+    free = {x.structure.numbers[0]: x.energy for x in read_frames(atoms, ReadOptions())}
+    starts = [Atoms(x.structure.numbers, x.structure.positions) for x in frames[::65]]
+    predicted = sum(calc.get_potential_energy(Atoms([z])) for z in starts[0].numbers)
+    predicted -= calc.get_potential_energy(starts[0])
+    label = sum(free[z] for z in starts[0].numbers) - frames[0].energy
+    print(f"Atomization energy of the first test structure: {predicted:.3f} eV (DFT: {label:.3f})")
+    whole = sum(stays_whole(calc, start, seed) for seed, start in enumerate(starts))
+    print(f"{whole} of {len(starts)} runs of 20 ps at 600 K stay whole")
 
 
-def heat(calc: TPCalculator) -> None:
-    atoms, rng = bulk("Mo", "bcc", a=3.23, cubic=True) * 4, np.random.default_rng(0)
-    atoms.calc = calc
+def stays_whole(calc: TPCalculator, atoms: Atoms, seed: int) -> bool:
+    atoms.calc, rng = calc, np.random.default_rng(seed)
     dynamics = Langevin(
-        atoms, 2 * units.fs, temperature_K=3000, friction=0.01 / units.fs, rng=rng, fixcm=False
+        atoms, 0.5 * units.fs, temperature_K=600, friction=0.01 / units.fs, rng=rng, fixcm=False
     )
-    seen = np.array(
-        [(atoms.get_temperature(), calc.current_min_dist) for _ in dynamics.irun(10_000)]
-    )
-    print(
-        f"20 ps of {len(atoms)} atoms: {seen[1000:, 0].mean():.0f} K on average and "
-        f"{seen[:, 0].max():.0f} K at most, and no distance below {seen[:, 1].min():.2f} Å"
-    )
+    for _ in range(200):
+        dynamics.run(200)
+        if piece_count(atoms, 1.6) > 1 or atoms.get_temperature() > 3000:
+            return False
+    return True
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with Mo_train.extxyz.gz and the others")
-    parser.add_argument("--elements", nargs="+", choices=MTP, default=list(MTP))
+    parser.add_argument("data", type=Path, help="the folder with mlearn/ and acac/")
+    sets = [*PUBLISHED, "acac"]
+    parser.add_argument("--sets", nargs="+", choices=sets, default=sets)
     parser.add_argument("--folder", type=Path, default=ROOT / "build" / "accuracy")
     arguments = parser.parse_args()
-    for element in arguments.elements:
-        fit(element, arguments.data.resolve(), arguments.folder / element)
-        if element == "Mo":
-            calc = TPCalculator(arguments.folder / element / "seed" / "1" / "final_model")
-            for name, value in elastic_constants(calc).items():
-                print(f"{name}: {value:.0f} GPa, {value / DFT_MO[name] - 1:+.1%} from DFT")
-            heat(calc)
+    for name in arguments.sets:
+        if name == "acac":
+            acetylacetone(arguments.data.resolve(), arguments.folder / name)
+        else:
+            element(name, arguments.data.resolve(), arguments.folder / name)
 
 
 if __name__ == "__main__":

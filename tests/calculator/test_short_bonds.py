@@ -12,14 +12,15 @@ from ase.neighborlist import neighbor_list
 from support import converted_here, copy_case, model, replace_text, structure_of
 from support.fits import labelled_cells, quick, set_up_fit  # noqa: F401
 
-from tensorpotential import Model, load_model, save_runtime_file
+from tensorpotential import load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator, predict_structures
 from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import ModelError
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.export import writing
 from tensorpotential.instructions import load_instructions, save_instructions_dict
-from tensorpotential.instructions.fit_record import InstructionDict, recorded
+from tensorpotential.instructions.fit_record import FitRecord, recorded
+from tensorpotential.model.editing import with_new_elements
 from tensorpotential.model.formats.fit_checkpoint import FitState
 from tensorpotential.training.fit import Fitting
 from tensorpotential.training.initial.starting_point import StartingPoint
@@ -33,7 +34,7 @@ SEEN = {(A, A): 1.0, (A, B): 2.0}
 
 def remembering(distances=SEEN):
     plain = model("linear")
-    return Model(InstructionDict(plain.instructions, distances), plain.weights)
+    return plain.with_record(FitRecord(distances))
 
 
 def watch(*models):
@@ -52,9 +53,9 @@ def test_the_record_survives_files_casts_reductions_and_pickles(tmp_path):
     stored = yaml.safe_load((tmp_path / "model.yaml").read_text())["metadata"]
     assert stored["shortest_distances"] == {f"{A}-{A}": 1.0, f"{A}-{B}": 2.0}
     loaded = load_model(tmp_path)
-    assert recorded(loaded.reduce_elements([B, A]).instructions) == SEEN
-    assert recorded(loaded.reduce_elements([A]).instructions) == {(A, A): 1.0}
-    assert recorded(model("linear").instructions) is None
+    assert loaded.reduce_elements([B, A]).shortest_distances == SEEN
+    assert loaded.reduce_elements([A]).shortest_distances == {(A, A): 1.0}
+    assert model("linear").shortest_distances is None
 
 
 @pytest.mark.parametrize("entry", ["[2]", "{Al-Cu: -1}", "{AlCu: 2}", "{Al-Cu: near}"])
@@ -65,14 +66,16 @@ def test_a_damaged_record_is_an_error(entry, tmp_path):
         load_model(tmp_path)
 
 
-def test_each_pair_has_its_own_limit_and_there_is_one_warning():
+def test_each_pair_has_its_own_limit_and_its_own_warning():
     watcher = watch(remembering())
     check(watcher, [A, A, B], 0, 0.86, 2.58)  # any warning fails a test
     watcher = pickle.loads(pickle.dumps(watcher))
     message = rf"atoms 1 \({A}\) and 2 \({B}\) are 1.68 Å apart.* no {A}-{B} distance below 2.00"
     with pytest.warns(UserWarning, match=message):
         check(watcher, [A, A, B], 0, 0.9, 2.58)
-    check(watcher, [A, A], 0, 0.5)
+    check(watcher, [A, B], 0, 0.5)
+    with pytest.warns(UserWarning, match=f"no {A}-{A} distance"):  # one alarm hides no other
+        check(watcher, [A, A, B], 0, 0.8, 1.2)
 
 
 def test_a_pair_that_was_never_seen_is_unknown_up_to_the_cutoff():
@@ -136,12 +139,15 @@ def test_a_fit_adds_its_training_set_to_what_is_known(quick):  # noqa: F811
         fitting._set_up_folder(origin, prepared, prepared.state, False)
         found = recorded(load_instructions(Folder.of(settings.seed).model_yaml))
         assert found == recorded(prepared.state.model.instructions)
-        return prepared.state.model, found
+        return prepared.state.model, found.shortest_distances
 
     new, found = start(StartingPoint(None))
     assert found == seen and len(seen) == 3
     earlier = {("Al", "Al"): 0.5, ("Al", "Cu"): 4.0}
-    parent = FitState(Model(InstructionDict(new.instructions, earlier), new.weights))
+    parent = FitState(new.with_record(FitRecord(earlier)))
     assert start(StartingPoint(parent, is_restart=True))[1] == seen | {("Al", "Al"): 0.5}
-    stranger = FitState(Model(InstructionDict(new.instructions, None), new.weights))
+    stranger = FitState(new.with_record(FitRecord(None)))
     assert start(StartingPoint(stranger))[1] == seen
+    # A model of unknown origin may know the pairs that the new data lack, down to a real bond.
+    wider = FitState(with_new_elements(stranger.model, ["Ni"]))
+    assert start(StartingPoint(wider))[1]["Ni", "Ni"] == 1.49

@@ -9,7 +9,7 @@ from support import converted_here, model
 from tensorpotential import Model, TensorPotential, TPModel, load_model, save_runtime_file
 from tensorpotential.export.writing import save_with_checkpoint
 from tensorpotential.instructions import load_instructions, save_instructions_dict
-from tensorpotential.instructions.fit_record import InstructionDict, recorded
+from tensorpotential.instructions.fit_record import FitRecord, InstructionDict, recorded
 from tensorpotential.model.formats.onnx_file import read_onnx_file
 from tensorpotential.model.formats.runtime_file import read_runtime_file
 from tensorpotential.utils import convert_model_reduce_elements
@@ -19,7 +19,9 @@ SEEN = {("Mo", "Mo"): 2.1, ("Mo", "Nb"): 2.3}
 
 @pytest.fixture
 def fitted():
-    return Model(InstructionDict(model("linear").instructions, SEEN), model("linear").weights)
+    return Model(
+        InstructionDict(model("linear").instructions, FitRecord(SEEN)), model("linear").weights
+    )
 
 
 @pytest.fixture
@@ -50,7 +52,7 @@ def test_in_a_model(fitted):
 def test_in_the_instructions(instructions):
     for other in [instructions, *copies(instructions), instructions.copy(), instructions | {}]:
         save_instructions_dict("again.yaml", other, "float32")
-        assert recorded(load_instructions("again.yaml")) == SEEN
+        assert recorded(load_instructions("again.yaml")) == FitRecord(SEEN)
 
 
 def test_in_a_tpmodel(potential):
@@ -69,7 +71,7 @@ def test_when_instructions_are_assigned(potential, instructions):
     holder.instructions = dict(instructions)
     assert holder.snapshot().shortest_distances == SEEN
     for record in ({("Nb", "Nb"): 2.5}, {}):
-        holder.instructions = InstructionDict(instructions, record)
+        holder.instructions = InstructionDict(instructions, FitRecord(record))
         assert holder.snapshot().shortest_distances == record
 
 
@@ -92,7 +94,7 @@ def test_in_the_views_of_tensorflow_and_its_exports(potential, here):
     views = potential.model.instructions
     assert TPModel(views).snapshot().shortest_distances == SEEN
     save_instructions_dict("views.yaml", views)
-    assert recorded(load_instructions("views.yaml")) == SEEN
+    assert recorded(load_instructions("views.yaml")) == FitRecord(SEEN)
     potential.save_model(exact_path="export", jit_compile=False)
     assert load_model("export").shortest_distances == SEEN
     onnx = converted_here(potential.model.snapshot(), here / "a.onnx")

@@ -9,6 +9,7 @@ from support import (
     CASE_NAMES,
     CASES,
     MO_FS,
+    ROOT,
     assert_close,
     borrowed,
     bound,
@@ -72,7 +73,10 @@ def assert_matches_frame(calc, path, tolerance):
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
 def test_embedded_model(backend):
-    assert_matches_frame(TPCalculator(MO_FS, backend=backend), MO_FS / "expected.extxyz", 2e-4)
+    for folder in (MO_FS, ROOT / "examples" / "mo_fs"):
+        assert_matches_frame(
+            TPCalculator(folder, backend=backend), folder / "expected.extxyz", 2e-4
+        )
 
 
 @pytest.mark.parametrize(

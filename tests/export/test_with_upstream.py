@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 from support import ROOT, assert_close, model, results, structures
 
-from tensorpotential import Model
+from tensorpotential import Model, load_model
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.export import writing
+from tensorpotential.instructions.fit_record import FitRecord
+from tensorpotential.instructions.instruction import instruction_tuple
+from tensorpotential.model import editing
 from tensorpotential.potentials import get_preset
+from tensorpotential.training.initial.fading import fading_model
 
 ENVIRONMENT = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "grace-reference"
 pytestmark = pytest.mark.skipif(
@@ -41,6 +45,9 @@ def test_upstream_gives_our_numbers_for_our_files(tmp_path):
         "single": model("3layer").cast("float32"),
         "double": model("float32").cast("float64"),
         "fresh": Model(fresh),
+        "fading": fading_model(instruction_tuple(fresh), FitRecord(), "float32", 0),
+        "embedded": load_model(ROOT / "examples" / "nbmotaw"),
+        "edited": editing.with_core_repulsion(editing.with_new_elements(model("fs"), ["Re"]), 2.6),
         "export": model("2layer_latest"),
         "export32": zbl.cast("float32"),
     }

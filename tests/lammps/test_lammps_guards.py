@@ -11,7 +11,7 @@ from support.lammps import crystal, needs_lammps, pair, thermo
 
 from tensorpotential import Model, load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator
-from tensorpotential.instructions.fit_record import InstructionDict
+from tensorpotential.instructions.fit_record import FitRecord, InstructionDict
 
 pytestmark = needs_lammps
 CASE = "2layer_latest"
@@ -228,7 +228,7 @@ def test_masses_and_labels_that_contradict_the_elements(lammps):
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_one_warning_in_the_log_when_a_pair_comes_too_close_for_its_elements(lammps, ranks):
     plain, seen = model(CASE), {("Al", "Al"): 1.0, ("Al", "O"): 2.0, ("Li", "Li"): 3.0}
-    remembering = Model(InstructionDict(plain.instructions, seen), plain.weights)
+    remembering = Model(InstructionDict(plain.instructions, FitRecord(seen)), plain.weights)
     save_runtime_file(remembering, lammps.folder / "model.grace")
     positions = [[x, 5, 5] for x in (5, 5.9, 30, 31.95, 50, 51.95)]
     atoms, types = Atoms("Al3OAlO", positions, cell=[60, 10, 10]), ["O", "Al"]
@@ -239,6 +239,17 @@ def test_one_warning_in_the_log_when_a_pair_comes_too_close_for_its_elements(lam
         r"on step 3, atoms [35] \(Al\) and [46] \(O\) are 1.65 .* no Al-O distance below 2.00"
     )
     assert re.match(expected, warning)
+
+
+def test_a_warning_about_one_pair_does_not_hide_another(lammps):
+    seen = FitRecord({("Al", "Al"): 2.0, ("Al", "O"): 2.0})
+    save_runtime_file(model(CASE).with_record(seen), lammps.folder / "model.grace")
+    positions = [[x, 5, 5] for x in (5, 6.6, 30, 31.95)]
+    atoms, types = Atoms("Al3O", positions, cell=[60, 10, 10]), ["O", "Al"]
+    script = lammps.box(atoms, types) + "mass 1 16\nmass 2 27\n" + pair(None, types)
+    lammps.run(script + "group o type 1\nfix m o move linear -100 0 0\nrun 8")
+    first, second = warnings_in((lammps.folder / "log.lammps").read_text())
+    assert "no Al-Al distance" in first and "no Al-O distance" in second
 
 
 def test_trial_moves_may_come_close(lammps):

@@ -24,7 +24,7 @@ from tensorpotential.execution.structure import Structure, species_of
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests" / "cases"
 CASE_NAMES = sorted(path.parent.name for path in CASES.glob("*/case.json"))
-MO_FS = ROOT / "examples" / "mo_fs"
+MO_FS = ROOT / "tests" / "support" / "upstream_mo_fs"
 
 
 def borrowed(path):

@@ -22,6 +22,7 @@ from tensorpotential.training.output.histograms import write_histograms
 from tensorpotential.validation import dimers
 from tensorpotential.validation.comparison import Comparison, Predicted, Residuals
 from tensorpotential.validation.dimers import find_hole
+from tensorpotential.validation.physics.assessment import Assessment, assess
 from tensorpotential.validation.report import dimer_section, learning_curves, parity, write_report
 
 ODD = '_<script>alert("$x^{$")</script> & 钼'
@@ -103,7 +104,8 @@ def report(tmp_path_factory):
         "test": [],
     }
     facts, shortest = {ODD: ODD, "File": "caf\udce9.xyz"}, {("Mo", "Mo"): 2.0}
-    return path, write_report(path, load_model(MO_FS), SETS, curves, facts, shortest, 3456)
+    physics = assess(TPCalculator(MO_FS), {}, shortest, None)
+    return path, write_report(path, ["Mo"], SETS, curves, facts, physics, 3456)
 
 
 def test_the_summary_has_the_errors_of_each_set(report):
@@ -169,7 +171,12 @@ def test_a_diverged_prediction_is_not_hidden(here):
     sets = [replace(test, predictions=predictions)]
     with matplotlib.rc_context({"text.usetex": True}):  # a user's setting, to be left alone
         before = dict(matplotlib.rcParams.copy())
-        assert write_report(here / "r.html", model("linear"), sets, {}, {}, {}, None) == []
+        assert (
+            write_report(
+                here / "r.html", ["Mo"], sets, {}, {}, Assessment([], [], 0, [], True), None
+            )
+            == []
+        )
         assert dict(matplotlib.rcParams.copy()) == before
     page = Page(here / "r.html")
     assert page.tables["errors"][0][2:6] == ["nan", "nan", "inf", "inf"]
@@ -245,7 +252,7 @@ def test_other_ways_to_collapse(energies, words):
 
 def test_core_repulsion_gives_no_warning_and_the_curves_are_the_models():
     shortest = {("Fe", "Fe"): 2.0, ("Fe", "O"): 1.6, ("H", "O"): 0.9}
-    found = dimers.scan_dimers(model("pair_cutoffs_zbl"), shortest)
+    found = dimers.scan_dimers(Predictor(model("pair_cutoffs_zbl"), "native", exact=True), shortest)
     assert len(found) == 3 and dimer_section.warnings_about(found, 3) == []
     calc = calculator("pair_cutoffs_zbl", exact=True)
     for dimer in found:
@@ -265,7 +272,9 @@ def test_an_overflow_ends_the_curve(monkeypatch):
         return predict(self, structure, detail)
 
     monkeypatch.setattr(Predictor, "predict", overflowing)
-    (dimer,) = dimers.scan_dimers(load_model(MO_FS), {("Mo", "Mo"): 2.0})
+    (dimer,) = dimers.scan_dimers(
+        Predictor(load_model(MO_FS), "native", exact=True), {("Mo", "Mo"): 2.0}
+    )
     assert (np.isnan(dimer.energies) == (dimer.distances < 1.8)).all()
     assert dimer.is_dangerous and dimer.hole.fall == np.inf
 
@@ -275,7 +284,7 @@ def test_the_report_says_how_many_pairs_were_not_checked(monkeypatch):
     monkeypatch.setattr(dimer_section, "_MOST_DRAWN", 2)
     large = model("omat_2layer")
     shortest = {(a, b): 2.0 for a in large.elements for b in large.elements if a <= b}
-    found = dimers.scan_dimers(large, shortest)
+    found = dimers.scan_dimers(Predictor(large, "native", exact=True), shortest)
     warnings = dimer_section.warnings_about(found, len(shortest))
     assert len(warnings) <= 7 and f"only {len(found)} of 4,005 pairs" in warnings[-1]
     section = dimer_section.section(found, len(shortest)).source

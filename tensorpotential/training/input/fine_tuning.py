@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorpotential.data.io.extxyz import write_extxyz
 from tensorpotential.execution.loading import load_model
+from tensorpotential.instructions import FSOut2ScalarTarget
 from tensorpotential.model import Model
 from tensorpotential.model.editing import core_repulsion_of, with_new_elements
 from tensorpotential.model.locate import locate, named_model
@@ -86,6 +87,8 @@ def potential_section(
         section["free_atom_energies"] = "auto"
     # Repulsion must stay below the distances that the model has learnt, so we must know them.
     known, has_core = model.shortest_distances, core_repulsion_of(model).any()
+    if any(isinstance(x, FSOut2ScalarTarget) for x in model.instructions.values()):
+        return section  # an FS file cannot hold core repulsion
     cutoffs = {
         "".join(pair): min(radius, round((known or {}).get(pair, radius) - 0.005, 2))
         for pair, radius in core_radii.items()

@@ -1,4 +1,4 @@
-"""SOAP: Adam in a rotated basis (Vyas et al., arXiv:2409.11321).
+"""SOAP: Adam in a rotated basis, after Vyas et al. (2024).
 
 Adam scales each weight on its own, which is slow where the gradients of weights are correlated, as
 they are for similar basis functions. SOAP keeps the covariance of the gradient along each axis of
