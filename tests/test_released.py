@@ -19,6 +19,7 @@ from tensorpotential.execution.native.library import library_path
 TESTS = ROOT / "tests"
 FORMATS = TESTS / "formats"
 RELEASES = sorted(path for path in (TESTS / "released").iterdir() if path.is_dir())
+UNRELEASED = [FORMATS / "validation.v1.json"]  # the next release freezes these samples
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -27,6 +28,7 @@ def test_nothing_frozen_has_changed_and_every_sample_is_frozen():
     frozen = {TESTS / name: digest for digest, name in map(str.split, lines)}
     files = [path for x in (FORMATS, *RELEASES) for path in x.rglob("*") if path.is_file()]
     files = [path for path in files if path.name != "SHA256SUMS" and path.suffix != ".pyc"]
+    files = [path for path in files if path not in UNRELEASED]
     assert {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files} == frozen
 
 

@@ -12,6 +12,11 @@ metadata:
     Ta-Ta: 2.016
     Ta-W: 2.749
     W-W: 2.151
+  free_atoms:
+    Mo: estimate
+    Nb: estimate
+    Ta: estimate
+    W: estimate
 instructions:
   BondLength:
     __cls__: tensorpotential.instructions.compute.BondLength
@@ -41,9 +46,9 @@ instructions:
     basis:
       _instruction_: true
       name: RadialBasis
-  Y:
+  'Y':
     __cls__: tensorpotential.instructions.compute.SphericalHarmonic
-    name: Y
+    name: 'Y'
     vhat:
       _instruction_: true
       name: ScaledBondVector
@@ -63,7 +68,7 @@ instructions:
     name: A
     angular:
       _instruction_: true
-      name: Y
+      name: 'Y'
     avg_n_neigh: 61.11494632214478
     radial:
       _instruction_: true
@@ -184,10 +189,10 @@ instructions:
     scale: 0.816835445546122
     shift: 0.0
     atomic_shift_map:
-      0: -10.692613064496616
-      1: -9.982373933198236
-      2: -11.650895849308592
-      3: -12.76859983281442
+      0: -4.01829802
+      1: -2.49499346
+      2: -3.75294036
+      3: -4.140297909999999
   ZBL:
     __cls__: tensorpotential.instructions.compute.ZBLPotential
     name: ZBL

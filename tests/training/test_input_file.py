@@ -134,7 +134,7 @@ def test_set_reaches_any_key():
         ("clipnorm: 1.0", "clipnorm: 0,015", "0,015 has a decimal comma"),
         ("scale: True", "scale: True\n  scale: 1", "'scale' is given twice"),
         ("{lmax: 4,", "{constant_out_scale: 2, lmax: 4,", "give it or scale, not both"),
-        ("scale: True", "lora: {all: {rank: 4}}", "potential.lora: not supported"),
+        ("scale: True", "lora: {all: {rang: 4}}", "potential.lora"),
         ("jit_compile: True", "learning_rate: 0.1", "Move it to fit.opt_params"),
         ("scale: True", "scale: -2", "potential.scale: it cannot be -2"),
         ("jit_compile: True", "compute_function: ComputeEnergy", "not supported"),

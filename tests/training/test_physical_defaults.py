@@ -139,6 +139,8 @@ def test_the_penalty_pushes_only_against_a_broken_bound():
     free = [-np.inf, np.inf]
     labels = {
         "free_energy": np.zeros(5),
+        "deepest": np.full(5, -np.inf),
+        "atoms": np.ones(5, int),
         "scale": np.ones(5),
         "cells": np.array([0, 0, 0, 26, 0]),
         "is_perfect": np.array([0, 0, 0, 0, 1], bool),
@@ -150,6 +152,8 @@ def test_the_penalty_pushes_only_against_a_broken_bound():
     assert np.sign(by_energy).tolist() == [0, -1, 0, -1, 1] and not by_forces.any()
     assert by_energy[4] == pytest.approx(-26 * by_energy[3])  # a common shift changes nothing
     assert np.argwhere(by_strain > 0).tolist() == [[2, 0], [2, 1], [2, 2]]
+    labels["deepest"][0] = -0.5
+    assert BoundsLoss().slopes(labels, outputs)[0][0] < 0
 
 
 @pytest.mark.slow

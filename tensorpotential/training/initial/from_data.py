@@ -23,6 +23,7 @@ from tensorpotential.training.initial.energy_zeros import (
     with_shifted_energies,
 )
 from tensorpotential.training.initial.fading import fading_instructions, fading_model
+from tensorpotential.training.initial.first_binding import with_first_binding
 from tensorpotential.training.initial.free_atoms import FreeAtom, find_free_atoms
 from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.settings import Input
@@ -109,10 +110,12 @@ def starting_state(
         if origin.checkpoint is None:
             dtype = potential.param_dtype or "float32"
             if potential.fade_at_cutoff:
-                return FitState(fading_model(instructions, record, dtype, settings.seed))
-            return FitState(
-                Model(InstructionDict(instructions, record), dtype=dtype, seed=settings.seed)
-            )
+                model = fading_model(instructions, record, dtype, settings.seed)
+            else:
+                model = Model(
+                    InstructionDict(instructions, record), dtype=dtype, seed=settings.seed
+                )
+            return FitState(with_first_binding(model, train, sampler) if free else model)
         _log.warning(
             "The model is built anew for %s. Its scale, shifts and avg_n_neigh match that "
             "checkpoint only if the data are the same. To be safe, give potential.filename",

@@ -37,19 +37,32 @@ class BoundsLoss:
     """
 
     def slopes(self, labels: Labels, outputs: Outputs) -> Outputs:
-        """The derivatives of the loss by the outputs."""
+        """The derivatives of the loss by the outputs, which are those of single atoms."""
         energies, forces, strain_slopes = outputs
+        atoms, above_free = labels["atoms"], energies - labels["free_energy"]
+        starts = np.cumsum(atoms) - atoms
+        totals = np.add.reduceat(above_free, starts)
+        slopes = np.add.reduceat(strain_slopes[:, :3].sum(axis=1), starts)
         # A defect is followed by its perfect crystal, of which it holds `cells` times the atoms.
         cells = labels["cells"] * np.append(labels["is_perfect"][1:], False)
-        baseline = np.where(cells, cells * np.roll(energies, -1), labels["free_energy"])
-        values = energies - baseline, strain_slopes[:, :3].sum(axis=1)
-        slopes = []
-        for value, bounds in zip(values, (labels["energy"], labels["slope"]), strict=True):
-            excess = (value - value.clip(*bounds.T)) / labels["scale"] * (cells == labels["cells"])
-            by_excess = excess / (_SMOOTH_BELOW + abs(excess)) / (1 + abs(excess))
-            slopes.append(by_excess / labels["scale"])
-        by_energies = slopes[0] - np.roll(cells * slopes[0], 1)
-        return by_energies, np.zeros_like(forces), np.outer(slopes[1], [1, 1, 1, 0, 0, 0])
+        totals -= cells * np.roll(totals, -1)
+        by_total = _push(totals, *labels["energy"].T, labels["scale"]) * (cells == labels["cells"])
+        by_total -= np.roll(cells * by_total, 1)
+        by_slope = _push(slopes, *labels["slope"].T, labels["scale"])
+        by_atom = _push(
+            above_free, labels["deepest"], np.inf, (labels["scale"] / atoms).repeat(atoms)
+        )
+        by_strain = np.outer(by_slope.repeat(atoms), [1, 1, 1, 0, 0, 0])
+        return by_total.repeat(atoms) + by_atom, np.zeros_like(forces), by_strain
+
+
+def _push(
+    values: np.ndarray, low: np.ndarray, high: np.ndarray | float, scale: np.ndarray
+) -> np.ndarray:
+    """The derivative of the penalty for values that should lie between `low` and `high`."""
+    excess = (values - values.clip(low, high)) / scale
+    result: np.ndarray = excess / (_SMOOTH_BELOW + abs(excess)) / (1 + abs(excess)) / scale
+    return result
 
 
 class Stability:
@@ -93,7 +106,9 @@ class Stability:
         if not samples:  # the other workers still wait for our share
             penalty = self._devices.sum_over_workers(np.zeros_like(gradient))
         else:
-            inputs = [self._trainer.prepare(samples)]
+            # The trainer is told that each atom is a structure, so that it sums nothing.
+            groups = self._trainer.prepare(samples)
+            inputs = [[x._replace(atom_counts=np.ones(len(x.species), int)) for x in groups]]
             penalty = self._trainer.gradient(weights, inputs, BoundsLoss()).by_weights
         size, most = (float(np.linalg.norm(x.astype(float))) for x in (penalty, gradient))
         if not 0 < size < math.inf:
@@ -101,23 +116,26 @@ class Stability:
         return gradient + penalty * min(self._weight / self._devices.workers, most / size)
 
     def _probes(self, rng: np.random.Generator) -> Iterator[Probe]:
-        for k in rng.permutation(len(self._elements))[:2].tolist():
+        for k in rng.permutation(len(self._elements))[:1].tolist():
             yield from filter(None, [self._elements[k].vacancy(rng)])
         for _ in range(_DIMERS if self._pairs else 0):
             yield dimer(rng, *self._pairs[rng.integers(len(self._pairs))])
         for _ in range(np.clip(len(self._parents), *_OF_EACH_KIND) if self._parents else 0):
             parent = self._parents[rng.integers(len(self._parents))]
-            yield parent.fragment(rng)
+            probes = [parent.fragment(rng), parent.fragment(rng)]
             cost = len(parent.structure.numbers) / (1 if parent.structure.pbc.all() else 3)
             if rng.random() * cost < _CHEAP_ATOMS:
-                yield from (parent.compressed(rng), parent.expanded(rng), parent.distorted(rng))
+                probes += [parent.compressed(rng), parent.expanded(rng), parent.distorted(rng)]
+            yield from (probe._replace(deepest_atom=parent.deepest_atom) for probe in probes)
 
     def _sample(self, probe: Probe, is_perfect: bool = False) -> Sample:
         """A probe as the trainer takes it, with its bounds for the whole structure as labels."""
         sample = self._sampler(Frame(probe.structure, "a probe", 0))
         atoms = len(sample.species)
         labels = {
-            "free_energy": np.array([self._free[sample.species].sum()]),
+            "free_energy": self._free[sample.species],
+            "deepest": np.full(atoms, probe.deepest_atom),
+            "atoms": np.array([atoms]),
             "cells": np.array([atoms / len(probe.perfect.numbers) if probe.perfect else 0]),
             "is_perfect": np.array([is_perfect]),
             "scale": np.array([probe.scale * atoms]),

@@ -25,10 +25,12 @@ _SOFTEST, _STIFFEST = 2.0, 9.0  # η
 _COMPRESSED = 0.52, 0.88  # λ
 _LEAST_EXPANDED = 1.12
 _BELOW_THE_DATA = 0.1  # of the cohesive energy: how far any structure may lie below its parent
-_LARGEST_CLUSTER = 14
+_LARGEST_CLUSTER = 20
+_SURFACE = 0.55  # n atoms of a metal lose at least this share of their binding, times n^(−1/3)
+_DEEPEST_ATOM = 1.25, 2.0  # in an element and in a compound, as a multiple of the cohesive energy
 _POLAR_BOND = 2.5  # eV per atom, by which a dimer may be better bound than its elements, as LiF is
 _WEAKLY_BOUND = 2.0  # eV; the cohesive energy of magnesium, zinc and the noble gases is below it
-_LEAST_BCC_VACANCY = 0.38  # of the cohesive energy, before the neighbours relax
+_LEAST_BCC_VACANCY = 0.37  # of the cohesive energy
 _STRAINED = 0.5  # a parent whose slope exceeds this share of its cohesive energy is not at rest
 
 Range = tuple[float, float]
@@ -43,6 +45,7 @@ class Probe(NamedTuple):
     energy: Range = _ANY  # above the free atoms
     slope: Range = _ANY  # dE / d ln λ, which is negative under pressure
     perfect: Structure | None = None  # if given, `energy` is above this crystal instead
+    deepest_atom: float = -math.inf  # the lowest energy of a single atom, above the free one
 
 
 def _rose_slope(stiffness: float, stretch: float) -> float:
@@ -90,6 +93,18 @@ class Parent:
         is_at_rest = abs(self.slope) < _STRAINED * self.cohesive
         return (-(1 + _BELOW_THE_DATA) * self.cohesive, math.inf) if is_at_rest else _ANY
 
+    @property
+    def deepest_atom(self) -> float:
+        """The lowest energy that any one atom of its probes may have, above the free atom.
+
+        An atom's share of the energy is not physical, so this bound excludes no real behaviour. But
+        a hole begins at one atom, and in the total the repulsion of the others would hide it.
+        """
+        if not self.structure.pbc.all():
+            return -math.inf
+        symbols = {SYMBOLS[number] for number in self.structure.numbers.tolist()}
+        return -_DEEPEST_ATOM[len(symbols) > 1] * max(self.cohesive, *map(cohesive_energy, symbols))
+
     def compressed(self, rng: np.random.Generator) -> Probe:
         """A compressed structure pushes back."""
         stretch, disorder = rng.uniform(*_COMPRESSED), rng.random() ** 2
@@ -133,11 +148,12 @@ class Parent:
         """
         if (len(self.structure.numbers), self.neighbors) != (1, 8) or self._floor == _ANY:
             return None
-        numbers, positions = _images(self.structure, (3, 3, 3))
-        cell = Structure(numbers[1:], positions[1:], 3 * self.structure.cell, self.structure.pbc)
-        structure = _deformed(cell, rng, 1, 0, 0.003 * self.bond)
+        numbers, positions = _images(self.structure, (4, 4, 4))
+        vectors = np.delete(positions - positions[21], 21, axis=0)  # from the site (1, 1, 1)
+        vectors[np.linalg.norm(vectors, axis=1) < 1.07 * self.bond] *= rng.uniform(0.95, 1)
+        cell = Structure(numbers[1:], vectors, 4 * self.structure.cell, self.structure.pbc)
         least = _LEAST_BCC_VACANCY * self.cohesive / len(cell.numbers)
-        return Probe(structure, least / 10, (least, math.inf), perfect=self.structure)
+        return Probe(cell, least / 10, (least, math.inf), perfect=self.structure)
 
     def fragment(self, rng: np.random.Generator) -> Probe:
         """A small piece pushes back if it is compressed. A piece of an element is bound, but less
@@ -148,15 +164,17 @@ class Parent:
         distances = np.linalg.norm(positions - middle - rng.normal(0, self.bond / 2, 3), axis=1)
         nearest = np.argsort(distances)[: rng.integers(3, _LARGEST_CLUSTER + 1)]
         piece = _cluster(numbers[nearest], positions[nearest])
-        if rng.random() < 0.5:
+        if rng.random() < 0.25:
             squeezed = _deformed(piece, rng, rng.uniform(0.5, 0.7), 0.1, 0.05 * self.bond)
             return Probe(squeezed, self.cohesive, slope=(-math.inf, 0))
+        stretch, disorder = rng.uniform(0.8, 1.15), rng.random()
+        piece = _deformed(piece, rng, stretch, 0.2 * disorder, 0.17 * self.bond * disorder)
         is_element = len(set(self.structure.numbers)) == 1
         if not (is_element and self.structure.pbc.all()) or self._floor == _ANY:
             return Probe(piece, self.cohesive)
-        stretch = rng.uniform(0.8, 1.2)
-        piece = _deformed(piece, rng, stretch, 0.1, 0.08 * self.bond * rng.random())
-        return Probe(piece, self.cohesive, (-self.cohesive, 0 if stretch > 1.05 else math.inf))
+        lost = _SURFACE * len(nearest) ** (-1 / 3) * (self.neighbors >= 8)
+        highest = 0 if stretch > 1.05 and disorder < 0.5 else math.inf
+        return Probe(piece, self.cohesive, (-self.cohesive * (1 - lost), highest))
 
 
 def dimer(rng: np.random.Generator, pair: tuple[str, str], shortest: float, cutoff: float) -> Probe:

@@ -17,7 +17,7 @@ _STRETCHES = np.arange(30, 111) / 50  # factors on the lattice constant, from 0.
 _SMALLEST_HOLE, _DEEP_HOLE = 0.03, 0.3  # eV per atom
 _SAFE_BARRIER = 10.0  # eV per atom; no MD compresses a crystal that far
 _IMAGINARY = -0.2  # THz; a frequency above this is within the error of the interpolation
-_PHONON_CELL = 11.0  # Å
+_PHONON_CELL = 16.0  # Å; in a narrower supercell, soft modes turn imaginary
 # The space group and the atoms in the primitive cell of each prototype.
 _PROTOTYPE_OF = {
     (225, 1): "fcc",
