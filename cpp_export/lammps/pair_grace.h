@@ -100,7 +100,7 @@ class PairGRACE : public Pair {
   int default_precision_, precision_, threads_ = 1;
   bool always_forces_ = false, needs_grades_ = false, allows_exclusions_ = false;
   bool has_checked_elements_ = false, has_warned_of_float32_ = false;
-  std::set<std::pair<int, int>> pairs_warned_of_;  // the species whose bonds were too short
+  std::set<std::pair<int, int> > pairs_warned_of_;  // the species whose bonds were too short
   std::string path_;
   Model model_{nullptr, grace_model_free};
   Workspace workspace_{nullptr, grace_workspace_free};

@@ -49,12 +49,31 @@ def refuse_divergence(recorder: Recorder, loss: Loss, start: FitState, last: Fit
         )
 
 
+def _prefer_last(recorder: Recorder, loss: Loss, last: FitState) -> None:
+    """Make the last state the best one, if it is worse by less than `fit.prefer_last_within`.
+
+    While the learning rate is high, the energies jump from epoch to epoch. Among hundreds of such
+    epochs, one suits a small held-out set by chance. The last epoch has settled.
+    """
+    best, margin = recorder.best, recorder.fit.prefer_last_within
+    if not margin or not best:
+        return
+    if best.progress.step == last.progress.step:
+        return _log.info("fit.prefer_last_within has no effect: the last epoch is the best")
+    found = recorder.held_out_loss(recorder.measure(last.model, loss))
+    if found is not None and found <= (1 + margin) * recorder.best_loss:
+        _log.info("The last epoch is about as good as epoch %d, and is kept", best.progress.epoch)
+        recorder.best, recorder.best_loss = last, found
+        recorder.save(last, BEST)
+
+
 def choose_final(recorder: Recorder, loss: Loss, last: FitState) -> tuple[FitState, FitState]:
     """The state whose model the fit delivers, and the one to keep as the latest checkpoint.
 
     That is the best state on the held-out set, or else the last one. But a moving average of the
     weights lags behind them, so the weights themselves are delivered if they are better.
     """
+    _prefer_last(recorder, loss, last)
     final = recorder.best or last
     if "weights" not in last.slots:
         return final, last

@@ -174,6 +174,7 @@ TRIALS = {
     "files": "{../data.xyz: {energy_zero: 1}}",
     "free_atom_energies": "{Al: 5, Cu: 6}",
     "stability_weight": "1 | potential.free_atom_energies=auto",
+    "prefer_last_within": "1e9 | fit.opt_params.learning_rate=1e-30",
     "add_elements": "[Ni]",
     "zbl_cutoff": "2.9",
     "lora": "{all: {rank: 2}}",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from support import ROOT, contents
 from support.fits import (
     SEED,
@@ -28,6 +29,7 @@ from tensorpotential.model.formats.fit_checkpoint import read_fit_state
 from tensorpotential.training.objective import Objective
 from tensorpotential.training.output import results
 from tensorpotential.training.output.folder import BEST
+from tensorpotential.training.output.recorder import Recorder
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -110,6 +112,17 @@ def test_a_restart_keeps_a_better_checkpoint_and_reads_its_own_model(here):
     assert metrics("test")[4]["total_loss/test"] > metrics("test")[3]["total_loss/test"]
     assert np.array_equal(weights(suffix=BEST), best)
     assert not np.array_equal(weights(), best)
+
+
+@pytest.mark.parametrize(("margin", "epoch"), [(0, 1), (0.001, 1), (0.5, 4)])
+def test_the_last_epoch_is_delivered_if_it_is_nearly_the_best(margin, epoch, here, monkeypatch):
+    set_up_fit(here, fit={"prefer_last_within": margin, "save_all_regular_checkpoints": True})
+    # With the inverse of the loss, each epoch seems a little worse than the one before.
+    measured = Recorder.held_out_loss
+    monkeypatch.setattr(Recorder, "held_out_loss", lambda *x: 1 / measured(*x))
+    gracemaker("--set=fit.opt_params.use_ema=false")
+    assert yaml.safe_load((SEED / "final_metrics.yaml").read_text())["epoch"] == epoch
+    assert np.array_equal(weights(suffix=BEST), weights(suffix=f".epoch_{epoch}"))
 
 
 def test_lbfgs_goes_on_from_its_last_weights(here, monkeypatch):

@@ -42,6 +42,9 @@ _SHELLS = 2.4  # and spans at most this many nearest-neighbour distances
 _RESOLUTION = 0.37  # Å of the cutoff for each function of the radial basis
 _CORE_REACH = 0.9  # core repulsion ends within this fraction of the sum of two covalent radii
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.05, 500  # of the structures, and as a number
+# The loss of one structure scatters by about this share of the mean. Epochs whose validation losses
+# differ by less than the resulting standard error count as equally good.
+_SPREAD_OF_LOSS = 0.5
 _MOST_EPOCHS = 1000
 _FEWEST_BATCHES = 50  # in an epoch; a small set gets smaller batches
 _WANTED_EPOCHS = 30  # a wider model is chosen only if the time allows for this many epochs
@@ -129,6 +132,8 @@ def write_automatic_input(
         potential, recipe = _potential(train, document["cutoff"], minutes * 60 * cores, on_gpu)
     fit = _fit(train, given.fit, cores, recipe)
     fit |= {"stability_weight": _STABILITY_WEIGHT} if "free_atom_energies" in potential else {}
+    if held_out:
+        fit["prefer_last_within"] = round(_SPREAD_OF_LOSS / math.sqrt(held_out), 3)
     if model:
         fit |= dict.fromkeys(["reset_epoch_and_step", "reset_optimizer", "eval_init_stats"], True)
     data |= {"reference_energy": 0} if _has_any(train, "energy") else {}

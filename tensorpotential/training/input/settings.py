@@ -461,6 +461,7 @@ class Fit(Section):
     normalize_force_per_structure: bool = False
     loss_norm_by_batch_size: bool = False
     stability_weight: NonNegative = 0.0
+    prefer_last_within: NonNegative = 0.0
     weighting: Weighting | None = None
     compute_convex_hull: bool = False
     optimizer: Literal["Adam", "L-BFGS-B", "BFGS"] = "Adam"

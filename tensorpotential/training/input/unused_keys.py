@@ -292,6 +292,8 @@ def _report_unused_arguments(settings: Input) -> None:
 def unused_with_data(settings: Input, sets: Sets, vector: WeightVector) -> Iterator[Unused]:
     """The keys that have no effect with these data sets and these trainable weights."""
     fit = settings.fit
+    if not held_out_name(sets):
+        yield Unused("fit", "prefer_last_within", "without a validation or test set")
     if not held_out_name(sets) and fit.schedule[1].monitor == "test_loss":
         reason = "without a test set: the training loss is monitored"
         yield from (Unused(path, "monitor", reason) for path in _SCHEDULERS)

@@ -3,7 +3,8 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -46,20 +47,18 @@ class BoundsLoss:
         # A defect is followed by its perfect crystal, of which it holds `cells` times the atoms.
         cells = labels["cells"] * np.append(labels["is_perfect"][1:], False)
         totals -= cells * np.roll(totals, -1)
-        by_total = _push(totals, *labels["energy"].T, labels["scale"]) * (cells == labels["cells"])
+        by_total = _push(totals, labels["energy"].T, labels["scale"]) * (cells == labels["cells"])
         by_total -= np.roll(cells * by_total, 1)
-        by_slope = _push(slopes, *labels["slope"].T, labels["scale"])
-        by_atom = _push(
-            above_free, labels["deepest"], np.inf, (labels["scale"] / atoms).repeat(atoms)
-        )
+        by_slope = _push(slopes, labels["slope"].T, labels["scale"])
+        atom_scale = (labels["scale"] / atoms).repeat(atoms)
+        by_atom = _push(above_free, (labels["deepest"], np.inf), atom_scale)
         by_strain = np.outer(by_slope.repeat(atoms), [1, 1, 1, 0, 0, 0])
         return by_total.repeat(atoms) + by_atom, np.zeros_like(forces), by_strain
 
 
-def _push(
-    values: np.ndarray, low: np.ndarray, high: np.ndarray | float, scale: np.ndarray
-) -> np.ndarray:
-    """The derivative of the penalty for values that should lie between `low` and `high`."""
+def _push(values: np.ndarray, bounds: Iterable[Any], scale: np.ndarray) -> np.ndarray:
+    """The derivative of the penalty for values that should lie within a lower and upper bound."""
+    low, high = bounds
     excess = (values - values.clip(low, high)) / scale
     result: np.ndarray = excess / (_SMOOTH_BELOW + abs(excess)) / (1 + abs(excess)) / scale
     return result
