@@ -68,7 +68,7 @@ class _Recipe(NamedTuple):
     fewest_updates: int  # for which a small data set gets more epochs
 
 
-_ONE_LAYER = _Recipe(0.08, 0.4, (300, 0.005), (35, 0.015), 200, 10_000)
+_ONE_LAYER = _Recipe(0.08, 0.4, (1500, 0.001), (35, 0.015), 200, 10_000)
 # More layers multiply more weights, so the same decay would act more strongly.
 _TWO_LAYERS = _Recipe(0.11, 0.1, (100, 0.005), (70, 0.007), 200, 30_000)
 _LARGE_MODEL = _Recipe(0.02, 0.1, (300, 0.005), (35, 0.015), 200, 10_000)

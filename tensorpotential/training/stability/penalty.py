@@ -122,6 +122,7 @@ class Stability:
         for _ in range(np.clip(len(self._parents), *_OF_EACH_KIND) if self._parents else 0):
             parent = self._parents[rng.integers(len(self._parents))]
             probes = [parent.fragment(rng), parent.fragment(rng)]
+            probes += filter(None, [parent.droplet(rng)])
             cost = len(parent.structure.numbers) / (1 if parent.structure.pbc.all() else 3)
             if rng.random() * cost < _CHEAP_ATOMS:
                 probes += [parent.compressed(rng), parent.expanded(rng), parent.distorted(rng)]

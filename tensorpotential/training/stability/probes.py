@@ -27,6 +27,7 @@ _LEAST_EXPANDED = 1.12
 _BELOW_THE_DATA = 0.1  # of the cohesive energy: how far any structure may lie below its parent
 _LARGEST_CLUSTER = 20
 _SURFACE = 0.55  # n atoms of a metal lose at least this share of their binding, times n^(−1/3)
+_OPEN_SURFACE = 0.3  # the same for any element
 _DEEPEST_ATOM = 1.25, 2.0  # in an element and in a compound, as a multiple of the cohesive energy
 _POLAR_BOND = 2.5  # eV per atom, by which a dimer may be better bound than its elements, as LiF is
 _WEAKLY_BOUND = 2.0  # eV; the cohesive energy of magnesium, zinc and the noble gases is below it
@@ -74,6 +75,17 @@ def _images(structure: Structure, repeats: Sequence[int]) -> tuple[np.ndarray, n
     shifts = np.array(list(itertools.product(*map(range, repeats)))) @ structure.cell
     positions = (shifts[:, None] + structure.positions).reshape(-1, 3)
     return np.tile(structure.numbers, len(shifts)), positions
+
+
+def _packed(rng: np.random.Generator, count: int) -> np.ndarray:
+    """The centres of so many balls of diameter 1, thrown together at random."""
+    positions = rng.normal(0, 0.2 * np.cbrt(count), (count, 3))
+    for _ in range(15):  # all balls move inwards, and those that overlap push each other away
+        positions *= 0.93
+        vectors = positions[:, None] - positions
+        lengths = np.linalg.norm(vectors, axis=2, keepdims=True) + np.eye(count)[..., None]
+        positions += 0.4 * (vectors * (1 / lengths - 1).clip(0)).sum(axis=1)
+    return positions
 
 
 @dataclass(frozen=True)
@@ -175,6 +187,22 @@ class Parent:
         lost = _SURFACE * len(nearest) ** (-1 / 3) * (self.neighbors >= 8)
         highest = 0 if stretch > 1.05 and disorder < 0.5 else math.inf
         return Probe(piece, self.cohesive, (-self.cohesive * (1 - lost), highest))
+
+    def droplet(self, rng: np.random.Generator) -> Probe | None:
+        """A dense, disordered cluster of a crystal's atoms is no better bound than the crystal.
+
+        A hot particle collapses into such a packing if the model overrates it. No piece of an open
+        crystal, such as silicon, has so many neighbours.
+        """
+        if not self.structure.pbc.all() or self._floor == _ANY:
+            return None
+        count = rng.integers(_LARGEST_CLUSTER // 2, 2 * _LARGEST_CLUSTER)
+        positions = _packed(rng, count) * self.bond * rng.uniform(0.9, 1.15)
+        positions += rng.normal(0, rng.uniform(0, 0.1) * self.bond, positions.shape)
+        piece = _cluster(rng.choice(self.structure.numbers, count), positions)
+        is_element = len(set(self.structure.numbers)) == 1
+        most = -self.cohesive * (1 - _OPEN_SURFACE * count ** (-1 / 3))
+        return Probe(piece, self.cohesive, (most, math.inf) if is_element else _ANY)
 
 
 def dimer(rng: np.random.Generator, pair: tuple[str, str], shortest: float, cutoff: float) -> Probe:
