@@ -121,7 +121,7 @@ def test_a_real_metal_keeps_the_bounds_of_all_probes():
     unit = bulk("Cu", a=3.59)
     assert len(crystal.numbers) == 1
     parent = Parent(Structure.of(unit), 3.51, 0, 2.54, 12, 5.0)
-    kinds = parent.compressed, parent.expanded, parent.distorted, parent.fragment
+    kinds = parent.compressed, parent.expanded, parent.distorted, parent.fragment, parent.droplet
     probes = [kind(rng) for kind in kinds for _ in range(8)]
     for probe in [*probes, *(dimer(rng, ("Cu", "Cu"), 2.2, 4.5) for _ in range(8))]:
         x = probe.structure
@@ -133,6 +133,18 @@ def test_a_real_metal_keeps_the_bounds_of_all_probes():
         slope = (energy(1 + 1e-5) - energy(1 - 1e-5)) / 2e-5
         assert probe.energy[0] - 0.02 <= energy(1) <= probe.energy[1] + 0.02
         assert probe.slope[0] - 0.1 <= slope <= probe.slope[1] + 0.1
+
+
+def test_a_droplet_of_a_real_metal_slides_downhill_and_keeps_its_bound():
+    parent = Parent(Structure.of(bulk("Cu", a=3.59)), 3.51, 0, 2.54, 12, 5.0)
+    rng = np.random.default_rng(0)
+    probe = parent.droplet(rng)
+    atoms = Atoms(probe.structure.numbers, probe.structure.positions, calculator=EMT())
+    energies = []
+    for _ in range(50):
+        energies.append(atoms.get_potential_energy() / len(atoms) - 3.51)
+        atoms.positions += parent.downhill(rng, atoms.get_forces())
+    assert probe.energy[0] < energies[-1] < min(energies[0] - 0.1, probe.energy[0] + 0.5)
 
 
 def test_the_penalty_pushes_only_against_a_broken_bound():

@@ -48,6 +48,7 @@ class Progress(pydantic.BaseModel):
     switched: bool | None = None  # whether the loss has switched; upstream GRACE does not store it
     seconds: Measure = 0.0  # how much of the time budget is spent
     time_share: Measure = 0.0  # the fraction of the schedule that has passed, by the clock
+    droplet: list[tuple[float, float, float]] = []  # positions of the probe that seeks holes
     began_with_reset: bool = False
     finished: bool = False
 

@@ -144,7 +144,7 @@ class AdamFit:
         for step in session.objective.steps(plan, loss):
             gradient = session.objective.gradient(self._slots["weights"], step, loss, tally)
             if session.stability:
-                gradient = session.stability.added_to(gradient, self._slots["weights"], at.step)
+                gradient = session.stability.added_to(gradient, self._slots["weights"], at)
             rate = self._schedule.rate(at)
             slots = self._adam.update(self._slots, gradient, rate, at.iterations + 1)
             signal, is_finite = session.synchronize(at, tally.loss_sum)

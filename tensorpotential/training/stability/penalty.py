@@ -4,19 +4,20 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorpotential.data.frame import Frame
 from tensorpotential.errors import DataError
+from tensorpotential.model.formats.fit_checkpoint import Progress
 from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.input.settings import Input
 from tensorpotential.training.loss import Labels, Outputs
 from tensorpotential.training.preparation import Prepared
 from tensorpotential.training.sets.dataset import Dataset, fitted_stress
 from tensorpotential.training.sets.samples import Sample, Sampler
-from tensorpotential.training.stability.probes import Parent, Probe, dimer
+from tensorpotential.training.stability.probes import DROPLET_ATOMS, Parent, Probe, dimer
 from tensorpotential.training.trainers.choice import threads_of_worker
 from tensorpotential.training.trainers.devices import Devices
 from tensorpotential.training.trainers.native.trainer import NativeTrainer
@@ -24,6 +25,7 @@ from tensorpotential.validation.ground_states import lowest_of_each_system, prim
 
 _PERIOD = 4  # every so many updates get the gradient
 _DIMERS, _OF_EACH_KIND = 4, (3, 8)  # the probes of one such update; more for more parents
+_DROPLET_STEPS = 50  # after so many, a new droplet takes the place of the old one
 _CHEAP_ATOMS = 6  # a larger parent is probed less often, so that it takes no more time
 _MOST_PARENTS, _MOST_ATOMS = 500, 250
 _SMOOTH_BELOW = 0.02  # the excess below which the penalty is quadratic
@@ -64,6 +66,12 @@ def _push(values: np.ndarray, bounds: Iterable[Any], scale: np.ndarray) -> np.nd
     return result
 
 
+class _Droplet(NamedTuple):
+    parent: Parent
+    positions: np.ndarray
+    sample: Sample
+
+
 class Stability:
     """The penalty of one fit. It runs on the native runtime, whatever the fit's trainer is."""
 
@@ -82,6 +90,7 @@ class Stability:
             _parents(prepared.sets["train"], self._sampler, self._free, model.cutoff)
         )
         self._elements = [x for x in self._parents if len(x.structure.numbers) == 1]
+        self._crystals = [x for x in self._parents if x.has_droplets]
         cutoffs, index = model.lowered.program.cutoffs, model.elements.index
         self._pairs = [
             (pair, shortest, float(cutoffs[index(pair[0]), index(pair[1])]))
@@ -89,14 +98,17 @@ class Stability:
             if known.keys() >= set(pair)
         ]
 
-    def added_to(self, gradient: np.ndarray, weights: np.ndarray, step: int) -> np.ndarray:
+    def added_to(self, gradient: np.ndarray, weights: np.ndarray, at: Progress) -> np.ndarray:
         """The gradient of the data plus that of the penalty, which never outweighs it.
 
-        The probes depend only on the seed and the step, so a restart repeats them.
+        The probes depend only on the seed and the progress, so a restart repeats them. This moves
+        the droplet that `at` holds.
         """
-        if step % _PERIOD:
+        if at.step % _PERIOD:
             return gradient
-        samples, rng = [], np.random.default_rng([self._seed, step, self._devices.worker])
+        rng = np.random.default_rng([self._seed, at.step, self._devices.worker])
+        droplet = self._droplet(at)
+        samples = [droplet.sample] if droplet else []
         for probe in self._probes(rng):
             with contextlib.suppress(DataError):  # two atoms have landed on each other
                 samples.append(self._sample(probe))
@@ -108,11 +120,33 @@ class Stability:
             # The trainer is told that each atom is a structure, so that it sums nothing.
             groups = self._trainer.prepare(samples)
             inputs = [[x._replace(atom_counts=np.ones(len(x.species), int)) for x in groups]]
-            penalty = self._trainer.gradient(weights, inputs, BoundsLoss()).by_weights
+            result = self._trainer.gradient(weights, inputs, BoundsLoss())
+            penalty, (_, forces, _) = result.by_weights, result.predictions[0]
+            if droplet and np.isfinite(forces := forces[:DROPLET_ATOMS]).all():
+                moves = droplet.parent.downhill(np.random.default_rng(at.step), forces)
+                at.droplet = list(map(tuple, (droplet.positions + moves).tolist()))
         size, most = (float(np.linalg.norm(x.astype(float))) for x in (penalty, gradient))
         if not 0 < size < math.inf:
             return gradient
         return gradient + penalty * min(self._weight / self._devices.workers, most / size)
+
+    def _droplet(self, at: Progress) -> _Droplet | None:
+        """The droplet of this step. All workers have the same one.
+
+        Random probes miss a hole that needs many atoms in the right places. So one probe lives on
+        from step to step, and slides downhill as it would in MD. Its forces cost nothing extra.
+        """
+        if not self._crystals:
+            return None
+        generation, age = divmod(at.step // _PERIOD, _DROPLET_STEPS)
+        rng = np.random.default_rng([self._seed, generation])
+        parent = self._crystals[rng.integers(len(self._crystals))]
+        goes_on = age > 0 and len(at.droplet) == DROPLET_ATOMS
+        probe = parent.droplet(rng, np.array(at.droplet) if goes_on else None)
+        try:
+            return _Droplet(parent, probe.structure.positions, self._sample(probe))
+        except DataError:  # two atoms have landed on each other
+            return None
 
     def _probes(self, rng: np.random.Generator) -> Iterator[Probe]:
         for k in rng.permutation(len(self._elements))[:1].tolist():
@@ -122,7 +156,6 @@ class Stability:
         for _ in range(np.clip(len(self._parents), *_OF_EACH_KIND) if self._parents else 0):
             parent = self._parents[rng.integers(len(self._parents))]
             probes = [parent.fragment(rng), parent.fragment(rng)]
-            probes += filter(None, [parent.droplet(rng)])
             cost = len(parent.structure.numbers) / (1 if parent.structure.pbc.all() else 3)
             if rng.random() * cost < _CHEAP_ATOMS:
                 probes += [parent.compressed(rng), parent.expanded(rng), parent.distorted(rng)]

@@ -27,7 +27,8 @@ _LEAST_EXPANDED = 1.12
 _BELOW_THE_DATA = 0.1  # of the cohesive energy: how far any structure may lie below its parent
 _LARGEST_CLUSTER = 20
 _SURFACE = 0.55  # n atoms of a metal lose at least this share of their binding, times n^(−1/3)
-_OPEN_SURFACE = 0.3  # the same for any element
+DROPLET_ATOMS = 60
+_DROPLET_SURFACE = 0.45  # like _SURFACE, for a droplet that has relaxed
 _DEEPEST_ATOM = 1.25, 2.0  # in an element and in a compound, as a multiple of the cohesive energy
 _POLAR_BOND = 2.5  # eV per atom, by which a dimer may be better bound than its elements, as LiF is
 _WEAKLY_BOUND = 2.0  # eV; the cohesive energy of magnesium, zinc and the noble gases is below it
@@ -188,21 +189,31 @@ class Parent:
         highest = 0 if stretch > 1.05 and disorder < 0.5 else math.inf
         return Probe(piece, self.cohesive, (-self.cohesive * (1 - lost), highest))
 
-    def droplet(self, rng: np.random.Generator) -> Probe | None:
-        """A dense, disordered cluster of a crystal's atoms is no better bound than the crystal.
+    @property
+    def has_droplets(self) -> bool:
+        """Whether this is a crystal at rest. Only that tells how well a droplet may be bound."""
+        return bool(self.structure.pbc.all()) and self._floor != _ANY
 
-        A hot particle collapses into such a packing if the model overrates it. No piece of an open
-        crystal, such as silicon, has so many neighbours.
+    def droplet(self, rng: np.random.Generator, positions: np.ndarray | None = None) -> Probe:
+        """A dense, disordered cluster is less strongly bound than the crystal.
+
+        A hot particle collapses into such a packing if the model overrates it. Without `positions`,
+        the atoms are thrown together at random.
         """
-        if not self.structure.pbc.all() or self._floor == _ANY:
-            return None
-        count = rng.integers(_LARGEST_CLUSTER // 2, 2 * _LARGEST_CLUSTER)
-        positions = _packed(rng, count) * self.bond * rng.uniform(0.9, 1.15)
-        positions += rng.normal(0, rng.uniform(0, 0.1) * self.bond, positions.shape)
-        piece = _cluster(rng.choice(self.structure.numbers, count), positions)
-        is_element = len(set(self.structure.numbers)) == 1
-        most = -self.cohesive * (1 - _OPEN_SURFACE * count ** (-1 / 3))
-        return Probe(piece, self.cohesive, (most, math.inf) if is_element else _ANY)
+        numbers = rng.choice(self.structure.numbers, DROPLET_ATOMS)
+        if positions is None:
+            positions = _packed(rng, DROPLET_ATOMS) * self.bond * rng.uniform(0.95, 1.15)
+        energy = self._floor if len(set(self.structure.numbers)) == 1 else _ANY
+        if energy != _ANY and self.neighbors >= 4:  # molecules and sheets lose almost nothing
+            energy = -self.cohesive * (1 - _DROPLET_SURFACE / np.cbrt(DROPLET_ATOMS)), math.inf
+        piece = _cluster(numbers, positions)
+        return Probe(piece, self.cohesive, energy, deepest_atom=self.deepest_atom)
+
+    def downhill(self, rng: np.random.Generator, forces: np.ndarray) -> np.ndarray:
+        """How far the atoms of a droplet move in one step, in Å: along the forces, with noise."""
+        moves = 0.04 * self.bond / self.cohesive * forces  # in bond lengths
+        moves /= np.maximum(np.linalg.norm(moves, axis=1, keepdims=True) / 0.06, 1)
+        return self.bond * (moves + rng.normal(0, 0.008, moves.shape))
 
 
 def dimer(rng: np.random.Generator, pair: tuple[str, str], shortest: float, cutoff: float) -> Probe:
