@@ -147,6 +147,16 @@ def test_a_droplet_of_a_real_metal_slides_downhill_and_keeps_its_bound():
     assert probe.energy[0] < energies[-1] < min(energies[0] - 0.1, probe.energy[0] + 0.5)
 
 
+def test_only_an_open_crystal_is_kept_below_the_dense_metals():
+    rng = np.random.default_rng(0)
+    assert Parent(Structure.of(bulk("Cu")), 3.5, 0, 2.55, 12, 5.0).close_packed(rng) is None
+    silicon = Parent(Structure.of(bulk("Si")), 4.6, 0, 2.35, 4, 5.0)
+    probes = [silicon.close_packed(rng) for _ in range(50)]
+    volumes = [abs(np.linalg.det(x.structure.cell)) for x in probes]
+    assert min(volumes) < 12 and max(volumes) > 18  # DFT has the metals near 15 Å³ per atom
+    assert all(-4.6 < x.energy[0] < -4.5 for x in probes)
+
+
 def test_the_penalty_pushes_only_against_a_broken_bound():
     free = [-np.inf, np.inf]
     labels = {

@@ -90,7 +90,7 @@ class Stability:
             _parents(prepared.sets["train"], self._sampler, self._free, model.cutoff)
         )
         self._elements = [x for x in self._parents if len(x.structure.numbers) == 1]
-        self._crystals = [x for x in self._parents if x.has_droplets]
+        self._crystals = [x for x in self._parents if x.is_crystal_at_rest]
         cutoffs, index = model.lowered.program.cutoffs, model.elements.index
         self._pairs = [
             (pair, shortest, float(cutoffs[index(pair[0]), index(pair[1])]))
@@ -156,6 +156,7 @@ class Stability:
         for _ in range(np.clip(len(self._parents), *_OF_EACH_KIND) if self._parents else 0):
             parent = self._parents[rng.integers(len(self._parents))]
             probes = [parent.fragment(rng), parent.fragment(rng)]
+            probes += filter(None, [parent.close_packed(rng)])
             cost = len(parent.structure.numbers) / (1 if parent.structure.pbc.all() else 3)
             if rng.random() * cost < _CHEAP_ATOMS:
                 probes += [parent.compressed(rng), parent.expanded(rng), parent.distorted(rng)]

@@ -33,6 +33,10 @@ _DEEPEST_ATOM = 1.25, 2.0  # in an element and in a compound, as a multiple of t
 _POLAR_BOND = 2.5  # eV per atom, by which a dimer may be better bound than its elements, as LiF is
 _WEAKLY_BOUND = 2.0  # eV; the cohesive energy of magnesium, zinc and the noble gases is below it
 _LEAST_BCC_VACANCY = 0.37  # of the cohesive energy
+_MOST_OPEN_CELL = 8  # atoms; a larger cell with few neighbours may be a hot or a liquid metal
+_METAL_ABOVE_OPEN = 0.01  # of the cohesive energy
+# The primitive cells of sc, fcc and bcc, with a nearest-neighbour distance of 1.
+_DENSE_CELLS = np.eye(3), (1 - np.eye(3)) / math.sqrt(2), (1 - 2 * np.eye(3)) / math.sqrt(3)
 _STRAINED = 0.5  # a parent whose slope exceeds this share of its cohesive energy is not at rest
 
 Range = tuple[float, float]
@@ -168,6 +172,20 @@ class Parent:
         least = _LEAST_BCC_VACANCY * self.cohesive / len(cell.numbers)
         return Probe(cell, least / 10, (least, math.inf), perfect=self.structure)
 
+    def close_packed(self, rng: np.random.Generator) -> Probe | None:
+        """An element with an open crystal, such as silicon, is not better bound as a dense metal.
+
+        If it were, the open crystal would not be the one that people compute.
+        """
+        numbers = self.structure.numbers
+        is_open = len(numbers) <= _MOST_OPEN_CELL and self.neighbors <= 4
+        if not (is_open and self.is_crystal_at_rest and len(set(numbers)) == 1):
+            return None
+        cell = _DENSE_CELLS[rng.integers(len(_DENSE_CELLS))]
+        metal = Structure(numbers[:1], np.zeros((1, 3)), cell * self.bond, self.structure.pbc)
+        metal = _deformed(metal, rng, rng.uniform(0.95, 1.3), 0.1 * rng.random() ** 2, 0)
+        return Probe(metal, self.cohesive, (-(1 - _METAL_ABOVE_OPEN) * self.cohesive, math.inf))
+
     def fragment(self, rng: np.random.Generator) -> Probe:
         """A small piece pushes back if it is compressed. A piece of an element is bound, but less
         strongly than its crystal."""
@@ -190,8 +208,8 @@ class Parent:
         return Probe(piece, self.cohesive, (-self.cohesive * (1 - lost), highest))
 
     @property
-    def has_droplets(self) -> bool:
-        """Whether this is a crystal at rest. Only that tells how well a droplet may be bound."""
+    def is_crystal_at_rest(self) -> bool:
+        """Only such a parent tells how strongly other packings of its atoms may be bound."""
         return bool(self.structure.pbc.all()) and self._floor != _ANY
 
     def droplet(self, rng: np.random.Generator, positions: np.ndarray | None = None) -> Probe:
