@@ -304,7 +304,8 @@ def test_data_alone_give_a_model_of_total_energies_that_the_test_set_does_not_ch
             atoms.calc.results["energy"] -= 17_000.0 * (atoms.numbers == 29).sum()
         ase.io.write(f"{name}.extxyz", cells)
     small = [
-        "--set=fit.maxiter=3",
+        "--set=fit.maxiter=8",
+        "--set=fit.prefer_last_within=0",
         "--set=potential.kwargs.lmax=1",
         "--set=potential.kwargs.max_order=2",
     ]
@@ -315,7 +316,7 @@ def test_data_alone_give_a_model_of_total_energies_that_the_test_set_does_not_ch
 
     final, calc = yaml.safe_load(FINAL.read_text()), TPCalculator(SEED)
     assert final["epoch"] == min(metrics("validation"), key=lambda x: x["total_loss/test"])["epoch"]
-    assert len(metrics("validation")) == len(metrics("test")) == 3
+    assert len(metrics("validation")) == len(metrics("test")) == 8
     found = [
         abs(calc.get_potential_energy(x) - x.get_potential_energy()) / len(x)
         for x in ase.io.read("test.extxyz", ":")

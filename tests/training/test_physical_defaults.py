@@ -57,7 +57,8 @@ def free_atoms_after(here, cells, given="auto", data=None, code=0, **potential):
     loss = {"energy": {"weight": 5}, "forces": {"weight": 1}}
     potential |= {"free_atom_energies": given, "shift": None}
     data = {"test_size": None} | (data or {})
-    set_up_fit(here, cells, data=data, potential=potential, fit={"maxiter": 1, "loss": loss})
+    fit = {"maxiter": 1, "loss": loss, "opt_params": {"learning_rate": 0.002}}
+    set_up_fit(here, cells, data=data, potential=potential, fit=fit)
     gracemaker(code=code)
     if code:
         return None
