@@ -34,6 +34,7 @@ for folder in map(pathlib.Path, sys.argv[1:]):
 
 
 @pytest.mark.framework
+@pytest.mark.filterwarnings("ignore:atoms .* apart")  # the cell is too dense for the embedded model
 def test_upstream_gives_our_numbers_for_our_files(tmp_path):
     zbl = model("pair_cutoffs_zbl")
     fresh = get_preset("GRACE_2LAYER_latest")(
@@ -46,7 +47,8 @@ def test_upstream_gives_our_numbers_for_our_files(tmp_path):
         "double": model("float32").cast("float64"),
         "fresh": Model(fresh),
         "fading": fading_model(instruction_tuple(fresh), FitRecord(), "float32", 0),
-        "embedded": load_model(ROOT / "examples" / "nbmotaw"),
+        # Upstream GRACE cannot run core repulsion in float32, in its own models either.
+        "embedded": load_model(ROOT / "examples" / "nbmotaw").cast("float64"),
         "edited": editing.with_core_repulsion(editing.with_new_elements(model("fs"), ["Re"]), 2.6),
         "export": model("2layer_latest"),
         "export32": zbl.cast("float32"),

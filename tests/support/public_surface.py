@@ -60,7 +60,8 @@ def _of_callable(path, function):
         if x not in named:
             yield f"{path} takes further {x.kind.description} arguments"
         elif x.default is not x.empty or place:
-            yield f"{path} takes {x.name}{place}" + f" = {x.default!r}" * is_plain
+            for where in sorted({place, ""}):  # one with a place can still be given by name
+                yield f"{path} takes {x.name}{where}" + f" = {x.default!r}" * is_plain
 
 
 def _of_settings(path, cls):
