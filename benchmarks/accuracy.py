@@ -44,19 +44,19 @@ def fit(folder: Path, train: list[Path], test: Path, minutes: int) -> dict[str, 
     return yaml.safe_load((folder / "seed" / "1" / "final_metrics.yaml").read_text())["test"]
 
 
-def element(symbol: str, data: Path, folder: Path) -> None:
+def element(symbol: str, data: Path, folder: Path, minutes: int) -> None:
     train, test = (data / "mlearn" / f"{symbol}_{name}.extxyz.gz" for name in ("train", "test"))
-    errors = fit(folder, [train], test, 10)
+    errors = fit(folder, [train], test, minutes)
     print(
         f"MAE: {errors['mae/depa'] * 1000:.2f} meV/atom and {errors['mae/f_comp']:.4f} eV/Å "
         f"(published: {PUBLISHED[symbol][0]} and {PUBLISHED[symbol][1]})"
     )
 
 
-def acetylacetone(data: Path, folder: Path) -> None:
+def acetylacetone(data: Path, folder: Path, minutes: int) -> None:
     names = "train_300K", "isolated_atoms", "test_MD_300K"
     train, atoms, test = (data / "acac" / f"{name}.xyz.gz" for name in names)
-    errors = fit(folder, [train, atoms], test, 30)
+    errors = fit(folder, [train, atoms], test, minutes)
     print(f"RMSE: {errors['rmse/de'] * 1000:.2f} meV and {errors['rmse/f_comp'] * 1000:.1f} meV/Å")
 
     calc, frames = TPCalculator(folder / "seed" / "1", threads=1), read_frames(test, ReadOptions())
@@ -88,12 +88,14 @@ def main() -> None:
     sets = [*PUBLISHED, "acac"]
     parser.add_argument("--sets", nargs="+", choices=sets, default=sets)
     parser.add_argument("--folder", type=Path, default=ROOT / "build" / "accuracy")
+    parser.add_argument("--minutes", type=int, help="by default 10, and 30 for acac")
     arguments = parser.parse_args()
+    data, minutes = arguments.data.resolve(), arguments.minutes
     for name in arguments.sets:
         if name == "acac":
-            acetylacetone(arguments.data.resolve(), arguments.folder / name)
+            acetylacetone(data, arguments.folder / name, minutes or 30)
         else:
-            element(name, arguments.data.resolve(), arguments.folder / name)
+            element(name, data, arguments.folder / name, minutes or 10)
 
 
 if __name__ == "__main__":

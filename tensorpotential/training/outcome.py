@@ -53,7 +53,8 @@ def _prefer_last(recorder: Recorder, loss: Loss, last: FitState) -> None:
     """Make the last state the best one, if it is worse by less than `fit.prefer_last_within`.
 
     While the learning rate is high, the energies jump from epoch to epoch. Among hundreds of such
-    epochs, one suits a small held-out set by chance. The last epoch has settled.
+    epochs, one suits a small held-out set by chance. The last epoch has settled, which a lower
+    training loss confirms.
     """
     best, margin = recorder.best, recorder.fit.prefer_last_within
     if not margin or not best:
@@ -61,7 +62,9 @@ def _prefer_last(recorder: Recorder, loss: Loss, last: FitState) -> None:
     if best.progress.step == last.progress.step:
         return _log.info("fit.prefer_last_within has no effect: the last epoch is the best")
     found = recorder.held_out_loss(recorder.measure(last.model, loss))
-    if found is not None and found <= (1 + margin) * recorder.best_loss:
+    if found is None or found > (1 + margin) * recorder.best_loss:
+        return
+    if _training_loss(recorder, loss, last.model) <= _training_loss(recorder, loss, best.model):
         _log.info("The last epoch is about as good as epoch %d, and is kept", best.progress.epoch)
         recorder.best, recorder.best_loss = last, found
         recorder.save(last, BEST)

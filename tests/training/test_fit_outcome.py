@@ -40,11 +40,12 @@ def test_a_fit_that_the_clock_cuts_short_delivers_its_weights_and_says_so(here, 
     monkeypatch.setattr(Objective, "gradient", slower_and_slower)
     set_up_fit(here)
     (here / "input.yaml").unlink()
-    gracemaker("--data", "data.extxyz", "--minutes", 10, "--set=fit.export_final_model=no", *SMALL)
-    epochs = [row["mae/f_comp"] for row in metrics("train")]
-    assert (
-        len(clock) == 61 and final_metrics()["train"]["mae/f_comp"] < 1.2 * epochs[-2] < epochs[0]
-    )
+    # A validation set would be a single structure here, and would choose an epoch by chance.
+    flags = "--set=fit.export_final_model=no", "--set=data.validation_size=null"
+    gracemaker("--data", "data.extxyz", "--minutes", 10, *flags, *SMALL)
+    epochs = [row["total_loss/train"] for row in metrics("train")]
+    assert len(clock) == 61
+    assert final_metrics()["train"]["total_loss/train"] < epochs[-2] < epochs[0]
     for name in ("log.txt", "report.html"):
         assert f"cut this fit short, after {len(epochs)} of 1000" in (SEED / name).read_text()
     assert not (SEED / "final_model").exists()
