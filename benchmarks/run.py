@@ -203,7 +203,7 @@ def compare_training(parent: Path, names: list[str]) -> None:
         *("Model", "Trainer", "µs/atom", "Native is faster by", "Whole run, s", "Peak MB"),
         title="gracemaker with Adam, 8 cells of 54 atoms in a batch",
     )
-    ours = training.ours("gracemaker")
+    ours = [*training.ours("gracemaker"), "--set=fit.export_final_model=false"]
     commands = {
         "native": [*ours, "--set=fit.trainer=native"],
         "tensorflow": [*ours, "--set=fit.trainer=tensorflow"],
@@ -212,6 +212,8 @@ def compare_training(parent: Path, names: list[str]) -> None:
     for name in [*(name for name in names if name in training.PRESETS), "automatic"]:
         times = {}
         for trainer, command in commands.items():
+            if (name, trainer) == ("automatic", "upstream"):
+                continue  # upstream GRACE cannot run core repulsion in float32
             with CONSOLE.status(f"fitting {name}: {trainer}"):
                 times[trainer], usage = training.time_fit(command, parent / "fit", name)
             ratio = f"{times[trainer] / times['native']:.1f}×"
