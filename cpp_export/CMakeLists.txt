@@ -32,14 +32,22 @@ add_library(grace_core OBJECT
   runtime/cpu/usage.cpp
   runtime/cpu/worker.cpp
   runtime/cpu_count.cpp
+  runtime/cuda/card.cpp
+  runtime/cuda/cuda_engine.cpp
+  runtime/cuda/driver.cpp
+  runtime/cuda/executor.cpp
+  runtime/cuda/kernel_file.cpp
+  runtime/cuda/layout.cpp
   runtime/file/json.cpp
   runtime/file/tensor_file.cpp
   runtime/fit_interface.cpp
   runtime/model.cpp
+  runtime/neighbors/images.cpp
   runtime/neighbors/lattice.cpp
   runtime/neighbors/neighbor_list.cpp
   runtime/program/check_node.cpp
   runtime/program/program.cpp
+  runtime/self_check.cpp
   runtime/thread_pool.cpp
   runtime/workspace.cpp)
 target_include_directories(grace_core PRIVATE include runtime)
@@ -64,7 +72,7 @@ endif()
 add_library(grace SHARED ${GRACE_OBJECTS})
 target_include_directories(grace PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(grace PRIVATE Threads::Threads)
+target_link_libraries(grace PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT APPLE)  # so that no template of the standard library mixes with another library's copy
   target_link_options(grace PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/exports.map")
 endif()

@@ -53,6 +53,14 @@ class InstallationError(TensorPotentialError, RuntimeError):
     """The native runtime is missing, or belongs to another version."""
 
 
+class CudaError(TensorPotentialError, RuntimeError):
+    """A GPU cannot be used: there is no driver or no card, or the driver reports a failure."""
+
+
+class GpuCheckError(CudaError):
+    """A GPU does not give the results of the CPU for a small test structure."""
+
+
 class MissingExtraError(InstallationError, ImportError):
     """An optional package is not installed."""
 

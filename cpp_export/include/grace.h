@@ -35,7 +35,10 @@ typedef enum grace_status {
   GRACE_BAD_STRUCTURE = 3,
   GRACE_OUT_OF_MEMORY = 4,
   GRACE_INTERNAL_ERROR = 5,
-  GRACE_INTERRUPTED = 6 /* see grace_workspace_set_interrupt */
+  GRACE_INTERRUPTED = 6,    /* see grace_workspace_set_interrupt */
+  GRACE_CUDA_FAILED = 7,    /* there is no driver or card, or the driver reports a failure */
+  GRACE_CUDA_DISAGREES = 8, /* see grace_model_on_cuda */
+  GRACE_REPEAT_ON_CPU = 9   /* see grace_model_on_cuda */
 } grace_status;
 
 /* The precision of the network. Geometry and the sums over atoms are always float64. */
@@ -52,9 +55,9 @@ typedef struct grace_structure {
   int32_t periodic[3];
 } grace_structure;
 
-/* One rank's part of a structure, for an MD code that distributes the atoms and finds the
- * neighbours itself. Periodic images and other ranks' atoms are ghosts: atoms that are no centres.
- */
+/* One rank's part of a structure, for an MD code that distributes the atoms. Periodic images and
+ * other ranks' atoms are ghosts: atoms that are no centres. If `neighbors` and `neighbor_counts`
+ * are NULL, the runtime searches among all atoms itself. That is the fast way on a GPU. */
 typedef struct grace_domain {
   int64_t atom_count;      /* with ghosts */
   const double* positions; /* [atom][3] */
@@ -107,6 +110,14 @@ typedef struct grace_short_bond {
   double length;
   double shortest_in_training; /* the cutoff, if these elements were never neighbours */
 } grace_short_bond;
+
+/* An NVIDIA GPU. */
+typedef struct grace_cuda_card {
+  size_t size;            /* sizeof(grace_cuda_card), set by the caller */
+  int32_t architecture;   /* 90 for sm_90 */
+  int32_t driver_version; /* the newest CUDA that the driver supports: 12040 for 12.4 */
+  char name[256];
+} grace_cuda_card;
 
 /* Many structures, with the atoms of one after those of the other. */
 typedef struct grace_batch {
@@ -163,6 +174,29 @@ GRACE_API size_t grace_model_exchanged_bytes(const grace_model* model);
  * cluster. */
 GRACE_API size_t grace_model_output_size(const grace_model* model, const char* name);
 GRACE_API const char* grace_model_instruction_set(const grace_model* model);
+
+/* The cards that CUDA_VISIBLE_DEVICES leaves to this process. The first call opens the driver. */
+GRACE_API grace_status grace_cuda_card_count(int* count);
+GRACE_API grace_status grace_cuda_describe_card(int index, grace_cuda_card* card);
+
+/* Makes a further model, whose workspaces compute on this card. `grace_utils export --format cuda`
+ * writes the kernel file from the model's runtime file. It holds code, so use only your own.
+ *
+ * The card is first compared with the CPU on a small structure. If they differ, the status is
+ * GRACE_CUDA_DISAGREES.
+ *
+ * The CPU still computes flux_virials, calls with keep_bonds, and any structure that is beyond the
+ * card's limits. For a domain of a model of several layers it cannot do the last by itself, since
+ * other ranks take part. The call then returns GRACE_REPEAT_ON_CPU after its last callback, and all
+ * ranks must repeat it with a workspace of the original model. They must also agree on keep_bonds.
+ */
+GRACE_API grace_status grace_model_on_cuda(const grace_model* model, int card,
+                                           const char* kernel_file, grace_model** moved);
+GRACE_API grace_status grace_model_on_cuda_bytes(const grace_model* model, int card,
+                                                 const void* bytes, size_t size,
+                                                 grace_model** moved);
+/* 1 if the results of the workspace's last call came from a GPU, and otherwise 0. */
+GRACE_API int grace_used_gpu(const grace_workspace* workspace);
 
 /* The number of threads that the process may use: the smallest number that its affinity mask, the
  * quotas of its cgroups, Slurm and OMP_NUM_THREADS allow. */

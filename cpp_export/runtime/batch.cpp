@@ -15,6 +15,9 @@ namespace {
 constexpr int64_t kMostGroupAtoms = 2048, kFewestGroupAtoms = 48;
 constexpr size_t kMostGroupBytes = 32 << 20, kMostGroupBonds = 1 << 19;
 
+// A GPU needs large groups to be busy, and each thread that feeds it takes memory on it.
+constexpr int64_t kFewestGroupAtomsOnGpu = 1024, kMostThreadsOnGpu = 8;
+
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 using Group = std::vector<int64_t>;  // structures
@@ -122,9 +125,10 @@ void compute_alone(Workspace& workspace, const Request& request, int64_t k) {
     request.reject(k);
 }
 
-int64_t most_group_atoms(const Engine& engine) {
-  return std::clamp<int64_t>(kMostGroupBytes / (engine.stored_bytes() + 1), kFewestGroupAtoms,
-                             kMostGroupAtoms);
+int64_t most_group_atoms(const Model& model) {
+  if (model.gpu_engine) return kMostGroupAtoms;
+  return std::clamp<int64_t>(kMostGroupBytes / (model.engine->stored_bytes() + 1),
+                             kFewestGroupAtoms, kMostGroupAtoms);
 }
 
 }  // namespace
@@ -143,6 +147,8 @@ class Batches::Lane {
     }
     evaluate(request);
   }
+
+  bool used_gpu() const { return workspace_.used_gpu(); }
 
  private:
   struct Member {
@@ -209,9 +215,12 @@ void Batches::compute(Workspace& workspace, const grace_batch& batch,
                       const grace_batch_results& results) {
   workspace.forget_bonds();
   const Request request(batch, results);
-  const int64_t threads = workspace.threads();
-  const int64_t most = most_group_atoms(*workspace.model()->engine);
-  const int64_t largest = std::clamp(request.atoms_from(0) / threads, kFewestGroupAtoms, most);
+  const bool on_gpu = workspace.model()->gpu_engine != nullptr;
+  const int64_t threads =
+      std::min<int64_t>(workspace.threads(), on_gpu ? kMostThreadsOnGpu : kMaxThreads);
+  const int64_t fewest = on_gpu ? kFewestGroupAtomsOnGpu : kFewestGroupAtoms;
+  const int64_t most = most_group_atoms(*workspace.model());
+  const int64_t largest = std::clamp(request.atoms_from(0) / threads, fewest, most);
 
   // Groups shrink towards the end, so that the threads finish together.
   std::vector<Group> groups;
@@ -222,7 +231,7 @@ void Batches::compute(Workspace& workspace, const grace_batch& batch,
     }
     if (groups.empty() || request.atom_count(k) > room) {
       groups.emplace_back();
-      room = std::clamp(request.atoms_from(k) / (2 * threads - 1), kFewestGroupAtoms, most);
+      room = std::clamp(request.atoms_from(k) / (2 * threads - 1), fewest, most);
     }
     groups.back().push_back(k);
     room -= request.atom_count(k);
@@ -235,6 +244,8 @@ void Batches::compute(Workspace& workspace, const grace_batch& batch,
   workspace.pool().run(static_cast<int>(active), [&](int thread) {
     for (size_t k; (k = next++) < groups.size();) lanes_[thread]->compute(request, groups[k]);
   });
+  workspace.set_used_gpu(std::any_of(lanes_.begin(), lanes_.begin() + active,
+                                     [](const auto& lane) { return lane->used_gpu(); }));
 }
 
 }  // namespace grace

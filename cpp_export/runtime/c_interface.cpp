@@ -5,6 +5,7 @@
 
 #include "batch.h"
 #include "cpu_count.h"
+#include "cuda/card.h"
 #include "error.h"
 #include "grace.h"
 #include "guarded.h"
@@ -105,7 +106,7 @@ int grace_model_precision(const grace_model* model) {
 }
 
 size_t grace_model_exchanged_bytes(const grace_model* model) {
-  return model ? model->shared->engine->exchanged_bytes() : 0;
+  return model ? model->shared->preferred_engine().exchanged_bytes() : 0;
 }
 
 size_t grace_model_output_size(const grace_model* model, const char* name) {
@@ -113,8 +114,48 @@ size_t grace_model_output_size(const grace_model* model, const char* name) {
 }
 
 const char* grace_model_instruction_set(const grace_model* model) {
-  return model ? model->shared->engine->name() : nullptr;
+  return model ? model->shared->preferred_engine().name() : nullptr;
 }
+
+grace_status grace_cuda_card_count(int* count) {
+  return guarded([&] {
+    require(count, "grace_cuda_card_count needs a place for the result.");
+    *count = 0;
+    *count = grace::cuda::card_count();
+  });
+}
+
+grace_status grace_cuda_describe_card(int index, grace_cuda_card* card) {
+  return guarded([&] {
+    require(card, "grace_cuda_describe_card needs a place for the result.");
+    write_sized(grace::cuda::describe_card(index), card);
+  });
+}
+
+grace_status grace_model_on_cuda(const grace_model* model, int card, const char* kernel_file,
+                                 grace_model** moved) {
+  return guarded([&] {
+    require(model && kernel_file && moved, "an argument of grace_model_on_cuda is NULL.");
+    try {
+      *moved =
+          new grace_model{grace::move_to_cuda(model->shared, card, grace::read_file(kernel_file))};
+    } catch (const Error& error) {
+      if (error.status != GRACE_BAD_MODEL) throw;
+      throw Error(error.status, std::string(kernel_file) + ": " + error.what());
+    }
+  });
+}
+
+grace_status grace_model_on_cuda_bytes(const grace_model* model, int card, const void* bytes,
+                                       size_t size, grace_model** moved) {
+  return guarded([&] {
+    require(model && bytes && moved, "an argument of grace_model_on_cuda_bytes is NULL.");
+    *moved = new grace_model{
+        grace::move_to_cuda(model->shared, card, {static_cast<const char*>(bytes), size})};
+  });
+}
+
+int grace_used_gpu(const grace_workspace* workspace) { return workspace && workspace->used_gpu(); }
 
 int grace_default_thread_count() { return grace::default_thread_count(); }
 

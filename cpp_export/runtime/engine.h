@@ -2,7 +2,8 @@
 //
 // The runtime checks a model and a structure, finds the neighbours and talks to other MPI ranks. An
 // engine does the arithmetic. Blocking, packed weights and scratch memory are its own business.
-// cpu/ is the engine for CPUs.
+// cpu/ is the engine for CPUs, which can do everything. cuda/ is the one for NVIDIA's GPUs, and
+// leaves to the first whatever it lacks.
 #pragma once
 
 #include <memory>
@@ -21,6 +22,10 @@ struct BondRecord {
   std::vector<double> vectors, gradients;
 };
 
+// A bond counts as unseen if it is shorter than this fraction of the shortest one between its
+// elements in the training data. The ASE calculator has the same limit.
+constexpr double kUnseenBelow = 0.85;
+
 // Runs the stages of a program on one system at a time. It owns the memory that this takes.
 //
 // After each stage it must pass the arrays that cross bonds to System::add_from_ghosts and
@@ -29,8 +34,13 @@ class Evaluator {
  public:
   virtual ~Evaluator() = default;
 
+  // Whether it has code for these results, or for this further output.
+  virtual bool can_compute(const grace_results&) const { return true; }
+  virtual bool can_compute(const std::string&) const { return true; }
+
   // Fills in the arrays of `results` that are not null, and `record` if that is not null. Throws if
-  // atoms coincide or a result overflows.
+  // atoms coincide or a result overflows. An engine for a GPU throws GRACE_REPEAT_ON_CPU instead,
+  // also for a system that is beyond its own limits, and only after the last exchange.
   virtual void compute(const System& system, grace_results& results, BondRecord* record) = 0;
 
   // Computes one of the program's further outputs. `values` is [atom][row][channel].

@@ -23,8 +23,9 @@ void check_atoms(const System& system, int elements) {
 }
 
 void check_centers(const grace_domain& domain) {
-  if (domain.center_count > 0 && !(domain.centers && domain.neighbor_counts && domain.neighbors))
-    throw Error(GRACE_BAD_ARGUMENT, "the domain needs centres and their neighbours.");
+  if (domain.center_count > 0 && !(domain.centers && !domain.neighbor_counts == !domain.neighbors))
+    throw Error(GRACE_BAD_ARGUMENT,
+                "the domain needs centres, and both or neither of neighbors and neighbor_counts.");
   for (int64_t k = 0; k < domain.center_count; ++k)
     if (domain.centers[k] < 0 || domain.centers[k] >= domain.atom_count)
       throw Error(GRACE_BAD_ARGUMENT, "the centres hold an index that is no atom's.");
@@ -32,21 +33,65 @@ void check_centers(const grace_domain& domain) {
 
 }  // namespace
 
-System Workspace::prepare(const grace_structure& structure) {
+System Workspace::describe(const grace_structure& structure) {
   has_record_ = false;
-  System system{structure.atom_count, structure.positions, structure.species, &neighbors_};
+  System system{structure.atom_count, structure.positions, structure.species};
   check_atoms(system, model_->program.element_count());
+  system.structure = &structure;
   system.lattice = &lattice_.emplace(structure);
-  profile_.time("bonds: Search", [&] {
-    if (system.atom_count > 0) neighbors_.update(structure, *lattice_, cutoff_, pool_);
-  });
   return system;
+}
+
+void Workspace::find_neighbors(System& system) {
+  if (!system.structure) return;
+  system.list = &neighbors_;
+  profile_.time("bonds: Search", [&] {
+    if (system.atom_count > 0) neighbors_.update(*system.structure, *lattice_, cutoff_, pool_);
+  });
+}
+
+System Workspace::prepare(const grace_structure& structure) {
+  System system = describe(structure);
+  find_neighbors(system);
+  return system;
+}
+
+template <class Run>
+void Workspace::on_an_engine(System system, bool on_gpu, bool is_shared, Run run) {
+  used_gpu_ = on_gpu;
+  try {
+    if (on_gpu) return run(*on_gpu_, system);
+  } catch (const Error& error) {
+    // The other ranks have made their exchanges by now, so all must repeat the call together.
+    if (error.status != GRACE_REPEAT_ON_CPU || is_shared) throw;
+    used_gpu_ = false;
+  }
+  try {
+    find_neighbors(system);
+  } catch (const Error& error) {
+    system.has_centers = false;
+    if (is_shared && error.status == GRACE_BAD_STRUCTURE) run(*on_cpu_, system);
+    throw;
+  }
+  run(*on_cpu_, system);
 }
 
 void Workspace::evaluate(const System& system, grace_results& results) {
   has_record_ = false;
-  evaluator_->compute(system, results, results.keep_bonds ? &record_ : nullptr);
+  const bool is_shared = system.domain && model_->engine->exchanged_bytes();
+  on_an_engine(system, gpu_can_compute(results), is_shared,
+               [&](Evaluator& evaluator, const System& ready) {
+                 evaluator.compute(ready, results, results.keep_bonds ? &record_ : nullptr);
+               });
   has_record_ = results.keep_bonds && system.has_centers;
+}
+
+void Workspace::evaluate_output(const System& system, const std::string& name, double* values) {
+  const bool is_shared = system.domain && model_->engine->exchanged_bytes(name);
+  on_an_engine(system, on_gpu_ && on_gpu_->can_compute(name), is_shared,
+               [&](Evaluator& evaluator, const System& ready) {
+                 evaluator.compute_output(ready, name, values);
+               });
 }
 
 template <class Evaluate>
@@ -55,7 +100,7 @@ void Workspace::with_all_ranks(const grace_domain& domain, size_t exchanged_byte
   if (exchanged_bytes && !(domain.copy_to_ghosts && domain.add_from_ghosts))
     throw Error(GRACE_BAD_ARGUMENT, "a model of several layers needs both callbacks.");
   has_record_ = false;
-  System system{domain.atom_count, domain.positions, domain.species, nullptr, &domain};
+  System system{domain.atom_count, domain.positions, domain.species, nullptr, nullptr, &domain};
   try {
     check_atoms(system, model_->program.element_count());
   } catch (const Error& error) {
@@ -65,12 +110,17 @@ void Workspace::with_all_ranks(const grace_domain& domain, size_t exchanged_byte
     throw;
   }
   check_centers(domain);
+  if (!domain.neighbors && domain.center_count > 0) {
+    domain_structure_ = {domain.atom_count, domain.positions, domain.species, {}, {}};
+    system.structure = &domain_structure_;
+    system.lattice = &lattice_.emplace(domain_structure_);
+  }
   evaluate(system);
 }
 
 void Workspace::compute(const grace_structure& structure, grace_results& results,
                         const double* weights) {
-  System system = prepare(structure);
+  System system = describe(structure);
   system.own_weights = weights;
   evaluate(system, results);
 }
@@ -82,20 +132,20 @@ void Workspace::compute(const grace_domain& domain, grace_results& results) {
 
 void Workspace::compute(const BondList& bonds, const int32_t* species, grace_results& results) {
   const auto count = static_cast<int32_t>(bonds.starts.size() - 1);
-  evaluate({count, nullptr, species, nullptr, nullptr, &bonds}, results);
+  evaluate({count, nullptr, species, &bonds}, results);
 }
 
 void Workspace::compute_output(const grace_structure& structure, const std::string& name,
                                double* values, size_t size) {
   check_output(name, size);
-  evaluator_->compute_output(prepare(structure), name, values);
+  evaluate_output(describe(structure), name, values);
 }
 
 void Workspace::compute_output(const grace_domain& domain, const std::string& name, double* values,
                                size_t size) {
   check_output(name, size);
   with_all_ranks(domain, model_->engine->exchanged_bytes(name),
-                 [&](const System& system) { evaluator_->compute_output(system, name, values); });
+                 [&](const System& system) { evaluate_output(system, name, values); });
 }
 
 void Workspace::check_output(const std::string& name, size_t size) const {

@@ -1,5 +1,5 @@
 // A workspace evaluates a model on one structure after another. It checks each structure, keeps the
-// neighbour list, and leaves the arithmetic to the model's engine.
+// neighbour list, and leaves the arithmetic to one of the model's engines.
 #pragma once
 
 #include <memory>
@@ -17,7 +17,8 @@ class Workspace {
       : model_(std::move(model)),
         cutoff_(model_->program.largest_cutoff()),
         pool_(threads, std::move(interruption)),
-        evaluator_(model_->engine->make_evaluator(pool_)) {}
+        on_cpu_(model_->engine->make_evaluator(pool_)),
+        on_gpu_(model_->gpu_engine ? model_->gpu_engine->make_evaluator(pool_) : nullptr) {}
 
   int threads() const { return pool_.size(); }
   void compute(const grace_structure& structure, grace_results& results,
@@ -41,11 +42,29 @@ class Workspace {
   const BondRecord* bonds() const { return has_record_ ? &record_ : nullptr; }
 
   // Whether the last call met a bond that is much shorter than those of the training data.
-  bool find_short_bond(grace_short_bond& bond) const { return evaluator_->find_short_bond(bond); }
+  bool find_short_bond(grace_short_bond& bond) const {
+    return (used_gpu_ ? on_gpu_ : on_cpu_)->find_short_bond(bond);
+  }
+
+  bool gpu_can_compute(const grace_results& results) const {
+    return on_gpu_ && on_gpu_->can_compute(results);
+  }
+
+  // Whether the results of the last call came from a GPU.
+  bool used_gpu() const { return used_gpu_; }
+  void set_used_gpu(bool used) { used_gpu_ = used; }
 
  private:
+  System describe(const grace_structure& structure);
+  void find_neighbors(System& system);
   void evaluate(const System& system, grace_results& results);
+  void evaluate_output(const System& system, const std::string& name, double* values);
   void check_output(const std::string& name, size_t size) const;
+
+  // Calls run(evaluator, system) with the GPU's evaluator if `on_gpu`, and with the CPU's otherwise
+  // or if the first gives up. `is_shared` says that other ranks take part in the call.
+  template <class Run>
+  void on_an_engine(System system, bool on_gpu, bool is_shared, Run run);
 
   // Checks the domain and calls evaluate(system). It makes that call for a bad structure too,
   // without centres, since the other ranks wait for this one's part in the exchange.
@@ -55,8 +74,10 @@ class Workspace {
   std::shared_ptr<const Model> model_;
   double cutoff_;
   ThreadPool pool_;
-  std::unique_ptr<Evaluator> evaluator_;
+  std::unique_ptr<Evaluator> on_cpu_, on_gpu_;
+  bool used_gpu_ = false;
   Profile profile_;
+  grace_structure domain_structure_{};
   std::optional<Lattice> lattice_;
   NeighborList neighbors_;
   BondRecord record_;

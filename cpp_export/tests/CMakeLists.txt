@@ -8,7 +8,7 @@ add_test(NAME c_interface COMMAND c_interface_test ${SAMPLE})
 
 add_library(damage STATIC damage.cpp draft.cpp ${GRACE_OBJECTS})
 target_include_directories(damage PUBLIC ../include PRIVATE ../runtime)
-target_link_libraries(damage Threads::Threads)
+target_link_libraries(damage Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(damaged_file_test damaged_file_test.cpp)
 target_link_libraries(damaged_file_test damage)

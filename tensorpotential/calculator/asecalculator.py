@@ -61,8 +61,10 @@ class TPCalculator(Calculator):
             a SavedModel, an FS file, a runtime file, an ONNX file, the name of a foundation
             model, a `Model` or a `TPModel`. A list of these gives their mean and their spread.
         checkpoint: The checkpoint to use instead of the one beside model.yaml.
-        backend: "native", "tensorflow", "jax", "torch" or "numpy". The default, "auto", is
-            native unless one of the frameworks has a GPU.
+        backend: "native" (the CPU), "cuda", "tensorflow", "jax", "torch" or "numpy". The default,
+            "auto", uses a GPU if there is one and the structure is large enough to gain from it.
+        device: A card such as "cuda:1", or "cpu" to keep "auto" from using a GPU.
+        kernels: A file of CUDA kernels that was made ahead of time from the same runtime file.
         precision: "float32" or "float64". By default, the precision of the weights.
         exact: Evaluate the radial functions directly, and not from spline tables.
         threads: By default, as many as the machine, a container, Slurm and OMP_NUM_THREADS allow.
@@ -88,6 +90,8 @@ class TPCalculator(Calculator):
         *,
         checkpoint: AnyPath | None = None,
         backend: str = "auto",
+        device: str | int | None = None,
+        kernels: AnyPath | None = None,
         precision: str | None = None,
         exact: bool = False,
         threads: int | None = None,
@@ -105,6 +109,8 @@ class TPCalculator(Calculator):
         options = DEFAULTS | checked_options(
             dict(
                 backend=backend,
+                device=device,
+                kernels=kernels,
                 precision=precision,
                 exact=exact,
                 threads=threads,

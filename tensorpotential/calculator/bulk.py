@@ -1,7 +1,7 @@
 """Computes results for many structures.
 
-With a TPCalculator on the native backend, structures go through the runtime in batches, which is
-much faster for small ones. With any other calculator they go one by one.
+With a TPCalculator on the backend native or cuda, structures go through the runtime in batches,
+which is much faster for small ones. With any other calculator they go one by one.
 """
 
 import logging
@@ -21,6 +21,7 @@ from tensorpotential.calculator.properties import ENERGIES, energy_values, gradi
 from tensorpotential.calculator.results import Values
 from tensorpotential.errors import OptionError, StructureError, TensorPotentialError
 from tensorpotential.execution.native.executor import NativeExecutor
+from tensorpotential.execution.predictor import NATIVE_BACKENDS
 from tensorpotential.execution.structure import Structure
 
 __all__ = ["predict_structures"]
@@ -163,7 +164,7 @@ def _supports_batches(calc: Any, request: Request) -> bool:
             getattr(getattr(calc, name), "__func__", None) is getattr(TPCalculator, name)
             for name in _METHODS
         )
-        and [predictor.backend for predictor in calc.ensemble.predictors] == ["native"]
+        and [x.backend in NATIVE_BACKENDS for x in calc.ensemble.predictors] == [True]
         and _BATCH_KEYS.issuperset(request.keys)
     )
 

@@ -23,6 +23,7 @@ from tensorpotential.calculator.results import Results, Values
 from tensorpotential.calculator.short_bonds import ShortBonds
 from tensorpotential.errors import MinimumDistanceError, OptionError, suggest
 from tensorpotential.execution.choice import FRAMEWORKS, has_gpu
+from tensorpotential.execution.cuda.cards import card_index
 from tensorpotential.execution.executor import Detail
 from tensorpotential.execution.loading import (
     ModelHolder,
@@ -32,12 +33,11 @@ from tensorpotential.execution.loading import (
     with_architecture,
 )
 from tensorpotential.execution.native.bond_finder import BondFinder
-from tensorpotential.execution.predictor import Predictor, Source
+from tensorpotential.execution.predictor import NATIVE_BACKENDS, Predictor, Source
 from tensorpotential.execution.structure import Structure
 from tensorpotential.grades.files import files_beside, read_grade_file
 from tensorpotential.grades.graders import Grader, ModelGrader, own_grader
 from tensorpotential.model import Model, descriptors
-from tensorpotential.model.formats.runtime_file import RuntimeFile
 from tensorpotential.model.locate import AnyPath, Location, locate
 
 AnyModel = AnyPath | Model | ModelHolder
@@ -161,7 +161,7 @@ class Ensemble:
         gradient_keys.update(name for name in raw if RAW_OUTPUTS[name] > Detail.ENERGY)
 
         # The other backends always compute the gradient, so deferring it would save nothing.
-        with_gradient |= any(x.backend not in ("native", "numpy") for x in predictors)
+        with_gradient |= any(x.backend not in (*NATIVE_BACKENDS, "numpy") for x in predictors)
         values, shortest = run(full if with_gradient else Detail.ENERGY)
         for name in descriptor_names:
             values |= properties.mean([{name: x.descriptor(structure, name)} for x in predictors])
@@ -278,18 +278,20 @@ def _make_predictors(
     sources: Sequence[Source], holders: dict[int, ModelHolder], options: dict[str, Any]
 ) -> list[Predictor]:
     """Make a predictor for each model, and warn if they do not run on the requested device."""
-    device, predictors = str(options["device"]).lower(), []
-    for k, source in enumerate(sources):
-        backend = options["backend"]
-        if (backend, device) == ("auto", "cpu") and isinstance(source, (Model, RuntimeFile)):
-            backend = "native"
-        reductions = getattr(holders.get(k), "descriptor_sources", None)
-        settings = options["precision"], options["exact"], options["threads"]
-        predictors.append(Predictor(source, backend, *settings, reductions))
-    if device not in ("none", "auto"):
-        on_gpu = predictors[0].backend in FRAMEWORKS and has_gpu(predictors[0].backend)
-        if on_gpu == (device == "cpu"):
-            where = "GPU" if on_gpu else "CPU"
+    if options["kernels"] is not None and len(sources) > 1:
+        raise OptionError("a kernel file belongs to one model. Leave out kernels= for an ensemble.")
+    settings = {x: options[x] for x in EXECUTOR_OPTIONS}
+    predictors = [
+        Predictor(
+            x, descriptor_sources=getattr(holders.get(k), "descriptor_sources", None), **settings
+        )
+        for k, x in enumerate(sources)
+    ]
+    device, backend = str(options["device"]).lower(), predictors[0].backend
+    if device not in ("none", "auto") and backend != "cuda":
+        on_gpu = backend in FRAMEWORKS and has_gpu(backend)
+        if on_gpu == (device == "cpu") or (on_gpu and card_index(device) != 0):
+            where = "framework's first GPU" if on_gpu else "CPU"
             message = f"device={options['device']!r} is ignored: this runs on the {where}."
             warnings.warn(message, stacklevel=4)
     return predictors

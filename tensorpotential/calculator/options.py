@@ -16,6 +16,7 @@ from tensorpotential.errors import OptionError, suggest
 DEFAULTS: dict[str, Any] = {
     "backend": "auto",
     "device": None,
+    "kernels": None,
     "precision": None,
     "exact": False,
     "threads": None,
@@ -26,7 +27,7 @@ DEFAULTS: dict[str, Any] = {
     "cutoff": None,
 }
 # A change of one of these compiles the model again.
-EXECUTOR_OPTIONS = ("backend", "device", "precision", "exact", "threads")
+EXECUTOR_OPTIONS = ("backend", "device", "kernels", "precision", "exact", "threads")
 # ASE's base class reads these when a calculator is made.
 ASE_KEYWORDS = ("restart", "ignore_bad_restart_file", "label", "atoms", "directory")
 # In upstream GRACE these tune padding and recompilation, and never change a result.
@@ -66,4 +67,4 @@ def _checked_value(key: str, value: Any) -> Any:
         return [value] if isinstance(value, str) else list(value)
     if key == "precision":
         return precision_name(value)
-    return str(value) if key == "device" else value
+    return str(value) if key in ("device", "kernels") else value

@@ -1,14 +1,18 @@
 """Compares two forms of a model, such as a model and its export, on generated test structures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tensorpotential._support.chemistry import SYMBOLS
-from tensorpotential.execution.executor import Detail
-from tensorpotential.execution.predictor import Predictor
-from tensorpotential.execution.structure import Structure
+from tensorpotential.execution.executor import Detail, Executor, Prediction
+from tensorpotential.execution.structure import Structure, find_species
+
+if TYPE_CHECKING:
+    from tensorpotential.execution.predictor import Predictor
 
 
 def probes(elements: Sequence[str]) -> list[Structure]:
@@ -33,15 +37,33 @@ def probes(elements: Sequence[str]) -> list[Structure]:
     return [crystal, Structure(np.ravel(pairs), positions, np.zeros((3, 3)), np.zeros(3, bool))]
 
 
-def deviation(first: Predictor, second: Predictor, of_virial: bool = False) -> float:
+def deviation(first: "Predictor", second: "Predictor", of_virial: bool = False) -> float:
     """Return the largest difference between the energies and forces of two predictors.
 
     It is relative to the largest value, or to 1 if that is larger. The structures hold the elements
     of `second`.
     """
+    return _deviation(first.predict, second.predict, second.elements, of_virial)
+
+
+def executor_deviation(first: Executor, second: Executor, elements: Sequence[str]) -> float:
+    """The same for two executors of one program, which has these elements."""
+
+    def predict(executor: Executor, structure: Structure, detail: Detail) -> Prediction:
+        return executor.compute(structure, find_species(structure.numbers, elements), detail)
+
+    return _deviation(partial(predict, first), partial(predict, second), elements, True)
+
+
+def _deviation(
+    first: Callable[[Structure, Detail], Prediction],
+    second: Callable[[Structure, Detail], Prediction],
+    elements: Sequence[str],
+    of_virial: bool,
+) -> float:
     worst = 0.0
-    for structure in probes(second.elements):
-        a, b = (predictor.predict(structure, Detail.GRADIENT) for predictor in (first, second))
+    for structure in probes(elements):
+        a, b = (predict(structure, Detail.GRADIENT) for predict in (first, second))
         assert a.gradient and b.gradient
         pairs = [(a.energies, b.energies), (a.gradient.forces, b.gradient.forces)]
         if of_virial:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from tensorpotential._support.limits import MAX_THREADS
 from tensorpotential._support.locks import ForkSafeLock
 from tensorpotential._support.precision import precision_name
-from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.errors import GpuCheckError, ModelError, OptionError
 from tensorpotential.execution.choice import FRAMEWORKS, choose_backend, framework_module
 from tensorpotential.execution.chunked.executor import ChunkExecutor
+from tensorpotential.execution.cuda.cards import card_index, describe_card
 from tensorpotential.execution.executor import Detail, Executor, Prediction
+from tensorpotential.execution.framework_check import check_on_gpu
 from tensorpotential.execution.hessian import hessian_rows
 from tensorpotential.execution.native.executor import NativeExecutor
 from tensorpotential.execution.native.machine import usable_cpus
@@ -38,6 +41,7 @@ Source = Model | RuntimeFile | OpaqueSavedModel | OnnxFile
 _FEW_ELEMENTS = 4
 _MOST_PARTIAL_COMPILATIONS = 10  # together they cost about as much as one for 89 elements
 _XLA_BACKENDS = ("tensorflow", "jax")  # these compile so slowly that they get all elements at once
+NATIVE_BACKENDS = ("native", "cuda")  # the two engines of the native runtime
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +63,8 @@ class Predictor:
         threads: int | None = None,
         descriptor_sources: dict[str, str] | None = None,
         quiet: bool = False,
+        device: str | None = None,
+        kernels: str | None = None,
     ) -> None:
         if threads is not None and not (
             isinstance(threads, Integral) and 0 < threads <= MAX_THREADS
@@ -69,9 +75,23 @@ class Predictor:
                 f"{model.path} holds spline tables, so it cannot be run with exact=True. "
                 "Use its model.yaml, or write the file with exact=True."
             )
-        self._options = backend, precision, exact, threads, descriptor_sources, quiet
-        self.model = model
-        self.backend = choose_backend(backend, seek_gpu=isinstance(model, (Model, RuntimeFile)))
+        self._options = (
+            backend,
+            precision,
+            exact,
+            threads,
+            descriptor_sources,
+            quiet,
+            device,
+            kernels,
+        )
+        self.model, self.requested_backend, self.device = model, backend, device
+        if kernels is not None:
+            _require_use_for_kernels(model, backend)
+        self._kernels, backend = kernels, backend if kernels is None else "cuda"
+        self._is_choice_free = backend == "auto"
+        has_program = isinstance(model, (Model, RuntimeFile))
+        self.backend = choose_backend(backend, device, seek_gpu=has_program, exact=exact)
         self.exact = bool(exact)
         self.threads = None if threads is None else int(threads)
         self._descriptor_sources, self._quiet = descriptor_sources or {}, quiet
@@ -88,6 +108,8 @@ class Predictor:
             )
         if isinstance(model, OnnxFile) or backend == "onnx":
             self._use_onnxruntime(backend)
+        if backend == "cuda":
+            describe_card(card_index(device) or 0)  # fail now, and not at the first structure
 
         self._lock = ForkSafeLock()
         self._compilations = 0
@@ -169,7 +191,7 @@ class Predictor:
                 f"{self.model.path} cannot give the heat flux. Pass the model.yaml that it comes "
                 "from, or a runtime file."
             )
-        native = self if self.backend == "native" else self._native_predictor
+        native = self if self.backend in NATIVE_BACKENDS else self._native_predictor
         executor, species = native.prepare(structure.numbers)
         assert isinstance(executor, NativeExecutor)
         return executor.flux_terms(structure, species)
@@ -245,11 +267,44 @@ class Predictor:
         program = program_with(self.model, self._descriptors)
         return for_inference(program, self.model.weights, elements, tables)
 
-    def _load_natively(self, file: RuntimeFile) -> NativeExecutor:
+    def _in_runtime(self, elements: tuple[str, ...], on_cuda: bool) -> NativeExecutor:
+        """Load the program into the native runtime, which also validates a runtime file."""
+        model, precision = self.model, self.precision
+        if isinstance(model, RuntimeFile):
+            content = model.content
+        else:
+            tables = None if self.exact else precision
+            content = runtime_file.encode(self._program(elements, tables), precision)
         try:
-            return NativeExecutor(file.content, self.precision, self.threads)
+            if not on_cuda:
+                return NativeExecutor(content, precision, self.threads)
+            from tensorpotential.execution.cuda.executor import CudaExecutor, CudaOptions
+
+            kernels = Path(self._kernels).expanduser() if self._kernels is not None else None
+            options = CudaOptions(card_index(self.device) or 0, not self._is_choice_free, kernels)
+            return CudaExecutor(content, precision, self.threads, options)
         except ModelError as error:
-            raise ModelError(f"{file.path}: {error}") from None
+            if isinstance(model, RuntimeFile):
+                raise ModelError(f"{model.path}: {error}") from None
+            raise
+
+    def _in_framework(self, elements: tuple[str, ...]) -> ChunkExecutor:
+        """Make the executor of TensorFlow, JAX or PyTorch. On a GPU, it is checked first."""
+        if isinstance(self.model, RuntimeFile):
+            plan = self.model.schedule()
+        else:
+            plan = schedule(program := self._program(elements), in_phases=False)
+        kind = framework_module(self.backend).Framework
+        executor = ChunkExecutor(kind, plan, self.precision, self.threads or usable_cpus())
+        if executor.framework.device == "GPU":
+            if isinstance(self.model, RuntimeFile):
+                content = self.model.content
+            else:
+                content = runtime_file.encode(program, self.precision)
+            check_on_gpu(
+                executor, self.backend, content, self.precision, elements, self._is_choice_free
+            )
+        return executor
 
     def _executor(self, elements: tuple[str, ...]) -> tuple[Executor, str]:
         """Make the backend's executor, and a phrase for the log that says how it runs."""
@@ -261,24 +316,37 @@ class Predictor:
         if isinstance(model, OnnxFile):
             threads = self.threads or 1  # its operations are too small to gain from more
             return OnnxExecutor(model, threads), f"in onnxruntime, in {precision}, on the CPU"
-        if isinstance(model, RuntimeFile) and self.backend != "native":
-            self._load_natively(model)  # load it natively once, since only that validates it
+        if isinstance(model, RuntimeFile) and self.backend not in NATIVE_BACKENDS:
+            self._in_runtime(elements, on_cuda=False)  # only that validates the file
         if self.backend == "numpy":
             return NumpyExecutor(self._program(elements), precision), f"in NumPy, in {precision}"
         if self.backend in FRAMEWORKS:
-            kind = framework_module(self.backend).Framework
-            if isinstance(model, RuntimeFile):
-                plan = model.schedule()
+            try:
+                chunked = self._in_framework(elements)
+            except GpuCheckError as error:
+                if not self._is_choice_free:
+                    raise
+                _log.warning("Running on the CPU, because %s", error)
+                self.backend = "native"
             else:
-                plan = schedule(self._program(elements), in_phases=False)
-            chunked = ChunkExecutor(kind, plan, precision, self.threads or usable_cpus())
-            return chunked, f"in {kind.name}, in {precision}, on the {chunked.framework.device}"
+                framework = chunked.framework
+                return chunked, f"in {framework.name}, in {precision}, on the {framework.device}"
 
-        if isinstance(model, RuntimeFile):
-            native = self._load_natively(model)
-        else:
-            tables = None if self.exact else precision
-            content = runtime_file.encode(self._program(elements, tables), precision)
-            native = NativeExecutor(content, precision, self.threads)
-        kernels = f"with {native.instruction_set} kernels on {native.threads} threads"
-        return native, f"natively, in {precision}, {kernels}"
+        native = self._in_runtime(elements, on_cuda=self.backend == "cuda")
+        where = f"with {native.instruction_set} kernels on {native.threads} threads"
+        if self.backend == "cuda":
+            where = (
+                f"{where}, or on the GPU if that is faster"
+                if self._is_choice_free
+                else "on the GPU"
+            )
+        return native, f"natively, in {precision}, {where}"
+
+
+def _require_use_for_kernels(model: Source, backend: str) -> None:
+    if backend not in ("auto", "cuda"):
+        raise OptionError(f"backend={backend!r} has no use for a kernel file. Leave out kernels=.")
+    if not isinstance(model, RuntimeFile):
+        raise OptionError(
+            "a kernel file belongs to one runtime file. Pass the model.grace that it was made from."
+        )

@@ -81,8 +81,10 @@ class ModelGrader(Grader):
     @classmethod
     def matching(cls, predictor: Predictor, model: Model, file: GradeFile) -> "ModelGrader":
         """Make a grader that runs with the same options as `predictor`, as far as they apply."""
-        names = ["backend", "precision"] if isinstance(predictor.model, Model) else []
-        return cls(model, file, **{x: getattr(predictor, x) for x in [*names, "exact", "threads"]})
+        options = {x: getattr(predictor, x) for x in ("exact", "threads", "device")}
+        if isinstance(predictor.model, Model):
+            options |= {"backend": predictor.requested_backend, "precision": predictor.precision}
+        return cls(model, file, **options)
 
     def with_options_of(self, predictor: Predictor) -> Grader:
         return self.matching(predictor, self.model, self.file)

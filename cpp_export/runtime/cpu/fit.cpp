@@ -54,7 +54,7 @@ void Fit::forward(const BondList& bonds, const int32_t* species, grace_results& 
     if (!is_below(bond.neighbor, atoms))
       throw Error(GRACE_BAD_ARGUMENT, "a bond ends at an index that is no atom's.");
 
-  system_ = {atoms, nullptr, species, nullptr, nullptr, &bonds};
+  system_ = {atoms, nullptr, species, &bonds};
   const Job job = runner_.begin(system_, plan_, kVirialEnd, nullptr);
   runner_.run_stages(job, 0, plan_.stages_before_loss);
   runner_.collect_results(job, results);

@@ -198,7 +198,7 @@ bool Runner::find_short_bond(grace_short_bond& bond) const {
   for (int thread = 0; thread < active_workers_; ++thread)
     if (workers_[thread].unseen.ratio < worst.ratio) worst = workers_[thread].unseen;
   bond = worst.bond;
-  return worst.ratio < UnseenBond::kWellBelow;
+  return worst.ratio < kUnseenBelow;
 }
 
 template <class T>

@@ -41,9 +41,7 @@ struct ShortestBond {
 
 // The bond that is shortest in relation to the training data, if it is well below them.
 struct UnseenBond {
-  static constexpr double kWellBelow = 0.85;  // the ASE calculator has the same limit
-
-  double ratio = kWellBelow;
+  double ratio = kUnseenBelow;
   grace_short_bond bond{};
 };
 

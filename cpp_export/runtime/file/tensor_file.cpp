@@ -17,7 +17,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "runtime files are litt
 namespace grace {
 namespace {
 
-constexpr std::string_view kFormatVersion = "1", kVersionWithGrades = "2";
+constexpr std::string_view kFormatVersion = "1", kVersionWithGrades = "2", kKernelVersion = "1";
 constexpr size_t kMaxAxes = 8, kMaxEntryKeys = 16;  // both are searched for each use of an array
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
 constexpr const char* kForeign = "it ends early, or is another kind of file";
@@ -78,7 +78,7 @@ std::string read_file(const char* path) {
   return bytes;
 }
 
-TensorFile::TensorFile(std::string_view bytes, LoadBudget& budget) : budget_(budget) {
+TensorFile::TensorFile(std::string_view bytes, LoadBudget& budget, Kind kind) : budget_(budget) {
   check_file(begins_as_one(bytes), kForeign);
   const auto header_size = unaligned<uint64_t>(bytes.data());
   check_file(header_size <= std::min<uint64_t>(bytes.size() - 8, kMaxHeaderBytes), kForeign);
@@ -90,12 +90,16 @@ TensorFile::TensorFile(std::string_view bytes, LoadBudget& budget) : budget_(bud
   const std::string_view checksum = bytes_of("checksum");
   check_file(checksum.size() == 4, "it has no checksum");
   const size_t at = checksum.data() - bytes.data();
-  const uint32_t actual = crc32(bytes.substr(at + 4), crc32(bytes.substr(0, at)));
-  check_file(actual == unaligned<uint32_t>(checksum.data()), "its checksum fails");
+  checksum_ = crc32(bytes.substr(at + 4), crc32(bytes.substr(0, at)));
+  check_file(checksum_ == unaligned<uint32_t>(checksum.data()), "its checksum fails");
 
-  const std::string& version = entry("__metadata__")["grace_format"].text();
+  const Json& metadata = entry("__metadata__");
+  const char* key = kind == Kind::Runtime ? "grace_format" : "grace_kernels";
+  check_file(metadata.has(key), "it is another kind of file");
+  const std::string& version = metadata[key].text();
   check_file(version.size() < 9 && version.find_first_not_of("0123456789") == version.npos,
              "its version is no number");
+  if (kind == Kind::Kernels) check_file(version == kKernelVersion, "it is of a later release");
   if (version != kFormatVersion && version != kVersionWithGrades)
     throw Error(GRACE_BAD_MODEL, "the runtime file has format version " + version +
                                      ", which is newer than this runtime. Update tensorpotential.");

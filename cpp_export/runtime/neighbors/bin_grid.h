@@ -57,6 +57,12 @@ class BinGrid {
           append_members(((x + i) % nx * ny + (y + j) % ny) * nz + (z + k) % nz, to);
   }
 
+  // The grid as arrays, for a search on another device. Bin b holds the points whose numbers are
+  // members()[starts()[b]] up to members()[starts()[b + 1]].
+  const std::array<int64_t, 3>& counts() const { return counts_; }
+  const std::vector<int32_t>& starts() const { return starts_; }
+  const std::vector<int32_t>& members() const { return members_; }
+
  private:
   int64_t bin_of(const Vec3& point) const {
     int64_t bin = 0;

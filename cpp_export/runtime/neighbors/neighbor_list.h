@@ -3,10 +3,9 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
-#include "lattice.h"
+#include "images.h"
 #include "thread_pool.h"
 
 namespace grace {
@@ -22,30 +21,24 @@ class NeighborList {
   // Calls visit(neighbour, vector to it) for all within the cutoff, and for some beyond.
   template <class Visit>
   void for_each_candidate(int32_t atom, Visit visit) const {
-    const Vec3 position = position_of(*structure_, atom), shift = images_[homes_[atom]].shift;
+    const Vec3 position = position_of(*structure_, atom);
+    const Vec3 shift = images_.all[images_.homes[atom]].shift;
     const Mat3 cell = cell_;
     const Range range = ranges_[atom];
     const int32_t* candidates = storage_[range.thread].data() + range.begin;
     for (int k = 0; k < range.count; ++k) {
-      const Image& image = images_[candidates[k]];
+      const Images::Image& image = images_.all[candidates[k]];
       visit(image.atom,
             (position_of(*structure_, image.atom) - position) + (image.shift - shift) * cell);
     }
   }
 
  private:
-  struct Image {
-    Vec3 shift;  // whole numbers of the given cell vectors
-    int32_t atom;
-  };
   struct Range {
     size_t begin;
     int32_t thread, count;
   };
 
-  bool still_valid(const grace_structure& structure, const Lattice& lattice, double cutoff) const;
-  std::vector<Vec3> make_images(const grace_structure& structure, const Lattice& lattice,
-                                double reach, Interruption& interruption);
   void refuse_heap(const std::vector<Vec3>& points, int32_t center, const int32_t* candidates,
                    int count) const;
   void find_candidates(const std::vector<Vec3>& points, double cutoff, ThreadPool& pool);
@@ -53,13 +46,10 @@ class NeighborList {
   const grace_structure* structure_ = nullptr;
   Mat3 cell_{};
 
-  std::vector<Image> images_;   // within reach of the cell
-  std::vector<int32_t> homes_;  // each atom's image inside the cell
+  Images images_;
+  Skin skin_;
   std::vector<Range> ranges_;
   std::vector<std::vector<int32_t>> storage_;
-
-  std::vector<Vec3> built_positions_;
-  std::optional<Lattice> built_lattice_;  // empty if there is no valid list
 };
 
 }  // namespace grace

@@ -1,5 +1,5 @@
-// The atoms and neighbours that an engine computes with. They come in one of three forms: a whole
-// structure with our own neighbour list, the domain of one MPI rank, or a ready list of bonds.
+// The atoms and neighbours that an engine computes with: a whole structure, the domain of one MPI
+// rank, or a ready list of bonds.
 #pragma once
 
 #include <algorithm>
@@ -24,12 +24,16 @@ struct System {
   const double* positions;
   const int32_t* species;
 
-  // Exactly one of these three is set. `listed` needs no positions.
+  // The candidates for bonds come from the first of these that is set. `listed` needs no positions.
+  const BondList* listed = nullptr;
   const NeighborList* list = nullptr;
   const grace_domain* domain = nullptr;
-  const BondList* listed = nullptr;
 
-  const Lattice* lattice = nullptr;     // it comes with `list`
+  // These are set if the caller gives no neighbours. An engine then either searches them itself, or
+  // gets a `list`. The structure of a domain is not periodic, and includes the ghosts.
+  const grace_structure* structure = nullptr;
+  const Lattice* lattice = nullptr;
+
   const double* own_weights = nullptr;  // of the atoms' energies, if there is no domain
   bool has_centers = true;              // false for a bad domain, which only serves the other ranks
 

@@ -66,6 +66,8 @@ class _Given(CStructure):
 
 
 class NativeExecutor:
+    """Runs a runtime file on the CPU."""
+
     def __init__(self, runtime_file: bytes, precision: str, threads: int | None = None) -> None:
         self._library = library = load_library()
         self._model = c_void_p()
@@ -74,31 +76,39 @@ class NativeExecutor:
         weakref.finalize(self, library.grace_model_free, self._model).atexit = False
         self.threads = threads or usable_cpus()
         self._lock = ForkSafeLock()  # ctypes releases the GIL
-        self._idle: Workspace | None = None
+        self._idle: dict[int | None, Workspace] = {}  # by the address of its model
+        self.used_gpu = False  # in the last call
 
     @property
     def instruction_set(self) -> str:
         return str(self._library.grace_model_instruction_set(self._model).decode())
 
+    def _model_for(self, atoms: int) -> c_void_p:
+        """The runtime's model for a call with this many atoms. A subclass may have one on a GPU."""
+        return self._model
+
     @contextmanager
-    def _workspace(self) -> Iterator[Workspace]:
+    def _workspace(self, atoms: int = 0) -> Iterator[Workspace]:
         """The workspace of the last call if it is free, since that has the neighbour list.
 
-        A forked child needs a new one, and so does a signal handler that runs during a call.
+        A forked child needs a new one, and so does a signal handler that runs during a call. Give
+        the number of atoms if a GPU could do the work.
         """
         with self._lock:
-            workspace, self._idle = self._idle, None
+            model = self._model_for(atoms)
+            workspace = self._idle.pop(model.value, None)
             if workspace is None or workspace.process != os.getpid():
-                workspace = Workspace(self._model, self.threads)
+                workspace = Workspace(model, self.threads)
             try:
                 yield workspace
+                self.used_gpu = bool(self._library.grace_used_gpu(workspace.handle))
             finally:
-                self._idle = workspace
+                self._idle[model.value] = workspace
 
     def output(self, structure: Structure, species: np.ndarray, name: str, size: int) -> np.ndarray:
         values = np.empty((len(species), size))
         arguments = _Given(structure, species), name.encode(), values.ctypes.data, size
-        with self._workspace() as workspace:
+        with self._workspace(len(species)) as workspace:
             workspace.call(self._library.grace_compute_output, *arguments)
         return values
 
@@ -109,7 +119,7 @@ class NativeExecutor:
         weights = np.ascontiguousarray(weights, np.float64).reshape(len(species))
         forces = np.empty((len(species), 3))
         given, results = _Given(structure, species), CResults(forces=forces.ctypes.data)
-        with self._workspace() as workspace:
+        with self._workspace(len(species)) as workspace:
             workspace.call(
                 self._library.grace_compute_weighted, given, weights.ctypes.data, results
             )
@@ -131,7 +141,7 @@ class NativeExecutor:
         results = CResults(energies.ctypes.data, keep_bonds=detail == Detail.BONDS)
         if detail >= Detail.GRADIENT:
             results.forces, results.atom_virials = forces.ctypes.data, virials.ctypes.data
-        with self._workspace() as workspace:
+        with self._workspace(0 if detail == Detail.BONDS else atoms) as workspace:
             workspace.call(self._library.grace_compute, _Given(structure, species), results)
             bonds = self._bonds(workspace) if detail == Detail.BONDS else (None, None)
         gradient = Gradient(forces, np.array(results.virial), virials) if detail else None
@@ -155,7 +165,7 @@ class NativeExecutor:
         found = BatchPrediction.empty(size, atoms, gradient)
         results = CBatchResults(**{k: x.ctypes.data for k, x in vars(found).items() if x.size})
         arrays = CBatch(size, *(x.ctypes.data for x in given))
-        with self._workspace() as workspace:
+        with self._workspace(atoms) as workspace:
             workspace.call(self._library.grace_compute_batch, arrays, results)
         return found
 

@@ -8,12 +8,26 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tensorpotential.errors import InstallationError, ModelError, OptionError, StructureError
+from tensorpotential.errors import (
+    CudaError,
+    GpuCheckError,
+    InstallationError,
+    ModelError,
+    OptionError,
+    StructureError,
+)
 
 ABI_VERSION = 1
 _FILE_NAME = "libgrace.dylib" if sys.platform == "darwin" else "libgrace.so"
 _CURE = "Run `pip install .` in the checkout, which compiles it."
-_ERRORS = {1: OptionError, 2: ModelError, 3: StructureError, 4: MemoryError}
+_ERRORS = {
+    1: OptionError,
+    2: ModelError,
+    3: StructureError,
+    4: MemoryError,
+    7: CudaError,
+    8: GpuCheckError,
+}
 
 
 class CStructure(ctypes.Structure):
@@ -72,6 +86,15 @@ class CBatchResults(ctypes.Structure):
     )
 
 
+class CCard(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("architecture", c_int32),
+        ("driver_version", c_int32),
+        ("name", ctypes.c_char * 256),
+    )
+
+
 def library_path() -> Path:
     """A checkout that shadows the installed package has no library, so search all of sys.path."""
     if chosen := os.environ.get("GRACE_LIBRARY"):
@@ -89,6 +112,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
     "grace_model_load_bytes": (c_int, c_char_p, c_size_t, c_int, _HANDLE),
     "grace_model_free": (None, c_void_p),
     "grace_model_instruction_set": (c_char_p, c_void_p),
+    "grace_cuda_describe_card": (c_int, c_int, POINTER(CCard)),
+    "grace_model_on_cuda": (c_int, c_void_p, c_int, c_char_p, _HANDLE),
+    "grace_model_on_cuda_bytes": (c_int, c_void_p, c_int, c_char_p, c_size_t, _HANDLE),
+    "grace_used_gpu": (c_int, c_void_p),
     "grace_default_thread_count": (c_int,),
     "grace_workspace_create": (c_int, c_void_p, c_int, _HANDLE),
     "grace_workspace_free": (None, c_void_p),

@@ -69,6 +69,9 @@ def without_remarks() -> AbstractContextManager[None]:
     return contextlib.nullcontext() if is_wanted else only_errors_from("tensorflow")
 
 
+# Without this, TensorFlow takes all memory of every card as soon as it uses one.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
 try:
     with _copy_of_stderr(), working("Loading TensorFlow"), _quiet_start(), _paused_gc():
         import tensorflow as tf

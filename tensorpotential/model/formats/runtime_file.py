@@ -60,7 +60,7 @@ class RuntimeFile(CompiledFile):
 
     def schedule(self) -> Schedule:
         """Decode the program, for an executor other than the native one."""
-        return _decode(self.content)[0]
+        return schedule_in(self.content)
 
 
 def _header(content: bytes) -> tuple[dict[str, Any], int]:
@@ -80,6 +80,16 @@ def _checksum(content: bytes) -> tuple[slice, bytes]:
     return slice(start, start + 4), crc.to_bytes(4, "little")
 
 
+def checksum_of(content: bytes) -> int:
+    """The checksum of a runtime file. A kernel file names its model by this."""
+    return int.from_bytes(_checksum(content)[1], "little")
+
+
+def schedule_in(content: bytes) -> Schedule:
+    """Decode the program of a runtime file that has been checked."""
+    return _decode(content)[0]
+
+
 def encode(
     program: Program,
     precision: str,
@@ -97,11 +107,16 @@ def encode(
     return pack(description, arrays, version)
 
 
-def pack(description: Any, arrays: Mapping[str, np.ndarray], version: str) -> bytes:
-    """Put a program's description and its arrays into a safetensors file, with a checksum."""
+def pack(
+    description: Any, arrays: Mapping[str, np.ndarray], version: str, key: str = "grace_format"
+) -> bytes:
+    """Put a description and its arrays into a safetensors file, with a checksum.
+
+    The version is stored under `key`, which thereby names the kind of file.
+    """
     text = json.dumps(description, separators=(",", ":")).encode()
     own = {"program": np.frombuffer(text, np.uint8), "checksum": np.zeros(4, np.uint8)}
-    content = safetensors.numpy.save({**arrays, **own}, {"grace_format": version})
+    content = safetensors.numpy.save({**arrays, **own}, {key: version})
     place, checksum = _checksum(content)
     view = memoryview(content)
     return b"".join([view[: place.start], checksum, view[place.stop :]])
