@@ -1,179 +1,198 @@
-"""Checks the golden cases, and times the benchmark models, on whatever device JAX finds.
+"""Checks the CUDA engine on a GPU, and times it beside JAX. gpu.sh builds the runtime first.
 
-It needs this checkout, JAX and NumPy, and nothing installed or compiled beside them. So it takes
-the models as programs, from a file that gpu_inputs.py writes.
+Each piece of work is a child process, so a crash or a hang costs only that piece. Whatever has not
+ended at the time limit is reported as not run.
 """
 
 import argparse
-import itertools
 import json
-import lzma
+import logging
+import shutil
+import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import jax
+import ase.io
+import kernel_counts
 import numpy as np
+from measure import alloy
+from wide_models import PRESETS, made_here
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))
+from tensorpotential import load_model
+from tensorpotential.calculator import TPCalculator
+from tensorpotential.execution.cuda.cards import describe_card
+from tensorpotential.execution.cuda.executor import CudaExecutor, CudaOptions
+from tensorpotential.execution.cuda.generator.settings import Tuning
+from tensorpotential.execution.executor import Detail
+from tensorpotential.execution.native.machine import usable_cpus
+from tensorpotential.execution.structure import Structure, species_of
+from tensorpotential.export.runtime_file import runtime_content
 
-from tensorpotential.execution.bonds import Slots
-from tensorpotential.execution.chunked.dense import DenseResults
-from tensorpotential.execution.chunked.stages import frozen_weights
-from tensorpotential.execution.jax.dense import JaxRun
-from tensorpotential.program.graph import Program
-from tensorpotential.program.inference import for_inference
-from tensorpotential.program.schedule import schedule
-from tensorpotential.program.serialization import from_plain_data
-
-INPUTS = ROOT / "benchmarks" / "gpu_inputs.json.xz"
-CASES = ROOT / "tests" / "cases"
-LATTICE_CONSTANT = 3.165  # Å
-CELLS = {250: (5, 5, 5), 1000: (10, 10, 5), 30_000: (25, 25, 24), 100_000: (50, 40, 25)}
-# µs per atom: upstream GRACE on an A100, and its authors' hand-written CUDA on an H200
-MARKS = {"2layer": 11, "1layer_large": 1, "2layer_large": 3.5}
-
-Structure = tuple[np.ndarray, np.ndarray, np.ndarray, Slots]  # species, positions, cell, slots
-
-
-def program_of(entry: Any) -> Program:
-    arrays = {
-        name: np.array(values, kind).reshape(shape)
-        for name, (kind, shape, values) in entry["arrays"].items()
-    }
-    return from_plain_data(entry["program"], arrays).program
+CASES = Path(__file__).resolve().parents[1] / "tests" / "cases"
+CASE_NAMES = sorted(path.parent.name for path in CASES.glob("*/case.json"))
+MODELS = [*PRESETS, "3layer"]
+PARTS = ["cases", "sanitizer", "speed", "million", "jax"]
+# What the engine should beat on an H100, in µs per atom from 30,000 atoms on.
+MARKS = {"fs": 0.3, "1layer_large": 1, "2layer_large": 3.5, "3layer": 13}
+SMALL_CASE = "converted"  # it has two layers, and so every kind of kernel
 
 
-def weights_of(entry: Any, checkpoint: bytes = b"") -> dict[str, np.ndarray]:
-    rng, weights = np.random.default_rng(0), {}
-    for name, weight in entry["weights"].items():
-        shape, size = weight["shape"], int(np.prod(weight["shape"]))
-        if "offset" in weight:
-            values = np.frombuffer(checkpoint, weight["dtype"], size, weight["offset"])
-        else:
-            values = weight["values"] if "values" in weight else rng.normal(*weight["normal"], size)
-        weights[name] = np.reshape(values, shape)
-    return weights
+# ---- the work of the children
 
 
-class Evaluator:
-    """From positions to forces, for several structures of one width in one compilation."""
+def use_tuning(text: str) -> None:
+    """Make every new executor of this process use these sizes, given as name=value,name=value."""
+    pairs = (item.split("=") for item in text.split(",") if item)
+    tuning, create = Tuning(**{name: int(x) for name, x in pairs}), CudaExecutor.__init__
 
-    def __init__(self, entry: Any, checkpoint: bytes = b"", chunk: int | None = None) -> None:
-        plan = schedule(for_inference(program_of(entry), weights_of(entry, checkpoint)), False)
-        frozen = frozen_weights(plan.program.nodes, entry["precision"])
-        self.cutoff = plan.program.cutoffs.max()
-        self._constants = jax.device_put(list(frozen.values()))
+    def create_tuned(self: Any, content: bytes, precision: str, threads: Any, _: Any) -> None:
+        create(self, content, precision, threads, CudaOptions(tuning=tuning))
 
-        @jax.jit
-        def evaluate(constants: Any, structures: list[Structure]) -> DenseResults:
-            run = JaxRun(plan, entry["precision"], dict(zip(frozen, constants, strict=True)), chunk)
-            parts, start = [], 0
-            for structure in structures:
-                atoms = run.atoms(*structure)
-                parts.append(atoms._replace(neighbors=atoms.neighbors + start))
-                start += len(atoms.species)
-            found = run.results(jax.tree.map(lambda *x: jax.numpy.concatenate(x), *parts))
-            return found._replace(bond_gradients=None)
-
-        self._evaluate = evaluate
-
-    def __call__(self, structures: list[Structure]) -> DenseResults:
-        return jax.block_until_ready(self._evaluate(self._constants, structures))
+    CudaExecutor.__init__ = create_tuned  # type: ignore[method-assign]
 
 
-def error_of_case(name: str, entry: Any) -> float:
-    checkpoint = (CASES / name / "checkpoint.data-00000-of-00001").read_bytes()
-    expected = np.load(CASES / name / "expected.npz")
-    structures = [
-        (*map(np.array, arrays), Slots(*map(np.array, slots)))
-        for *arrays, slots in entry["structures"].values()
-    ]
-    found = jax.device_get(Evaluator(entry, checkpoint)(structures))
-    ends, errors = np.cumsum([len(species) for species, *_ in structures]), []
-    for label, start, end in zip(entry["structures"], [0, *ends], ends, strict=False):
+def error_of_case(name: str, precision: str) -> float:
+    """The largest error of a golden case, as a multiple of its bound."""
+    model, expected = load_model(CASES / name), np.load(CASES / name / "expected.npz")
+    executor = CudaExecutor(runtime_content(model), precision, None, CudaOptions())
+    errors = []
+    for atoms in ase.io.read(CASES / name / "structures.extxyz", ":"):
+        species, label = species_of(atoms.numbers, model.elements), atoms.info["name"]
+        found = executor.compute(Structure.of(atoms), species, Detail.GRADIENT)
+        if not executor.used_gpu:
+            sys.exit(f"the GPU has left {label} to the CPU")
         for ours, theirs in [
-            (found.energies[start:end], expected[f"{label}/energies"]),
-            (found.forces[start:end], expected[f"{label}/forces"]),
-            (found.virials[start:end].mean(axis=0), expected[f"{label}/virial"] / (end - start)),
+            (found.energies, expected[f"{label}/energies"]),
+            (found.gradient.forces, expected[f"{label}/forces"]),
+            (found.gradient.virial / len(atoms), expected[f"{label}/virial"] / len(atoms)),
         ]:
             errors.append(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1))
-    return float(np.max(errors))
+    return float(np.max(errors)) / (2e-4 if "float32" in (precision, model.dtype) else 1e-6)
 
 
-def alloy(cells: tuple[int, int, int], cutoff: float) -> Structure:
-    """Rattled bcc of four elements. The slots hold the lattice's neighbours within the cutoff."""
-    halves = 2 * np.array(cells)  # sites are counted in half lattice constants
-    sites = np.argwhere(np.ones(halves, bool))
-    sites = sites[(sites % 2 == sites[:, :1] % 2).all(axis=1)]
-    number = np.zeros(halves, np.int32)
-    number[tuple(sites.T)] = range(len(sites))
-    reach = int(2 * cutoff / LATTICE_CONSTANT)
-    steps = np.array(list(itertools.product(range(-reach, reach + 1), repeat=3)))
-    lengths = np.linalg.norm(steps, axis=1) * LATTICE_CONSTANT / 2
-    steps = steps[(steps % 2 == steps[:, :1] % 2).all(axis=1) & (lengths > 0) & (lengths < cutoff)]
-    shifts, ends = np.divmod(sites[:, None] + steps, halves)
-    neighbors = number[tuple(np.moveaxis(ends, 2, 0))]
-    rng = np.random.default_rng(0)
-    positions = sites * LATTICE_CONSTANT / 2 + rng.normal(0, 0.02, sites.shape)
-    slots = Slots(neighbors, np.ones(neighbors.shape, bool), shifts.astype(np.int8))
-    species = rng.integers(0, 4, len(sites), np.int32)
-    return species, positions, np.diag(cells) * LATTICE_CONSTANT, slots
+def step_times(name: str, backend: str, sizes: list[int], seconds: float) -> list[float]:
+    """For each size, the median µs per atom of an MD step through ASE."""
+    calc, medians = TPCalculator(made_here(name), backend=backend), []
+    for cells in sizes:
+        atoms, times = alloy(cells), list[float]()
+        atoms.rattle(0.1, seed=1)  # a cold crystal would read few intervals of the spline tables
+        atoms.calc, shake = calc, np.random.default_rng(0).normal(0, 0.001, (len(atoms), 3))
+        atoms.get_forces()
+        while not times or sum(times) < seconds:
+            atoms.positions += shake * (-1) ** len(times)
+            started = time.perf_counter()
+            atoms.get_forces()
+            times.append(time.perf_counter() - started)
+        medians.append(float(np.median(times)) / len(atoms) * 1e6)
+    if backend == "cuda" and not calc.ensemble.predictors[0].prepare(atoms.numbers)[0].used_gpu:
+        sys.exit("the GPU has left the work to the CPU")
+    return medians
 
 
-def microseconds_per_atom(evaluator: Evaluator, atoms: int, seconds: float) -> float:
-    structures = [jax.device_put(alloy(CELLS[atoms], evaluator.cutoff))]
-    if not np.isfinite(evaluator(structures).forces).all():
-        sys.exit("error: the forces are not finite.")
-    times: list[float] = []
-    while not times or sum(times) < seconds:
-        started = time.perf_counter()
-        evaluator(structures)
-        times.append(time.perf_counter() - started)
-    return float(np.median(times)) / atoms * 1e6
+# ---- the parent
+
+
+class Session:
+    """Starts the children, and keeps the time limit and the list of failures."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments, self.failures = arguments, list[str]()
+        self.deadline = time.monotonic() + 60 * arguments.minutes
+
+    def child(
+        self, function: str, *given: Any, under: tuple[str, ...] = (), tuning: str = ""
+    ) -> Any:
+        """Call a function of this file in a new process. Returns None if it fails."""
+        command = [*under, sys.executable, __file__, "--tuning", tuning or self.arguments.tuning]
+        command += ["--child", json.dumps([function, *given])]
+        try:
+            left = max(self.deadline - time.monotonic(), 0.01)
+            done = subprocess.run(command, capture_output=True, text=True, timeout=left)
+        except subprocess.TimeoutExpired:
+            print(f"{function} {given}: not run, for lack of time")
+            self.failures += [f"{given[0]} (not run)"] * (function == "error_of_case")
+            return None
+        if done.returncode:
+            print(f"{function} {given} has failed:\n{(done.stdout + done.stderr)[-1500:]}")
+            self.failures.append(given[0])
+            return None
+        return json.loads(next(x for x in done.stdout.splitlines() if x.startswith("[")))[0]
+
+    def report_case(self, title: str, error: float | None) -> None:
+        if error is not None:
+            print(f"{title:32} {error:.2g} of its bound")
+            self.failures += [] if error <= 1 else [title]
+
+    def cases(self) -> None:
+        # Narrow models reach the kernels for wide ones only with a lower threshold.
+        jobs = [(x, "float64", "") for x in self.arguments.cases]
+        jobs += [(x, "float32", "heavy=100") for x in self.arguments.cases]
+
+        def run(job: tuple[str, str, str]) -> float | None:
+            return self.child("error_of_case", job[0], job[1], tuning=job[2])
+
+        with ThreadPoolExecutor(max(1, usable_cpus() // 2)) as pool:
+            for (name, precision, _), error in zip(jobs, pool.map(run, jobs), strict=True):
+                self.report_case(f"{name} in {precision}", error)
+
+    def sanitizer(self) -> None:
+        if not shutil.which("compute-sanitizer"):
+            print("compute-sanitizer: not run, since it is not on PATH")
+            return
+        for tool in ("memcheck", "racecheck"):
+            under = "compute-sanitizer", "--tool", tool, "--error-exitcode", "1"
+            error = self.child(
+                "error_of_case", SMALL_CASE, "float32", under=under, tuning="heavy=100"
+            )
+            self.report_case(f"{SMALL_CASE} under {tool}", error)
+
+    def table(self, backend: str, models: list[str], sizes: list[int]) -> None:
+        heads = "".join(f"{2 * x**3:>11,}" for x in sizes)
+        print(f"µs per atom, backend={backend!r}\n{'atoms':14}{heads}{'mark':>8}")
+        for name in models:
+            if times := self.child("step_times", name, backend, sizes, self.arguments.seconds):
+                print(f"{name:14}{''.join(f'{x:11.3f}' for x in times)}{MARKS.get(name, ''):>8}")
+
+    def speed(self) -> None:
+        self.table("cuda", self.arguments.models, self.arguments.cells)
+
+    def million(self) -> None:
+        self.table("cuda", ["2layer_large"], [80])
+
+    def jax(self) -> None:
+        self.table("jax", self.arguments.models, self.arguments.cells[1:2] or self.arguments.cells)
 
 
 def main() -> None:
-    jax.config.update("jax_enable_x64", True)
-    inputs = json.loads(lzma.decompress(INPUTS.read_bytes()))
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("cases", "models"):
-        names = list(inputs[flag])
-        parser.add_argument(
-            f"--{flag}",
-            nargs="*",
-            choices=names,
-            default=names,
-            metavar="NAME",
-            help=f"of: {' '.join(names)}",
-        )
-    parser.add_argument("--atoms", nargs="+", type=int, choices=CELLS, default=list(CELLS)[1:])
-    parser.add_argument("--chunk", type=int, help="bonds in one chunk, to tune the layout")
-    parser.add_argument("--seconds", type=float, default=2, help="to time each size for")
+    add = parser.add_argument
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--cases", nargs="+", choices=CASE_NAMES, default=CASE_NAMES, metavar="NAME")
+    add("--models", nargs="+", choices=MODELS, default=MODELS)
+    add("--cells", nargs="+", type=int, default=[5, 25, 37], help="along each edge of a bcc cube")
+    add("--seconds", type=float, default=0.5, help="to time each size for")
+    add("--minutes", type=float, default=9, help="the time limit")
+    add("--tuning", default="", help="such as bond_terms=96,heavy=1000; see the class Tuning")
+    add("--count", type=int, metavar="SM", help="needs no GPU: count traffic, registers and spills")
+    add("--child", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    device = jax.devices()[0]
-    print(f"JAX {jax.__version__} on {device.platform}: {device.device_kind}", flush=True)
-
-    failed = []
-    for name in arguments.cases:
-        error, bound = error_of_case(name, inputs["cases"][name]), inputs["cases"][name]["bound"]
-        failed += [] if error <= bound else [name]
-        print(f"{name:24} error {error:.1e}, bound {bound:.0e}", flush=True)
-    if failed:
-        sys.exit(f"error: beyond their bounds: {', '.join(failed)}")
-
-    if arguments.models:
-        sizes = "".join(f"{atoms:>10,}" for atoms in arguments.atoms)
-        print(f"µs per atom, without the neighbour search\n{'atoms':14}{sizes}{'mark':>8}")
-    for name in arguments.models:
-        evaluator = Evaluator(inputs["models"][name], chunk=arguments.chunk)
-        print(f"{name:14}", end="", flush=True)
-        for atoms in arguments.atoms:
-            measured = microseconds_per_atom(evaluator, atoms, arguments.seconds)
-            print(f"{measured:10.2f}", end="", flush=True)
-        print(f"{MARKS.get(name, ''):>8}", flush=True)
+    logging.disable(logging.WARNING)
+    if arguments.child:
+        use_tuning(arguments.tuning)
+        function, *given = json.loads(arguments.child)
+        print(json.dumps([globals()[function](*given)]))
+    elif arguments.count:
+        kernel_counts.show(arguments.models, arguments.count)
+    else:
+        print(describe_card(0))
+        session = Session(arguments)
+        for part in arguments.parts:
+            getattr(session, part)()
+        if session.failures:
+            sys.exit(f"error: these have failed: {', '.join(session.failures)}")
 
 
 if __name__ == "__main__":

@@ -81,7 +81,8 @@ endif()
 add_library(grace_static STATIC ${GRACE_OBJECTS})
 set_target_properties(grace_static PROPERTIES OUTPUT_NAME grace)
 foreach(source include/grace.h lammps/pair_grace.h lammps/pair_grace.cpp
-               lammps/pair_grace_checks.cpp lammps/pair_grace_elements.cpp
+               lammps/pair_grace_checks.cpp lammps/pair_grace_cuda.cpp
+               lammps/pair_grace_elements.cpp
                lammps/pair_grace_grades.cpp lammps/pair_grace_setup.cpp lammps/plugin.cpp)
   get_filename_component(name ${source} NAME)
   configure_file(${source} lammps/${name} COPYONLY)

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstring>
+#include <numeric>
 
 #include "atom.h"
 #include "comm.h"
@@ -55,16 +56,33 @@ void PairGRACE::compute(int eflag, int vflag) {
   if (vflag_atom) results.atom_virials = room_for(virials_, 6 * atoms);
   if (cvflag_atom) results.flux_virials = room_for(flux_virials_, 9 * atoms);
 
-  grace_workspace* workspace = choose_workspace(is_trial);
-  const grace_status status = grace_compute_domain(workspace, &part, &results);
+  const Loaded& loaded = choose_precision(is_trial);
+  const grace_status status = evaluate(loaded, [&](grace_workspace* workspace) {
+    return grace_compute_domain(workspace, &part, &results);
+  });
+  left_to_cpu_ += loaded.on_gpu && !grace_used_gpu(last_workspace_);
   if (status == GRACE_OK)
     tally(results);
   else if (status == GRACE_BAD_STRUCTURE && is_trial)
     eng_vdwl += kForbiddenEnergy;  // an atom was inserted on top of another
   else
     error->one(FLERR, "Pair style grace: " + with_atom_ids(grace_last_error()));
-  if (!is_trial) warn_of_short_bond(workspace);
+  if (!is_trial) warn_of_short_bond(last_workspace_);
   update_grades(part);
+}
+
+// Makes a call on the GPU if there is one. If any rank's structure is beyond what its GPU can do,
+// all repeat the call on their CPUs, since they must agree on the exchange between the layers.
+grace_status PairGRACE::evaluate(const Loaded& loaded,
+                                 const std::function<grace_status(grace_workspace*)>& call) {
+  if (loaded.on_gpu) {
+    const grace_status status = call(last_workspace_ = loaded.on_gpu.get());
+    int here = status == GRACE_REPEAT_ON_CPU, anywhere = 0;
+    if (status != GRACE_OK && status != GRACE_BAD_STRUCTURE && !here) return status;  // it is fatal
+    MPI_Allreduce(&here, &anywhere, 1, MPI_INT, MPI_MAX, world);
+    if (!anywhere) return status;
+  }
+  return call(last_workspace_ = loaded.on_cpu.get());
 }
 
 // The Monte Carlo fixes raise a flag while they compare energies. fix widom has none, but it names
@@ -86,14 +104,14 @@ bool PairGRACE::is_trial_move() const {
 // Scripts take those between runs of no steps or between minimizations, as for elastic constants.
 // Commands such as dynamical_matrix take them outside of any run, and some fixes and computes take
 // them within a run, after the integrator has got the forces of the step.
-grace_workspace* PairGRACE::choose_workspace(bool is_trial) {
+const PairGRACE::Loaded& PairGRACE::choose_precision(bool is_trial) {
   const bool is_repeat = !is_trial && last_evaluated_step_ == update->ntimestep;
   if (!is_trial) last_evaluated_step_ = update->ntimestep;
   const bool is_difference = update->whichflag == 0 || (is_repeat && run_takes_differences_);
   const bool is_dynamics = update->whichflag == 1 && update->nsteps > 0 && !is_difference;
-  if (float64_workspace_ && !is_dynamics) return float64_workspace_.get();
+  if (float64_.model && !is_dynamics) return float64_;
 
-  if (is_difference && grace_model_precision(model_.get()) == GRACE_FLOAT32) {
+  if (is_difference && grace_model_precision(usual_.model.get()) == GRACE_FLOAT32) {
     if (!has_warned_of_float32_ && comm->me == 0)
       error->warning(FLERR,
                      "Pair style grace was asked for float32, whose rounding spoils finite "
@@ -101,7 +119,7 @@ grace_workspace* PairGRACE::choose_workspace(bool is_trial) {
                      "which computes them in float64.");
     has_warned_of_float32_ = true;
   }
-  return workspace_.get();
+  return usual_;
 }
 
 grace_domain PairGRACE::describe_domain() {
@@ -129,11 +147,19 @@ grace_domain PairGRACE::describe_domain() {
   part.atom_count = atoms;
   part.positions = atoms ? atom->x[0] : nullptr;
   part.species = species_.data();
-  part.center_count = list->inum;
-  part.centers = list->ilist;
-  part.neighbor_counts = list->numneigh;
-  part.neighbors = list->firstneigh;
-  part.ignored_bits = ~NEIGHMASK;
+  if (has_list_) {
+    part.center_count = list->inum;
+    part.centers = list->ilist;
+  } else {
+    own_atoms_.resize(part.center_count = atom->nlocal);
+    std::iota(own_atoms_.begin(), own_atoms_.end(), 0);
+    part.centers = own_atoms_.data();
+  }
+  if (card_ == kNoCard || allows_exclusions_) {  // otherwise the GPU searches
+    part.neighbor_counts = list->numneigh;
+    part.neighbors = list->firstneigh;
+    part.ignored_bits = ~NEIGHMASK;
+  }
   part.weights = is_scaled ? weights_.data() : nullptr;
   part.user = this;
   part.copy_to_ghosts = [](void* pair, void* rows, size_t row_bytes) {
@@ -168,7 +194,10 @@ void PairGRACE::finish() {
     utils::logmesg(lmp,
                    "GRACE: rank 0 spent " + std::to_string(1e3 * exchange_seconds_ / evaluations_) +
                        " ms of each evaluation on the exchange between layers, waiting included\n");
-  evaluations_ = trial_moves_ = 0;
+  if (left_to_cpu_ && comm->me == 0)
+    utils::logmesg(lmp, "GRACE: on rank 0, the GPU left " + std::to_string(left_to_cpu_) + " of " +
+                            std::to_string(evaluations_) + " evaluations to the CPU\n");
+  evaluations_ = trial_moves_ = left_to_cpu_ = 0;
   exchange_seconds_ = 0;
 }
 

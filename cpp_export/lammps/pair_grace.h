@@ -18,6 +18,7 @@ PairStyle(grace/2l/cpu/kk/fp32,PairGRACEWith<GRACE_FLOAT32>);
 #ifndef LMP_PAIR_GRACE_H
 #define LMP_PAIR_GRACE_H
 
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <set>
@@ -63,6 +64,12 @@ class PairGRACE : public Pair {
   using Model = std::unique_ptr<grace_model, void (*)(grace_model*)>;
   using Workspace = std::unique_ptr<grace_workspace, void (*)(grace_workspace*)>;
 
+  // The model in one precision.
+  struct Loaded {
+    Model model{nullptr, grace_model_free};
+    Workspace on_cpu{nullptr, grace_workspace_free}, on_gpu{nullptr, grace_workspace_free};
+  };
+
   struct Slice {
     char* first_row;
     size_t row_bytes, bytes, number_size;
@@ -85,12 +92,21 @@ class PairGRACE : public Pair {
   void log_elements() const;
   void warn_of_other_elements() const;
 
+  int choose_card();
+  std::string make_kernels(int architecture);
+  void move_to_card();
+
   void check_units();
+  void read_device(const std::string& name);
+  void require_success(grace_status status) const;
+  Workspace make_workspace(const grace_model* model) const;
   void load_model();
-  void load(int precision, Model& model, Workspace& workspace);
+  Loaded load(int precision) const;
   bool uses_style(std::initializer_list<const char*> styles) const;
   bool is_trial_move() const;
-  grace_workspace* choose_workspace(bool is_trial);
+  const Loaded& choose_precision(bool is_trial);
+  grace_status evaluate(const Loaded& loaded,
+                        const std::function<grace_status(grace_workspace*)>& call);
   grace_domain describe_domain();
   void exchange(void* rows, size_t row_bytes, size_t number_size);
   void exchange_between_layers(void* rows, size_t row_bytes, size_t number_size);
@@ -102,9 +118,16 @@ class PairGRACE : public Pair {
   bool has_checked_elements_ = false, has_warned_of_float32_ = false;
   std::set<std::pair<int, int> > pairs_warned_of_;  // the species whose bonds were too short
   std::string path_;
-  Model model_{nullptr, grace_model_free};
-  Workspace workspace_{nullptr, grace_workspace_free};
-  Workspace float64_workspace_{nullptr, grace_workspace_free};  // if float32 is only the default
+  Loaded usual_;
+  Loaded float64_;  // if float32 is only the default
+  grace_workspace* last_workspace_ = nullptr;
+
+  static constexpr int kNoCard = -2, kCardByRank = -1;
+  int card_ = kNoCard;
+  std::string kernels_;  // the path of a kernel file, if the user has named one
+
+  bool has_list_ = true;  // false if the runtime searches, and no check needs LAMMPS's list
+  std::vector<int32_t> own_atoms_;  // the centres, in that case
   bool run_takes_differences_ = false;
   bigint last_evaluated_step_ = -1;
   double** scale_ = nullptr;
@@ -119,7 +142,7 @@ class PairGRACE : public Pair {
   std::vector<double> grades_[kGradeFields];
   bool has_current_grades_ = false;
 
-  bigint evaluations_ = 0, trial_moves_ = 0;
+  bigint evaluations_ = 0, trial_moves_ = 0, left_to_cpu_ = 0;
   double exchange_seconds_ = 0;
 };
 

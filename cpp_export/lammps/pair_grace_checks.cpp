@@ -63,13 +63,14 @@ int PairGRACE::deleted_groups() const {
 // The command that keeps atoms of the model out of each other's lists, or null if there is none.
 const char* PairGRACE::find_exclusion() const {
   const int ghost_group = CommWithGroup::group_of(*comm);
-  if (!neighbor->exclude && !neighbor->includegroup && !ghost_group && !list->ijskip)
+  int** const skipped_pairs = has_list_ ? list->ijskip : nullptr;
+  if (!neighbor->exclude && !neighbor->includegroup && !ghost_group && !skipped_pairs)
     return nullptr;
 
   const auto are_both_ours = [&](int i, int j) { return map[i] >= 0 && map[j] >= 0; };
-  for (int i = 1; list->ijskip && i <= atom->ntypes; ++i)
+  for (int i = 1; skipped_pairs && i <= atom->ntypes; ++i)
     for (int j = 1; j <= atom->ntypes; ++j)
-      if (list->ijskip[i][j] && are_both_ours(i, j)) return "a later pair_coeff";
+      if (skipped_pairs[i][j] && are_both_ours(i, j)) return "a later pair_coeff";
   for (int k = 0; k < neighbor->nex_type; ++k)
     if (are_both_ours(neighbor->ex1_type[k], neighbor->ex2_type[k]))
       return "neigh_modify exclude type";
@@ -105,7 +106,7 @@ void PairGRACE::require_all_bonds() const {
                           "write 'pair_style grace allow_exclusions' if that is what you want.");
 
   // Under pair_style hybrid, the list has only the atoms that were the model's when it was built.
-  if (!list->iskip || neighbor->includegroup) return;
+  if (!has_list_ || !list->iskip || neighbor->includegroup) return;
   const auto is_expected = [&](int k) { return species_[k] >= 0 && !list->iskip[atom->type[k]]; };
   int missing = -std::count_if(list->ilist, list->ilist + list->inum, is_expected);
   for (int k = 0; k < atom->nlocal; ++k) missing += is_expected(k);

@@ -26,7 +26,7 @@ int* PairGRACE::grade_flag(const std::string& name) {
 }
 
 void PairGRACE::require_grade(int field) const {
-  if (size_t(field) < grace_model_output_size(model_.get(), kOutput)) return;
+  if (size_t(field) < grace_model_output_size(usual_.model.get(), kOutput)) return;
   error->all(FLERR, "Pair style grace: " + path_ + " has no data for " + kFields[field] +
                         ". Export it with --uq-artifacts gmm_artifacts.npz" +
                         (field ? "." : ", or an FS model with --active-set FS_model.asi."));
@@ -42,10 +42,11 @@ void PairGRACE::update_grades(const grace_domain& part) {
   }
   if (!has_current_grades_) return;
 
-  const size_t size = grace_model_output_size(model_.get(), kOutput);
+  const size_t size = grace_model_output_size(usual_.model.get(), kOutput);
   std::vector<double> values(size * part.atom_count + 1);
-  const grace_status status =
-      grace_compute_domain_output(workspace_.get(), &part, kOutput, values.data(), size);
+  const grace_status status = evaluate(usual_, [&](grace_workspace* workspace) {
+    return grace_compute_domain_output(workspace, &part, kOutput, values.data(), size);
+  });
   if (status == GRACE_BAD_STRUCTURE)  // a trial move; any other has been reported by now
     std::fill(values.begin(), values.end(), HUGE_VAL);
   else if (status != GRACE_OK)
@@ -61,7 +62,7 @@ void PairGRACE::update_grades(const grace_domain& part) {
 void* PairGRACE::extract_peratom(const char* name, int& columns) {
   columns = 0;
   const int field = static_cast<int>(std::find(kFields, kFields + kGradeFields, name) - kFields);
-  if (field == kGradeFields || !model_) return nullptr;
+  if (field == kGradeFields || !usual_.model) return nullptr;
   require_grade(field);
   if (update->whichflag && !has_current_grades_)
     error->all(FLERR, "Pair style grace computes grades only when asked. End fix pair with '" +

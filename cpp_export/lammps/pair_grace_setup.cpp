@@ -77,6 +77,8 @@ void PairGRACE::settings(int narg, char** arg) {
   check_units();
   precision_ = default_precision_;
   threads_ = 1;
+  card_ = kNoCard;
+  kernels_.clear();
   always_forces_ = needs_grades_ = allows_exclusions_ = false;
   for (int k = 0; k < narg; ++k) {
     const std::string keyword = arg[k];
@@ -94,6 +96,12 @@ void PairGRACE::settings(int narg, char** arg) {
       threads_ = utils::inumeric(FLERR, value(), false, lmp);
       if (threads_ < 1 || threads_ > 1024)
         error->all(FLERR, "Pair style grace: threads must be from 1 to 1024.");
+    } else if (keyword == "device") {
+      read_device(value());
+    } else if (keyword == "kernels") {
+      const std::string name = value();
+      kernels_ = utils::get_potential_file_path(name);
+      if (kernels_.empty()) kernels_ = name;
     } else if (keyword == "debug_no_energy_only_calc") {
       always_forces_ = true;
     } else if (is_among(keyword,
@@ -109,10 +117,22 @@ void PairGRACE::settings(int narg, char** arg) {
                             ", and find such structures by hot MD with 'fix pair ... gamma 1'.");
     } else if (!is_among(keyword, {"pad_verbose", "pair_forces", "no_pair_forces", "dense"})) {
       error->all(FLERR, "Pair style grace: unknown keyword " + keyword +
-                            ". Use precision or threads; the model goes into pair_coeff.");
+                            ". Use precision, threads or device; the model goes into pair_coeff.");
     }
   }
-  if (model_) load_model();  // LAMMPS keeps the coefficients when a style is named again
+  if (!kernels_.empty() && card_ == kNoCard)
+    error->all(FLERR, "Pair style grace: the keyword kernels needs 'device cuda'.");
+  if (usual_.model) load_model();  // LAMMPS keeps the coefficients when a style is named again
+}
+
+void PairGRACE::read_device(const std::string& name) {
+  if (name == "cpu" || name == "cuda")
+    card_ = name == "cpu" ? kNoCard : kCardByRank;
+  else if (utils::strmatch(name, "^cuda:\\d\\d?$"))
+    card_ = std::stoi(name.substr(5));
+  else
+    error->all(FLERR, "Pair style grace: the device cannot be " + name +
+                          ". Use cpu, cuda, or a card such as cuda:1.");
 }
 
 void PairGRACE::coeff(int narg, char** arg) {
@@ -151,37 +171,48 @@ void PairGRACE::coeff(int narg, char** arg) {
   load_model();
 }
 
-void PairGRACE::load(int precision, Model& model, Workspace& workspace) {
-  grace_model* new_model = nullptr;
-  grace_workspace* new_workspace = nullptr;
-  grace_status status =
-      grace_model_load_elements(path_.c_str(), precision, elements, nelements, &new_model);
-  model.reset(new_model);
-  if (status == GRACE_OK) status = grace_workspace_create(new_model, threads_, &new_workspace);
-  workspace.reset(new_workspace);
+void PairGRACE::require_success(grace_status status) const {
+  if (status != GRACE_OK)  // perhaps only on this rank
+    error->one(FLERR, "Pair style grace: " + std::string(grace_last_error()));
+}
+
+PairGRACE::Workspace PairGRACE::make_workspace(const grace_model* model) const {
+  grace_workspace* workspace = nullptr;
+  require_success(grace_workspace_create(model, threads_, &workspace));
+  return {workspace, grace_workspace_free};
+}
+
+PairGRACE::Loaded PairGRACE::load(int precision) const {
+  grace_model* model = nullptr;
+  const grace_status status =
+      grace_model_load_elements(path_.c_str(), precision, elements, nelements, &model);
   if (status == GRACE_BAD_ARGUMENT) error->all(FLERR, std::string(grace_last_error()));
   if (status != GRACE_OK) error->one(FLERR, std::string(grace_last_error()));  // perhaps only here
+  Loaded loaded;
+  loaded.model.reset(model);
+  loaded.on_cpu = make_workspace(model);
+  return loaded;
 }
 
 void PairGRACE::load_model() {
-  workspace_.reset();
-  float64_workspace_.reset();
-  model_.reset();
-  load(precision_, model_, workspace_);
-  const grace_model* model = model_.get();
-  if (precision_ == GRACE_PRECISION_OF_FILE && grace_model_precision(model) == GRACE_FLOAT32) {
-    // Load it now and not when it is first needed, since the file may have been replaced by then.
-    Model in_float64{nullptr, grace_model_free};  // its workspace keeps it alive
-    load(GRACE_FLOAT64, in_float64, float64_workspace_);
-  }
+  usual_ = Loaded();
+  float64_ = Loaded();
+  usual_ = load(precision_);
+  const grace_model* model = usual_.model.get();
+  // Load it now and not when it is first needed, since the file may have been replaced by then.
+  if (precision_ == GRACE_PRECISION_OF_FILE && grace_model_precision(model) == GRACE_FLOAT32)
+    float64_ = load(GRACE_FLOAT64);
+  if (card_ != kNoCard) move_to_card();
   if (comm->me != 0) return;
+  const std::string kernels = usual_.on_gpu
+                                  ? "CUDA kernels"
+                                  : grace_model_instruction_set(model) +
+                                        (" kernels on " + std::to_string(threads_) + " thread(s)");
   utils::logmesg(lmp, "GRACE: " + path_ + " in float" +
-                          std::to_string(grace_model_precision(model)) + ", with " +
-                          grace_model_instruction_set(model) + " kernels on " +
-                          std::to_string(threads_) + " thread(s); " +
-                          std::to_string(grace_model_exchanged_bytes(model)) +
+                          std::to_string(grace_model_precision(model)) + ", with " + kernels +
+                          "; " + std::to_string(grace_model_exchanged_bytes(model)) +
                           " bytes are exchanged per ghost atom and step\n");
-  if (float64_workspace_)
+  if (float64_.model)
     utils::logmesg(lmp, "GRACE: 'run 0', minimizations and finite differences use float64\n");
   log_elements();
 }
@@ -197,7 +228,7 @@ void PairGRACE::init_style() {
   check_units();
   if (!force->newton_pair)
     error->all(FLERR, "Pair style grace adds forces to ghost atoms. Use 'newton on'.");
-  if (!workspace_) error->all(FLERR, "Pair style grace has no model. Name one with pair_coeff.");
+  if (!usual_.model) error->all(FLERR, "Pair style grace has no model. Name one with pair_coeff.");
   if (needs_grades_) require_grade(0);
   if (uses_style({"heat/flux"}) && !uses_style({"centroid/stress/atom"}))
     error->all(FLERR,
@@ -210,8 +241,12 @@ void PairGRACE::init_style() {
       uses_style({"born/matrix", "numdiff", "numdiff/virial", "fep", "fep/ta"});
   last_evaluated_step_ = -1;
   keep_bonded_neighbors();
+  // The GPU finds the neighbours itself, so a single core need not list them for it. Under
+  // pair_style hybrid, only LAMMPS's list tells which atoms and pairs belong to this style.
+  has_list_ = card_ == kNoCard || allows_exclusions_ || force->pair != this;
+  if (card_ != kNoCard && !usual_.on_gpu) move_to_card();  // an earlier attempt has failed
   keep_list_current();
-  neighbor->add_request(this, NeighConst::REQ_FULL);
+  if (has_list_) neighbor->add_request(this, NeighConst::REQ_FULL);
 }
 
 // Every pair of types gets the largest cutoff, because Monte Carlo fixes such as sgcmc change types
@@ -219,7 +254,7 @@ void PairGRACE::init_style() {
 double PairGRACE::init_one(int i, int j) {
   if (!setflag[i][j]) error->all(FLERR, "Pair style grace: NULL types need pair_style hybrid.");
   scale_[j][i] = scale_[i][j];
-  return grace_model_cutoff(model_.get());
+  return grace_model_cutoff(usual_.model.get());
 }
 
 void* PairGRACE::extract(const char* name, int& dim) {

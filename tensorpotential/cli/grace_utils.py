@@ -29,12 +29,17 @@ def _parser() -> argparse.ArgumentParser:
     text = "1 adds their settings, and 2 also the blocks of their outputs"
     summary.add_argument("-v", "--verbose", type=int, choices=[0, 1, 2], default=0, help=text)
 
-    export = command("export", "write a SavedModel, an FS file, a runtime file or an ONNX file")
+    export = command("export", "write a SavedModel, an FS, runtime or ONNX file, or CUDA kernels")
     export.add_argument("-n", "--saved-model-name", default="saved_model", metavar="NAME")
     kinds = export.add_mutually_exclusive_group()
     kinds.add_argument("-sf", dest="format", action="store_const", const="fs", help="an FS file")
-    text = "by default native for a NAME that ends in .grace, onnx for .onnx, else saved_model"
-    kinds.add_argument("--format", choices=["saved_model", "fs", "native", "onnx"], help=text)
+    text = "by default native for a NAME.grace, onnx for .onnx, cuda for .kernels, else saved_model"
+    formats = ["saved_model", "fs", "native", "onnx", "cuda"]
+    kinds.add_argument("--format", choices=formats, help=text)
+    text = "for cuda: the cards to compile for, such as sm_90; by default this machine's first"
+    export.add_argument("--arch", nargs="+", metavar="SM", help=text)
+    text = "for cuda: only this one; by default the model's own, and float64 for LAMMPS's 'run 0'"
+    export.add_argument("--precision", choices=["float32", "float64"], help=text)
     export.add_argument("-e", "--elements", nargs="+", help="export only these")
     export.add_argument("--exact", action="store_true", help="a runtime file without splines")
     grades = export.add_mutually_exclusive_group()
@@ -47,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     aux.add_argument("-o", "--output-path", dest="saved_model_name", required=True)
     aux.add_argument("-ck", "--communicated-keys", nargs="+", help="has no effect")
     aux.set_defaults(command="export", format="saved_model", elements=None, exact=False)
-    aux.set_defaults(uq_artifacts=None, no_uq=False)
+    aux.set_defaults(uq_artifacts=None, no_uq=False, arch=None, precision=None)
 
     reduce = command("reduce_elements", "keep only some elements")
     reduce.add_argument("-e", "--elements", nargs="+", required=True, help="in their new order")

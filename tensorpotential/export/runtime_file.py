@@ -39,6 +39,17 @@ def save_runtime_file(
         raise OptionError(
             f"{path} must end in {SUFFIX}, so that it replaces no other kind of file."
         )
+    write_atomically({path: runtime_content(model, elements, precision, exact, grades)})
+
+
+def runtime_content(
+    model: Model,
+    elements: Sequence[str] | None = None,
+    precision: str | None = None,
+    exact: bool = False,
+    grades: str | os.PathLike[str] | GradeFile | None = None,
+) -> bytes:
+    """Compile a model into the bytes of a runtime file. See `save_runtime_file`."""
     chosen = checked_selection(model.elements if elements is None else elements, model.elements)
     precision = precision_name(precision or model.dtype)
     tables = None if exact else "float64"
@@ -50,4 +61,4 @@ def save_runtime_file(
         further = {name: x for name, x in head.outputs.items() if name.startswith(GRADES)}
         program = share_constants(replace(program, outputs={**program.outputs, **further}))
     seen = model.record.of_elements(chosen).shortest_distances
-    write_atomically({path: encode(program, precision, model.lowered.has_pair_cutoffs, seen)})
+    return encode(program, precision, model.lowered.has_pair_cutoffs, seen)

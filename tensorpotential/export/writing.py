@@ -1,5 +1,5 @@
-"""The exports, with one function for each format: checkpoint, FS, runtime file, ONNX and
-SavedModel.
+"""The exports, with one function for each format: checkpoint, FS, runtime file, CUDA kernels,
+ONNX and SavedModel.
 
 Each writes under a temporary name, reads the result back and checks it (checks.py). Only then does
 the file get its real name. Where a function takes `original`, that is the model which `model` was
@@ -23,6 +23,8 @@ from tensorpotential._support.atomic_write import (
 )
 from tensorpotential._support.progress import working
 from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.execution.cuda import kernel_file
+from tensorpotential.execution.native.executor import NativeExecutor
 from tensorpotential.execution.predictor import Predictor
 from tensorpotential.export.checks import EXACT, ROUNDED, TABULATED, check_grades, check_results
 from tensorpotential.export.onnx.converter import convert_in_child
@@ -142,6 +144,24 @@ def export_runtime_file(
         check_results(model, copy, EXACT if exact else TABULATED, path)
         if grades:
             check_grades(model, grades, RuntimeFileGrader(copy), copy.elements, "float64", path)
+
+
+def export_kernel_file(
+    runtime_content: bytes,
+    path: Path,
+    precisions: Sequence[str],
+    architectures: Sequence[int],
+    driver_version: int | None = None,
+) -> None:
+    """Write the CUDA kernels for a runtime file.
+
+    Only a GPU can check this export, so the runtime does that whenever it loads the file.
+    """
+    NativeExecutor(runtime_content, precisions[0])  # refuses a program that is not sound
+    with naming_file_in_errors(path), scratch_beside(path):  # a bad place fails before compiling
+        content = kernel_file.encode(runtime_content, precisions, architectures, driver_version)
+        write_atomically({path: content})
+    _log.info("Wrote %s", path)
 
 
 def export_onnx_file(model: Model, path: Path, original: Model | None = None) -> None:

@@ -1,12 +1,10 @@
-"""The executor that TensorFlow, JAX and PyTorch share, and the choice among them."""
+"""The executor that TensorFlow, JAX and PyTorch share."""
 
 import logging
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import (
-    MO_FS,
     ROOT,
     assert_same_results,
     calculator,
@@ -60,36 +58,6 @@ def test_a_stream_of_structures_needs_a_handful_of_shapes(most_slots):
 
 def test_an_atom_with_more_bonds_than_a_chunk_holds():
     assert choose_shape([Shape(30, 68)], 5, 3000, 2048).atoms == 1
-
-
-def test_auto_finds_a_gpu_without_importing_a_framework(monkeypatch, tmp_path):
-    class Distribution:
-        def __init__(self, name):
-            self.name = name
-
-    installed = [Distribution("tensorflow"), Distribution("nvidia_cudnn_cu12")]
-    monkeypatch.setattr(choice.metadata, "distributions", lambda: installed)
-    monkeypatch.setattr(choice, "_GPU_DRIVERS", [tmp_path])
-    imported = []
-
-    def framework_module(name):
-        imported.append(name)
-        return SimpleNamespace(has_gpu=lambda: True)
-
-    monkeypatch.setattr(choice, "framework_module", framework_module)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    installed += map(Distribution, ["torch", "jax"])
-    assert choice.choose_backend("auto") == "native" and not imported
-    installed.append(Distribution("nvidia-cublas"))
-    assert choice.choose_backend("auto") == "torch"
-    installed.append(Distribution("jax_cuda13_plugin"))
-    assert choice.choose_backend("auto") == "jax"
-    installed.append(Distribution("nvidia_cuda_nvcc_cu12"))
-    assert choice.choose_backend("auto") == "tensorflow"
-    imported.clear()
-    assert TPCalculator(MO_FS, device="cpu").cutoff == pytest.approx(5.2) and not imported
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert choice.choose_backend("auto") == "native"
 
 
 @pytest.mark.framework

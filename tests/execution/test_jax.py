@@ -1,26 +1,19 @@
 """The pure functions. What `backend="jax"` shares with TensorFlow is in test_chunks.py."""
 
-import json
-import lzma
-
 import numpy as np
 import pytest
 from ase import Atoms
 from scipy.spatial.transform import Rotation
 from support import (
-    CASE_NAMES,
-    ROOT,
     assert_close,
     calculator,
     model,
     random_crystal,
     results,
-    run_python,
 )
 
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.errors import OptionError, StructureError
-from tensorpotential.execution.bonds import in_slots
 from tensorpotential.execution.chunked import chunks
 
 pytestmark = pytest.mark.framework
@@ -128,45 +121,3 @@ def test_mistakes():
         potential.neighbors(Atoms("Og"))
     with enable_x64(False), pytest.raises(OptionError, match="jax_enable_x64"):
         potential.energy({}, *arguments)
-
-
-class TestTheScriptForGpus:
-    def test_it_runs_on_jax_and_numpy_alone(self):
-        absent = "ase tensorflow torch matscipy pydantic yaml safetensors google_crc32c rich pandas"
-        done = run_python(
-            "-c",
-            f"import runpy, sys; sys.modules.update(dict.fromkeys({absent.split()})); "
-            f"runpy.run_path({str(ROOT / 'benchmarks/gpu.py')!r}, run_name='__main__')",
-            *("--cases", "linear", "--models", "fs", "--atoms", 250, "--seconds", 0),
-        )
-        assert done.returncode == 0, done.stderr
-        lines = {line.split()[0]: line.split()[1:] for line in done.stdout.splitlines()}
-        assert float(lines["linear"][1].rstrip(",")) < 1e-9 and float(lines["fs"][0]) > 0
-
-    def test_its_inputs_are_those_of_today(self, monkeypatch):
-        monkeypatch.syspath_prepend(ROOT / "benchmarks")
-        import gpu
-        import gpu_inputs
-
-        stored = json.loads(lzma.decompress(gpu.INPUTS.read_bytes()))
-        assert list(stored["cases"]) == CASE_NAMES
-        for case, entry in stored["cases"].items():
-            today = json.loads(json.dumps(gpu_inputs.described(model(case))))
-            assert entry["program"] == today["program"], "run benchmarks/gpu_inputs.py"
-            for name, (_, _, values) in today["arrays"].items():
-                assert_close(
-                    entry["arrays"][name][2], values, 1e-12, "run benchmarks/gpu_inputs.py"
-                )
-
-    def test_its_lattice_has_the_right_neighbors(self, monkeypatch):
-        monkeypatch.syspath_prepend(ROOT / "benchmarks")
-        import gpu
-
-        from tensorpotential.execution.bonds import find_bonds
-        from tensorpotential.execution.structure import Structure
-
-        species, positions, cell, slots = gpu.alloy((3, 2, 2), 6.0)
-        structure = Structure(species, positions, cell, np.ones(3, bool))
-        searched = in_slots(structure, find_bonds(structure, species, np.full((4, 4), 6.0)), 58)
-        ours, theirs = (np.dstack([x.neighbors, x.shifts]).tolist() for x in (slots, searched))
-        assert list(map(sorted, ours)) == list(map(sorted, theirs))

@@ -12,9 +12,14 @@ import filelock
 import pytest
 
 from support import ROOT
+from tensorpotential.execution.cuda.generator.settings import Tuning
 
 SOURCES = ROOT / "tests" / "cuda" / "stand_in"
 RUNTIME = ROOT / "cpp_export" / "runtime"
+TINY_TWO_LAYERS = ROOT / "cpp_export/tests/seeds/two_layers.grace"  # with the output "further"
+
+# With these sizes a narrow model gets the kernels of a wide one, and has them cut into parts.
+AS_IF_WIDE = Tuning(heavy=100, linear_columns=16, product_live=24, bond_terms=24)
 
 
 def nvidia_headers(name):

@@ -7,16 +7,19 @@ import logging
 from argparse import Namespace
 from pathlib import Path
 
-from tensorpotential.errors import ModelError, OptionError
+from tensorpotential.errors import CudaError, ModelError, OptionError, errors_at
+from tensorpotential.execution.cuda import kernel_file
+from tensorpotential.execution.cuda.cards import describe_card, parse_architecture
 from tensorpotential.execution.loading import open_location, with_architecture
 from tensorpotential.export import writing
+from tensorpotential.export.runtime_file import runtime_content
 from tensorpotential.grades.active_set import ActiveSet
 from tensorpotential.grades.files import GradeFile, own_cluster_file, read_grade_file
 from tensorpotential.instructions.lowering import lower
 from tensorpotential.instructions.model_yaml import ModelYaml, read_model_yaml
 from tensorpotential.model import Model
 from tensorpotential.model.formats import onnx_file
-from tensorpotential.model.formats.runtime_file import SUFFIX
+from tensorpotential.model.formats.runtime_file import SUFFIX, read_runtime_file
 from tensorpotential.model.formats.saved_model import OpaqueSavedModel, has_grades
 from tensorpotential.model.locate import Location, find_yaml_unless_export, locate
 from tensorpotential.model.summary import summarize
@@ -28,6 +31,7 @@ _ENDINGS = {
     "fs": (".yaml", ".yml"),
     "native": (SUFFIX,),
     "onnx": (onnx_file.SUFFIX,),
+    "cuda": (kernel_file.SUFFIX,),
 }
 
 _log = logging.getLogger(__name__)
@@ -193,16 +197,21 @@ def resave_checkpoint(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    """Write the model as a SavedModel, an FS file, a runtime file or an ONNX file."""
+    """Write the model as a SavedModel, an FS file, a runtime file, an ONNX file or CUDA kernels."""
     name = arguments.saved_model_name
-    by_ending = next((kind for kind in ("native", "onnx") if name.endswith(_ENDINGS[kind])), None)
+    by_ending = next((x for x in ("native", "onnx", "cuda") if name.endswith(_ENDINGS[x])), None)
     kind = arguments.format or by_ending or "saved_model"
-    if arguments.exact and kind != "native":
+    if arguments.exact and kind not in ("native", "cuda"):
         raise OptionError("--exact goes only with --format native. Other formats are always exact.")
+    if (arguments.arch or arguments.precision) and kind != "cuda":
+        raise OptionError("--arch and --precision go only with --format cuda.")
     if kind != "saved_model" and name.endswith("/"):
         raise OptionError(f"-n {name} names a folder. Add the file's name.")
     endings = _ENDINGS[kind]
     path = Path(name if name.endswith(endings) else name + endings[0]).expanduser()
+    if kind == "cuda":
+        _export_kernels(arguments, path)
+        return
     location, model = _open(arguments)
     writing.refuse_to_overwrite_inputs([path], location.files)
     if arguments.communicated_keys:
@@ -220,6 +229,40 @@ def export(arguments: Namespace) -> None:
     else:
         assert not isinstance(grades, ActiveSet)
         writing.export_saved_model(chosen, path, model, clusters=grades)
+
+
+def _export_kernels(arguments: Namespace, path: Path) -> None:
+    """Write the kernels for a runtime file, or for the one that these arguments would export."""
+    architectures = list(dict.fromkeys(map(parse_architecture, arguments.arch or ())))
+    try:
+        card = describe_card(0)
+    except CudaError as error:
+        if not architectures:
+            raise OptionError(f"name the card with --arch, such as --arch sm_90: {error}") from None
+        card = None
+
+    location = _locate(arguments)
+    writing.refuse_to_overwrite_inputs([path], location.files)
+    if location.kind == "runtime file":
+        if arguments.elements or arguments.exact or arguments.uq_artifacts or arguments.no_uq:
+            raise OptionError(
+                f"{location.path} already fixes the elements, the tables and the grades. Leave out "
+                "-e, --exact and the options for grades."
+            )
+        file = read_runtime_file(location.path)
+        content, own = file.content, file.precision
+    else:
+        model = _model_at(location, arguments)
+        grades = _grades(arguments, location, model, "native")
+        content = runtime_content(model, arguments.elements, None, arguments.exact, grades)
+        own = model.dtype
+    precisions = [arguments.precision] if arguments.precision else sorted({own, "float64"})
+    # The driver here matters only if the kernels are for the card here.
+    driver = None
+    if card and (not architectures or card.architecture in architectures):
+        architectures, driver = architectures or [card.architecture], card.driver_version
+    with errors_at(location.path):
+        writing.export_kernel_file(content, path, precisions, architectures, driver)
 
 
 def _grades(arguments: Namespace, location: Location, model: Model, kind: str) -> GradeFile | None:

@@ -8,7 +8,7 @@
 //   STAND_IN_ARCHITECTURE  that of the cards; 90 by default
 //   STAND_IN_CARDS         their number; 2 by default
 //   STAND_IN_BYTES         their memory
-//   STAND_IN_FAULT         if set, every product of a spline is off by 1%, as from a bad compiler
+//   STAND_IN_FAULT         if set, the sums over neighbours are off by 1%, as from a bad compiler
 //   STAND_IN_FOLDER        where compiled kernels are kept
 #define SHIM_HAS_CMATH
 #include "cuda/driver.h"
@@ -132,7 +132,7 @@ void compile_modules() {
     if (k == 0) text += source.substr(0, split);
     source.erase(0, split);
     replace_all(source, "extern \"C\" __global__", "");
-    if (std::getenv("STAND_IN_FAULT")) replace_all(source, ".v[1] * ", ".v[1] * 1.01f * ");
+    if (std::getenv("STAND_IN_FAULT")) replace_all(source, "_0 += ", "_0 += 1.01f * ");
     const std::string space = "module" + std::to_string(k);
     text += "namespace " + space + " {\n" + source + "}\n";
     for (const auto& [name, function] : uncompiled[k]->functions)
