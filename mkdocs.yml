@@ -53,6 +53,7 @@ nav:
   - Running a model:
       - ase.md
       - lammps.md
+      - gpu.md
       - foundation-models.md
       - batches.md
       - uncertainty.md
@@ -73,4 +74,5 @@ nav:
       - formats.md
       - speed.md
       - design.md
+      - cuda-design.md
       - changelog.md

@@ -10,7 +10,7 @@ constexpr int kMostCandidates = 1024;  // of an atom, within the cutoff and the 
 struct Report {
   int overflow, most_candidates;
   Fixed shortest;  // the square of the shortest bond
-  Fixed unseen;    // the smallest (length / shortest in the training data)² as a float, and its slot
+  Fixed unseen;  // the smallest (length / shortest in the training data)² as a float, and its slot
 };
 
 struct ListedBond {
@@ -79,9 +79,9 @@ extern "C" __global__ void __launch_bounds__(128)
     gather_bonds(int first_slot, int depth, int element_count, const int* atom_of_slot,
                  const int* slot_of_atom, const int* species, const double* limits,
                  const double* coordinates, const Pack<int, 4>* images, const int* home_images,
-                 const int* candidate_counts, const int* candidates,
-                 const long long* listed_starts, const ListedBond* listed, int* counts,
-                 int* neighbors, double* vectors, Report* report, Pack<double, 2>* unseen_bonds) {
+                 const int* candidate_counts, const int* candidates, const long long* listed_starts,
+                 const ListedBond* listed, int* counts, int* neighbors, double* vectors,
+                 Report* report, Pack<double, 2>* unseen_bonds) {
   const int lane = threadIdx.x & 31, own = blockIdx.x * 4 + (threadIdx.x >> 5);
   const int slot = first_slot + own, atom = atom_of_slot[slot];
   int end = 0, count = 0;
