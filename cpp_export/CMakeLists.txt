@@ -23,13 +23,19 @@ add_library(grace_core OBJECT
   runtime/cpu/fit.cpp
   runtime/cpu/fuse.cpp
   runtime/cpu/kernels/dispatch.cpp
+  runtime/cpu/lengths.cpp
+  runtime/cpu/order.cpp
   runtime/cpu/plan.cpp
   runtime/cpu/runner.cpp
+  runtime/cpu/shortcuts.cpp
   runtime/cpu/steps_copy.cpp
+  runtime/cpu/steps_density.cpp
   runtime/cpu/steps_fit.cpp
   runtime/cpu/steps_forms.cpp
   runtime/cpu/steps_functions.cpp
+  runtime/cpu/sums.cpp
   runtime/cpu/usage.cpp
+  runtime/cpu/variants.cpp
   runtime/cpu/worker.cpp
   runtime/cpu_count.cpp
   runtime/cuda/card.cpp

@@ -126,7 +126,7 @@ void ThreadPool::run(int count, const std::function<void(int)>& task) {
                     "). The system limits the number of threads (ulimit -u) or the memory for "
                     "their stacks (ulimit -v). Set `threads` lower, or raise that limit.");
   }
-  threads_->run(count, task, *interruption_);
+  profile_.time("all threads at once", [&] { threads_->run(count, task, *interruption_); });
 }
 
 }  // namespace grace

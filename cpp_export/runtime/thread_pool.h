@@ -2,10 +2,12 @@
 // that of TensorFlow or PyTorch.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 
 #include "interruption.h"
+#include "profile.h"
 
 namespace grace {
 
@@ -23,6 +25,15 @@ class ThreadPool {
   // If any throw, the exception of the lowest number is passed on after all have ended.
   void run(int count, const std::function<void(int)>& task);
 
+  // Calls task(first, last) with equal shares of the numbers below `count`, each of at least
+  // `fewest`.
+  template <class Task>
+  void share_out(size_t count, size_t fewest, Task task) {
+    const size_t shares = std::clamp<size_t>(count / fewest, 1, size_);
+    run(static_cast<int>(shares),
+        [&](size_t k) { task(count * k / shares, count * (k + 1) / shares); });
+  }
+
  private:
   class Threads;
 
@@ -31,6 +42,7 @@ class ThreadPool {
   int size_;
   std::shared_ptr<Interruption> interruption_;
   std::unique_ptr<Threads> threads_;  // started on first use
+  Profile profile_;
 };
 
 }  // namespace grace

@@ -1,14 +1,17 @@
 #include "cpu_engine.h"
 
-#include "fuse.h"
 #include "runner.h"
+#include "shortcuts.h"
 
 namespace grace {
 namespace {
 
+// Values are stored instead of computed again while they take no more memory than this.
+constexpr size_t kMostStoredBytes = 64 << 20;
+
 class CpuEvaluator : public Evaluator {
  public:
-  CpuEvaluator(const Program& program, const CpuEngine::Plans& plans, ThreadPool& pool)
+  CpuEvaluator(const Program& program, const CpuEngine::AllPlans& plans, ThreadPool& pool)
       : plans_(plans), runner_(program, pool) {}
 
   void compute(const System& system, grace_results& results, BondRecord* record) override {
@@ -16,17 +19,17 @@ class CpuEvaluator : public Evaluator {
                               : results.atom_virials     ? kVirialEnd
                               : results.forces || record ? kForceEnd
                                                          : 0;
-    const Plan& plan = sums_per_atom ? plans_.gradient : plans_.energy;
+    const Plans& plan = sums_per_atom ? gradient_plans(system) : plans_.energy;
     const Job job = runner_.begin(system, plan, sums_per_atom, record);
-    runner_.run_stages(job, 0, plan.stages.size());
+    runner_.run_stages(job, 0, job.plan.stages.size());
     if (sums_per_atom == kFluxEnd) runner_.run_moment_passes(job);
     runner_.collect_results(job, results);
   }
 
   void compute_output(const System& system, const std::string& name, double* values) override {
-    const Plan& plan = plans_.outputs.at(name);
+    const Plans& plan = plans_.outputs.at(name);
     const Job job = runner_.begin(system, plan, 0, nullptr);
-    runner_.run_stages(job, 0, plan.stages.size());
+    runner_.run_stages(job, 0, job.plan.stages.size());
     runner_.collect_output(job, values);
   }
 
@@ -35,7 +38,14 @@ class CpuEvaluator : public Evaluator {
   }
 
  private:
-  const CpuEngine::Plans& plans_;
+  const Plans& gradient_plans(const System& system) const {
+    const std::optional<Plans>& storing = plans_.storing_gradient;
+    const bool fits =
+        storing && system.atom_count * storing->plain.stored_bytes() <= kMostStoredBytes;
+    return fits && !getenv("NOSTORE") ? *storing : plans_.gradient;
+  }
+
+  const CpuEngine::AllPlans& plans_;
   Runner runner_;
 };
 
@@ -43,12 +53,13 @@ class CpuEvaluator : public Evaluator {
 
 CpuEngine::CpuEngine(const Program& program, bool use_double, const LoadBudget& budget)
     : program_(program), weights_(choose_instruction_set(), use_double, budget) {
-  Program fused = program;
-  fuse(fused, use_double, weights_.budget);
-  plans_.energy = make_plan(fused, weights_, fused.energy, false);
-  plans_.gradient = make_plan(fused, weights_, fused.energy, true);
-  for (const auto& [name, node] : fused.further_outputs)
-    plans_.outputs.emplace(name, make_plan(fused, weights_, node, false));
+  const std::vector<Variant> variants = variants_of(program, weights_);
+  plans_.energy = Plans(variants, weights_, program.energy, false);
+  plans_.gradient = Plans(variants, weights_, program.energy, true);
+  for (const auto& [name, node] : program.further_outputs)
+    plans_.outputs.emplace(name, Plans(variants, weights_, node, false));
+  if (Program storing = program; !wants_plain_kernels() && store_expensive_repeats(storing))
+    plans_.storing_gradient.emplace(variants_of(storing, weights_), weights_, program.energy, true);
 }
 
 std::unique_ptr<Evaluator> CpuEngine::make_evaluator(ThreadPool& pool) const {

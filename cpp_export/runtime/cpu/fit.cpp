@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "fuse.h"
-
 namespace grace {
 namespace {
 
@@ -22,14 +20,13 @@ Fit::Fit(std::string_view bytes, bool use_double, int threads)
       program_(TensorFile(bytes, budget_), Purpose::Fit),
       weights_(choose_instruction_set(), use_double, budget_),
       pool_(threads, std::make_shared<Interruption>()),
-      runner_(program_, pool_) {
+      runner_(program_, pool_, true) {
   for (const int number : program_.operands) {
     Node& node = program_.nodes[number];
     node.value = operands_.emplace_back(std::make_shared<Tensor<double>>(*node.value));
     operand_starts_.push_back(operand_starts_.back() + node.value->values.size());
   }
-  fuse(program_, use_double, weights_.budget);
-  plan_ = make_plan(program_, weights_, program_.energy, true);
+  plans_ = Plans(variants_of(program_, weights_), weights_, program_.energy, true);
 }
 
 void Fit::set_operands(const double* values) {
@@ -55,8 +52,8 @@ void Fit::forward(const BondList& bonds, const int32_t* species, grace_results& 
       throw Error(GRACE_BAD_ARGUMENT, "a bond ends at an index that is no atom's.");
 
   system_ = {atoms, nullptr, species, &bonds};
-  const Job job = runner_.begin(system_, plan_, kVirialEnd, nullptr);
-  runner_.run_stages(job, 0, plan_.stages_before_loss);
+  const Job job = runner_.begin(system_, plans_, kVirialEnd, nullptr);
+  runner_.run_stages(job, 0, plans_.plain.stages_before_loss);
   runner_.collect_results(job, results);
   job_.emplace(job);
 }
@@ -67,14 +64,14 @@ void Fit::backward(const double* by_energies, const LossSlopes& slopes) {
   job_.reset();
   job.weights = by_energies;
   job.loss = &slopes;
-  runner_.run_stages(job, plan_.stages_before_loss, plan_.stages.size());
+  runner_.run_stages(job, plans_.plain.stages_before_loss, plans_.plain.stages.size());
 }
 
 void Fit::take_gradient(double* gradient) {
   std::fill_n(gradient, operand_size(), 0.0);
   const size_t threads = threads_for(operand_size(), pool_);
   pool_.run(static_cast<int>(threads), [&](size_t thread) {
-    for (const WeightGradient& part : plan_.weight_gradients) {
+    for (const WeightGradient& part : plans_.plain.weight_gradients) {
       const size_t first = part.rows * thread / threads, last = part.rows * (thread + 1) / threads;
       if (part.is_double)
         take_rows<double>(part, first, last, gradient + operand_starts_[part.operand]);

@@ -39,7 +39,7 @@ class Fit {
   std::vector<std::shared_ptr<Tensor<double>>> operands_;
   std::vector<size_t> operand_starts_{0};
   WeightStore weights_;
-  Plan plan_;
+  Plans plans_;
   ThreadPool pool_;
   Runner runner_;
   System system_{};

@@ -9,7 +9,6 @@ namespace {
 void bypass_casts_on_bonds(Program& program) {
   std::vector<Node>& nodes = program.nodes;
   for (Node& node : nodes) {
-    if (&node == &nodes[program.bond_gradient]) continue;  // its terms must stay apart
     for (int& input : node.inputs)
       if (nodes[input].op == Op::Cast && nodes[input].domain == Domain::Bond)
         input = nodes[input].inputs[0];
@@ -46,8 +45,7 @@ void contract_harmonics(const std::vector<Node>& nodes, Node& sum, LoadBudget& b
 void fuse(Program& program, bool use_double, LoadBudget& budget) {
   if (use_double) bypass_casts_on_bonds(program);
   for (Node& node : program.nodes)
-    if (node.op == Op::Add && &node != &program.nodes[program.bond_gradient])
-      contract_harmonics(program.nodes, node, budget);
+    if (node.op == Op::Add) contract_harmonics(program.nodes, node, budget);
 }
 
 }  // namespace grace

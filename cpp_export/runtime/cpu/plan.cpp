@@ -6,6 +6,7 @@
 #include "arena.h"
 #include "error.h"
 #include "input_limits.h"
+#include "shortcuts.h"
 #include "steps.h"
 #include "usage.h"
 
@@ -22,14 +23,29 @@ size_t step_bytes(const Program& program, const Node& node) {
   return kBytesPerStep * steps + kBytesPerEntry * entries;
 }
 
+std::vector<int> stored_nodes(const Plan* plan) {
+  std::vector<int> nodes;
+  for (size_t k = 0; plan && k < plan->stored.size(); ++k) nodes.push_back(plan->stored[k].node);
+  return nodes;
+}
+
 class Planner {
  public:
-  Planner(const Program& program, WeightStore& weights, int output, bool with_gradient)
+  Planner(const Program& program, WeightStore& weights, int output, bool with_gradient,
+          int block_atoms, const Plan* like)
       : program_(program),
         nodes_(program.nodes),
         weights_(weights),
         output_(output),
-        usage_(find_usage(program, output, with_gradient)) {}
+        usage_(find_usage(program, output, with_gradient, stored_nodes(like))) {
+    plan_.block_atoms = block_atoms;
+    if (!like) return;
+    plan_.stored = like->stored;
+    for (size_t k = 0; k < like->stored.size(); ++k)
+      stored_[like->stored[k].node] = static_cast<int>(k);
+    plan_.weight_gradients = like->weight_gradients;
+    plan_.weight_gradient_bytes = like->weight_gradient_bytes;
+  }
 
   Plan plan() && {
     for (const auto& phases : program_.stages) {
@@ -42,7 +58,7 @@ class Planner {
           weights_.budget.spend(step_bytes(program_, nodes_[member]));
         if (!members.empty()) needed.push_back(members);
       }
-      if (!needed.empty()) plan_stage(needed);
+      if (!needed.empty()) plan_stage(&phases - program_.stages.data(), needed);
       if (&phases - program_.stages.data() < program_.stages_before_loss)
         plan_.stages_before_loss = plan_.stages.size();
     }
@@ -53,8 +69,8 @@ class Planner {
   }
 
  private:
-  void plan_stage(const std::vector<std::vector<int>>& phases) {
-    plan_.stages.emplace_back();
+  void plan_stage(size_t number, const std::vector<std::vector<int>>& phases) {
+    plan_.stages.emplace_back().number = number;
     for (const auto& phase : phases)
       for (const int member : phase)
         for (const int input : nodes_[member].inputs)
@@ -90,10 +106,13 @@ class Planner {
         plan_splines(group);
       else if (nodes_[*first].op == Op::Aggregate)
         plan_aggregates(group);
+      else if (nodes_[*first].op == Op::Density)
+        plan_densities(group);
       else
         plan_node(*first);
       for (const int member : group)
         if (usage_[member].is_gradient_term) phase().bond_gradients.push_back(buffer(member));
+      plan_.stages.back().has_gradient |= !phase().bond_gradients.empty();
       release(Domain::Bond, usage_[group.back()].position);
     }
     release(Domain::Bond, INT32_MAX);
@@ -104,6 +123,11 @@ class Planner {
   // Whether one kernel can compute the candidate along with the group.
   bool joins(const std::vector<int>& group, int candidate) const {
     const Node& b = nodes_[candidate];
+    if (const Node& a = nodes_[group[0]]; a.op == Op::Density && b.op == Op::Density) {
+      std::vector<std::shared_ptr<const Density>> densities;
+      for (const int member : group) densities.push_back(nodes_[member].densities[0]);
+      return a.always_double == b.always_double && can_share_kernel(densities, *b.densities[0]);
+    }
     return std::all_of(group.begin(), group.end(), [&](int member) {
       const Node& a = nodes_[member];
       if (a.op != b.op || a.always_double != b.always_double) return false;
@@ -150,6 +174,14 @@ class Planner {
       case Op::Linear:
         emit(linear_step(weights_, node, nodes_[node.inputs[1]], input(0), sum));
         break;
+      case Op::Zero:
+        break;
+      case Op::DensityGradient: {
+        std::vector<DensityOf> adjoints;
+        for (size_t k = 0; k < node.inputs.size(); ++k)
+          adjoints.push_back({node.densities[k].get(), input(k)});
+        return emit(density_gradient_step(weights_, program_, adjoints, out));
+      }
       case Op::BondVectors:
         return emit(bond_vectors_step(out));
       case Op::EnergyWeights:
@@ -181,6 +213,13 @@ class Planner {
         throw std::logic_error("this primitive is planned elsewhere");
     }
     if (usage_[number].sum < 0) zero_the_rest(sum);
+  }
+
+  void plan_densities(const std::vector<int>& group) {
+    std::vector<DensityOf> sums;
+    for (const int member : group)
+      sums.push_back({nodes_[member].densities[0].get(), destination(member).buffer});
+    emit(density_step(weights_, program_, sums));
   }
 
   void plan_splines(const std::vector<int>& group) {
@@ -257,9 +296,11 @@ class Planner {
 
   int add_stored(int number) {
     const Buffer shape = layout(nodes_[number]);
-    plan_.stored.push_back({shape.number_size() * shape.rows * shape.width, shape.rows,
-                            shape.channels, shape.is_double, usage_[number].is_adjoint});
-    const int array = stored_[number] = static_cast<int>(plan_.stored.size()) - 1;
+    const auto [entry, is_new] = stored_.emplace(number, static_cast<int>(plan_.stored.size()));
+    if (is_new)
+      plan_.stored.push_back({number, shape.number_size() * shape.rows * shape.width, shape.rows,
+                              shape.channels, shape.is_double, usage_[number].is_adjoint});
+    const int array = entry->second;
     if (usage_[number].gathered) plan_.stages.back().gathered.push_back(array);
     return array;
   }
@@ -292,7 +333,7 @@ class Planner {
         is_double ? weights_.width<double>(node.channels) : weights_.width<float>(node.channels);
     // An odd number of cache lines from row to row spreads a column over all sets of the cache.
     const int line = is_double ? 8 : 16;
-    const int items = node.domain == Domain::Atom ? kBlockAtoms : kChunkBonds;
+    const int items = node.domain == Domain::Atom ? plan_.block_atoms : kChunkBonds;
     const int stride = ((items * width + line - 1) / line | 1) * line;
     return {node.domain, 0, node.rows, node.channels, width, stride, is_double};
   }
@@ -386,8 +427,9 @@ size_t Plan::exchanged_bytes() const {
   return bytes;
 }
 
-Plan make_plan(const Program& program, WeightStore& weights, int output, bool with_gradient) {
-  return Planner(program, weights, output, with_gradient).plan();
+Plan make_plan(const Program& program, WeightStore& weights, int output, bool with_gradient,
+               int block_atoms, const Plan* like) {
+  return Planner(program, weights, output, with_gradient, block_atoms, like).plan();
 }
 
 }  // namespace grace

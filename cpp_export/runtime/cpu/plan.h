@@ -23,7 +23,7 @@ struct LossSlopes {
 struct Frame {
   std::array<std::byte*, 2> scratch;  // by domain
   std::byte* const* stored;           // arrays over all atoms
-  std::byte* const* partial_sums;     // this thread's share of scattered arrays, by slot
+  std::byte* const* partial_sums;     // the parcel's share of scattered arrays, by slot
   std::byte* const* moment_sums;  // [3 * array + axis], like partial_sums; null without a heat flux
   AlignedBytes* spare;            // for a step's own use
   int items;                      // atoms, or in a bond phase bonds
@@ -40,7 +40,7 @@ struct Frame {
   const int32_t* neighbors;
   const int32_t* neighbor_species;
   const int32_t* neighbor_slots;
-  const double* vectors;  // [bond][3]
+  const double* vectors[3];  // [axis][bond], followed by kBondPadding numbers that may be read
 };
 
 // Where a value lies in scratch memory; kernels.h describes the layout.
@@ -72,6 +72,7 @@ struct Phase {
 
 // A value that is kept for all atoms, as [atom][row][width].
 struct StoredArray {
+  int node;
   size_t atom_bytes;
   int rows, channels;
   bool is_double;
@@ -80,8 +81,10 @@ struct StoredArray {
 
 // One visit to every block of atoms. Neighbours can read its results only in a later stage.
 struct Stage {
+  size_t number;  // in the program
+  bool has_gradient = false;
   std::vector<Phase> phases;
-  std::vector<int> scattered;  // stored arrays that are the sum of the threads' partial sums
+  std::vector<int> scattered;  // stored arrays that are the sum of the parcels' partial sums
   std::vector<int> gathered;   // stored arrays that later stages read at neighbours
 };
 
@@ -101,6 +104,7 @@ struct Plan {
   std::vector<Stage> stages;
   std::vector<StoredArray> stored;
   int output;  // one of the stored arrays
+  int block_atoms;
   std::array<size_t, 2> scratch_bytes;
 
   // Only for a fit.
@@ -112,7 +116,9 @@ struct Plan {
 class WeightStore;
 
 // Runs only what this output needs, or the energy's gradient too. Throws if the schedule is
-// impossible.
-Plan make_plan(const Program& program, WeightStore& weights, int output, bool with_gradient);
+// impossible. If `like` is the plan of a variant of the program, the new one stores the same
+// arrays.
+Plan make_plan(const Program& program, WeightStore& weights, int output, bool with_gradient,
+               int block_atoms, const Plan* like = nullptr);
 
 }  // namespace grace

@@ -1,6 +1,7 @@
 #include "runner.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "error.h"
 #include "input_limits.h"
@@ -9,6 +10,10 @@ namespace grace {
 namespace {
 
 constexpr int kFewestAtomsPerThread = 4;
+constexpr size_t kParcelsAheadPerThread = 4;
+
+// With less to do than this, waking a thread takes longer than it saves.
+constexpr size_t kBytesPerThread = 1 << 17, kAtomsPerThread = 2048;
 
 void check_finite(const double* values, int count, int64_t atom) {
   if (!std::all_of(values, values + count, [](double x) { return std::isfinite(x); }))
@@ -17,47 +22,51 @@ void check_finite(const double* values, int count, int64_t atom) {
              "any that the model was made for: check the structure.");
 }
 
-// Interleaves the lowest ten bits of each, so that near keys belong to near cubes.
-uint64_t morton_key(const Vec3& cube) {
-  uint64_t key = 0;
-  for (int axis = 0; axis < 3; ++axis) {
-    auto bits = static_cast<uint64_t>(static_cast<int64_t>(std::floor(cube[axis]))) & 0x3FF;
-    bits = (bits | bits << 16) & 0x30000FF;
-    bits = (bits | bits << 8) & 0x300F00F;
-    bits = (bits | bits << 4) & 0x30C30C3;
-    key = key << 1 | ((bits | bits << 2) & 0x9249249);
+// Adds the rows of a parcel's slots to those of their atoms.
+template <class T>
+void add_rows(const std::vector<int32_t>& atoms, const AlignedBytes& rows, size_t row_bytes,
+              std::byte* totals) {
+  const size_t width = row_bytes / sizeof(T);
+  const T* from = rows.as<T>();
+  for (const int32_t atom : atoms) {
+    T* const to = reinterpret_cast<T*>(totals) + width * atom;
+    for (size_t k = 0; k < width; ++k) to[k] += from[k];
+    from += width;
   }
-  return key;
 }
 
 }  // namespace
 
-template <class Task>
-void Runner::share_out(size_t count, Task task) {
-  pool_.run(active_workers_, [&](int thread) {
-    task(thread, count * thread / active_workers_, count * (thread + 1) / active_workers_);
-  });
-}
-
-Runner::Runner(const Program& program, ThreadPool& pool)
+Runner::Runner(const Program& program, ThreadPool& pool, bool fixed_shares)
     : program_(program),
       cutoff_(program.largest_cutoff()),
       longest_training_distance_(*std::max_element(program.shortest_in_training.begin(),
                                                    program.shortest_in_training.end())),
       pool_(pool),
+      has_fixed_shares_(fixed_shares),
       workers_(pool.size()) {}
 
-Job Runner::begin(const System& system, const Plan& plan, int sums_per_atom, BondRecord* record) {
-  sort_centers(system);
-  active_workers_ = std::clamp<int>(order_.size() / kFewestAtomsPerThread, 1, pool_.size());
+Job Runner::begin(const System& system, const Plans& plans, int sums_per_atom, BondRecord* record) {
+  const Plan& plan = plans.plain;
+  order_.sort(system, cutoff_, pool_);
+  if (has_fixed_shares_)
+    order_.divide_equally(
+        std::clamp<int>(order_.centers.size() / kFewestAtomsPerThread, 1, pool_.size()));
+  else
+    order_.divide_by_count(plan.block_atoms);
 
+  force_sums_.reserve(sizeof(double) * sums_per_atom * system.atom_count);
+  fill(force_sums_.data(), nullptr, sizeof(double) * sums_per_atom * system.atom_count);
+  virial_ = {};
+  shortest_ = {};
+  unseen_ = {};
   if (stored_.size() < plan.stored.size()) stored_.resize(plan.stored.size());
   stored_data_.clear();
   for (size_t k = 0; k < plan.stored.size(); ++k) {
     stored_[k].reserve(plan.stored[k].atom_bytes * system.atom_count);
     stored_data_.push_back(stored_[k].data());
   }
-  const Job job{program_,      plan,   system,         stored_data_.data(),
+  const Job job{program_,      plans,  system,         stored_data_.data(),
                 sums_per_atom, record, interruption(), longest_training_distance_};
   if (record) record_bonds(job);
   return job;
@@ -66,14 +75,86 @@ Job Runner::begin(const System& system, const Plan& plan, int sums_per_atom, Bon
 void Runner::run_stages(const Job& job, size_t first, size_t last) {
   for (size_t number = first; number < last; ++number) {
     const Stage& stage = job.plan.stages[number];
-    share_out(order_.size(), [&](int thread, size_t begin, size_t end) {
-      if (number == 0) workers_[thread].begin(job, order_.data() + begin, end - begin);
-      workers_[thread].run(job, stage);
-    });
-    add_scattered(job, stage);
+    start_sums(job, stage);
+    run_stage(job, number);
+    finish_sums(job, stage);
     for (const int array : stage.gathered)
       job.system.copy_to_ghosts(job.stored[array], job.plan.stored[array].atom_bytes);
   }
+}
+
+void Runner::run_stage(const Job& job, size_t number) {
+  const size_t parcels = order_.parcel_count();
+  const size_t threads = has_fixed_shares_
+                             ? parcels
+                             : std::clamp<size_t>(order_.centers.size() / kFewestAtomsPerThread, 1,
+                                                  std::clamp<size_t>(parcels, 1, pool_.size()));
+  queue_.begin(kParcelsAheadPerThread * threads, [&](const ParcelSums& sums) {
+    profile_.time("atoms: Add parcels", [&] { add_up(job, job.plan.stages[number], sums); });
+  });
+  std::atomic<size_t> next{threads};  // the first parcel of each thread has its number
+  pool_.run(static_cast<int>(threads), [&](int thread) {
+    try {
+      for (size_t parcel = thread; parcel < parcels; parcel = next++) {
+        ParcelQueue::Sums sums = queue_.start(parcel);
+        if (!sums) return;
+        const size_t first = order_.starts[parcel], count = order_.starts[parcel + 1] - first;
+        workers_[thread].run(job, number, order_.centers.data() + first, count, *sums);
+        queue_.finish(parcel, std::move(sums));
+      }
+    } catch (...) {
+      queue_.abandon();
+      throw;
+    }
+  });
+}
+
+void Runner::add_up(const Job& job, const Stage& stage, const ParcelSums& sums) {
+  if (sums.shortest.square < shortest_.square) shortest_ = sums.shortest;
+  if (sums.unseen.ratio < unseen_.ratio) unseen_ = sums.unseen;
+  for (int k = 0; k < 6; ++k) virial_[k] += sums.virial[k];
+  if (stage.has_gradient)
+    add_rows<double>(sums.atoms, sums.forces, sizeof(double) * job.sums_per_atom,
+                     force_sums_.data());
+  for (const int array : stage.scattered) {
+    const StoredArray& layout = job.plan.stored[array];
+    const auto add = layout.is_double ? add_rows<double> : add_rows<float>;
+    add(sums.atoms, sums.scattered[array], layout.atom_bytes, job.stored[array]);
+    for (int k = 3 * array; job.sends_moments() && k < 3 * array + 3; ++k)
+      add(sums.atoms, sums.moments[k], layout.atom_bytes, moments_[k].data());
+  }
+}
+
+// The arrays that neighbours add to start as zeros or, in a moment pass, as that axis's moments.
+void Runner::start_sums(const Job& job, const Stage& stage) {
+  moments_.resize(std::max(moments_.size(), 3 * job.plan.stored.size()));
+  for (const int array : stage.scattered) {
+    const size_t bytes = job.plan.stored[array].atom_bytes * job.system.atom_count;
+    fill(job.stored[array],
+         job.moment_axis < 0 ? nullptr : moments_[3 * array + job.moment_axis].data(), bytes);
+    for (int k = 3 * array; job.sends_moments() && k < 3 * array + 3; ++k) {
+      moments_[k].reserve(bytes);
+      fill(moments_[k].data(), nullptr, bytes);
+    }
+  }
+}
+
+void Runner::finish_sums(const Job& job, const Stage& stage) {
+  for (const int array : stage.scattered) {
+    const StoredArray& layout = job.plan.stored[array];
+    job.system.add_from_ghosts(job.stored[array], layout.atom_bytes,
+                               layout.is_double ? sizeof(double) : sizeof(float));
+  }
+}
+
+// Copies on all threads, or writes zeros if `from` is null.
+void Runner::fill(std::byte* to, const std::byte* from, size_t bytes) {
+  pool_.share_out(bytes, kBytesPerThread, [&](size_t first, size_t last) {
+    if (from)
+      std::copy(from + first, from + last, to + first);
+    else
+      std::fill(to + first, to + last, std::byte{});
+  });
 }
 
 void Runner::collect_results(const Job& job, grace_results& results) {
@@ -88,7 +169,7 @@ void Runner::collect_output(const Job& job, double* values) {
   const StoredArray& array = job.plan.stored[job.plan.output];
   const size_t rows = array.rows, width = array.atom_bytes / sizeof(double) / rows;
   std::fill_n(values, job.system.atom_count * rows * array.channels, 0.0);
-  for (const int32_t atom : order_)
+  for (const int32_t atom : order_.centers)
     for (size_t row = atom * rows; row < (atom + 1) * rows; ++row)
       std::copy_n(stored_[job.plan.output].as<double>() + row * width, array.channels,
                   values + row * array.channels);
@@ -114,54 +195,12 @@ void Runner::run_moment_passes(Job job) {
     // Up to the first stage that sends adjoints all moments are zero, so those stages need not run.
     for (size_t k = 0; k < job.plan.stored.size(); ++k)
       if (job.plan.stored[k].is_adjoint)
-        std::fill_n(job.stored[k], job.plan.stored[k].atom_bytes * zeros.size(), std::byte{});
-    for (int thread = 0; thread < active_workers_; ++thread)
-      workers_[thread].begin_moment_pass(job.moment_axis);
+        fill(job.stored[k], nullptr, job.plan.stored[k].atom_bytes * zeros.size());
     for (auto stage = first; stage != stages.end(); ++stage) {
-      if (stage != first)
-        pool_.run(active_workers_, [&](int thread) { workers_[thread].run(job, *stage); });
-      add_scattered(job, *stage);
+      start_sums(job, *stage);
+      if (stage != first) run_stage(job, stage - stages.begin());
+      finish_sums(job, *stage);
     }
-  }
-}
-
-// Atoms that are close in space come close in the order, so that they share neighbours in the
-// cache. The order depends on the positions alone, since the age of a neighbour list must not
-// change the bits. Listed bonds are those of small structures, whose atoms are ordered by element
-// instead.
-void Runner::sort_centers(const System& system) {
-  const double cubes_per_length = 1 / std::max(cutoff_, 1.0);
-  sort_keys_.clear();
-  system.for_each_center([&](int32_t atom, const Vec3& position) {
-    interruption().check_seldom(atom);
-    const uint64_t key =
-        system.listed ? system.species[atom] : morton_key(cubes_per_length * position);
-    sort_keys_.push_back(key << 32 | atom);
-  });
-
-  // Sorting millions of atoms takes seconds, so the comparison checks for an interruption.
-  size_t comparisons = 0;
-  if (sort_keys_.size() < 1000000)
-    std::sort(sort_keys_.begin(), sort_keys_.end());
-  else
-    std::sort(sort_keys_.begin(), sort_keys_.end(), [&](uint64_t a, uint64_t b) {
-      interruption().check_seldom(comparisons++);
-      return a < b;
-    });
-  order_.resize(sort_keys_.size());
-  std::transform(sort_keys_.begin(), sort_keys_.end(), order_.begin(),
-                 [](uint64_t key) { return static_cast<int32_t>(key & INT32_MAX); });
-}
-
-void Runner::add_scattered(const Job& job, const Stage& stage) {
-  for (const int array : stage.scattered) {
-    const StoredArray& layout = job.plan.stored[array];
-    if (layout.is_double)
-      add_partial_sums<double>(job, array);
-    else
-      add_partial_sums<float>(job, array);
-    job.system.add_from_ghosts(job.stored[array], layout.atom_bytes,
-                               layout.is_double ? sizeof(double) : sizeof(float));
   }
 }
 
@@ -169,7 +208,7 @@ void Runner::record_bonds(const Job& job) {
   BondRecord& record = *job.record;
   record = {};
   record.starts.resize(job.system.atom_count);
-  std::vector<int32_t> centers = order_;
+  std::vector<int32_t> centers = order_.centers;
   std::sort(centers.begin(), centers.end());
   for (const int32_t center : centers) {
     interruption().check_seldom(center);
@@ -185,47 +224,24 @@ void Runner::record_bonds(const Job& job) {
 }
 
 double Runner::check_distances() const {
-  ShortestBond shortest;
-  for (int thread = 0; thread < active_workers_; ++thread)
-    if (workers_[thread].shortest.square < shortest.square) shortest = workers_[thread].shortest;
-  if (shortest.square < kMinDistance * kMinDistance)
-    coincident_atoms(shortest.center, shortest.neighbor);
-  return std::sqrt(shortest.square);
+  if (shortest_.square < kMinDistance * kMinDistance)
+    coincident_atoms(shortest_.center, shortest_.neighbor);
+  return std::sqrt(shortest_.square);
 }
 
 bool Runner::find_short_bond(grace_short_bond& bond) const {
-  UnseenBond worst;
-  for (int thread = 0; thread < active_workers_; ++thread)
-    if (workers_[thread].unseen.ratio < worst.ratio) worst = workers_[thread].unseen;
-  bond = worst.bond;
-  return worst.ratio < kUnseenBelow;
-}
-
-template <class T>
-void Runner::add_partial_sums(const Job& job, int array) {
-  const size_t size = job.plan.stored[array].atom_bytes / sizeof(T);
-  share_out(job.system.atom_count, [&](int, size_t first, size_t last) {
-    for (size_t atom = first; atom < last; ++atom) {
-      interruption().check_seldom(atom);
-      T* total = stored_[array].as<T>() + size * atom;
-      std::fill_n(total, size, T{});
-      for (int thread = 0; thread < active_workers_; ++thread) {
-        const int32_t slot = workers_[thread].slot_of(static_cast<int32_t>(atom));
-        if (slot < 0) continue;
-        const T* part = reinterpret_cast<const T*>(workers_[thread].partial_sums(array));
-        std::transform(total, total + size, part + size * slot, total, std::plus<T>());
-      }
-    }
-  });
+  bond = unseen_.bond;
+  return unseen_.ratio < kUnseenBelow;
 }
 
 void Runner::collect_energies(const System& system, const Plan& plan, grace_results& results) {
   if (results.energies) std::fill_n(results.energies, system.atom_count, 0.0);
+  const double *const weights = system.weights(), *const energies =
+                                                      stored_[plan.output].as<double>();
   long double total = 0;
-  for (const int32_t atom : order_) {
-    const double weight = system.weights() ? system.weights()[atom] : 1;
-    const double energy = weight * stored_[plan.output].as<double>()[atom];
-    check_finite(&energy, 1, atom);
+  for (const int32_t atom : order_.centers) {
+    const double energy = (weights ? weights[atom] : 1) * energies[atom];
+    if (!std::isfinite(energy)) check_finite(&energy, 1, atom);
     total += energy;
     if (results.energies) results.energies[atom] = energy;
   }
@@ -233,24 +249,17 @@ void Runner::collect_energies(const System& system, const Plan& plan, grace_resu
 }
 
 void Runner::collect_forces(const System& system, int sums_per_atom, grace_results& results) {
-  const size_t size = sums_per_atom;
-  share_out(system.atom_count, [&](int, size_t first, size_t last) {
+  pool_.share_out(system.atom_count, kAtomsPerThread, [&](size_t first, size_t last) {
     for (size_t atom = first; atom < last; ++atom) {
       interruption().check_seldom(atom);
-      double total[kFluxEnd] = {};
-      for (int thread = 0; thread < active_workers_; ++thread) {
-        const int32_t slot = workers_[thread].slot_of(static_cast<int32_t>(atom));
-        for (size_t k = 0; slot >= 0 && k < size; ++k)
-          total[k] += workers_[thread].force_sums()[size * slot + k];
-      }
+      const double* total = force_sums_.as<double>() + sums_per_atom * atom;
       check_finite(total, sums_per_atom, atom);
       if (results.forces) std::copy_n(total, 3, results.forces + 3 * atom);
       if (results.atom_virials) std::copy_n(total + kForceEnd, 6, results.atom_virials + 6 * atom);
       if (results.flux_virials) std::copy_n(total + kVirialEnd, 9, results.flux_virials + 9 * atom);
     }
   });
-  for (int thread = 0; thread < active_workers_; ++thread)
-    for (int k = 0; k < 6; ++k) results.virial[k] += workers_[thread].virial[k];
+  std::copy(virial_.begin(), virial_.end(), results.virial);
 }
 
 }  // namespace grace

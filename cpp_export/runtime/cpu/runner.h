@@ -1,9 +1,10 @@
-// Runs a plan on all threads: it divides the atoms among the workers, takes them through the
-// stages, and adds up what they have found.
+// Runs a plan on all threads: it hands out the parcels of atoms for each stage, and adds up what
+// the workers have found.
 #pragma once
 
 #include <vector>
 
+#include "order.h"
 #include "thread_pool.h"
 #include "worker.h"
 
@@ -11,10 +12,12 @@ namespace grace {
 
 class Runner {
  public:
-  Runner(const Program& program, ThreadPool& pool);
+  // With `fixed_shares`, each worker gets one parcel. A fit needs that, since its workers keep sums
+  // of their own from one call to the next.
+  Runner(const Program& program, ThreadPool& pool, bool fixed_shares = false);
 
   // Starts on a system. The result refers to the arguments, and is valid until the next begin().
-  Job begin(const System& system, const Plan& plan, int sums_per_atom, BondRecord* record);
+  Job begin(const System& system, const Plans& plans, int sums_per_atom, BondRecord* record);
 
   // Runs the stages from `first` up to, but without, `last`.
   void run_stages(const Job& job, size_t first, size_t last);
@@ -28,28 +31,33 @@ class Runner {
   const std::vector<Worker>& workers() const { return workers_; }
 
  private:
-  void sort_centers(const System& system);
-  void add_scattered(const Job& job, const Stage& stage);
+  void run_stage(const Job& job, size_t stage);
+  void add_up(const Job& job, const Stage& stage, const ParcelSums& sums);
+  void start_sums(const Job& job, const Stage& stage);
+  void finish_sums(const Job& job, const Stage& stage);
+  void fill(std::byte* to, const std::byte* from, size_t bytes);
   void record_bonds(const Job& job);
   void collect_energies(const System& system, const Plan& plan, grace_results& results);
   void collect_forces(const System& system, int sums_per_atom, grace_results& results);
   double check_distances() const;
   Interruption& interruption() { return *pool_.interruption(); }
 
-  template <class T>
-  void add_partial_sums(const Job& job, int array);
-
-  // Calls task(thread, first, last) with equal shares of the numbers below `count`.
-  template <class Task>
-  void share_out(size_t count, Task task);
-
   const Program& program_;
   const double cutoff_, longest_training_distance_;
   ThreadPool& pool_;
+  const bool has_fixed_shares_;
   std::vector<Worker> workers_;
-  int active_workers_ = 0;
-  std::vector<uint64_t> sort_keys_;
-  std::vector<int32_t> order_;  // the centres
+  CenterOrder order_;
+  ParcelQueue queue_;
+  Profile profile_;
+
+  // The totals over all parcels.
+  AlignedBytes force_sums_;
+  std::vector<AlignedBytes> moments_;
+  std::array<double, 6> virial_;
+  ShortestBond shortest_;
+  UnseenBond unseen_;
+
   std::vector<AlignedBytes> stored_;
   std::vector<std::byte*> stored_data_;
 };

@@ -88,6 +88,15 @@ Step radial_adjoint_step(WeightStore&, const Node& node, const AggregateBuffers&
 Step aggregate_adjoints_step(WeightStore&, const Node& node, const AggregateBuffers& buffers,
                              const Buffer& d_radial, const Buffer& d_angular, int scattered);
 
+// steps_density.cpp
+struct DensityOf {
+  const Density* density;
+  Buffer center;  // the sum, or its adjoint
+};
+Step density_step(WeightStore&, const Program&, const std::vector<DensityOf>& sums);
+Step density_gradient_step(WeightStore&, const Program&, const std::vector<DensityOf>& adjoints,
+                           const Buffer& out);
+
 // steps_fit.cpp
 Step bond_adjoint_step(const Buffer& out);
 Step keyed_sum_step(const Node& node, int elements, const Buffer& x, size_t gradient_offset);

@@ -45,9 +45,8 @@ Step store_step(const Buffer& x, int stored) {
 Step bond_vectors_step(const Buffer& out) {
   return [out](const Frame& frame) {
     double* to = out.in<double>(frame);
-    for (int bond = 0; bond < frame.items; ++bond)
-      for (int axis = 0; axis < 3; ++axis)
-        to[axis * out.stride + bond] = frame.vectors[3 * bond + axis];
+    for (int axis = 0; axis < 3; ++axis)
+      std::copy_n(frame.vectors[axis], frame.items, to + axis * out.stride);
   };
 }
 

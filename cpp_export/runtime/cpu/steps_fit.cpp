@@ -16,7 +16,8 @@ Step bond_adjoint_step(const Buffer& out) {
       const double* by_strain = frame.loss->by_strains + 9 * center + 3 * axis;
       double* to = out.in<double>(frame) + axis * out.stride;
       for (int bond = 0; bond < frame.items; ++bond) {
-        const double* vector = frame.vectors + 3 * bond;
+        const double vector[3] = {frame.vectors[0][bond], frame.vectors[1][bond],
+                                  frame.vectors[2][bond]};
         to[bond] = by_force[3 * center + axis] -
                    by_force[3 * size_t(frame.neighbors[bond]) + axis] + by_strain[0] * vector[0] +
                    by_strain[1] * vector[1] + by_strain[2] * vector[2];

@@ -230,7 +230,7 @@ Step aggregate_adjoints_step(WeightStore& weights, const Node& node,
         for (int start = 0; start < angular.rows * angular.stride; start += angular.stride)
           for (int bond = 0; bond < frame.items; ++bond)
             scaled[start + bond] =
-                T(-frame.vectors[3 * bond + axis]) * angular.in<T>(frame)[start + bond];
+                T(-frame.vectors[axis][bond]) * angular.in<T>(frame)[start + bond];
         run(scaled, unused + d_angular.size() / sizeof(T), unused,
             frame.moment_sums[3 * scattered + axis]);
       }

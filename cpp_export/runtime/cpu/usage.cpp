@@ -37,9 +37,7 @@ void mark_outputs(const Program& program, int output, bool with_gradient,
   if (!with_gradient) return;
   for (size_t number = 0; number < usage.size(); ++number)
     if (program.nodes[number].is_weight_gradient()) usage[number].readers = 1;
-  const Node& gradient = program.nodes[program.bond_gradient];
-  const bool is_unscheduled_sum = gradient.op == Op::Add && usage[program.bond_gradient].stage < 0;
-  for (const int term : is_unscheduled_sum ? gradient.inputs : std::vector{program.bond_gradient}) {
+  for (const int term : program.gradient_terms) {
     check_file(!usage[term].is_gradient_term, kImpossible);
     usage[term].readers = 1;
     usage[term].is_gradient_term = true;
@@ -60,11 +58,16 @@ bool gathers(const Node& node, size_t input) {
   return node.op == Op::Aggregate && !node.scatters() && input == 2;
 }
 
-std::vector<Usage> find_usage(const Program& program, int output, bool with_gradient) {
+std::vector<Usage> find_usage(const Program& program, int output, bool with_gradient,
+                              const std::vector<int>& also_stored) {
   std::vector<Usage> usage(program.nodes.size());
   place_nodes(program, usage);
   mark_outputs(program, output, with_gradient, usage);
   mark_adjoints(program, usage);
+  for (const int number : also_stored) {
+    usage[number].readers = 1;
+    usage[number].stored = true;
+  }
 
   // Backwards, so that all readers of a node are known when its turn comes.
   std::vector<int> a_reader(usage.size(), -1);

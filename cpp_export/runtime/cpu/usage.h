@@ -21,7 +21,9 @@ struct Usage {
 // Whether the node reads this input of its own at the neighbours.
 bool gathers(const Node& node, size_t input);
 
-// Throws if a value would be read where it does not exist.
-std::vector<Usage> find_usage(const Program& program, int output, bool with_gradient);
+// Throws if a value would be read where it does not exist. The nodes in `also_stored` are kept for
+// all atoms even if nothing reads them.
+std::vector<Usage> find_usage(const Program& program, int output, bool with_gradient,
+                              const std::vector<int>& also_stored);
 
 }  // namespace grace

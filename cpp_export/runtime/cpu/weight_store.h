@@ -51,9 +51,9 @@ class WeightStore {
   const T* rows(const Node& constant) {
     const size_t channels = constant.channels, padded = width<T>(constant.channels);
     const size_t rows = constant.value->values.size() / channels;
-    return packed<T>({&constant, sizeof(T), kRows, 0}, rows * padded, [=, &constant](T* to) {
+    return packed<T>(constant, kRows, 0, rows * padded, [=, tensor = constant.value](T* to) {
       for (size_t row = 0; row < rows; ++row)
-        std::copy_n(&constant.value->values[row * channels], channels, to + row * padded);
+        std::copy_n(&tensor->values[row * channels], channels, to + row * padded);
     });
   }
 
@@ -66,8 +66,8 @@ class WeightStore {
     const size_t intervals = constant.value->shape[0] * constant.value->shape[1];
     const size_t interval_size = kSplineTerms * rows * padded;
     return packed<T>(
-        {&constant, sizeof(T), kSpline, 0}, intervals * interval_size, [=, &constant](T* to) {
-          const double* from = constant.value->values.data();
+        constant, kSpline, 0, intervals * interval_size, [=, tensor = constant.value](T* to) {
+          const double* from = tensor->values.data();
           for (size_t interval = 0; interval < intervals; ++interval, to += interval_size)
             for (size_t power = 0; power < kSplineTerms; ++power)
               for (size_t row = 0; row < rows; ++row)
@@ -85,38 +85,42 @@ class WeightStore {
     const int out = transposed ? constant.rows : constant.channels;
     const size_t padded = width<T>(out), panel = panel_vectors<T>(out) * kernels<T>().lanes;
     const size_t in_step = transposed ? 1 : out, out_step = transposed ? in : 1;
-    const Key key{&constant, sizeof(T), 2 * number + transposed, factor};
-    return packed<T>(key, elements * in * padded, [=, &constant](T* to) {
-      for (size_t element = 0; element < elements; ++element) {
-        const double* from = &constant.value->values[(element * matrices + number) * in * out];
-        for (size_t first = 0; first < padded; first += panel) {  // the padding stays zero
-          const size_t width = std::min(panel, padded - first), used = std::min(width, out - first);
-          for (size_t n = 0; n < in; ++n, to += width)
-            for (size_t k = 0; k < used; ++k)
-              to[k] = T(factor * from[n * in_step + (first + k) * out_step]);
-        }
-      }
-    });
+    return packed<T>(
+        constant, 2 * number + transposed, factor, elements * in * padded,
+        [=, tensor = constant.value](T* to) {
+          for (size_t element = 0; element < elements; ++element) {
+            const double* from = &tensor->values[(element * matrices + number) * in * out];
+            for (size_t first = 0; first < padded; first += panel) {  // the padding stays zero
+              const size_t width = std::min(panel, padded - first),
+                           used = std::min(width, out - first);
+              for (size_t n = 0; n < in; ++n, to += width)
+                for (size_t k = 0; k < used; ++k)
+                  to[k] = T(factor * from[n * in_step + (first + k) * out_step]);
+            }
+          }
+        });
   }
 
   // Each of these packs one array again from the present values of a fit's operand.
   const std::vector<std::function<void()>>& packers_of_operands() const { return packers_; }
 
  private:
-  // The constant, the size of its numbers, its layout, and a factor.
-  using Key = std::tuple<const Node*, size_t, int, double>;
+  // The constant's numbers, which variants of a program share, the size of its numbers, its layout,
+  // and a factor.
+  using Key = std::tuple<const void*, size_t, int, double>;
   static constexpr int kRows = -1, kSpline = -2;  // layouts from 0 on are matrices
   static constexpr size_t kBytesPerArray = 256;   // its entry in the map, and its alignment
 
   template <class T, class Fill>
-  const T* packed(const Key& key, size_t count, Fill fill) {
+  const T* packed(const Node& constant, int layout, double factor, size_t count, Fill fill) {
+    const Key key{constant.value.get(), sizeof(T), layout, factor};
     const auto [entry, is_new] = arrays_.try_emplace(key);
     AlignedBytes& array = entry->second;
     if (is_new) {
       budget.spend(count * sizeof(T) + kBytesPerArray);
       array.grow(count * sizeof(T));
       fill(array.as<T>());
-      if (std::get<const Node*>(key)->operand_number >= 0)
+      if (constant.operand_number >= 0)
         packers_.push_back([fill, to = array.as<T>()] { fill(to); });
     }
     return array.as<T>();

@@ -32,12 +32,8 @@ Layout::Layout(const CudaEngine& engine, Stream& stream, Interruption& interrupt
 
 bool Layout::update(const System& system) {
   centers.clear();
-  if (system.domain) {
-    system.for_each_center([&](int32_t atom, const Vec3&) { centers.push_back(atom); });
-  } else {
-    centers.resize(system.atom_count);
-    std::iota(centers.begin(), centers.end(), 0);
-  }
+  for (size_t k = 0; k < system.center_count(); ++k)
+    if (system.species[system.center(k)] >= 0) centers.push_back(system.center(k));
   if (centers.empty()) return true;
   on_card.report.reserve(sizeof(Report));
   is_listed_ = !system.structure;

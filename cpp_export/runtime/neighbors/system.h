@@ -44,20 +44,15 @@ struct System {
     return {x[0], x[1], x[2]};
   }
 
-  // Calls visit(atom, position) for each atom whose energy is computed here. The position is inside
-  // the cell, and zero if the bonds are listed.
-  template <class Visit>
-  void for_each_center(Visit visit) const {
-    if (domain) {
-      for (int64_t k = 0; has_centers && k < domain->center_count; ++k)
-        if (const int32_t atom = domain->centers[k]; species[atom] >= 0)
-          visit(atom, position(atom));
-      return;
-    }
-    for (int32_t atom = 0; atom < atom_count; ++atom) {
-      const Vec3 x = listed ? Vec3{} : position(atom);
-      visit(atom, listed ? x : x - lattice->cells_away(x) * lattice->basis);
-    }
+  // The atoms whose energies are computed here, unless their species is negative.
+  size_t center_count() const {
+    return !has_centers ? 0 : domain ? domain->center_count : atom_count;
+  }
+  int32_t center(size_t k) const { return domain ? domain->centers[k] : static_cast<int32_t>(k); }
+
+  Vec3 wrapped_position(int32_t atom) const {
+    const Vec3 x = position(atom);
+    return domain ? x : x - lattice->cells_away(x) * lattice->basis;
   }
 
   // The exchange with ghost atoms between two stages. `rows` has one row for each atom.

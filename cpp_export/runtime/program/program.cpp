@@ -104,6 +104,9 @@ void read_settings(const TensorFile& file, const Json& json, Node& node) {
     case Op::Cast:
     case Op::Chebyshev:
     case Op::HarmonicSum:
+    case Op::Zero:
+    case Op::Density:
+    case Op::DensityGradient:
       break;
   }
 }
@@ -222,7 +225,13 @@ void read_outputs(const Json& json, Program& program) {
   };
   at_most(kMaxOutputs, json, "outputs");
   program.energy = output("energy", Domain::Atom, 1);
-  program.bond_gradient = output("bond_gradient", Domain::Bond, 3);
+  const int gradient = output("bond_gradient", Domain::Bond, 3);
+  bool is_scheduled = false;  // a sum over several stages is not
+  for (const auto& phases : program.stages)
+    for (const auto& members : phases)
+      is_scheduled |= std::count(members.begin(), members.end(), gradient) > 0;
+  const Node& sum = program.nodes[gradient];
+  program.gradient_terms = sum.op == Op::Add && !is_scheduled ? sum.inputs : std::vector{gradient};
   for (const std::string& name : json.keys())
     if (name != "energy" && name != "bond_gradient")
       program.further_outputs[name] = output(name, Domain::Atom, kAnyShape);
@@ -241,7 +250,9 @@ void read_fit(const Json& json, Program& program) {
 }  // namespace
 
 const char* name_of(Op op) {
-  return kOpNames.begin()[static_cast<int>(op == Op::HarmonicSum ? Op::Harmonics : op)];
+  static constexpr const char* kRewritten[] = {"Harmonics", "Zero", "Density", "Density gradient"};
+  const int number = static_cast<int>(op), first = static_cast<int>(Op::HarmonicSum);
+  return number < first ? kOpNames.begin()[number] : kRewritten[number - first];
 }
 
 Program::Program(const TensorFile& file, Purpose purpose) {

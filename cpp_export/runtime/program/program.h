@@ -36,7 +36,12 @@ enum class Op {
   BondAdjoint,  // these three occur only in the program of a fit
   KeyedSum,
   OuterSum,
-  HarmonicSum,  // a Couple with the harmonics of its second input; only fuse() makes it
+
+  // No file has these. Only the CPU engine's rewriting makes them.
+  HarmonicSum,  // a Couple with the harmonics of its second input
+  Zero,
+  Density,          // see cpu/shortcuts.h
+  DensityGradient,  // its inputs are the adjoints of densities
 };
 
 // What a program is for. A file that a user brings is always for inference.
@@ -49,6 +54,8 @@ struct Term {
   std::array<int32_t, 3> index;
   double factor;
 };
+
+struct Density;
 
 // One value of the program, and the primitive that computes it.
 struct Node {
@@ -69,12 +76,15 @@ struct Node {
   int lmax = 0;
   std::array<int, 3> derivative{};
   std::vector<std::array<int, 3>> term_derivatives;
+  std::vector<std::shared_ptr<const Density>> densities;
   bool transposed = false;
   bool by_element =
       false;  // of an aggregate in a fit: the centre has its rows once for each element
   int operand_number = -1;  // of a constant that a fit changes: its position in Program::operands
 
-  bool on_bonds() const { return domain == Domain::Bond || op == Op::Aggregate; }
+  bool on_bonds() const {
+    return domain == Domain::Bond || op == Op::Aggregate || op == Op::Density;
+  }
   bool is_weight_gradient() const { return op == Op::KeyedSum || op == Op::OuterSum; }
   bool scatters() const { return op == Op::Aggregate && result == Slot::Feature; }
 
@@ -107,7 +117,8 @@ struct Program {
   bool prefers_double;
   std::vector<Node> nodes;
   std::vector<std::vector<std::vector<int>>> stages;  // [stage][phase][k] is a node
-  int energy, bond_gradient;
+  int energy;
+  std::vector<int> gradient_terms;  // their sum is dE/d(bond vector)
   std::map<std::string, int> further_outputs;
 
   // Only for a fit.

@@ -2,6 +2,7 @@
 #include "kernels.h"
 
 #include "aggregate.h"
+#include "density.h"
 #include "functions.h"
 #include "harmonics.h"
 #include "linear.h"
@@ -22,7 +23,7 @@ constexpr Kernels<T> kKernels = {
     kLanes<T>,       kWidestPanel,        function<T>,           sparse<T, false>,
     sparse<T, true>, couple_broadcast<T>, couple_sum<T>,         linear<T>,
     outer<T>,        aggregate<T>,        aggregate_adjoints<T>, radial_adjoint<T>,
-    spline<T>,
+    spline<T>,       density<T>,          density_gradient<T>,
 };
 
 }  // namespace

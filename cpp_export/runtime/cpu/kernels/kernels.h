@@ -13,7 +13,9 @@
 
 namespace grace {
 
-constexpr int kBlockAtoms = 6;     // one tile of `linear`; more would overflow the L2 cache
+constexpr int kTileAtoms = 6;  // one tile of `linear`; a block has a multiple of this
+constexpr int kMostBlockAtoms = 48;
+constexpr int kBondPadding = 16;   // a kernel may read a whole vector beyond the last bond
 constexpr int kChunkBonds = 128;   // an atom with more takes several chunks
 constexpr int kForwardStrip = 6;   // angular rows that `aggregate` keeps in registers
 constexpr int kBackwardStrip = 9;  // the same for `aggregate_adjoints`
@@ -133,6 +135,55 @@ struct HarmonicTerm {
   int32_t other;  // the row that it multiplies
 };
 
+// ---- densities; see density.h
+
+constexpr int kDensityDegree = 6, kDensityRows = (kDensityDegree + 1) * (kDensityDegree + 1);
+constexpr int kMostDensityParts = 8, kMostTableRoots = 2;
+
+// Some bonds of one centre.
+struct Bonds {
+  const double* vectors[3];
+  const int32_t* neighbor_species;
+  int first_pair;  // the index of the pair of the centre's element with element 0
+  int count;
+};
+
+// How a bond's position in a spline table follows from its vector:
+//   r = sqrt(|vector|² + epsilon),  x = slope · r + offset, clamped to [0, 1],
+//   position = constant + linear · x + Σ_roots weight · sqrt(slope · x + offset)
+struct TableScale {
+  struct Root {
+    double weight, slope, offset;
+  };
+  double epsilon, constant, linear;
+  Root roots[kMostTableRoots];
+  int root_count;
+  const double *slopes, *offsets;  // of x
+  bool is_by_pair;                 // or else these two have a single entry
+};
+
+template <class T>
+struct DensityPart {
+  const T* coefficients;  // as in SplineForm
+  size_t interval_size;
+  int intervals;
+  bool is_by_pair;
+  const T* features;  // the row of element 0
+  size_t feature_size;
+  int width, lmax;
+  int32_t radial[kDensityDegree + 1];  // where each degree's row starts in an interval
+  int32_t center[kDensityRows];        // where each harmonic's row starts in the sum, or -1
+  T norms[kDensityRows];
+  Span<SparseTerm<T>> lowering;  // H[left] += factor · G[right]
+};
+
+template <class T>
+struct DensityForm {
+  TableScale scale;
+  int lmax;
+  Span<DensityPart<T>> parts;
+};
+
 template <class T>
 struct Kernels {
   int lanes, widest_panel;
@@ -154,6 +205,10 @@ struct Kernels {
   // Either output may be null.
   void (*spline)(const SplineForm<T>&, const double* x, const int32_t* tables, T* value, T* slope,
                  int items);
+  // `centers` points to the centre's sum, or to its adjoint, for each part.
+  void (*density)(const DensityForm<T>&, const Bonds&, T* const* centers, bool overwrite);
+  void (*density_gradient)(const DensityForm<T>&, const Bonds&, T* const* centers, double* gradient,
+                           int stride);
 };
 
 struct InstructionSet {
