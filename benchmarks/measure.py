@@ -23,10 +23,10 @@ def alloy(cells: int | tuple[int, ...], elements: Sequence[str] = ("Mo", "Nb", "
     return atoms
 
 
-def microseconds_per_atom(atoms: Atoms, seconds: float, jump: float) -> float:
+def microseconds_per_atom(atoms: Atoms, seconds: float, jump: float, fewest: int = 3) -> float:
     """The median call. A jump of all atoms makes every call search for neighbours anew."""
     times: list[float] = []
-    while sum(times) < seconds or (len(times) < 3 and sum(times) < 10):
+    while sum(times) < seconds or (len(times) < fewest and sum(times) < 10):
         atoms.rattle(0.001, seed=len(times))
         atoms.translate([jump * (-1) ** len(times), 0, 0])
         started = time.perf_counter()

@@ -32,7 +32,10 @@ def three_layers(folder: Path) -> None:
 def many_elements(folder: Path) -> None:
     preset, elements = "GRACE_2LAYER_latest", {symbol: k for k, symbol in enumerate(MANY)}
     settings = {**get_preset_settings(preset)["large"], "avg_n_neigh": 58.0}
-    model = Model(get_preset(preset)(elements, **settings), dtype="float32")
+    save(Model(get_preset(preset)(elements, **settings), dtype="float32"), folder)
+
+
+def save(model: Model, folder: Path) -> None:
     description = encode_model_yaml(model.instructions, model.dtype)
     files = encode_checkpoint(model, folder / "checkpoint")
     write_atomically({folder / "model.yaml": description, **files})

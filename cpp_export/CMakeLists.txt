@@ -73,6 +73,12 @@ if(GRACE_WIDE_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   grace_add_kernels(avx2 32 -mavx2 -mfma)
   grace_add_kernels(avx512 64 -mavx512f -mavx2 -mfma)
   target_compile_definitions(grace_core PRIVATE GRACE_X86_KERNELS)
+  include(CheckCXXSourceCompiles)  # older assemblers do not know AMX
+  check_cxx_source_compiles("int main() { asm(\"tdpbf16ps %tmm2, %tmm1, %tmm0\"); }" GRACE_HAS_AMX)
+  if(GRACE_HAS_AMX AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+    target_compile_definitions(grace_core PRIVATE GRACE_AMX)
+    target_compile_definitions(grace_avx512 PRIVATE GRACE_AMX)
+  endif()
 endif()
 
 add_library(grace SHARED ${GRACE_OBJECTS})

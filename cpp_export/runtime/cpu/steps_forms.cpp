@@ -6,6 +6,8 @@
 namespace grace {
 namespace {
 
+constexpr int kFewestSplitInputs = 24;  // with fewer, most of a step of AMX would multiply zeros
+
 std::vector<std::vector<Term>> by_output_row(const std::vector<Term>& terms, int rows) {
   std::vector<std::vector<Term>> grouped(rows);
   for (const Term& term : terms) grouped[term.index[0]].push_back(term);
@@ -130,6 +132,14 @@ Step linear_step(WeightStore& weights, const Node& node, const Node& matrices, c
   return typed(x, [&](auto number) -> Step {
     using T = decltype(number);
     const Buffer to = out.buffer;
+    auto kernel = weights.kernels<T>().linear;
+    auto pack = &WeightStore::matrix<T>;
+    if constexpr (std::is_same_v<T, float>) {
+      if (weights.isa.split_linear && x.channels >= kFewestSplitInputs && to.channels > 1) {
+        kernel = weights.isa.split_linear;
+        pack = &WeightStore::split_matrix;
+      }
+    }
     std::vector<LinearRun> runs;
     std::vector<LinearInput<T>> inputs;
     const auto groups = by_output_row(node.terms, to.rows);
@@ -144,11 +154,10 @@ Step linear_step(WeightStore& weights, const Node& node, const Node& matrices, c
       runs.push_back({row * to.stride, 1, static_cast<int32_t>(groups[row].size()), overwrite});
       for (const auto& [index, factor] : groups[row])
         inputs.push_back(
-            {index[1] * x.stride, weights.matrix<T>(matrices, index[2], node.transposed, factor)});
+            {index[1] * x.stride, (weights.*pack)(matrices, index[2], node.transposed, factor)});
     }
     return [=, panel_vectors = weights.panel_vectors<T>(to.channels),
-            per_element = matrices.value->shape[0] > 1,
-            kernel = weights.kernels<T>().linear](const Frame& frame) {
+            per_element = matrices.value->shape[0] > 1](const Frame& frame) {
       const LinearForm<T> form{span(runs), inputs.data(), x.channels,    x.width,    x.stride,
                                to.width,   to.stride,     panel_vectors, per_element};
       kernel(form, x.in<T>(frame), to.in<T>(frame), frame.species, frame.items);

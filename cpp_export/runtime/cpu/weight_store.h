@@ -19,7 +19,7 @@ class WeightStore {
   WeightStore(const InstructionSet& isa, bool use_double, const LoadBudget& budget)
       : isa(isa), use_double(use_double), budget(budget) {}
 
-  const InstructionSet& isa;
+  const InstructionSet isa;
   const bool use_double;
   LoadBudget budget;  // for the weights, and for the steps that read them
 
@@ -101,6 +101,30 @@ class WeightStore {
         });
   }
 
+  // The same for InstructionSet::split_linear. Each float holds two bfloat16.
+  const float* split_matrix(const Node& constant, int number, bool transposed, double factor) {
+    const size_t elements = constant.value->shape[0], matrices = constant.value->shape[1];
+    const size_t in = transposed ? constant.channels : constant.rows;
+    const size_t out = transposed ? constant.rows : constant.channels;
+    const size_t steps = (in + 31) / 32, tiles = (width<float>(out) + 15) / 16;
+    const auto fill = [=, tensor = constant.value](float* to) {
+      for (size_t element = 0; element < elements; ++element) {
+        const double* from = &tensor->values[(element * matrices + number) * in * out];
+        for (size_t n = 0; n < in; ++n) {
+          for (size_t k = 0; k < out; ++k) {
+            float* word =
+                to + ((element * steps + n / 32) * tiles + k / 16) * 512 + n % 16 * 16 + k % 16;
+            const auto value =
+                static_cast<float>(factor * from[transposed ? k * in + n : n * out + k]);
+            put_bfloat16(value - put_bfloat16(value, word, n / 16 % 2), word + 256, n / 16 % 2);
+          }
+        }
+      }
+    };
+    return packed<float>(constant, kFirstSplit - 2 * number - transposed, factor,
+                         elements * steps * tiles * 512, fill);
+  }
+
   // Each of these packs one array again from the present values of a fit's operand.
   const std::vector<std::function<void()>>& packers_of_operands() const { return packers_; }
 
@@ -109,7 +133,18 @@ class WeightStore {
   // and a factor.
   using Key = std::tuple<const void*, size_t, int, double>;
   static constexpr int kRows = -1, kSpline = -2;  // layouts from 0 on are matrices
+  static constexpr int kFirstSplit = -3;          // and from here down, split ones
   static constexpr size_t kBytesPerArray = 256;   // its entry in the map, and its alignment
+
+  // Rounds x into one half of a word, and returns the rounded value.
+  static float put_bfloat16(float x, float* word, size_t half) {
+    uint32_t bits;
+    std::memcpy(&bits, &x, sizeof bits);
+    bits = (bits + 0x8000) >> 16 << 16;
+    std::memcpy(reinterpret_cast<char*>(word) + 2 * half, reinterpret_cast<char*>(&bits) + 2, 2);
+    std::memcpy(&x, &bits, sizeof bits);
+    return x;
+  }
 
   template <class T, class Fill>
   const T* packed(const Node& constant, int layout, double factor, size_t count, Fill fill) {

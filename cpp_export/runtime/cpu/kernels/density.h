@@ -13,6 +13,9 @@
 namespace grace {
 namespace {
 
+// A table may be larger than the core's own caches, so it is fetched this many bonds ahead.
+constexpr int kBondsAhead = 4;
+
 // What the kernels need of each bond. The arrays have room for whole vectors beyond the last bond.
 template <class T>
 struct BondGeometry {
@@ -122,6 +125,16 @@ void look_up(const DensityPart<T>& part, const Bonds& bonds, BondGeometry<T>& ou
                              size_t(interval) * part.interval_size;
     out.features[bond] = part.features + species * part.feature_size;
   }
+  // After the last bond come the first ones again, with their next vector of channels.
+  for (int k = 0; bonds.count && k < kBondsAhead; ++k)
+    out.coefficients[bonds.count + k] = out.coefficients[k] + kSplineTerms * kLanes<T>;
+}
+
+template <class T>
+GRACE_INLINE void prefetch_terms(const T* coefficients) {
+  GRACE_UNROLL
+  for (size_t k = 0; k < kSplineTerms * kLanes<T>; k += 64 / sizeof(T))
+    __builtin_prefetch(coefficients + k);
 }
 
 // The last degree that can share the registers with those from `first` on.
@@ -146,6 +159,7 @@ void sum_degrees(const DensityPart<T>& part, const BondGeometry<T>& in, int coun
     GRACE_UNROLL
     for (int l = First; l <= Last; ++l) {
       const T* const c = in.coefficients[bond] + starts[l];
+      prefetch_terms(in.coefficients[bond + kBondsAhead] + starts[l]);
       V radial = load<V>(c + (kSplineTerms - 1) * L);
       GRACE_UNROLL
       for (int power = kSplineTerms - 2; power >= 0; --power)
@@ -212,6 +226,7 @@ void sum_slopes(const DensityPart<T>& part, const BondGeometry<T>& in, int count
     GRACE_UNROLL
     for (int l = 0; l <= Lmax; ++l) {
       const T* const c = in.coefficients[bond] + starts[l];
+      prefetch_terms(in.coefficients[bond + kBondsAhead / 2] + starts[l]);
       V slope = load<V>(c + (kSplineTerms - 1) * L);
       V value = slope * t + load<V>(c + (kSplineTerms - 2) * L);
       GRACE_UNROLL

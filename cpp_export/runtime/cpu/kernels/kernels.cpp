@@ -2,6 +2,7 @@
 #include "kernels.h"
 
 #include "aggregate.h"
+#include "amx.h"
 #include "density.h"
 #include "functions.h"
 #include "harmonics.h"
@@ -26,9 +27,21 @@ constexpr Kernels<T> kKernels = {
     spline<T>,       density<T>,          density_gradient<T>,
 };
 
+#ifdef GRACE_AMX
+constexpr InstructionSet::SplitLinear kAmxLinear = split_linear<HardwareTiles>;
+#else
+constexpr InstructionSet::SplitLinear kAmxLinear = nullptr;
+#endif
+
 }  // namespace
 
-extern const InstructionSet GRACE_SYMBOL(GRACE_ISA) = {GRACE_NAME(GRACE_ISA), kKernels<float>,
-                                                       kKernels<double>, harmonics, harmonic_sum};
+extern const InstructionSet GRACE_SYMBOL(GRACE_ISA) = {GRACE_NAME(GRACE_ISA),
+                                                       kKernels<float>,
+                                                       kKernels<double>,
+                                                       harmonics,
+                                                       harmonic_sum,
+                                                       kAmxLinear,
+                                                       split_linear<EmulatedTiles>,
+                                                       nullptr};
 
 }  // namespace grace

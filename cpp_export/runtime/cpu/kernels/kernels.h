@@ -14,7 +14,7 @@
 namespace grace {
 
 constexpr int kTileAtoms = 6;  // one tile of `linear`; a block has a multiple of this
-constexpr int kMostBlockAtoms = 48;
+constexpr int kMostBlockAtoms = 24;
 constexpr int kBondPadding = 16;   // a kernel may read a whole vector beyond the last bond
 constexpr int kChunkBonds = 128;   // an atom with more takes several chunks
 constexpr int kForwardStrip = 6;   // angular rows that `aggregate` keeps in registers
@@ -219,9 +219,16 @@ struct InstructionSet {
                     int items);
   void (*harmonic_sum)(Span<SparseRow> rows, const HarmonicTerm* terms, int lmax, const double* x,
                        const double* u, int stride, double* out, int items);
+
+  // Products in float32 with split operands; see amx.h. Their matrices are [element][step of 32
+  // inputs][16 outputs][high or low][16 pairs of inputs][16 outputs]. `split_linear` is the one of
+  // the other two that is in use, or null.
+  using SplitLinear = void (*)(const LinearForm<float>&, const float* x, float* out,
+                               const int32_t* species, int items);
+  SplitLinear amx_linear, emulated_amx_linear, split_linear;
 };
 
 // The widest that this CPU has, or the one that the environment variable GRACE_SIMD names.
-const InstructionSet& choose_instruction_set();
+InstructionSet choose_instruction_set();
 
 }  // namespace grace
