@@ -38,20 +38,30 @@ for _ in sys.stdin:
 
 
 class Contestant:
-    def __init__(self, environment: dict[str, str], *arguments: object) -> None:
+    """One process, or several copies that work at the same time and count as one."""
+
+    def __init__(self, environment: dict[str, str], *arguments: object, copies: int = 1) -> None:
         command = [sys.executable, "-c", CONTESTANT, *map(str, arguments)]
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
-            cwd=ROOT / "benchmarks", env=os.environ | environment,
-        )
-        self.energy = float(self._process.stdout.readline())
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._processes = [
+            subprocess.Popen(
+                command, cwd=ROOT / "benchmarks", env=os.environ | environment, **pipes
+            )
+            for _ in range(copies)
+        ]
+        self.energy = self._answers()[0]
+
+    def _answers(self) -> np.ndarray:
+        return np.array([float(x.stdout.readline()) for x in self._processes])
 
     def take_turn(self) -> float:
-        print(file=self._process.stdin, flush=True)
-        return float(self._process.stdout.readline())
+        for process in self._processes:
+            print(file=process.stdin, flush=True)
+        return 1 / (1 / self._answers()).sum()
 
     def close(self) -> None:
-        self._process.communicate()
+        for process in self._processes:
+            process.communicate()
 
 
 def race(contestants: list[Contestant], rounds: int) -> np.ndarray:
@@ -84,14 +94,20 @@ def main() -> None:
     add("--models", nargs="+", choices=MODELS, default=MODELS)
     add("--cells", type=int, default=8, help="along each edge of a bcc cube")
     add("--rounds", type=int, default=15)
-    add("--two-threads", action="store_true", help="this checkout on two threads, beside one")
+    add("--two-threads", action="store_true", help="beside one, and beside two separate processes")
     add("--also", nargs="+", default=[], metavar="NAME=VALUE", help="such as GRACE_SIMD=amx")
     arguments = parser.parse_args()
     old = built(arguments.commit)
     earlier = {"PYTHONPATH": str(old), "GRACE_LIBRARY": str(old / "runtime" / "libgrace.so")}
-    titles = ["2 threads"] if arguments.two_threads else ["now"]
+    titles = ["2 threads", "2 processes"] if arguments.two_threads else ["now"]
     print(f"{2 * arguments.cells**3} atoms. µs per atom, and in brackets how many times as fast:")
-    print("", "1 thread" if arguments.two_threads else arguments.commit, *titles, *arguments.also, sep=" | ")
+    print(
+        "",
+        "1 thread" if arguments.two_threads else arguments.commit,
+        *titles,
+        *arguments.also,
+        sep=" | ",
+    )
 
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as scratch:
@@ -103,9 +119,14 @@ def main() -> None:
             precision, cells = "float32" * (base != name), arguments.cells
             threads = 1 + arguments.two_threads
             first = ({}, folder, precision) if arguments.two_threads else (earlier, folder, "")
-            settings = [{}, *(dict(x.split("=") for x in text.split(",")) for text in arguments.also)]
+            settings = [
+                {},
+                *(dict(x.split("=") for x in text.split(",")) for text in arguments.also),
+            ]
             contestants = [Contestant(*first, 1, cells)]
             contestants += [Contestant(x, folder, precision, threads, cells) for x in settings]
+            if arguments.two_threads:  # two virtual cores may give less than twice as much as one
+                contestants.insert(2, Contestant(*first, 1, cells, copies=2))
             times = race(contestants, arguments.rounds)
         medians, ratios = np.median(times, axis=0), np.median(times[:, :1] / times, axis=0)
         others = (f"{x:.1f} ({y:.2f})" for x, y in zip(medians[1:], ratios[1:], strict=True))

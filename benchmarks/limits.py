@@ -105,7 +105,8 @@ def profile(folder: Path) -> dict[str, float]:
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     seconds: dict[str, float] = collections.defaultdict(float)
     for taken, label in re.findall(r"grace profile: (\S+) s (\S+ \S+)", done.stderr):
-        seconds[label] += float(taken)
+        if label != "all threads":  # that time is the sum of others
+            seconds[label] += float(taken)
     return {label: seconds[label] / sum(seconds.values()) for label in seconds}
 
 

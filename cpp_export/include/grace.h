@@ -202,8 +202,8 @@ GRACE_API int grace_used_gpu(const grace_workspace* workspace);
  * quotas of its cgroups, Slurm and OMP_NUM_THREADS allow. */
 GRACE_API int grace_default_thread_count(void);
 
-/* With threads = 0, the workspace has the default number. A workspace keeps its model alive. At a
- * given number of threads, the same structure gives the same bits. */
+/* With threads = 0, the workspace has the default number. A workspace keeps its model alive. The
+ * same structure gives the same bits, on any number of threads. */
 GRACE_API grace_status grace_workspace_create(const grace_model* model, int threads,
                                               grace_workspace** workspace);
 GRACE_API void grace_workspace_free(grace_workspace* workspace);

@@ -39,6 +39,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--test-data", nargs="+", metavar="FILE", help="data whose errors are only reported")
     text = "with -p: old data to keep training on, or without FILE structures that the model labels"
     add("--replay", nargs="*", metavar="FILE", help=text)
+    text = "of the model; by default the data and the time decide"
+    add("--size", choices=["small", "medium", "large"], help=text)
     add("-t", "--template", action="store_true", help="ask questions and write the input file")
 
     add = parser.add_argument_group("changing the input").add_argument
@@ -78,6 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = label_flags.parse(parser, argv)
     if arguments.test_data and not arguments.data:
         parser.error("--test-data needs --data. In an input file it is data.test_filename")
+    if arguments.size and not arguments.data:
+        parser.error("--size goes only with --data")
     if arguments.data and (arguments.save_model or arguments.template):
         parser.error("--data starts a fit, so it cannot go with -s or -t")
     if arguments.data and arguments.checkpoint_name and not arguments.potential:
@@ -129,7 +133,13 @@ def _dispatch(arguments: argparse.Namespace, log: LogFile, began: float) -> None
     )
     overrides = _overrides(arguments)
     job = commands.Job(
-        arguments.input, overrides, flags, arguments.data, arguments.test_data, tuning
+        arguments.input,
+        overrides,
+        flags,
+        arguments.data,
+        arguments.test_data,
+        tuning,
+        arguments.size,
     )
     if arguments.save_model:
         commands.export_checkpoint(job, arguments.save_fs, not arguments.no_jit)

@@ -33,6 +33,7 @@ def fit(
     test_data: Data | None = None,
     *,
     model: AnyPath | None = None,
+    size: str | None = None,
     minutes: float | None = None,
     settings: Mapping[str, Any] | None = None,
     folder: AnyPath | None = None,
@@ -46,6 +47,7 @@ def fit(
         data: A data file, a list of files, or a list of `Atoms` with energies and forces.
         test_data: The same, for structures whose errors are only reported.
         model: The folder or the name of a model to fine-tune. Without it, a new one is made.
+        size: "small", "medium" or "large". By default, the data and the time decide.
         minutes: The wall-clock time that the fit may take.
         settings: Keys of input.yaml to change, such as `{"fit.maxiter": 50, "cutoff": 5.0}`.
         folder: A new or empty folder that gets input.yaml, the checkpoints and the report.
@@ -68,7 +70,7 @@ def fit(
         test_files = None if test_data is None else _as_files(test_data, root / "test.extxyz")
         tuning = None if model is None else Tuning(Path(model))
         chosen, train = write_automatic_input(
-            root / "input.yaml", files, test_files, overrides, tuning
+            root / "input.yaml", files, test_files, overrides, tuning, size
         )
         report_unused(chosen, unused_in_file(chosen))
         own = Folder.of(chosen.seed, root)

@@ -48,6 +48,7 @@ class Job:
     data: Sequence[str] | None  # the files of --data, for which the input file is to be written
     test_data: Sequence[str] | None
     tuning: Tuning | None = None  # the model that --data is to start from
+    size: str | None = None  # of the model that --data is to make
 
 
 def fit(
@@ -131,7 +132,7 @@ def _settings_of(
     if job.data and not (is_restart and path.exists()):
         claim_folder(read_seed(None, job.overrides))
         settings, train = write_automatic_input(
-            path, job.data, job.test_data, job.overrides, job.tuning
+            path, job.data, job.test_data, job.overrides, job.tuning, job.size
         )
     else:
         settings = read_input(path, job.overrides)

@@ -7,7 +7,7 @@ namespace grace {
 namespace {
 
 // Values are stored instead of computed again while they take no more memory than this.
-constexpr size_t kMostStoredBytes = 64 << 20;
+constexpr size_t kMostStoredBytes = 32 << 20;
 
 class CpuEvaluator : public Evaluator {
  public:
@@ -42,7 +42,7 @@ class CpuEvaluator : public Evaluator {
     const std::optional<Plans>& storing = plans_.storing_gradient;
     const bool fits =
         storing && system.atom_count * storing->plain.stored_bytes() <= kMostStoredBytes;
-    return fits && !getenv("NOSTORE") ? *storing : plans_.gradient;
+    return fits ? *storing : plans_.gradient;
   }
 
   const CpuEngine::AllPlans& plans_;

@@ -16,7 +16,7 @@ constexpr double kUnitTolerance = 1e-9;
 constexpr double kShortRange = 0.6;
 
 // Storing one number and loading it again takes about as long as this many multiply-adds.
-constexpr double kStoragePrice = 24;
+constexpr double kStoragePrice = 64;
 
 // ---- zeros
 

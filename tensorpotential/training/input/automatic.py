@@ -18,7 +18,7 @@ from tensorpotential._support.atomic_write import backup_path, write_atomically
 from tensorpotential._support.chemistry import covalent_distance
 from tensorpotential._support.progress import working
 from tensorpotential._support.yaml_text import Dumper
-from tensorpotential.errors import InputError
+from tensorpotential.errors import InputError, suggest
 from tensorpotential.execution.choice import has_gpu
 from tensorpotential.execution.native.machine import usable_cpus
 from tensorpotential.potentials import get_preset_settings
@@ -52,6 +52,8 @@ _SECONDS_PER_CHANNEL = 7e-6  # for one atom in one epoch, on one core
 _GPU_CORES = 50  # one GPU does the work of this many cores
 # Each number of channels, with the amount of data (atoms times elements) that justifies it.
 _WIDTHS = {16: 0, 24: 30_000, 32: 100_000, 48: 1_000_000}
+# The channels and the highest degree of the harmonics, if the user names a size.
+SIZES = {"small": (8, 3), "medium": (16, 4), "large": (32, 4)}
 _ATOMS_FOR_TWO_LAYERS = 30_000
 _STABILITY_WEIGHT = 0.003
 
@@ -84,11 +86,17 @@ def write_automatic_input(
     test_files: Sequence[str] | None,
     overrides: Sequence[str],
     tuning: Tuning | None = None,
+    size: str | None = None,
 ) -> tuple[Input, Dataset]:
     """Choose all settings for these data files, and write them to `path`.
 
     It returns the settings and the training data, so that the fit need not read the data again.
+    `size` is one of SIZES. Without it, the data and the time decide how large the model is.
     """
+    if size is not None and size not in SIZES:
+        raise InputError(f"there is no size {size!r}. {suggest(size, SIZES)}")
+    if size and tuning:
+        raise InputError("a model that is fine-tuned keeps its size. Leave the size out.")
     if cluster_position()[1] > 1:
         raise InputError("--data runs on one machine. Run it with --check first, and then fit.")
     data: dict[str, Any] = {"filename": _names(files)}
@@ -129,7 +137,8 @@ def write_automatic_input(
     else:
         with working("Choosing the cutoff"):
             document["cutoff"] = _cutoff(train)
-        potential, recipe = _potential(train, document["cutoff"], minutes * 60 * cores, on_gpu)
+        core_seconds = minutes * 60 * cores
+        potential, recipe = _potential(train, document["cutoff"], core_seconds, on_gpu, size)
     fit = _fit(train, given.fit, cores, recipe)
     fit |= {"stability_weight": _STABILITY_WEIGHT} if "free_atom_energies" in potential else {}
     if held_out:
@@ -231,32 +240,33 @@ def _seconds_per_channel(train: Dataset) -> float:
 
 
 def _potential(
-    train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool
+    train: Dataset, cutoff: float, core_seconds: float, on_gpu: bool, size: str | None
 ) -> tuple[dict[str, Any], _Recipe]:
-    """The section `potential`, with the largest model that the data and the time justify."""
+    """The section `potential`, with this size, or the largest that data and time justify."""
     atoms, recipe = train.atom_count, _ONE_LAYER
     radial = {
         "basis_type": "SBessel",
         "n_rad_base": round(cutoff / _RESOLUTION),
         "mlp_radial": False,
     }
-    if on_gpu and atoms >= _ATOMS_FOR_TWO_LAYERS:
+    if on_gpu and atoms >= _ATOMS_FOR_TWO_LAYERS and not size:
         preset, recipe = "GRACE_2LAYER_latest", _LARGE_MODEL
         kwargs = (get_preset_settings(preset) or {})["small"]
         del kwargs["rcut"]
     elif train.summary["is_bulk"].mean() < 0.5:
         # An atom of a molecule has few neighbours, so a second layer costs little and gains much.
         preset, recipe = "GRACE_2LAYER_v1_24", _TWO_LAYERS
-        kwargs = {"lmax": [3, 2], "indicator_lmax": 2, "max_order": 3, "n_rad_max": [24, 24]}
+        width = SIZES[size][0] if size else 24
+        kwargs = {"lmax": [3, 2], "indicator_lmax": 2, "max_order": 3, "n_rad_max": [width] * 2}
         kwargs |= {"n_mlp_dens": 8, "embedding_size": 16} | radial
     else:
         affordable = core_seconds / (_WANTED_EPOCHS * _seconds_per_channel(train))
         data_size = atoms * len(train.summary.elements)
         widths = [n for n, least in _WIDTHS.items() if data_size >= least and n <= affordable]
-        width = max(widths, default=min(_WIDTHS))
+        width, lmax = SIZES[size] if size else (max(widths, default=min(_WIDTHS)), 4)
         preset = "GRACE_1LAYER_v1_24"
-        kwargs = {"lmax": 4, "n_rad_max": width, "n_mlp_dens": width // 2, "embedding_size": width}
-        kwargs |= radial
+        kwargs = {"lmax": lmax, "n_rad_max": width, "n_mlp_dens": width // 2}
+        kwargs |= {"embedding_size": width} | radial
     kwargs["zbl_cutoff"] = {"".join(pair): x for pair, x in _core_radii(train).items()}
     free_atoms = {"free_atom_energies": "auto"} if _has_energies(train) else {}
     return {"preset": preset, "kwargs": kwargs, "scale": True} | free_atoms, recipe

@@ -17,6 +17,7 @@ void aggregate_tile(const AggregateForm& form, const Strip& strip, const Aggrega
   const ptrdiff_t feature = strip.feature + channel, angular_stride = form.angular_stride;
   for (int bond = 0; bond < in.bonds; ++bond, radial += form.width) {
     V product[Vectors];
+    if (Rows > 3) __builtin_prefetch(in.features[bond] + feature + form.width);  // the next row
     GRACE_UNROLL
     for (int v = 0; v < Vectors; ++v)
       product[v] = load<V>(radial + v * Lanes) * load<V>(in.features[bond] + feature + v * Lanes);
