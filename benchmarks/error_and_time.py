@@ -1,8 +1,8 @@
 """Fits the three sizes of `gracemaker --data`, and draws their test errors against their speed.
 
-The folder must hold mlearn/Mo_train.extxyz.gz and Mo_test.extxyz.gz, from Zuo et al., J. Phys. Chem.
-A 124, 731 (2020), and nbmotaw/train.extxyz.gz and test.extxyz.gz, from Li et al., npj Comput. Mater.
-6, 70 (2020). A fit that has finished before is used again.
+The folder must hold mlearn/Mo_train.extxyz.gz and Mo_test.extxyz.gz, from Zuo et al., J. Phys.
+Chem. A 124, 731 (2020), and nbmotaw/train.extxyz.gz and test.extxyz.gz, from Li et al., npj Comput.
+Mater. 6, 70 (2020). A fit that has finished before is used again.
 """
 
 import argparse

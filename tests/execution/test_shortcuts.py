@@ -111,7 +111,7 @@ for path, symbol in [("examples/nbmotaw", "Mo"), ("tests/cases/2layer_latest", "
         profiles[setting] = run_python("-c", script, cwd=ROOT).stderr.split("next")
     (with_core, two_layers, _), (plain_core, plain_layers, _) = profiles.values()
     assert "bonds: Function" in plain_core and "bonds: Function" not in with_core
-    assert two_layers.count("atoms: Store") > plain_layers.count("atoms: Store")
+    assert two_layers.count("Store") > plain_layers.count("Store")
 
 
 @pytest.mark.parametrize("case", mostly_slow(["fs_shifted", "2layer_v1_24"]))

@@ -8,7 +8,7 @@ from support.fits import labelled_cells, quick  # noqa: F401
 
 from tensorpotential import fit, load_model
 from tensorpotential.calculator import TPCalculator
-from tensorpotential.errors import DataError, OptionError
+from tensorpotential.errors import DataError, InputError, OptionError
 
 pytestmark = pytest.mark.usefixtures("quick")
 SMALL = {"fit.maxiter": np.int64(3), "potential.kwargs.lmax": 1, "potential.kwargs.n_rad_max": 4}
@@ -40,3 +40,10 @@ def test_the_results_of_a_shared_calculator_are_not_taken_for_labels():
         atoms.get_forces()
     with pytest.raises(DataError, match="calculator of structure 0 holds no results for it"):
         fit(cells)
+
+
+def test_a_size_sets_the_width_of_the_model(here):
+    fit(labelled_cells(), size="small", settings={"fit.maxiter": 1}, folder="small")
+    assert "n_rad_max: 8" in (here / "small" / "input.yaml").read_text()
+    with pytest.raises(InputError, match="Did you mean 'large'"):
+        fit(labelled_cells(), size="larg")
