@@ -57,7 +57,10 @@ def draw(found: dict[str, dict[str, Point]], path: Path) -> None:
                 places = {key: (x[0], x[1 + row]) for key, x in points.items()}
                 axes.plot(*zip(*places.values(), strict=True), style, color=color)
                 for key, place in places.items():
-                    axes.annotate(key, place, (5, 5), textcoords="offset points", color=color)
+                    shift = 0, -14 if points is own else 6
+                    axes.annotate(
+                        key, place, shift, textcoords="offset points", ha="center", color=color
+                    )
             axes.set(xscale="log", xlim=(4, 600), ylim=(0, 1.1 * axes.get_ylim()[1]), ylabel=label)
             axes.spines[["top", "right"]].set_visible(False)
         panels[0, column].set_title(name)

@@ -28,8 +28,12 @@ void add_rows(const std::vector<int32_t>& atoms, const AlignedBytes& rows, size_
               std::byte* totals) {
   const size_t width = row_bytes / sizeof(T);
   const T* from = rows.as<T>();
-  for (const int32_t atom : atoms) {
-    T* const to = reinterpret_cast<T*>(totals) + width * atom;
+  for (size_t slot = 0; slot < atoms.size(); ++slot) {
+    // Another core has usually written the totals last, so they are far away.
+    const size_t ahead = std::min(slot + 12, atoms.size() - 1);
+    __builtin_prefetch(totals + row_bytes * atoms[ahead], 1);
+    __builtin_prefetch(totals + row_bytes * (atoms[ahead] + 1) - 1, 1);
+    T* const to = reinterpret_cast<T*>(totals) + width * atoms[slot];
     for (size_t k = 0; k < width; ++k) to[k] += from[k];
     from += width;
   }
