@@ -18,6 +18,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    text = "take every golden case through every framework, and not through one of them"
+    parser.addoption("--exhaustive", action="store_true", help=text)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--exhaustive"):
+        config.hook.pytest_deselected(
+            items=[x for x in items if x.get_closest_marker("exhaustive")]
+        )
+        items[:] = [x for x in items if not x.get_closest_marker("exhaustive")]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """xdist cannot send a log that names a file which is not in UTF-8."""

@@ -19,7 +19,8 @@ from tensorpotential.execution.native.library import library_path
 TESTS = ROOT / "tests"
 FORMATS = TESTS / "formats"
 RELEASES = sorted(path for path in (TESTS / "released").iterdir() if path.is_dir())
-UNRELEASED = [FORMATS / "validation.v1.json"]  # the next release freezes these samples
+# The next release freezes these samples.
+UNRELEASED = [FORMATS / x for x in ("validation.v1.json", "linear.v1.grace", "linear.v1.kernels")]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 

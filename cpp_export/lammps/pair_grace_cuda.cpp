@@ -36,12 +36,19 @@ std::string run_program(std::vector<std::string> words) {
 // Gives all ranks the text of rank 0. MPI counts in int, so a long text goes in pieces.
 void broadcast(std::string& text, MPI_Comm world) {
   constexpr size_t kPiece = 1 << 30;
-  double size = static_cast<double>(text.size());
-  MPI_Bcast(&size, 1, MPI_DOUBLE, 0, world);
-  text.resize(static_cast<size_t>(size));
-  for (size_t first = 0; first < text.size(); first += kPiece)
-    MPI_Bcast(&text[first], static_cast<int>(std::min(kPiece, text.size() - first)), MPI_CHAR, 0,
-              world);
+  size_t size = text.size();
+  MPI_Bcast(&size, sizeof size, MPI_CHAR, 0, world);
+  text.resize(size);
+  for (size_t first = 0; first < size; first += kPiece)
+    MPI_Bcast(&text[first], static_cast<int>(std::min(kPiece, size - first)), MPI_CHAR, 0, world);
+}
+
+// Gives all ranks each rank's number, which must not be negative.
+std::vector<int> from_all_ranks(int number, const Comm& comm, MPI_Comm world) {
+  std::vector<int> own(comm.nprocs), all(comm.nprocs);
+  own[comm.me] = number;
+  MPI_Allreduce(own.data(), all.data(), comm.nprocs, MPI_INT, MPI_MAX, world);
+  return all;
 }
 
 }  // namespace
@@ -49,16 +56,13 @@ void broadcast(std::string& text, MPI_Comm world) {
 // The ranks of a node take its cards in turn. Partitions do not all come here at the same time, so
 // each counts on from the number of its first rank.
 int PairGRACE::choose_card() {
-  std::vector<char> names(size_t(comm->nprocs) * MPI_MAX_PROCESSOR_NAME);
-  char own[MPI_MAX_PROCESSOR_NAME] = "";
-  int length = 0, cards = 0, before = 0, on_node = 0;
-  MPI_Get_processor_name(own, &length);
-  MPI_Allgather(own, sizeof own, MPI_CHAR, names.data(), sizeof own, MPI_CHAR, world);
-  for (int rank = 0; rank < comm->nprocs; ++rank) {
-    const bool is_here = !std::strcmp(&names[rank * sizeof own], own);
-    on_node += is_here;
-    before += is_here && rank < comm->me;
-  }
+  char name[256] = "";
+  gethostname(name, sizeof name - 1);
+  const int node = static_cast<int>(std::hash<std::string>()(name) & INT32_MAX);
+  const std::vector<int> nodes = from_all_ranks(node, *comm, world);
+  const int on_node = std::count(nodes.begin(), nodes.end(), node);
+  const int before = std::count(nodes.begin(), nodes.begin() + comm->me, node);
+  int cards = 0;
   require_success(grace_cuda_card_count(&cards));
   if (card_ != kCardByRank) return card_;
   if (on_node > cards && cards > 1 && comm->me == 0)  // a single one may be each rank's own
@@ -70,8 +74,7 @@ int PairGRACE::choose_card() {
 // Rank 0 has grace_utils compile the kernels for the cards of all ranks, and sends them around.
 // grace_utils keeps them in its cache, so only the first run of a model has to wait.
 std::string PairGRACE::make_kernels(int architecture) {
-  std::vector<int> of_ranks(comm->nprocs);
-  MPI_Allgather(&architecture, 1, MPI_INT, of_ranks.data(), 1, MPI_INT, world);
+  const std::vector<int> of_ranks = from_all_ranks(architecture, *comm, world);
   std::string content, problem;
   if (comm->me == 0) {
     const char* parent = std::getenv("TMPDIR");

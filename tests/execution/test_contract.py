@@ -9,7 +9,9 @@ from support import (
     assert_reproduces,
     bound,
     calculator,
+    cases_on,
     converted_here,
+    marks_on,
     model,
     mostly_slow,
     results,
@@ -19,7 +21,7 @@ from support import (
 
 from tensorpotential.calculator import TPCalculator
 
-pytestmark = pytest.mark.parametrize("case", mostly_slow(CASE_NAMES))
+every_case = pytest.mark.parametrize("case", mostly_slow(CASE_NAMES))
 
 
 def assert_honours_the_contract(calc, case, tolerance):
@@ -34,6 +36,7 @@ def assert_honours_the_contract(calc, case, tolerance):
     assert results(calc, Atoms())["energy"] == 0
 
 
+@every_case
 @pytest.mark.parametrize("precision", [None, "float32"])
 @pytest.mark.parametrize("backend", ["numpy", pytest.param("torch", marks=pytest.mark.framework)])
 def test_interpreted(case, backend, precision):
@@ -41,6 +44,7 @@ def test_interpreted(case, backend, precision):
     assert_honours_the_contract(calc, case, bound(case, precision))
 
 
+@every_case
 def test_native(case, instruction_set):
     for precision in ("float64", "float32"):
         for exact in (True, False):
@@ -52,8 +56,14 @@ def neighbors_in(atoms, case):
     return np.bincount(signature_inputs(model(case), atoms)["ind_i"]).max(initial=0)
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
-@pytest.mark.framework
+@pytest.mark.parametrize(
+    ("backend", "case"),
+    [
+        pytest.param(x, case, marks=marks_on(x, case))
+        for x in ("tensorflow", "jax")
+        for case in CASE_NAMES
+    ],
+)
 def test_under_xla(case, backend):
     calc = TPCalculator(model(case), backend=backend)
     densest = max(structures(case).values(), key=lambda atoms: neighbors_in(atoms, case))
@@ -61,7 +71,7 @@ def test_under_xla(case, backend):
     assert_honours_the_contract(calc, case, bound(case))
 
 
-@pytest.mark.framework
+@pytest.mark.parametrize("case", cases_on("onnx"))
 def test_onnx(case, tmp_path):
     calc = TPCalculator(converted_here(model(case), tmp_path / "model.onnx"))
     assert_honours_the_contract(calc, case, bound(case))

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import yaml
 from support import (
-    CASE_NAMES,
     CASES,
     ROOT,
     assert_close,
@@ -16,6 +15,7 @@ from support import (
     assert_reproduces,
     borrowed,
     bound,
+    cases_on,
     contents,
     model,
     replace_text,
@@ -40,8 +40,7 @@ def flat_graph(case):
     return lambda data: compute(graph.completed(data))
 
 
-@pytest.mark.parametrize("case", CASE_NAMES)
-@pytest.mark.framework
+@pytest.mark.parametrize("case", cases_on("saved_model"))
 def test_golden_cases_with_and_without_padding(case):
     compute = flat_graph(case)
     assert_honours_the_signature(compute, case, ["bulk"], [NONE, OF_LAMMPS])

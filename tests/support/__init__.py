@@ -40,6 +40,24 @@ def mostly_slow(cases, quick=("linear", "fs_shifted")):
     return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in cases]
 
 
+# Compiling a case in a framework takes up to half a minute. So these paths take the cases in turn,
+# and the other combinations run only with --exhaustive. All paths run the same stages of a program.
+_COMPILED_PATHS = ("jax", "onnx", "trainers", "tensorflow", "saved_model")
+_ON_EVERY_PATH = ("linear", "legacy_list")  # one layer, and two
+
+
+def marks_on(path, case):
+    """The marks of a test that takes a golden case through one of the compiled paths."""
+    is_usual = case not in CASE_NAMES or case in _ON_EVERY_PATH
+    if is_usual or _COMPILED_PATHS[CASE_NAMES.index(case) % len(_COMPILED_PATHS)] == path:
+        return [pytest.mark.framework]
+    return [pytest.mark.framework, pytest.mark.exhaustive]
+
+
+def cases_on(path):
+    return [pytest.param(case, marks=marks_on(path, case)) for case in CASE_NAMES]
+
+
 def case_info(case):
     return json.loads((CASES / case / "case.json").read_text())
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CASE_NAMES, assert_close, model, random_crystal, structure_of
+from support import CASE_NAMES, assert_close, marks_on, model, random_crystal, structure_of
 
 from tensorpotential import Model
 from tensorpotential.data.frame import Frame
@@ -104,9 +104,10 @@ ALL_CASES = [*((case, None) for case in [*CASE_NAMES, "nine elements"]), SOME_WE
 QUICK_CASES = "fs", "1layer_latest", "2layer_latest", "pair_cutoffs_zbl", "nine elements"
 
 
-@pytest.mark.framework
 @pytest.mark.usefixtures("untraced")
-@pytest.mark.parametrize(("case", "patterns"), ALL_CASES)
+@pytest.mark.parametrize(
+    ("case", "patterns"), [pytest.param(*x, marks=marks_on("trainers", x[0])) for x in ALL_CASES]
+)
 def test_both_trainers_give_the_same_gradient(case, patterns):
     potential = model_of(case)
     vector = WeightVector(potential, patterns)

@@ -29,10 +29,10 @@ class AlignedBytes {
     size_ = size;
   }
 
-  // The content is undefined afterwards.
+  // The content is undefined afterwards. The spare room serves when ghost atoms come and go.
   void reserve(size_t size) {
     clear();
-    if (size > capacity_) reallocate(size);
+    if (size > capacity_) reallocate(size + size / 8);
   }
 
  private:

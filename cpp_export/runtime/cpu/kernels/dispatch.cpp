@@ -43,10 +43,12 @@ std::optional<InstructionSet> find_instruction_set(const std::string& wanted) {
     set->split_linear = is_real ? set->amx_linear : set->emulated_amx_linear;
     return set;
   }
-#ifdef GRACE_X86_KERNELS
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (wanted == "avx512" && has_avx2 && __builtin_cpu_supports("avx512f")) return avx512_kernels;
-  if (wanted == "avx2" && has_avx2) return avx2_kernels;
+#ifdef GRACE_AVX512
+  if (wanted == "avx512" && __builtin_cpu_supports("avx512f")) return avx512_kernels;
+#endif
+#ifdef GRACE_AVX2
+  if (wanted == "avx2" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    return avx2_kernels;
 #endif
   if (wanted == "baseline") return baseline_kernels;
   return {};
