@@ -107,6 +107,12 @@ def test_a_gpu_with_wrong_results_is_not_used(visible_card, monkeypatch, caplog)
     assert launches_for(TPCalculator(LINEAR, threads=1), crystal((5, 5, 5)))
 
 
+def test_auto_leaves_a_card_that_is_full(visible_card, monkeypatch, caplog):
+    monkeypatch.setenv("STAND_IN_BYTES", "0")
+    assert not launches_for(TPCalculator(LINEAR, threads=1), crystal((5, 5, 5)))
+    assert "Running on the CPU, because CUDA failed to allocate" in caplog.text
+
+
 def test_what_is_missing_is_named(stand_in, monkeypatch):
     with pytest.raises(OptionError, match=r"there is no card 5\. CUDA sees 2"):
         TPCalculator(LINEAR, backend="cuda", device=5)

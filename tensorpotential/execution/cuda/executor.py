@@ -71,7 +71,7 @@ class CudaExecutor(NativeExecutor):
         self._on_card = None
         try:
             self._on_card = self._moved_to_card()
-        except (CudaError, InstallationError) as error:
+        except (CudaError, InstallationError, MemoryError) as error:
             if self._options.is_required:
                 raise
             _log.warning("Running on the CPU, because %s", error)
