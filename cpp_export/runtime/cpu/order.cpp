@@ -28,13 +28,13 @@ uint64_t morton_key(const Vec3& cube) {
   return std::min(key, kIgnored - 1);
 }
 
-// A stable sort by the upper 30 bits that are in use. It is serial, so it must be quick.
-void radix_sort(std::vector<uint64_t>& keys, std::vector<uint64_t>& spare,
+// A stable sort by the bits from `first_bit` on. It is serial, so it must be quick.
+void radix_sort(std::vector<uint64_t>& keys, int first_bit, std::vector<uint64_t>& spare,
                 Interruption& interruption) {
   uint64_t varying = 0;
   for (const uint64_t key : keys) varying |= key ^ keys[0];
   spare.resize(keys.size());
-  for (int shift = 32; shift < 62; shift += 8) {
+  for (int shift = first_bit; shift < 62; shift += 8) {
     if (!(varying >> shift & 255)) continue;
     interruption.check();
     uint32_t starts[257] = {};
@@ -62,7 +62,10 @@ void CenterOrder::sort(const System& system, double cutoff, ThreadPool& pool) {
       keys_[k] = key << 32 | atom;
     }
   });
-  radix_sort(keys_, spare_, *pool.interruption());
+  // Within a cube the atoms go by number, in whatever order a domain lists them.
+  const auto by_atom = [](uint64_t a, uint64_t b) { return uint32_t(a) < uint32_t(b); };
+  radix_sort(keys_, std::is_sorted(keys_.begin(), keys_.end(), by_atom) ? 32 : 0, spare_,
+             *pool.interruption());
   while (!keys_.empty() && keys_.back() >> 32 == kIgnored) keys_.pop_back();
 
   centers.resize(keys_.size());
@@ -74,7 +77,7 @@ void CenterOrder::sort(const System& system, double cutoff, ThreadPool& pool) {
       run.assign(keys_.begin() + first, keys_.begin() + std::min(first + kRunLength, keys_.size()));
       for (uint64_t& key : run)
         key = uint64_t(system.species[key & INT32_MAX]) << 32 | (key & INT32_MAX);
-      radix_sort(run, spare, *pool.interruption());
+      radix_sort(run, 32, spare, *pool.interruption());
       for (size_t k = 0; k < run.size(); ++k)
         centers[first + k] = static_cast<int32_t>(run[k] & INT32_MAX);
     }
