@@ -277,11 +277,12 @@ def test_md_does_not_grow_in_memory(lammps):
     atoms = crystal(CASE, (2, 2, 1))
     script = lammps.system(CASE, atoms) + pair(CASE) + "neighbor 0.1 bin\nfix n all nve\n"
     script += "velocity all create 3000 1\nfix t all temp/rescale 5 3000 3000 100 1\n"
-    log = lammps.run(script + "run 500\ninfo memory\nrun 2000\ninfo memory")
+    # Buffers grow whenever there are more bonds than ever before. That ends, unlike a leak.
+    log = lammps.run(script + "run 4000\ninfo memory\nrun 10000\ninfo memory")
     before, after = map(float, re.findall(r"memory pool size: (\S+) Mbyte", log))
     assert int(re.findall(r"Neighbor list builds = (\d+)", log)[-1]) > 100
     assert before < 100, "the log has four digits"
-    assert (after - before) * 2**20 / 2000 < 16
+    assert (after - before) * 2**20 / 10000 < 16
 
 
 def test_atoms_that_are_lost_leave_the_numbers_of_the_rest(lammps):
