@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tensorpotential.compat.tpmodel import TPModel
     from tensorpotential.execution.loading import load_model
     from tensorpotential.export.runtime_file import save_runtime_file
+    from tensorpotential.learning.api import learn
     from tensorpotential.model import Model
     from tensorpotential.training.api import fit
 
@@ -18,6 +19,7 @@ __all__ = [
     "TensorPotential",
     "__version__",
     "fit",
+    "learn",
     "load_model",
     "save_runtime_file",
 ]
@@ -28,6 +30,7 @@ _MODULE_OF = {
     "TPModel": "tpmodel",
     "TensorPotential": "tensorpot",
     "fit": "training.api",
+    "learn": "learning.api",
     "load_model": "execution.loading",
     "save_runtime_file": "export.runtime_file",
 }

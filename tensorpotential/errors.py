@@ -45,6 +45,10 @@ class FitError(TensorPotentialError, RuntimeError):
     """A fit cannot continue."""
 
 
+class TeacherError(TensorPotentialError, RuntimeError):
+    """The calculator that is to label structures cannot be started, or fails on all of them."""
+
+
 class OptionError(TensorPotentialError, ValueError):
     """An argument has a value that it cannot take."""
 

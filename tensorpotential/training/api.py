@@ -58,7 +58,7 @@ def fit(
     changes = {"fit.minutes": minutes} if minutes is not None else {}
     changes |= {} if folder else {"fit.export_final_model": False, "data.save_dataset": False}
     changes |= settings or {}
-    overrides = [f"{key}={json.dumps(x, default=_as_plain_value)}" for key, x in changes.items()]
+    overrides = as_overrides(changes)
     with contextlib.ExitStack() as stack:
         stack.enter_context(protecting_inputs())
         root = Path(folder or stack.enter_context(tempfile.TemporaryDirectory()))
@@ -66,8 +66,8 @@ def fit(
         if root.exists() and any(root.iterdir()):
             raise OptionError(f"{root} is not empty. Name a new folder, so that nothing is lost.")
         root.mkdir(parents=True, exist_ok=True)
-        files = _as_files(data, root / "train.extxyz")
-        test_files = None if test_data is None else _as_files(test_data, root / "test.extxyz")
+        files = as_files(data, root / "train.extxyz")
+        test_files = None if test_data is None else as_files(test_data, root / "test.extxyz")
         tuning = None if model is None else Tuning(Path(model))
         chosen, train = write_automatic_input(
             root / "input.yaml", files, test_files, overrides, tuning, size
@@ -81,12 +81,17 @@ def fit(
             raise KeyboardInterrupt from None
 
 
+def as_overrides(settings: Mapping[str, Any]) -> list[str]:
+    """Keys of input.yaml with their values, as `--set` takes them."""
+    return [f"{key}={json.dumps(x, default=_as_plain_value)}" for key, x in settings.items()]
+
+
 def _as_plain_value(value: Any) -> Any:
     """What JSON can hold of a path, or of one of NumPy's numbers or arrays."""
     return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
 
-def _as_files(data: Data, path: Path) -> list[str]:
+def as_files(data: Data, path: Path) -> list[str]:
     """The names of the data files. Structures in memory are first written to `path`."""
     items: list[Any] = [data] if isinstance(data, (str, os.PathLike, Atoms)) else list(data)
     if items and all(isinstance(item, (str, os.PathLike)) for item in items):

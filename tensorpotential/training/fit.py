@@ -68,6 +68,7 @@ class Fitting:
     began: float  # when the user started it, by time.monotonic
     with_fs_file: bool = False
     on_epoch: EpochCallback | None = None
+    is_draft: bool = False  # then only the model and its metrics are written, to save time
 
     def run(self, train: Dataset | None = None) -> FitResult:
         """Run the fit. `train` is the training files, if they have been read already."""
@@ -90,7 +91,13 @@ class Fitting:
                 require_room_for_saved_model(self.folder.path / "final_model")
             with working("Planning the fit"):
                 session, start = open_session(
-                    self.settings, self.flags, origin, prepared, self.folder, self.began
+                    self.settings,
+                    self.flags,
+                    origin,
+                    prepared,
+                    self.folder,
+                    self.began,
+                    self.is_draft,
                 )
             session.recorder.on_epoch = self.on_epoch
             self._begin(session, origin, prepared, start)
@@ -148,13 +155,14 @@ class Fitting:
         if recorder.writes:
             _log.info("The final model has the weights of epoch %d", final.progress.epoch)
             recorder.log_final_errors(rows, final.progress.epoch)
+        if recorder.writes and not self.is_draft:
             warnings = outcome.warnings_about_length(last.progress, session.epochs)
             with working("Writing the report"):
                 seconds = session.budget.spent
                 verdict = results.report(
                     self.settings, self.folder, prepared, final, before, seconds, warnings
                 )
-            results.export(final, self.folder, self.with_fs_file, self.settings.fit)
+            results.export(final.model, self.folder, self.with_fs_file, self.settings.fit)
             _log.info("%s", verdict)
         recorder.save(replace(last, progress=last.progress.model_copy(update={"finished": True})))
         recorder.devices.finish()
@@ -183,6 +191,8 @@ class Fitting:
         last_kept = (at.epoch if at.epoch or at.step else -1) if resumes else math.inf
         for name in prepared.sets:
             folder.metrics(name).rewind(last_kept)
+        if self.is_draft:
+            return
         with working("Saving and plotting the data"):
             if self.settings.data.save_dataset:
                 results.save_sets(prepared.sets, folder, inputs)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -123,6 +124,7 @@ def open_session(
     prepared: Prepared,
     folder: Folder,
     began: float,
+    is_draft: bool,
 ) -> tuple[Session, FitState]:
     """Set up a run, and return it with the state from which its first update starts."""
     fit, train = settings.fit, prepared.sets["train"]
@@ -171,7 +173,8 @@ def open_session(
     trainer.plan(Workload(samples, typical, extremes, epochs * len(typical), seconds))
 
     recorder = Recorder(fit, prepared.sets, prepared.groups, batching, folder, devices)
-    budget = Budget(fit.minutes, began, at, lambda: closing_seconds(model, prepared.sets, fit))
+    closing = partial(closing_seconds, model, prepared.sets, fit, is_draft)
+    budget = Budget(fit.minutes, began, at, closing)
     stability = stability_of_fit(settings, prepared, devices)
     session = Session(
         fit, prepared.vector, objective, stability, recorder, budget, Signals(), epochs

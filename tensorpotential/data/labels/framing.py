@@ -71,7 +71,7 @@ def make_frame(record: Record, source: str, options: ReadOptions, notes: Notes) 
     extra = {key: x for key, x in record.columns.items() if key not in standard}
     groups = {key: extra.pop(key) for key in list(extra) if key.startswith(GROUP)}
     name, config_type = (_text(key, extra, record.values) for key in ("name", "config_type"))
-    if _is_unconverged({**record.values, **extra}):
+    if is_unconverged({**record.values, **extra}):
         notes["unconverged", ""] += 1
         if notes["unconverged", ""] <= MOST_NAMED:
             notes["unconverged at", str(record.index)] += 1
@@ -96,7 +96,7 @@ def make_frame(record: Record, source: str, options: ReadOptions, notes: Notes) 
     )
 
 
-def _is_unconverged(values: dict[str, Any]) -> bool:
+def is_unconverged(values: dict[str, Any]) -> bool:
     """Whether one of these values says that the DFT calculation did not converge."""
     flags = (x for key, x in values.items() if tells_convergence(key) and np.isscalar(x))
     return any(str(x).lower() in ("f", "false", "no", "0", "0.0") for x in flags)

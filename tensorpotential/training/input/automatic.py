@@ -56,6 +56,7 @@ _WIDTHS = {16: 0, 24: 30_000, 32: 100_000, 48: 1_000_000}
 SIZES = {"small": (8, 3), "medium": (16, 4), "large": (32, 4)}
 _ATOMS_FOR_TWO_LAYERS = 30_000
 _STABILITY_WEIGHT = 0.003
+_RATE_TO_GO_ON = 0.5  # of the first learning rate, when a fit goes on with more data
 
 
 class _Recipe(NamedTuple):
@@ -129,7 +130,9 @@ def write_automatic_input(
     elif given.data.test_filename:
         raise InputError("--test-data needs five training structures: one is for validation.")
     document: dict[str, Any] = {"seed": 1}
-    if model:
+    if model and tuning and tuning.goes_on:
+        potential, recipe = _going_on(train, source)
+    elif model:
         potential = source | potential_section(
             model, train, _core_radii(train), _has_energies(train)
         )
@@ -196,6 +199,10 @@ def _require_replaceable(path: Path) -> None:
                 )
 
 
+def _is_molecular(train: Dataset) -> bool:
+    return bool(train.summary["is_bulk"].mean() < 0.5)
+
+
 def _cutoff(train: Dataset) -> float:
     """A cutoff in Å, from the distances between neighbours in a sample of the data."""
     elements, nearest, farthest = train.summary.elements, [], []
@@ -253,7 +260,7 @@ def _potential(
         preset, recipe = "GRACE_2LAYER_latest", _LARGE_MODEL
         kwargs = (get_preset_settings(preset) or {})["small"]
         del kwargs["rcut"]
-    elif train.summary["is_bulk"].mean() < 0.5:
+    elif _is_molecular(train):
         # An atom of a molecule has few neighbours, so a second layer costs little and gains much.
         preset, recipe = "GRACE_2LAYER_v1_24", _TWO_LAYERS
         width = SIZES[size][0] if size else 24
@@ -270,6 +277,14 @@ def _potential(
     kwargs["zbl_cutoff"] = {"".join(pair): x for pair, x in _core_radii(train).items()}
     free_atoms = {"free_atom_energies": "auto"} if _has_energies(train) else {}
     return {"preset": preset, "kwargs": kwargs, "scale": True} | free_atoms, recipe
+
+
+def _going_on(train: Dataset, source: dict[str, str]) -> tuple[dict[str, Any], _Recipe]:
+    """The section `potential` for a model of `_potential` whose data have grown."""
+    recipe = _TWO_LAYERS if _is_molecular(train) else _ONE_LAYER
+    cores = {"".join(pair): x for pair, x in _core_radii(train).items()}
+    potential = source | {"zbl_cutoff": cores, "free_atom_energies": "auto"}
+    return potential, recipe._replace(learning_rate=_RATE_TO_GO_ON * recipe.learning_rate)
 
 
 def _loss(train: Dataset, recipe: _Recipe) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Tuning:
     model: Path
     checkpoint: Path | None = None
     replay: Sequence[str] | None = None  # files of old data; if empty, structures are made
+    goes_on: bool = False  # whether the data are the model's own, with some more of the same kind
 
     def load(self) -> tuple[Model, dict[str, str]]:
         """The starting model, and the keys of the section `potential` that name it."""

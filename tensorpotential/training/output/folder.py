@@ -16,7 +16,7 @@ from tensorpotential.training.output.metrics_file import MetricsFile
 BEST = ".best_test_loss"  # the suffix of the checkpoint with the lowest held-out loss
 # Patterns for all files and folders that hold results of a fit.
 _RESULTS = """checkpoints model.yaml final_model saved_model FS_model.yaml saved_model.yaml
-    report.html plots *_metrics.yaml *_set.pkl.gz"""
+    report.html plots *_metrics.yaml *_set.pkl.gz gmm_artifacts.npz learning.json"""
 
 _log = logging.getLogger(__name__)
 

@@ -46,7 +46,7 @@ def _shown_count(dataset: Dataset) -> int:
     return min(len(dataset), _SHOWN_STRUCTURES, within_atoms)
 
 
-def closing_seconds(model: Model, sets: Sets, fit: Fit) -> float:
+def closing_seconds(model: Model, sets: Sets, fit: Fit, is_draft: bool) -> float:
     """Estimate the time that the final errors, the export and the report will take.
 
     A fit with a time limit stops training that much earlier.
@@ -57,6 +57,8 @@ def closing_seconds(model: Model, sets: Sets, fit: Fit) -> float:
     start = time.perf_counter()
     evaluator.outputs(list(train))
     per_atom = (time.perf_counter() - start) / train.atom_count
+    if is_draft:
+        return per_atom * sum(x.atom_count for x in sets.values())
     atoms = sum(x.atom_count * (1 + 2 * _shown_count(x) / len(x)) for x in sets.values())
     export = _IMPORT_SECONDS + _SECONDS_PER_NODE * len(model.lowered.program.nodes)
     return per_atom * atoms + _REPORT_SECONDS + export * _writes_saved_model(fit)
@@ -166,11 +168,11 @@ def _writes_saved_model(fit: Fit) -> bool:
     return fit.export_final_model and find_spec("tensorflow") is not None
 
 
-def export(state: FitState, folder: Folder, with_fs_file: bool, fit: Fit) -> None:
+def export(model: Model, folder: Folder, with_fs_file: bool, fit: Fit) -> None:
     """Write FS_model.yaml and the SavedModel final_model as asked. Warn about outdated exports."""
     outdated = ["saved_model", "saved_model.yaml"]
     if with_fs_file:
-        writing.export_fs_file(state.model, folder.path / "FS_model.yaml")
+        writing.export_fs_file(model, folder.path / "FS_model.yaml")
     else:
         outdated.append("FS_model.yaml")
     if _writes_saved_model(fit):
@@ -180,9 +182,7 @@ def export(state: FitState, folder: Folder, with_fs_file: bool, fit: Fit) -> Non
             "The model %s is ready for use. Only its SavedModel is still to come", folder.path
         )
         with without_remarks():
-            writing.export_saved_model(
-                state.model, folder.path / "final_model", None, fit.jit_compile
-            )
+            writing.export_saved_model(model, folder.path / "final_model", None, fit.jit_compile)
     else:
         outdated.append("final_model")
         if fit.export_final_model:

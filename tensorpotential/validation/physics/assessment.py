@@ -104,10 +104,15 @@ def _study(study: Study, start: Atoms, length: dynamics.Length | None) -> Study:
     atoms = start
     with study.attempt("the relaxation"):
         atoms = study.relaxed(start, start.pbc.all(), fmax=5e-4, steps=300 if length else 60)
-    for what, test in (_crystal_tests if start.pbc.all() else _molecule_tests)(atoms, length):
+    for what, test in tests_of(atoms, length):
         with study.attempt(what):
             test(study, atoms)
     return study
+
+
+def tests_of(relaxed: Atoms, length: dynamics.Length | None) -> Iterator[tuple[str, Test]]:
+    """The tests for a relaxed crystal or molecule, each with its name. The cheap ones are first."""
+    return (_crystal_tests if relaxed.pbc.all() else _molecule_tests)(relaxed, length)
 
 
 def _crystal_tests(crystal: Atoms, length: dynamics.Length | None) -> Iterator[tuple[str, Test]]:

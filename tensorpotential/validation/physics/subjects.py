@@ -24,7 +24,7 @@ def named(structures: Iterable[Structure]) -> Subjects:
         given = Atoms(
             structure.numbers, structure.positions, cell=structure.cell, pbc=structure.pbc
         )
-        if (gaps := _has_vacuum(given)).all():
+        if (gaps := has_vacuum(given)).all():
             given.positions = given.get_distances(0, range(len(given)), mic=True, vector=True)
             atoms, formula = Atoms(given.numbers, given.positions), given.get_chemical_formula()
         elif gaps.any():
@@ -39,7 +39,7 @@ def named(structures: Iterable[Structure]) -> Subjects:
     return subjects
 
 
-def _has_vacuum(atoms: Atoms) -> np.ndarray:
+def has_vacuum(atoms: Atoms) -> np.ndarray:
     """For each axis, whether the structure ends there."""
     fractions = np.sort(atoms.get_scaled_positions(), axis=0)
     widest = np.diff(fractions, axis=0, append=fractions[:1] + 1).max(axis=0)

@@ -20,10 +20,11 @@ from tensorpotential.validation.report import (
     tables,
 )
 
-__all__ = ["validation_page", "write_report"]
+__all__ = ["validation_page", "warnings_about", "write_report"]
 
 
-def _warnings(physics: Assessment) -> list[str]:
+def warnings_about(physics: Assessment) -> list[str]:
+    """The findings as the top of a report shows them."""
     findings = sorted(
         (x for study in physics.studies for x in study.findings), key=lambda x: not x.is_failure
     )
@@ -46,7 +47,7 @@ def write_report(
     `curves` has the rows of each set's metrics file, and `facts` the lines of a summary table.
     """
     sets = [Residuals(comparison) for comparison in comparisons]
-    warnings = [*other_warnings, *_warnings(physics)]
+    warnings = [*other_warnings, *warnings_about(physics)]
     sections = {
         "Summary": tables.summary(sets) + tables.facts(facts),
         "Learning curves": learning_curves.section(curves, chosen_epoch),
@@ -78,4 +79,5 @@ def validation_page(
         **({"Errors": tables.summary(errors) + tables.by_type(errors)} if errors else {}),
         "Dimers": dimer_section.section(physics.dimers, physics.pair_count),
     }
-    return markup.page("Tests of a model's physics", physics.verdict, _warnings(physics), sections)
+    title = "Tests of a model's physics"
+    return markup.page(title, physics.verdict, warnings_about(physics), sections)
