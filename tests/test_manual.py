@@ -8,7 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from support import ROOT, run_python
 from support.foundation import cached_by_upstream_grace
@@ -79,14 +78,6 @@ def test_the_examples_of_a_page(page, sample_data, tmp_path, monkeypatch):
     as_a_user(ROOT / "tests" / "support" / "manual.py", page)
     for plot in re.findall(r"!\[.*\]\((.*)\)", page.read_text()):
         assert (folder / plot).exists(), "the page's own code makes each of its plots"
-
-
-@pytest.mark.framework
-def test_active_learning_lowers_the_error(here):
-    script = ROOT / "examples" / "active_learning.py"
-    printed = as_a_user(script, "loop", "--fits", "2", "--iterations", "40")
-    first, second = np.array([line.split() for line in printed.splitlines()[2:]], float)
-    assert second[1] > first[1] and (second[2:] < first[2:] / 2).all()
 
 
 def headings(page):

@@ -120,6 +120,10 @@ def _select(add: Callable[..., Any]) -> None:
     _model_and_pool(add, required=False)
     add("--model-dir", type=_path, help="a folder with the model and its gmm_artifacts.npz")
     add("--predicted", type=_path, help="the output of predict, in place of --dataset")
+    text = "in place of grades, select by how much the forces of these models differ"
+    add("--ensemble", nargs="+", metavar="MODEL", help=text)
+    add("--spread-min", type=_number(float, 0), metavar="X", help="in eV/Å; default: 0")
+    add("--spread-max", type=_POSITIVE, metavar="X", help="pass over structures with more")
     add("--hal-dirs", nargs="+", help=argparse.SUPPRESS)
     add("--output", type=_path, default="selected.pkl.gz", help="its ending picks the format")
     add("-n", "--n-structures", type=_COUNT)

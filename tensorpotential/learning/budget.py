@@ -20,6 +20,7 @@ _FIRST_LABELS, _LABELS, _FIT, _EXPLORATION, _COMPARISON = 0.2, 0.05, 0.08, 0.03,
 _LAST_FIT = 0.25  # this one is the least
 _DELIVERY_SECONDS = 40  # for the tests of the student's physics, the report and the SavedModel
 _LEAST_FIT_SECONDS = 12
+_SLOW_TEACHER = 10.0  # seconds for a label; such a teacher is asked for nothing but labels
 _COMPARED_CALLS = 5000  # a fast teacher needs no more time than these calls take
 # A fit is longer by so many updates in each round, up to the second number. The third is the last.
 _UPDATES, _MOST_UPDATES, _LAST_UPDATES = 2000, 12_000, 30_000
@@ -61,7 +62,9 @@ class Budget:
     def comparison_seconds(self) -> float:
         """The time for the teacher's own MD and properties."""
         per_label = self._seconds_per_label if self._options.comparison else None
-        return min(_COMPARISON * self._total, _COMPARED_CALLS * (per_label or 0))
+        if not per_label or per_label > _SLOW_TEACHER:
+            return 0.0
+        return min(_COMPARISON * self._total, _COMPARED_CALLS * per_label)
 
     @property
     def left(self) -> float:
@@ -83,6 +86,14 @@ class Budget:
         if options.max_labels:  # a fifth of them go into the checks
             return min(count, max(round(0.8 * options.max_labels / _ROUNDS), fewest))
         return count
+
+    def next_labels(self, promised: int) -> int:
+        """The new labels of the next round, after `promised` others.
+
+        It takes any rest of max_labels that would be too small for a round of its own.
+        """
+        rest = self.labels_left - promised - self.new_labels - self.checks
+        return self.new_labels + (int(rest) if 0 < rest < self.checks + FEWEST_NEW else 0)
 
     @property
     def checks(self) -> int:
@@ -111,7 +122,7 @@ class Budget:
         checking = self.checks * (self._seconds_per_label or 0) / self._options.workers
         left = self.left - _EXPLORATION * self._total - checking
         seconds = _FIT * self._total
-        is_last = self.labels_left < 2 * self.checks + FEWEST_NEW
+        is_last = self.labels_left - self.checks < self.checks + FEWEST_NEW
         if is_last or left - seconds - self._rest_of_a_round < _LAST_FIT * self._total:
             return _LAST_UPDATES, max(left, _LEAST_FIT_SECONDS)
         updates = min(_UPDATES * len(self._state.rounds), _MOST_UPDATES)

@@ -24,6 +24,7 @@ _VACUUM = 5.0  # Å on each side of a slab or a molecule
 _FREE_ATOM_BOX = 12.0, 12.5, 13.0  # Å; unequal edges let DFT break the symmetry of an open shell
 _OVERLAP = 0.4  # of the sum of two covalent radii; no bond is that short
 _CLOSEST = 0.65  # of the shortest bond of the undisturbed cell
+_DUMBBELL = 0.72  # of that bond: the distance of two atoms that share a site
 _TYPICAL_MODULUS = 100.0  # GPa, to guess how far a pressure compresses
 _NON_METALS = "H He B C N O F Ne Si P S Cl Ar Ge As Se Br Kr Sb Te I Xe At Rn".split()
 # How closely the compositions of an alloy gather around the given one. It is the sum of the
@@ -289,10 +290,12 @@ def _slab(atoms: Atoms, rng: Rng) -> Atoms:
 
 
 def _with_interstitial(atoms: Atoms, rng: Rng) -> Atoms:
-    """A copy with one more atom, at the roomiest of some random places."""
-    trials = [atoms + atoms[[rng.integers(len(atoms))]]]
-    trials += [trials[0].copy() for _ in range(40)]
-    for trial in trials:
+    """A copy with one more atom: the roomiest of some random places and some dumbbells."""
+    site, bond = rng.integers(len(atoms)), shortest_bond(atoms)
+    trials = [atoms + atoms[[site]] for _ in range(60)]
+    for trial in trials[:40]:
         trial.positions[-1] = rng.random(3) @ atoms.cell[:]
-    best = max(trials, key=shortest_bond)
-    return best if shortest_bond(best) >= _CLOSEST * shortest_bond(atoms) else atoms
+    for trial, axis in zip(trials[40:], rng.normal(size=(20, 3)), strict=True):
+        half = _DUMBBELL * bond / 2 * axis / np.linalg.norm(axis)
+        trial.positions[[site, -1]] += [half, -half]
+    return max(trials, key=shortest_bond)

@@ -63,8 +63,9 @@ def errors_of(model: Model, frames: Sequence[Frame]) -> Errors | None:
     for quantity, to_milli in ((ENERGY, 1), (FORCES, 1000)):
         each = (residuals.errors(quantity, [k]) for k in range(len(residuals.frames)))
         single, mean = [x.mae for x in each if x], residuals.errors(quantity)
-        doubt = np.std(single, ddof=1) / np.sqrt(len(single)) if len(single) > 1 else np.inf
-        found.append(to_milli * np.array([0, doubt]) + to_milli * (mean.mae if mean else np.nan))
+        error = mean.mae if mean else np.nan
+        doubt = np.std(single, ddof=1) / np.sqrt(len(single)) if len(single) > 1 else error
+        found.append((to_milli * error, to_milli * (error + doubt)))
     forces = np.concatenate([x.forces for x in frames if x.forces is not None])
     return Errors(
         structures=len(frames),

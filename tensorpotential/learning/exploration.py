@@ -38,7 +38,7 @@ _FEWEST_RUNS, _MOST_RUNS = 8, 32  # in each of the two sets
 _KEPT_FRAMES = 40  # of one run
 _FRICTION = 0.004 / units.fs
 _VOLUMES = 0.2, 2.0  # the limits, relative to the start; a gas would expand for ever
-_OVERHEATING = 1.25  # some runs go beyond the highest temperature, so that MD is safe at it
+_OVERHEATING = 1.25  # one run goes beyond the highest temperature, so that MD is safe at it
 _LOST = 25.0  # a run ends at this grade: what follows is fiction, and its labels would harm a fit
 _COLLAPSED = 0.5  # of the shortest bond at the start
 
@@ -158,9 +158,8 @@ def explore(
 ) -> Exploration:
     """Run both sets, each run for `steps`, or for fewer if they would take more than `seconds`."""
     count = int(np.clip(len(material.supercells), _FEWEST_RUNS, _MOST_RUNS))
-    picking = [
-        _harder(x, k, options, rng) for k, x in enumerate(_asked(material, options, count, rng))
-    ]
+    picking = [_harder(x, k, rng) for k, x in enumerate(_asked(material, options, count, rng))]
+    picking[-1] = picking[-1]._replace(kelvin=_OVERHEATING * picking[-1].kelvin)
     plan, calc = [*picking, *_asked(material, options, count, rng)], student.calculator()
     steps = min(steps, max(round(seconds / _seconds_per_step(calc, plan)), 10 * STRIDE))
     runs = [run_student(calc, x, steps, rng) for x in tracked(plan, len(plan), "Exploring")]
@@ -188,13 +187,12 @@ def _asked(material: Material, options: Options, count: int, rng: Rng) -> list[C
     ]
 
 
-def _harder(asked: Conditions, turn: int, options: Options, rng: Rng) -> Conditions:
-    """Add what a long run in a large cell will meet: strain, vacancies, and hotter moments."""
-    start, kelvin, pressure = asked
-    if pressure is not None:
-        start = strained(with_vacancy(start, rng) if turn % 4 == 2 else start, rng, 1, 0.03)
-    is_hottest = kelvin == options.temperatures[1] and turn % 4 == 3
-    return Conditions(start, kelvin * (_OVERHEATING if is_hottest else 1), pressure)
+def _harder(asked: Conditions, turn: int, rng: Rng) -> Conditions:
+    """Add what a long run in a large cell will meet: strain, and now and then a vacancy."""
+    if asked.pressure is None:
+        return asked
+    start = with_vacancy(asked.start, rng) if turn % 4 == 2 else asked.start
+    return asked._replace(start=strained(start, rng, 1, 0.03))
 
 
 def frames_to_check(runs: Sequence[Run], count: int, rng: Rng) -> list[Atoms]:

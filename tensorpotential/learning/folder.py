@@ -28,7 +28,7 @@ Kind = Literal["new", "check"]  # to be trained on, or first to test the student
 Ending = Literal["converged", "time", "labels"]
 
 
-class Errors(pydantic.BaseModel, ser_json_inf_nan="constants"):
+class Errors(pydantic.BaseModel, ser_json_inf_nan="strings"):
     """The mean absolute errors on some structures, in meV/atom and in meV/Å for each component."""
 
     structures: int
@@ -110,6 +110,10 @@ class WorkFolder:
     def round(self, number: int) -> Path:
         """The folder of a round. The first has the number 1."""
         return self.path / f"round_{number:02}"
+
+    def calculation(self, name: str) -> Path:
+        """The folder in which a teacher may write its own files for this structure."""
+        return self.path / "calculations" / name
 
     def write_requests(self, number: int, kind: Kind, structures: Sequence[Atoms]) -> None:
         """Save the structures that a round may label, in the order in which it will.

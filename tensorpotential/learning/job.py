@@ -14,6 +14,7 @@ from ase.formula import Formula
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential.data.checks.plausibility import warn_about_labels
 from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.io.dataframe import bare_atoms
 from tensorpotential.data.reading import read_frames, read_records
@@ -176,6 +177,8 @@ class Job:
                     f"{frame.place} has neither an energy nor forces. Give structures without "
                     "labels as the structures to start from."
                 )
+        if frames:
+            warn_about_labels(frames)
         if not (starts := starts or (list(subjects.of_data(frames).values()) if frames else [])):
             raise OptionError("there is nothing to start from. Give the structures of a material.")
         members = teacher if isinstance(teacher, list | tuple) else [teacher]

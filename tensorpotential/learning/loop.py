@@ -113,14 +113,14 @@ class _Loop:
 
     def _task(self) -> dict[str, Any]:
         """What must stay the same for labels and rounds to belong together."""
-        job, options = self._job, self._options
+        job, options, cells = self._job, self._options, self._material.supercells
         keys = {"compositions", "atoms", "size", "microseconds"}
         return options.model_dump(mode="json", include=keys) | {
             "temperature": list(options.temperatures),
             "pressure": list(options.pressures),
             "teacher": self._labeller.description.identity,
             "structures": _digest(
-                [x for a in job.structures for x in (a.numbers, a.positions, a.cell)]
+                [x for atoms in cells for x in (atoms.cell, *atoms.arrays.values())]
             ),
             "data": _digest([x for f in job.data for x in (f.structure.positions, f.energy or 0)]),
         }
@@ -154,12 +154,13 @@ class _Loop:
         """Make the first structures, and choose the student's size."""
         material, data, rng = self._material, self._job.data, self._rng(0, 0)
         state = State(task=self._task(), size="")
-        count = Budget(self._options, state, self._folder, 0).new_labels
-        structures = material.first_structures(rng, max(count // 2, FEWEST_NEW) if data else count)
-        state.size = choose_size(structures, material.supercells[0], self._options)
         relabelled = [bare_atoms(x.structure) for x in _smallest(data)]
         for atoms in relabelled:
             atoms.info["config_type"] = "relabelled"
+        budget = Budget(self._options, state, self._folder, 0)
+        count = budget.next_labels(len(relabelled) + len(material.elements))
+        structures = material.first_structures(rng, max(count // 2, FEWEST_NEW) if data else count)
+        state.size = choose_size(structures, material.supercells[0], self._options)
         self._folder.write_requests(1, "new", [*relabelled, *material.free_atoms(), *structures])
         self._folder.write_state(state)
         _log.info(
@@ -198,7 +199,8 @@ class _Loop:
                     self._check(this, number)
             if self._has_converged(this):
                 return "converged"
-            if ending := self._budget.exhausted:
+            is_ordered = any(self._folder.path.glob(f"jobs/{number + 1:02}-*"))  # from outside
+            if not is_ordered and (ending := self._budget.exhausted):
                 return ending
             with step():
                 state.rounds.append(Round())
@@ -211,10 +213,13 @@ class _Loop:
     def _label(self, this: Round, number: int) -> None:
         budget = self._budget
         requests = self._affordable(self._folder.requests(number, "new"), budget.checks)
-        fewest = FEWEST_NEW + sum(len(x.atoms) == 1 for x in requests)
-        self._labeller.label(requests, budget.labelling_deadline(number == 1), fewest)
-        if number == 1:
+        relabelled = [x for x in requests if x.atoms.info["config_type"] == "relabelled"]
+        if relabelled and self._labeller.teacher:  # first, as a refusal would waste the others
+            self._labeller.label(relabelled, math.inf, 0)
             _require_same_method(self._job.data, self._folder.labels())
+        fewest = FEWEST_NEW + len(relabelled) + sum(len(x.atoms) == 1 for x in requests)
+        self._labeller.label(requests, budget.labelling_deadline(number == 1), fewest)
+        _require_same_method(self._job.data, self._folder.labels())
         this.is_labelled = True
 
     def _training_set(self, number: int) -> list[Frame]:
@@ -251,7 +256,7 @@ class _Loop:
         found = exploration.explore(
             student, self._material, options, *budget.exploration(), self._rng(number, 1)
         )
-        rng, count = self._rng(number, 2), budget.new_labels
+        rng, count = self._rng(number, 2), budget.next_labels(budget.checks)
         checks = exploration.frames_to_check(found.checking, budget.checks, rng)
         new = exploration.frames_to_learn(student, found.picking, count, options.selection, rng)
         # A student that fails at once leaves few frames. Disturbed cells are then the next best.
@@ -278,7 +283,7 @@ class _Loop:
             early = self._affordable(self._folder.requests(number + 1, "new"), reserved)
             if not _stays_inside(this) and len(early) >= FEWEST_NEW and not budget.exhausted:
                 assert isinstance(labeller, ExternalLabeller)
-                waiting.requests += labeller.collect(early)
+                waiting.requests += labeller.without_output(early)
             raise
         frames, model = self._folder.labels(f"{number:02}-check-*"), self._student(number).model
         middle = math.floor(np.mean(self._options.temperatures))
@@ -331,7 +336,11 @@ def _require_same_method(data: Sequence[Frame], labels: Sequence[Frame]) -> None
     """Refuse data whose energies are not the teacher's: the student would be true to neither."""
     again = {Path(x.source).stem: x for x in labels if x.config_type == "relabelled"}
     for k, own in enumerate(_smallest(data)):
-        if (new := again.get(f"01-new-{k:03}")) and own.energy is not None and new.energy:
+        if (
+            (new := again.get(f"01-new-{k:03}"))
+            and own.energy is not None
+            and new.energy is not None
+        ):
             if abs(gap := (own.energy - new.energy) / own.atom_count) > _OTHER_METHOD:
                 raise DataError(
                     f"{own.place} has an energy that is {gap:+.3f} eV per atom from the teacher's, "

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from tensorpotential import __version__
-from tensorpotential._support.atomic_write import write_atomically
+from tensorpotential._support.atomic_write import append_whole, write_atomically
 from tensorpotential._support.progress import duration
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.data.frame import Frame, ReadOptions
@@ -21,7 +21,7 @@ from tensorpotential.learning.cells import Material, is_bulk
 from tensorpotential.learning.exploration import Conditions
 from tensorpotential.learning.folder import Ending, Errors, Round, State, WorkFolder
 from tensorpotential.learning.job import Job
-from tensorpotential.learning.student import Student, exports_of, microseconds_per_atom
+from tensorpotential.learning.student import LOG, Student, exports_of, microseconds_per_atom
 from tensorpotential.learning.teachers.labelling import Labeller
 from tensorpotential.model import Model
 from tensorpotential.training.output import results as fit_results
@@ -125,9 +125,9 @@ def write(outcome: Outcome, output: Folder, budget: Budget) -> None:
     fit = outcome.folder.round(number) / "fit"
     output.set_aside_earlier_fit(outcome.job.inputs, 0)
     files = (x for x in student.folder.path.rglob("[!.]*") if x.is_file())
-    write_atomically(
-        {output.path / x.relative_to(student.folder.path): x.read_bytes() for x in files}
-    )
+    copies = {output.path / x.relative_to(student.folder.path): x.read_bytes() for x in files}
+    append_whole(output.path / LOG, copies.pop(output.path / LOG))  # as any later fit does
+    write_atomically(copies)
     _log.info("The model %s is ready for use. Its report is still to come", output.path)
 
     frames = {"train": read_frames(fit / "train.extxyz", ReadOptions())}
@@ -142,6 +142,7 @@ def write(outcome: Outcome, output: Folder, budget: Budget) -> None:
     write_atomically({output.path / "report.html": page})
     for warning in warnings:
         _log.warning("%s", warning)
+    _log.info("%s", found.physics.verdict)
     _log.info("Wrote the report %s", output.path / "report.html")
     fit_results.export(student.model, output, False, exports_of(options))
     summary = {
@@ -168,7 +169,7 @@ def _compare(outcome: Outcome, frames: dict[str, list[Frame]], budget: Budget) -
     speeds = comparison.speeds(model, frames.get("test", []), teacher) if teacher else None
     calc = None
     if teacher and speeds and seconds:
-        scratch = outcome.folder.path / "calculations" / "comparison"
+        scratch = outcome.folder.calculation("comparison")
         calc = comparison.TeacherCalculator(teacher, speeds, model.cutoff, scratch)
 
     cell = material.supercells[0]

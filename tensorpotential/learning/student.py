@@ -39,6 +39,7 @@ from tensorpotential.training.output.log_file import LogFile
 from tensorpotential.uq.cluster_model import ClusterOptions, build_cluster_model
 from tensorpotential.uq.training_atoms import TrainingStructure
 
+LOG = "log.txt"  # of a fit
 _DEFAULT_SIZE = "medium"
 _TIMED_ATOMS, _TIMED_CALLS = 400, 5
 _SPARE = 1.1  # a size must be this much faster than asked, since a fitted model differs a little
@@ -165,19 +166,16 @@ def fit_student(lesson: Lesson, options: Options) -> Student:
     tuning = (
         None if isinstance(lesson.start, str) else Tuning(lesson.start.folder.path, goes_on=True)
     )
-    length = (
-        "fit.maxiter=auto",
-        f"fit.target_total_updates={lesson.updates}",
-        f"fit.minutes={lesson.seconds / 60:.4f}",
-        "fit.export_final_model=false",
-    )
-    with details_to(folder.log("log.txt")):
+    own = [f"fit.minutes={lesson.seconds / 60:.4f}", "fit.export_final_model=false"]
+    if not any(x.lstrip().startswith("fit.maxiter") for x in options.settings):
+        own += ["fit.maxiter=auto", f"fit.target_total_updates={lesson.updates}"]
+    with details_to(folder.log(LOG)):
         write_extxyz(lesson.frames, file := root / "train.extxyz")
         settings, train = write_automatic_input(
             root / "input.yaml",
             [str(file)],
             None,
-            _overrides(options, is_first, *length),
+            _overrides(options, is_first, *own),
             tuning,
             lesson.start if isinstance(lesson.start, str) else None,
         )

@@ -13,7 +13,7 @@ import pydantic
 
 COMMANDS = sorted(path.name for path in (Path(__file__).parents[2] / "bin").iterdir())
 NAMES = {
-    "": "__version__ Model fit load_model save_runtime_file TensorPotential TPModel",
+    "": "__version__ Model fit learn load_model save_runtime_file TensorPotential TPModel",
     ".calculator": "TPCalculator grace_fm predict_structures",
     ".calculator.asecalculator": "TPCalculator",
     ".calculator.bulk": "predict_structures",
@@ -36,7 +36,8 @@ NAMES = {
     ".cli.grace_uq": "main",
     ".cli.grace_utils": "main",
     ".errors": "TensorPotentialError ModelError MissingFileError StructureError OptionError "
-    "MinimumDistanceError DataError InputError FitError InstallationError MissingExtraError",
+    "MinimumDistanceError DataError InputError FitError TeacherError InstallationError "
+    "MissingExtraError",
 }
 METHODS = {
     "Model": "cast with_weights reduce_elements",

@@ -128,6 +128,6 @@ def test_the_time_kept_for_the_end_is_that_of_a_few_passes_over_the_data(here, m
     atoms = sum(dataset.atom_count for dataset in prepared.sets.values())
     assert (
         atoms
-        < results.closing_seconds(prepared.state.model, prepared.sets, settings.fit)
+        < results.closing_seconds(prepared.state.model, prepared.sets, settings.fit, False)
         < 4 * atoms
     )

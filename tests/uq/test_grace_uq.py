@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ase.build import bulk
-from support import CASES, MO_FS, assert_close, contents, copy_case, model, structure_of
+from support import CASES, MO_FS, ROOT, assert_close, contents, copy_case, model, structure_of
 from support.data import CFG
 from support.grades import (
     GRADES,
@@ -338,3 +338,24 @@ def test_mistakes(predicted, words, message, here, capsys):
     assert grace_uq.main(list(map(str, words))) == 1
     assert message in capsys.readouterr().err.rpartition("error: ")[2]
     assert contents(here) == before
+
+
+def test_an_ensemble_selects_where_its_forces_differ_most(here, capsys):
+    models = [MO_FS, ROOT / "examples" / "mo_fs"]
+    pool = [bulk("Mo", cubic=True) * (2, 1, 1) for _ in range(6)]
+    for k, atoms in enumerate(pool):
+        atoms.rattle([0.1, 0.01, 0.2, 0.05, 0.15, 0.02][k], seed=k)
+    ase.io.write("pool.traj", pool)
+    first, second = ([TPCalculator(x).get_forces(atoms) for atoms in pool] for x in models)
+    spreads = np.sort(np.linalg.norm(np.subtract(first, second), axis=2).max(axis=1) / 2)[::-1]
+
+    def selected(*words):
+        run("select", "--ensemble", *models, "--dataset", "pool.traj", "--output", "a.xyz", *words)
+        return [x.info["force_spread"] for x in ase.io.read("a.xyz", ":")]
+
+    assert_close(selected("-n", 2), spreads[:2], 1e-6)
+    between = "--spread-min", spreads[3:5].mean(), "--spread-max", spreads[:2].mean()
+    assert_close(selected(*between), spreads[1:4], 1e-6)
+    words = ["select", "--ensemble", *map(str, models), "--dataset", "pool.traj", "-n", "1"]
+    assert grace_uq.main([*words, "--gamma-min", "2"]) == 1
+    assert "--gamma-min cannot go with --ensemble" in capsys.readouterr().err

@@ -24,6 +24,7 @@ from tensorpotential.uq.maxvol import MaxVolOptions
 from tensorpotential.uq.pool.job import PoolJob
 from tensorpotential.uq.pool.predict import predict_pool
 from tensorpotential.uq.pool.select import artifact_in, select_from_pool
+from tensorpotential.uq.pool.spread import select_by_spread
 from tensorpotential.uq.pool.strategies import STRATEGIES, Plan, SelectionOptions
 
 
@@ -124,6 +125,10 @@ def select(arguments: Namespace) -> None:
             "this package has no --hal-dirs. Pass the frames themselves, as in "
             f"--dataset {frames}, with --model."
         )
+    if arguments.ensemble:
+        return _select_by_spread(arguments)
+    if arguments.spread_min is not None or arguments.spread_max:
+        raise OptionError("--spread-min and --spread-max go only with --ensemble.")
     if bool(arguments.predicted) == bool(arguments.dataset):
         raise OptionError("give either --predicted, or --dataset with --model.")
     options = SelectionOptions(**_given(arguments, SelectionOptions))
@@ -135,6 +140,22 @@ def select(arguments: Namespace) -> None:
         job = replace(job, model=model, artifact=job.artifact or artifact_in(folder))
     plan = _plan(arguments.strategy or [], options.n_structures)
     select_from_pool(job, plan, options, grades_anew=bool(arguments.dataset and job.model))
+
+
+def _select_by_spread(arguments: Namespace) -> None:
+    for_grades = ["model", "checkpoint", "artifact", "model_dir", "predicted", "strategy"]
+    for_grades += [x for x in _given(arguments, SelectionOptions) if x != "n_structures"]
+    for name in (x for x in for_grades if getattr(arguments, x) is not None):
+        raise OptionError(f"--{name.replace('_', '-')} cannot go with --ensemble. Leave it out.")
+    if len(arguments.ensemble) < 2 or not arguments.dataset:
+        raise OptionError("--ensemble needs two or more models, and a --dataset.")
+    lowest, highest = arguments.spread_min or 0, arguments.spread_max or math.inf
+    if not (arguments.n_structures or lowest):
+        raise OptionError("--ensemble needs a number of structures. Give -n, or --spread-min.")
+    if highest < lowest:
+        raise OptionError("--spread-max is below --spread-min, so nothing could be selected.")
+    job = _job(arguments, arguments.dataset)
+    select_by_spread(job, arguments.ensemble, arguments.n_structures, lowest, highest)
 
 
 def _plan(words: list[str], count: int | None) -> Plan:

@@ -1,10 +1,11 @@
 """Makes the ASE calculator that the user has named as the teacher, and asks it for one label.
 
 Making it runs the user's code. So its name comes from the command line or from Python, and never
-from a file: the name in state.json is only compared.
+from a file: state.json has only a hash of it.
 """
 
 import contextlib
+import hashlib
 import importlib.metadata
 import json
 import os
@@ -47,7 +48,8 @@ class Description(NamedTuple):
     name: str
     licence: str
     # It tells this teacher from another: the energy of a test structure for a GRACE model, whose
-    # files may move or change, and otherwise the name with the arguments.
+    # files may move or change, and otherwise a hash of the name and the arguments, which may
+    # hold a password.
     identity: float | str
 
 
@@ -111,8 +113,9 @@ def describe(
         return value.tolist() if hasattr(value, "tolist") else type(value).__name__
 
     given = dict(getattr(calc, "parameters", None) or {}) if calc is teacher else dict(arguments)
-    identity = f"{name} {json.dumps(dict(sorted(given.items())), default=plain, skipkeys=True)}"
-    return Description(name, _licence_of_package(type(calc).__module__.partition(".")[0]), identity)
+    text = f"{name} {json.dumps(dict(sorted(given.items())), default=plain, skipkeys=True)}"
+    licence = _licence_of_package(type(calc).__module__.partition(".")[0])
+    return Description(name, licence, hashlib.sha256(text.encode()).hexdigest()[:16])
 
 
 def _licence_of_model(calc: TPCalculator) -> str:

@@ -66,11 +66,7 @@ class ExternalLabeller:
         return self._folder.path / "jobs" / name
 
     def label(self, requests: Sequence[Request], deadline: float, fewest: int) -> None:
-        if missing := self.collect(requests):
-            raise Waiting(missing)
-
-    def collect(self, requests: Sequence[Request]) -> list[Request]:
-        """Save the labels that have come, and return the structures that still lack theirs."""
+        """Save the labels that have come, and raise `Waiting` for the others."""
         missing = []
         for request in (x for x in requests if not self._folder.is_settled(x.name)):
             try:
@@ -83,7 +79,12 @@ class ExternalLabeller:
                 if self._outputs(request.name):
                     _log.warning("%s", printable(str(problem)))
                 missing.append(request)
-        return missing
+        if missing:
+            raise Waiting(missing)
+
+    def without_output(self, requests: Sequence[Request]) -> list[Request]:
+        """Those of these structures for which no calculation has begun."""
+        return [x for x in requests if not self._outputs(x.name)]
 
     def ask_for(self, requests: Sequence[Request]) -> list[Path]:
         """Write a folder for each structure and the list of these folders, and return them."""

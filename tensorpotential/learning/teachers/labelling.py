@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -9,6 +10,7 @@ from ase import Atoms
 
 from tensorpotential._support.progress import progress
 from tensorpotential.data.frame import Frame
+from tensorpotential.data.io.dataframe import bare_atoms
 from tensorpotential.errors import TeacherError, printable
 from tensorpotential.execution.structure import Structure
 from tensorpotential.learning.folder import Request, WorkFolder
@@ -16,7 +18,7 @@ from tensorpotential.learning.teachers.calculators import Description, Label
 from tensorpotential.learning.teachers.processes import Question, Teacher
 
 SECONDS = "teacher_seconds"  # the key under which a label's file says how long it took
-_HOPELESS = 10  # so many failures in a row are the fault of the teacher, and not of the structures
+_SUSPICIOUS = 8  # failures in a row
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +27,10 @@ class Labeller(Protocol):
     """A source of labels."""
 
     description: Description
-    teacher: Teacher | None  # if it can be asked directly
+
+    @property
+    def teacher(self) -> Teacher | None:
+        """The teacher, if it can be asked directly."""
 
     def label(self, requests: Sequence[Request], deadline: float, fewest: int) -> None:
         """Settle these structures in their order: each gets a label, or is given up.
@@ -38,42 +43,58 @@ class CalculatorLabeller:
     """Gets labels from a teacher that runs on this machine."""
 
     def __init__(self, teacher: Teacher, folder: WorkFolder) -> None:
-        self.teacher: Teacher | None = teacher
-        self.description, self._folder = teacher.description, folder
+        self.teacher, self.description, self._folder = teacher, teacher.description, folder
 
     def label(self, requests: Sequence[Request], deadline: float, fewest: int) -> None:
-        folder, failures = self._folder, dict[str, str]()
-        assert self.teacher
+        folder, done = self._folder, sum(self._folder.is_settled(x.name) for x in requests)
+        waiting = deque((k, x) for k, x in enumerate(requests) if not folder.is_settled(x.name))
+        # A failure is recorded only once it is clear that the teacher works. If it does not, the
+        # next run tries these structures again.
+        failures: list[tuple[Question, str]] = []
 
         def questions() -> Iterator[Question]:
-            for k, (name, atoms) in enumerate(requests):
-                if len(failures) >= _HOPELESS or (k >= fewest and time.monotonic() > deadline):
-                    return
-                if not folder.is_settled(name):
-                    yield Question(name, atoms, folder.path / "calculations" / name)
+            while waiting and not _is_suspicious(failures):
+                k, (name, atoms) = waiting.popleft()
+                if k < fewest or time.monotonic() < deadline:
+                    yield Question(name, atoms, folder.calculation(name))
 
-        def give_up() -> None:
-            for name, reason in failures.items():
-                _log.warning("The teacher fails on %s: %s", name, printable(reason))
-                folder.write_failure(name, reason)
-            failures.clear()
-
-        done = sum(folder.is_settled(x.name) for x in requests)
         with progress("Labelling") as show:
-            for (name, atoms, _), answer in self.teacher.answers(questions()):
-                if isinstance(answer, str):
-                    failures[name] = answer
-                else:
-                    folder.write_label(name, _frame(atoms, answer))
-                    give_up()  # only now is it clear that the teacher works
-                show((done := done + 1) / len(requests), f"{done} of {len(requests)}")
-        if failures and (len(failures) >= _HOPELESS or not folder.count("extxyz")):
+            while waiting:
+                for question, answer in self.teacher.answers(questions()):
+                    if isinstance(answer, str):
+                        failures.append((question, answer))
+                    else:
+                        folder.write_label(question.name, _frame(question.atoms, answer))
+                        self._give_up(failures)
+                    show((done := done + 1) / len(requests), f"{done} of {len(requests)}")
+                if _is_suspicious(failures) or (failures and not folder.count("extxyz")):
+                    self._require_working_teacher(failures)
+                self._give_up(failures)
+
+    def _require_working_teacher(self, failures: Sequence[tuple[Question, str]]) -> None:
+        """Raise, unless the teacher can label once more a structure that it has labelled."""
+        known = [x for x in self._folder.labels() if x.atom_count > 1]
+        trials = [
+            Question("", bare_atoms(x.structure), self._folder.calculation("trial"))
+            for x in known[:1]
+        ]
+        if not any(isinstance(answer, Label) for _, answer in [*self.teacher.answers(trials)]):
             raise TeacherError(
                 f"the teacher has failed on {len(failures)} structures in a row, last with "
-                f"“{[*failures.values()][-1]}”. Put that right, and run the same command again: "
-                "it keeps all labels, and tries these structures once more."
+                f"“{failures[-1][1]}”. Put that right, and run the same command again: it keeps "
+                "all labels, and tries these structures once more."
             )
-        give_up()
+
+    def _give_up(self, failures: list[tuple[Question, str]]) -> None:
+        for question, reason in failures:
+            _log.warning("The teacher fails on %s: %s", question.name, printable(reason))
+            self._folder.write_failure(question.name, reason)
+        failures.clear()
+
+
+def _is_suspicious(failures: Sequence[tuple[Question, str]]) -> bool:
+    """Whether so many failures in a row may be the teacher's fault. Free atoms often fail."""
+    return sum(len(question.atoms) > 1 for question, _ in failures) >= _SUSPICIOUS
 
 
 def _frame(atoms: Atoms, label: Label) -> Frame:

@@ -186,6 +186,8 @@ def serve(descriptor: int) -> None:
         connection.send(describe(teacher, arguments, calc, elements))
     except (TensorPotentialError, OSError) as error:
         return connection.send(f"the teacher cannot be used: {error}")
+    except (AttributeError, ImportError) as error:  # from unpickling
+        return connection.send(f"the teacher must be in a module, and not in a script: {error}")
     with contextlib.suppress(EOFError):
         while question := connection.recv():
             connection.send(ask(calc, question.atoms, question.folder))

@@ -1,6 +1,6 @@
 """What `grace_uq predict` and `grace_uq select` share: their files, and their calculator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -30,7 +30,7 @@ _ONLY_IN_TABLES = ("features", "cand_atom_index", "cand_features", "cand_gamma")
 # Columns of an earlier prediction, which must not stay beside the new ones.
 _OUTDATED = (
     *(*PREDICTED.values(), "gamma", "sigma", "cand_feature_gamma_min", "cand_artifact_sha256"),
-    *_ONLY_IN_TABLES,
+    *(*_ONLY_IN_TABLES, "force_spread"),
 )
 
 
@@ -46,12 +46,13 @@ class PoolJob:
     artifact: Path | None = None  # a cluster model or an active set; by default the model's own
     threads: int | None = None
 
-    def check_files(self) -> None:
+    def check_files(self, further_models: Sequence[str] = ()) -> None:
         """Refuse a missing pool, and an output that would replace an input."""
         check_source(self.pool)  # first, since locating the model may download it
         inputs = [self.pool, *filter(None, [self.artifact])]
         if self.model:
             inputs += locate(self.model, self.checkpoint).files
+        inputs += [path for model in further_models for path in locate(model).files]
         check_prediction_output(self.output, inputs)
 
     def calculator(self) -> TPCalculator:
