@@ -24,7 +24,7 @@ _SLOW_TEACHER = 10.0  # seconds for a label; such a teacher is asked for nothing
 _COMPARED_CALLS = 5000  # a fast teacher needs no more time than these calls take
 # A fit is longer by so many updates in each round, up to the second number. The third is the last.
 _UPDATES, _MOST_UPDATES, _LAST_UPDATES = 2000, 12_000, 30_000
-_STEPS, _MOST_STEPS = 500, 2000  # the same, for the steps of one MD run
+_STEPS, _MOST_STEPS = 1500, 4500  # the same, for the steps of one MD run
 _PER_ROUND = 8, 48, 96  # the fewest new labels, those if the teacher's speed is unknown, the most
 _ROUNDS = 5  # among which a limited number of labels is shared
 FEWEST_CHECKS, _MOST_CHECKS = 2, 24

@@ -46,7 +46,7 @@ from tensorpotential.validation.physics.subjects import Subjects
 _MOST_EVALUATED = 2000  # structures
 _RDF_REACH, _RDF_BINS = 6.0, 60  # Å
 _MOST_PAIRS = 10
-_WARM_UP, _FEWEST_STEPS, _MOST_STEPS = 1000, 100, 3000  # of the MD for the distribution functions
+_WARM_UP, _FEWEST_STEPS, _MOST_STEPS = 2000, 100, 3000  # of the MD for the distribution functions
 
 
 def residuals_of(model: Model, frames: Sequence[Frame], name: str) -> Residuals:

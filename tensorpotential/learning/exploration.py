@@ -38,7 +38,10 @@ _FEWEST_RUNS, _MOST_RUNS = 8, 32  # in each of the two sets
 _KEPT_FRAMES = 40  # of one run
 _FRICTION = 0.004 / units.fs
 _VOLUMES = 0.2, 2.0  # the limits, relative to the start; a gas would expand for ever
-_OVERHEATING = 1.25  # one run goes beyond the highest temperature, so that MD is safe at it
+# A perfect crystal survives for long at up to 1.3 times its melting point. So the hottest runs
+# begin further above the highest temperature: if the material can be liquid there, they melt.
+_OVERHEATING = 1.4
+_OVERHEATED, _SETTLING = 0.33, 0.4  # the shares of a run that are that hot, and that are no test
 _LOST = 25.0  # a run ends at this grade: what follows is fiction, and its labels would harm a fit
 _COLLAPSED = 0.5  # of the shortest bond at the start
 
@@ -49,6 +52,7 @@ class Conditions(NamedTuple):
     start: Atoms
     kelvin: float
     pressure: float | None  # in GPa; None keeps the volume
+    first_kelvin: float | None = None  # a higher temperature for the first part of the run
 
 
 def time_step(atoms: Atoms) -> float:
@@ -105,6 +109,7 @@ class Run:
     frames: list[Atoms] = field(default_factory=list)
     grades: list[np.ndarray] = field(default_factory=list)
     features: list[np.ndarray] = field(default_factory=list)
+    settled: int = 0  # the first frame after the start has been forgotten, if it came that far
     picoseconds: float = 0.0
     has_failed: bool = False  # the student collapsed, exploded, or went far outside its data
 
@@ -116,16 +121,18 @@ def run_student(calc: TPCalculator, conditions: Conditions, steps: int, rng: Rng
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", r"atoms \d+ .* Å apart")  # new distances are the aim
         try:
-            for k, atoms in enumerate(itertools.islice(trajectory(calc, conditions, rng), strides)):
-                is_hot = not atoms.get_temperature() < 10 * conditions.kelvin + 3000
+            for k, (atoms, kelvin) in enumerate(_both_parts(calc, conditions, strides, rng)):
+                is_hot = not atoms.get_temperature() < 10 * kelvin + 3000
                 if is_hot or (calc.current_min_dist or np.inf) < closest:
                     break
                 if k % every == 0:
                     if not (gamma := calc.results["gamma"]).max() < _LOST:
                         break
-                    run.frames.append(_frame(atoms, conditions))
+                    run.frames.append(_frame(atoms, kelvin))
                     run.grades.append(gamma)
                     run.features.append(calc.results["features"])
+                if k == int(_SETTLING * strides):
+                    run.settled = len(run.frames)
                 run.picoseconds = (k + 1) * STRIDE * time_step(atoms) / 1000
             else:
                 return run
@@ -135,14 +142,29 @@ def run_student(calc: TPCalculator, conditions: Conditions, steps: int, rng: Rng
     return run
 
 
-def _frame(atoms: Atoms, conditions: Conditions) -> Atoms:
+def _both_parts(
+    calc: TPCalculator, conditions: Conditions, strides: int, rng: Rng
+) -> Iterator[tuple[Atoms, float]]:
+    """The frames of a run with its overheated part, if any, each with the thermostat's setting."""
+    first = round(_OVERHEATED * strides) if conditions.first_kelvin else 0
+    atoms = conditions.start
+    for kelvin, count in (
+        (conditions.first_kelvin or 0, first),
+        (conditions.kelvin, strides - first),
+    ):
+        part = trajectory(calc, conditions._replace(start=atoms, kelvin=kelvin), rng)
+        for atoms in itertools.islice(part, count):
+            yield atoms, kelvin
+
+
+def _frame(atoms: Atoms, kelvin: float) -> Atoms:
     """A copy that is fit to be labelled: at rest, and inside its box."""
     frame: Atoms = atoms.copy()
     del frame.arrays["momenta"]
     frame.wrap()
     if not frame.pbc.all():
         frame.center(5.0, np.flatnonzero(~frame.pbc).tolist())
-    frame.info = {"config_type": "md", "temperature_K": round(conditions.kelvin)}
+    frame.info = {"config_type": "md", "temperature_K": round(kelvin)}
     return frame
 
 
@@ -159,7 +181,6 @@ def explore(
     """Run both sets, each run for `steps`, or for fewer if they would take more than `seconds`."""
     count = int(np.clip(len(material.supercells), _FEWEST_RUNS, _MOST_RUNS))
     picking = [_harder(x, k, rng) for k, x in enumerate(_asked(material, options, count, rng))]
-    picking[-1] = picking[-1]._replace(kelvin=_OVERHEATING * picking[-1].kelvin)
     plan, calc = [*picking, *_asked(material, options, count, rng)], student.calculator()
     steps = min(steps, max(round(seconds / _seconds_per_step(calc, plan)), 10 * STRIDE))
     runs = [run_student(calc, x, steps, rng) for x in tracked(plan, len(plan), "Exploring")]
@@ -182,9 +203,21 @@ def _asked(material: Material, options: Options, count: int, rng: Rng) -> list[C
     turns = rng.permutation(count) + rng.integers(3 * len(material.supercells))
     starts = [material.draw(rng, turn) for turn in turns.tolist()]
     return [
-        Conditions(start, float(kelvin), float(pressure) if is_bulk(start) else None)
-        for start, kelvin, pressure in zip(starts, temperatures, pressures, strict=True)
+        conditions_of(start, float(kelvin), float(pressure), options, k >= 0.75 * count)
+        for k, (start, kelvin, pressure) in enumerate(
+            zip(starts, temperatures, pressures, strict=True)
+        )
     ]
+
+
+def conditions_of(
+    start: Atoms, kelvin: float, pressure: float, options: Options, overheats: bool
+) -> Conditions:
+    """The conditions of one run. Only a bulk has a pressure, and needs help to melt."""
+    if not is_bulk(start):
+        return Conditions(start, kelvin, None)
+    first = _OVERHEATING * options.temperatures[1] if overheats else None
+    return Conditions(start, kelvin, pressure, first)
 
 
 def _harder(asked: Conditions, turn: int, rng: Rng) -> Conditions:
@@ -196,13 +229,13 @@ def _harder(asked: Conditions, turn: int, rng: Rng) -> Conditions:
 
 
 def frames_to_check(runs: Sequence[Run], count: int, rng: Rng) -> list[Atoms]:
-    """Random frames of these runs, without their first quarters.
+    """Random frames of these runs, once they have settled.
 
     The runs take turns, hot and cold ones in alternation, so that any first part is a fair sample.
     """
     ends = zip(reversed(runs), runs, strict=True)
     order = [run for pair in ends for run in pair][: len(runs)]
-    return _in_turns([run.frames[len(run.frames) // 4 :] for run in order], count, rng)
+    return _in_turns([run.frames[run.settled :] for run in order], count, rng)
 
 
 def _in_turns(groups: Sequence[Sequence[Atoms]], count: int, rng: Rng) -> list[Atoms]:

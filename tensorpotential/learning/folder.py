@@ -58,7 +58,7 @@ class Round(pydantic.BaseModel):
     runs: Runs | None = None
     is_checked: bool = False
     check: Errors | None = None  # None if the teacher labelled none of the structures
-    hot_check: Errors | None = None  # of those in the upper half of the temperatures
+    hot_check: Errors | None = None  # of those in the top quarter of the temperatures
     seconds: float = 0.0  # of this round
     fit_seconds: float = 0.0
 

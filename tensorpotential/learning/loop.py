@@ -263,7 +263,9 @@ class _Loop:
         new += self._material.first_structures(rng, count - len(new))
         self._folder.write_requests(number, "check", checks)
         self._folder.write_requests(number + 1, "new", new)
-        grades = np.concatenate([[], *(x for run in found.checking for x in run.grades)])
+        grades = np.concatenate(
+            [[], *(x for run in found.checking for x in run.grades[run.settled :])]
+        )
         this.runs = Runs(
             count=len(found.checking),
             failed=sum(run.has_failed for run in found.checking),
@@ -286,8 +288,8 @@ class _Loop:
                 waiting.requests += labeller.without_output(early)
             raise
         frames, model = self._folder.labels(f"{number:02}-check-*"), self._student(number).model
-        middle = math.floor(np.mean(self._options.temperatures))
-        hot = [x for x in frames if x.info["temperature_K"] >= middle]
+        coldest, hottest = self._options.temperatures
+        hot = [x for x in frames if x.info["temperature_K"] + 1 > 0.25 * coldest + 0.75 * hottest]
         this.check, this.hot_check = errors_of(model, frames), errors_of(model, hot)
         this.is_checked = True
         _log.info("Round %d: %s", number, results.summary_of(this))
@@ -295,7 +297,7 @@ class _Loop:
     def _has_converged(self, this: Round) -> bool:
         """Whether the MD stays inside the data, and the errors meet their targets beyond doubt.
 
-        The hot runs must meet them on their own, or the cold ones could hide their errors.
+        The hottest runs must meet them on their own, or the cold ones could hide their errors.
         """
         options = self._options
         return _stays_inside(this) and all(

@@ -17,8 +17,8 @@ from tensorpotential.data.reading import read_frames
 from tensorpotential.execution.structure import Structure
 from tensorpotential.learning import comparison, report
 from tensorpotential.learning.budget import Budget
-from tensorpotential.learning.cells import Material, is_bulk
-from tensorpotential.learning.exploration import Conditions
+from tensorpotential.learning.cells import Material
+from tensorpotential.learning.exploration import conditions_of
 from tensorpotential.learning.folder import Ending, Errors, Round, State, WorkFolder
 from tensorpotential.learning.job import Job
 from tensorpotential.learning.student import LOG, Student, exports_of, microseconds_per_atom
@@ -173,9 +173,7 @@ def _compare(outcome: Outcome, frames: dict[str, list[Frame]], budget: Budget) -
         calc = comparison.TeacherCalculator(teacher, speeds, model.cutoff, scratch)
 
     cell = material.supercells[0]
-    hottest = Conditions(
-        cell, options.temperatures[1], options.pressures[0] if is_bulk(cell) else None
-    )
+    hottest = conditions_of(cell, options.temperatures[1], options.pressures[0], options, True)
     distributions = comparison.distributions(student, calc, hottest, seconds / 2)
     named = choose.named(map(Structure.of, itertools.islice(material.end_members(), 50)))
     subjects = dict(itertools.islice(named.items(), _MOST_SUBJECTS))
