@@ -106,8 +106,7 @@ class Budget:
 
     def labelling_deadline(self, is_first: bool) -> float:
         """When to stop labelling, by time.monotonic, if the teacher is slower than expected."""
-        allowed = (_FIRST_LABELS if is_first else 2 * _LABELS) * self._total
-        return time.monotonic() + min(allowed, self.left)
+        return time.monotonic() + (_FIRST_LABELS if is_first else 2 * _LABELS) * self._total
 
     # ---- fits and MD
 

@@ -12,10 +12,12 @@ from ase.data import atomic_numbers, covalent_radii, ground_state_magnetic_momen
 from ase.formula import Formula
 
 from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential.data.io.dataframe import bare_atoms
 from tensorpotential.errors import DataError, OptionError, StructureError
 from tensorpotential.execution.native.bond_finder import BondFinder
 from tensorpotential.execution.structure import Bonds, Structure
 from tensorpotential.learning.job import MAGNETIC_MOMENTS, Options
+from tensorpotential.validation.ground_states import primitive_cell
 from tensorpotential.validation.physics.subjects import has_vacuum
 
 _WIDTH = 7.0  # Å; in a narrower cell, many neighbours of an atom are images of each other
@@ -127,7 +129,9 @@ class Material:
         rng = np.random.default_rng(0)
         for atoms, group in itertools.product(self.supercells, self._groups):
             for shares in group.shares[group.shares.max(axis=1) == 1]:
-                yield self._filled(atoms, rng, [(group.numbers, shares)])
+                member = self._filled(atoms, rng, [(group.numbers, shares)])
+                if (member.numbers != atoms.numbers).any():
+                    yield member
 
     def _filled(
         self, start: Atoms, rng: Rng, fillings: Sequence[tuple[np.ndarray, np.ndarray]]
@@ -164,13 +168,16 @@ class Material:
         kinds: Mapping[str, Callable[[Atoms, Rng], Atoms]] = {
             "rattled": lambda atoms, rng: atoms,
             "strained": self._strained,
+            "compressed": lambda atoms, rng: _scaled(atoms, rng, self._stretch(rng) * 0.87),
+            "expanded": lambda atoms, rng: _scaled(atoms, rng, rng.uniform(1.15, 2)),
             "surface": _slab,
             "vacancy": with_vacancy,
             "interstitial": _with_interstitial,
             "substituted": self._with_antisite,
         }
-        order = "rattled strained surface strained vacancy rattled strained interstitial".split()
-        order += ["substituted" if len(self.elements) > 1 else "rattled", "strained"]
+        other = "substituted" if len(self.elements) > 1 else "rattled"
+        order = "rattled strained surface expanded vacancy strained rattled interstitial".split()
+        order += [other, "strained", "compressed", "expanded"]
         found = []
         for turn in range(count):
             atoms = self.draw(rng, turn)
@@ -193,10 +200,13 @@ class Material:
                 return atoms
             spread *= 0.9
 
-    def _strained(self, atoms: Atoms, rng: Rng) -> Atoms:
+    def _stretch(self, rng: Rng) -> float:
+        """The factor on the lengths at one of the pressures, by Murnaghan's equation of state."""
         pressure = rng.uniform(*self._options.pressures)
-        stretch = (1 + 4 * pressure / _TYPICAL_MODULUS) ** (-1 / 12)  # by Murnaghan's equation
-        return strained(atoms, rng, stretch * rng.uniform(0.93, 1.09), 0.06)
+        return float((1 + 4 * pressure / _TYPICAL_MODULUS) ** (-1 / 12))
+
+    def _strained(self, atoms: Atoms, rng: Rng) -> Atoms:
+        return strained(atoms, rng, self._stretch(rng) * rng.uniform(0.93, 1.09), 0.06)
 
     def _with_antisite(self, start: Atoms, rng: Rng) -> Atoms:
         """A copy in which one atom is another element: a metal for a metal, or else a non-metal."""
@@ -278,6 +288,16 @@ def _checked(atoms: Atoms) -> Atoms:
             "and keep only one atom of a split site."
         )
     return atoms
+
+
+def _scaled(atoms: Atoms, rng: Rng, stretch: float) -> Atoms:
+    """A cell far from its volume, which keeps holes out of the equation of state.
+
+    Few atoms suffice for that, so a crystal is cut down to two primitive cells.
+    """
+    small = bare_atoms(primitive_cell(Structure.of(atoms))) * (2, 1, 1)
+    keeps_all = atoms.has(MAGNETIC_MOMENTS) or len(small) >= len(atoms)
+    return strained(atoms if keeps_all else small, rng, stretch, 0.02)
 
 
 def _slab(atoms: Atoms, rng: Rng) -> Atoms:

@@ -72,6 +72,7 @@ class State(pydantic.BaseModel):
     seconds: float = 0.0  # of all finished steps
     rounds: list[Round] = [Round()]
     delivered: int = 0  # the round whose student is in seed/N
+    verdict: str = ""  # on the physics of that student
 
 
 class Request(NamedTuple):

@@ -113,10 +113,9 @@ def waiting(state: State, folders: Sequence[Path], list_file: Path) -> LearnResu
 
 def finished(outcome: Outcome, output: Folder) -> LearnResult:
     """The result of a run whose student is in seed/N."""
-    rounds, model = outcome.state.rounds, outcome.student.model
-    return LearnResult(
-        outcome.ending, outcome.message, model, output.path, rounds[-1].check, rounds
-    )
+    state, model = outcome.state, outcome.student.model
+    message, errors = f"{outcome.message} {state.verdict}".strip(), state.rounds[-1].check
+    return LearnResult(outcome.ending, message, model, output.path, errors, state.rounds)
 
 
 def write(outcome: Outcome, output: Folder, budget: Budget) -> None:
@@ -142,7 +141,7 @@ def write(outcome: Outcome, output: Folder, budget: Budget) -> None:
     write_atomically({output.path / "report.html": page})
     for warning in warnings:
         _log.warning("%s", warning)
-    _log.info("%s", found.physics.verdict)
+    outcome.state.verdict = found.physics.verdict
     _log.info("Wrote the report %s", output.path / "report.html")
     fit_results.export(student.model, output, False, exports_of(options))
     summary = {

@@ -86,11 +86,10 @@ def test_the_first_structures_are_of_all_kinds_and_keep_their_magnetic_moments()
     start = bulk("FeAl", "cesiumchloride", a=2.9)
     start.set_initial_magnetic_moments([2, 0])
     found = material(start)
-    first, whole = found.first_structures(np.random.default_rng(0), 10), len(found.supercells[0])
+    first, whole = found.first_structures(np.random.default_rng(0), 12), len(found.supercells[0])
     sizes = {x.info["config_type"]: len(x) - whole for x in first}
-    assert sizes == dict(
-        rattled=0, strained=0, surface=0, substituted=0, vacancy=-1, interstitial=1
-    )
+    assert (sizes.pop("vacancy"), sizes.pop("interstitial")) == (-1, 1)
+    assert list(sizes.values()) == [0] * 6
     for atoms in first:
         assert is_bulk(atoms) == (atoms.info["config_type"] != "surface")
         assert (atoms.get_initial_magnetic_moments() == 2 * (atoms.symbols == "Fe")).all()
