@@ -25,8 +25,11 @@ _FEWEST_ATOMS, _MOST_ATOMS = 32, 110  # of a supercell, unless the user names a 
 _VACUUM = 5.0  # Å on each side of a slab or a molecule
 _FREE_ATOM_BOX = 12.0, 12.5, 13.0  # Å; unequal edges let DFT break the symmetry of an open shell
 _OVERLAP = 0.4  # of the sum of two covalent radii; no bond is that short
-_CLOSEST = 0.65  # of the shortest bond of the undisturbed cell
-_DUMBBELL = 0.72  # of that bond: the distance of two atoms that share a site
+# The share of its length that a bond keeps when atoms are rattled, and if it is short already. Core
+# repulsion begins below the shortest distance in the data, so one very short bond would push it in.
+_KEPT, _KEPT_IF_SQUEEZED = 0.78, 0.93
+_DUMBBELL = 0.75  # of the shortest bond: the distance of two atoms that share a site
+_DIMERS, _MOST_PAIRS = (1.0, 1.25, 1.6), 10  # lengths, relative to the shortest in the data
 _TYPICAL_MODULUS = 100.0  # GPa, to guess how far a pressure compresses
 _NON_METALS = "H He B C N O F Ne Si P S Cl Ar Ge As Se Br Kr Sb Te I Xe At Rn".split()
 # How closely the compositions of an alloy gather around the given one. It is the sum of the
@@ -184,19 +187,42 @@ class Material:
             # Each structure goes through all kinds, whatever the number of structures is.
             kind = order[(turn // len(self.supercells) + turn % len(self.supercells)) % len(order)]
             kind = kind if is_bulk(atoms) or kind == "substituted" else "rattled"
-            atoms = self._rattled(kinds[kind](atoms, rng), rng)
+            kept = _KEPT_IF_SQUEEZED if kind in ("compressed", "interstitial") else _KEPT
+            atoms = self._rattled(kinds[kind](atoms, rng), rng, kept)
             atoms.info = {"config_type": kind}
             found.append(atoms)
         return found
 
-    def _rattled(self, start: Atoms, rng: Rng) -> Atoms:
+    def dimers(self, structures: Sequence[Atoms]) -> list[Atoms]:
+        """Pairs of atoms in a box, from their shortest distance in these structures outwards.
+
+        Few bonds of a solid are that short, which would leave room for a hole in the energy.
+        """
+        shortest = np.full((len(SYMBOLS),) * 2, np.inf)
+        for atoms in structures:
+            bonds, lengths = bonds_of(atoms, 3.0)
+            ends = atoms.numbers[bonds.centers], atoms.numbers[bonds.neighbors]
+            np.minimum.at(shortest, ends, lengths)
+        found, is_periodic = [], any(atoms.pbc.any() for atoms in structures)
+        pairs = np.argwhere(np.triu(np.isfinite(shortest)))[:_MOST_PAIRS]
+        for stretch, pair in itertools.product(_DIMERS, pairs):
+            positions = [[0, 0, 0], [0, 0, stretch * shortest[tuple(pair)]]]
+            dimer = Atoms(pair, positions, cell=_FREE_ATOM_BOX, pbc=is_periodic)
+            dimer.center()
+            dimer.info["config_type"] = "dimer"
+            found.append(dimer)
+        return found
+
+    def _rattled(self, start: Atoms, rng: Rng, kept: float) -> Atoms:
         """A copy with displacements like those at one of the temperatures, in a typical solid."""
         kelvin, bond = rng.uniform(*self._options.temperatures), shortest_bond(start)
         spread = bond * np.clip(0.05 * np.sqrt(kelvin / 1000), 0.01, 0.08)
-        atoms: Atoms = start.copy()
+        (bonds, lengths), atoms = bonds_of(start, 5.0), start.copy()
         while True:
-            atoms.positions = start.positions + rng.normal(0, spread, (len(start), 3))
-            if shortest_bond(atoms) >= _CLOSEST * bond:
+            moves = rng.normal(0, spread, (len(start), 3))
+            vectors = bonds.vectors + moves[bonds.neighbors] - moves[bonds.centers]
+            if (np.linalg.norm(vectors, axis=1) >= kept * lengths).all():
+                atoms.positions += moves
                 return atoms
             spread *= 0.9
 
@@ -312,10 +338,10 @@ def _slab(atoms: Atoms, rng: Rng) -> Atoms:
 def _with_interstitial(atoms: Atoms, rng: Rng) -> Atoms:
     """A copy with one more atom: the roomiest of some random places and some dumbbells."""
     site, bond = rng.integers(len(atoms)), shortest_bond(atoms)
-    trials = [atoms + atoms[[site]] for _ in range(60)]
-    for trial in trials[:40]:
+    trials = [atoms + atoms[[site]] for _ in range(200)]
+    for trial in trials[:180]:
         trial.positions[-1] = rng.random(3) @ atoms.cell[:]
-    for trial, axis in zip(trials[40:], rng.normal(size=(20, 3)), strict=True):
+    for trial, axis in zip(trials[180:], rng.normal(size=(20, 3)), strict=True):
         half = _DUMBBELL * bond / 2 * axis / np.linalg.norm(axis)
         trial.positions[[site, -1]] += [half, -half]
     return max(trials, key=shortest_bond)

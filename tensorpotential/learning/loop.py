@@ -39,6 +39,7 @@ from tensorpotential.training.output.log_file import LogFile
 _SHARE_OUTSIDE = 0.05
 _LARGEST_FORCE = 100.0  # eV/Å; a label with more is an accident, and is not trained on
 _OTHER_METHOD = 0.02  # eV per atom, between the user's data and the teacher
+_PLENTY = 40  # labels in a round; with fewer, none are spent on dimers
 _RELABELLED = 2  # structures of the user's data, to find that out
 
 _log = logging.getLogger(__name__)
@@ -161,6 +162,7 @@ class _Loop:
         count = budget.next_labels(len(relabelled) + len(material.elements))
         structures = material.first_structures(rng, max(count // 2, FEWEST_NEW) if data else count)
         state.size = choose_size(structures, material.supercells[0], self._options)
+        structures += material.dimers(structures) if count >= _PLENTY else []
         self._folder.write_requests(1, "new", [*relabelled, *material.free_atoms(), *structures])
         self._folder.write_state(state)
         _log.info(

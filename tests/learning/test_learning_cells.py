@@ -93,7 +93,9 @@ def test_the_first_structures_are_of_all_kinds_and_keep_their_magnetic_moments()
     for atoms in first:
         assert is_bulk(atoms) == (atoms.info["config_type"] != "surface")
         assert (atoms.get_initial_magnetic_moments() == 2 * (atoms.symbols == "Fe")).all()
-        assert shortest_bond(atoms) > 1.1
+        assert shortest_bond(atoms) > 1.6
+    lengths = [x.get_distance(0, 1) for x in found.dimers(first)]
+    assert len(lengths) == 9 and min(lengths) == pytest.approx(min(map(shortest_bond, first)))
     assert [x.get_initial_magnetic_moments()[0] for x in found.free_atoms()] == [1, 4]
 
 
