@@ -50,6 +50,7 @@ nav:
       - tutorials/first-simulation.md
       - tutorials/first-fit.md
       - tutorials/first-lammps-run.md
+      - tutorials/from-a-foundation-model.md
   - Running a model:
       - ase.md
       - lammps.md
@@ -61,6 +62,7 @@ nav:
   - Making a model:
       - fitting.md
       - fine-tuning.md
+      - learning.md
       - validation.md
       - data.md
       - input.md
