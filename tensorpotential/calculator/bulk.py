@@ -17,22 +17,25 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from tensorpotential.calculator.asecalculator import TPCalculator
 from tensorpotential.calculator.ensemble import Ensemble
-from tensorpotential.calculator.properties import ENERGIES, energy_values, gradient_values
+from tensorpotential.calculator.properties import ENERGIES, energy_values, gradient_values, mean
 from tensorpotential.calculator.results import Values
 from tensorpotential.errors import OptionError, StructureError, TensorPotentialError
 from tensorpotential.execution.native.executor import NativeExecutor
-from tensorpotential.execution.predictor import NATIVE_BACKENDS
+from tensorpotential.execution.predictor import NATIVE_BACKENDS, Predictor
 from tensorpotential.execution.structure import Structure
+from tensorpotential.grades.graders import ModelGrader
 
 __all__ = ["predict_structures"]
 
 _BATCH_KEYS = ENERGIES | {"forces", "stress", "stresses"}  # the results that a batch can give
+_SPREADS = {"energy_std", "forces_std", "stress_std"}  # and those of an ensemble
 # A batch bypasses these methods. It is not used for a calculator that overrides any of them.
 _METHODS = ("calculate", "get_property", "get_potential_energy", "get_forces", "get_stress")
 _ATOMS_PER_THREAD = 8192  # in one batch; progress can be reported only between batches
 _GETTERS = {"energy": "get_potential_energy", "forces": "get_forces", "stress": "get_stress"}
 
 Row = tuple[Values, Values]  # a structure's properties, and its extras
+Compiled = tuple[NativeExecutor, Sequence[str]]  # a program that is ready to run, and its elements
 
 _log = logging.getLogger(__name__)
 
@@ -139,16 +142,17 @@ def computations(
         yield from ((k, partial(_compute_singly, structures[k], calc, request)) for k in order)
         return
 
-    # Compile the model once, for the elements of all structures.
+    # Compile each model once, for the elements of all structures.
     ensemble, numbers = calc.ensemble, np.concatenate([x.numbers for x in structures])
-    executor, elements = ensemble.predictors[0].compile_for(numbers)
-    assert isinstance(executor, NativeExecutor)
+    members = [_compiled(x, numbers) for x in ensemble.predictors]
+    grader = _compiled(ensemble.grader.as_energy, numbers) if "gamma" in request.keys else None
+    threads = members[0][0].threads
     # A new batch begins whenever the running total of atoms passes a multiple of its size.
     totals = np.cumsum([len(structures[k]) for k in order])
-    starts = np.flatnonzero(np.diff(totals // (_ATOMS_PER_THREAD * executor.threads))) + 1
+    starts = np.flatnonzero(np.diff(totals // (_ATOMS_PER_THREAD * threads))) + 1
     for part in map(np.ndarray.tolist, np.split(np.array(order), starts)):
         batch = [Structure.of(structures[k]) for k in part]
-        results = _compute_batch(executor, elements, batch, request)
+        results = _compute_with_all(members, grader, batch, request)
         for k, structure, found in zip(part, batch, results, strict=True):
             if found is None:  # the calculator itself will raise the error that explains why
                 yield k, partial(_compute_singly, structures[k], calc, request)
@@ -164,9 +168,21 @@ def _supports_batches(calc: Any, request: Request) -> bool:
             getattr(getattr(calc, name), "__func__", None) is getattr(TPCalculator, name)
             for name in _METHODS
         )
-        and [x.backend in NATIVE_BACKENDS for x in calc.ensemble.predictors] == [True]
-        and _BATCH_KEYS.issuperset(request.keys)
+        and all(x.backend in NATIVE_BACKENDS for x in calc.ensemble.predictors)
+        and _batch_keys(calc).issuperset(request.keys)
     )
+
+
+def _batch_keys(calc: TPCalculator) -> set[str]:
+    has_grades = "gamma" in calc.implemented_properties  # they are switched on
+    gamma = {"gamma"} if has_grades and isinstance(calc.ensemble.grader, ModelGrader) else set()
+    return {*_BATCH_KEYS, *_SPREADS, *gamma}
+
+
+def _compiled(predictor: Predictor, numbers: np.ndarray) -> Compiled:
+    executor, elements = predictor.compile_for(numbers)
+    assert isinstance(executor, NativeExecutor)
+    return executor, elements
 
 
 def _is_plain_atoms(atoms: Any) -> bool:
@@ -177,11 +193,25 @@ def _is_plain_atoms(atoms: Any) -> bool:
     )
 
 
+def _compute_with_all(
+    members: Sequence[Compiled], grader: Compiled | None, batch: list[Structure], request: Request
+) -> Iterator[tuple[Values, float] | None]:
+    """Like `_compute_batch`, for the mean and the spread of several models, and with grades."""
+    columns = [_compute_batch(*member, batch, request) for member in members]
+    columns += [_compute_batch(*grader, batch, Request(("energy",)))] if grader else []
+    for row in zip(*columns, strict=True):
+        if len(found := [x for x in row if x]) < len(row):
+            yield None
+            continue
+        grades = {"gamma": found.pop()[0]["energies"]} if grader else {}
+        yield mean([values for values, _ in found]) | grades, min(x for _, x in found)
+
+
 def _compute_batch(
     executor: NativeExecutor, elements: Sequence[str], structures: list[Structure], request: Request
 ) -> Iterator[tuple[Values, float] | None]:
     """Yield each structure's results and the length of its shortest bond, or None if it failed."""
-    with_gradient = not ENERGIES.issuperset(request.keys)
+    with_gradient = not {*ENERGIES, "energy_std", "gamma"}.issuperset(request.keys)
     found = executor.compute_batch(structures, elements, with_gradient)
     cells = np.array([x.cell for x in structures])
     has_cell = np.isfinite(cells).all(axis=(1, 2))

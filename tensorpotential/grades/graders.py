@@ -97,6 +97,11 @@ class ModelGrader(Grader):
     def _differentiated(self) -> HeadPredictor:
         return HeadPredictor(self.model, self._head, with_gradient=True, **self._options)
 
+    @property
+    def as_energy(self) -> Predictor:
+        """A predictor whose energy of each atom is its grade. It can run a batch, as any can."""
+        return self._differentiated
+
     def grades(self, structure: Structure) -> np.ndarray:
         return self._plain.values(structure, GRADES_AND_FEATURES if self.has_clusters else GRADES)
 

@@ -14,7 +14,7 @@ import pydantic
 COMMANDS = sorted(path.name for path in (Path(__file__).parents[2] / "bin").iterdir())
 NAMES = {
     "": "__version__ Model fit learn load_model save_runtime_file TensorPotential TPModel",
-    ".calculator": "TPCalculator grace_fm predict_structures",
+    ".calculator": "TPCalculator grace_fm predict_structures relax_structures",
     ".calculator.asecalculator": "TPCalculator",
     ".calculator.bulk": "predict_structures",
     ".calculator.foundation_models": "grace_fm get_or_download_checkpoint get_or_download_model "
