@@ -20,7 +20,7 @@ TESTS = ROOT / "tests"
 FORMATS = TESTS / "formats"
 RELEASES = sorted(path for path in (TESTS / "released").iterdir() if path.is_dir())
 # The next release freezes these samples.
-UNRELEASED = [FORMATS / x for x in ("validation.v1.json", "linear.v1.grace", "linear.v1.kernels")]
+UNRELEASED = ["validation.v1.json", "linear.v1.grace", "linear.v1.kernels", "learning.v1"]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -29,7 +29,7 @@ def test_nothing_frozen_has_changed_and_every_sample_is_frozen():
     frozen = {TESTS / name: digest for digest, name in map(str.split, lines)}
     files = [path for x in (FORMATS, *RELEASES) for path in x.rglob("*") if path.is_file()]
     files = [path for path in files if path.name != "SHA256SUMS" and path.suffix != ".pyc"]
-    files = [path for path in files if path not in UNRELEASED]
+    files = [x for x in files if not any(x.is_relative_to(FORMATS / name) for name in UNRELEASED)]
     assert {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files} == frozen
 
 

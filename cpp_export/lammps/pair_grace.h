@@ -3,6 +3,7 @@
 // clang-format off
 PairStyle(grace,PairGRACE);
 PairStyle(grace/fs,PairGRACE);
+PairStyle(grace/fs/kk,PairGRACE);
 PairStyle(grace/1layer/chunk,PairGRACE);
 PairStyle(grace/2layer/chunk,PairGRACE);
 PairStyle(grace/2layer/parallel,PairGRACE);

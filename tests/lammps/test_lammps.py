@@ -104,6 +104,7 @@ def test_the_numbers_are_the_calculators(lammps, case, ranks):
         ("float32", "grace pair_forces", "comm_style tiled\nbalance 1.0 rcb\n"),
         ("3layer", "grace/2layer/chunk precision float32", ""),
         (CASE, "grace/2l/cpu/kk/mixed", ""),
+        (CASE, "grace/fs/kk", ""),
     ],
 )
 def test_styles_keywords_and_any_elements(lammps, case, style, commands):

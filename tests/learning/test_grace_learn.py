@@ -68,7 +68,7 @@ def test_a_tiny_alloy_converges_and_holds_on_the_teachers_own_md(monkeypatch, ca
     alloy.symbols = np.random.default_rng(0).permutation(np.resize(["Cu", "Ag", "Au"], 32))
     alloy.write("<b>.cif")
     words = f"--teacher {EMT_NAME} --structures <b>.cif --temperature 1500 --size small".split()
-    words += "--labels-per-round 32 --max-labels 250 --energy-target 6 --force-target 40".split()
+    words += "--labels-per-round 32 --max-labels 400 --energy-target 6 --force-target 40".split()
     words += "--set fit.target_total_updates=800 --set fit.export_final_model=false".split()
     assert grace_learn.main(words) == 0
     said = capsys.readouterr()

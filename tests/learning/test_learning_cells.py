@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ase import Atoms, units
 from ase.build import bulk, fcc111, molecule
+from ase.calculators.emt import EMT
 from support import ROOT
 
 from tensorpotential.calculator import TPCalculator
@@ -13,7 +14,7 @@ from tensorpotential.data.frame import ReadOptions
 from tensorpotential.errors import DataError, OptionError
 from tensorpotential.learning.cells import Material, is_bulk, shortest_bond
 from tensorpotential.learning.comparison import radial
-from tensorpotential.learning.exploration import Conditions, trajectory
+from tensorpotential.learning.exploration import Conditions, _asked, _both_parts, trajectory
 from tensorpotential.learning.job import Job, Options
 
 PARTLY_OCCUPIED = """data_x
@@ -124,6 +125,18 @@ def test_md_keeps_its_temperature_and_its_pressure(pressure):
     kelvin, found = np.mean(stress, axis=0)
     assert kelvin == pytest.approx(600, rel=0.15)
     assert found / units.GPa == pytest.approx(pressure, abs=1)
+
+
+@pytest.mark.slow
+def test_the_hottest_run_finds_the_liquid_where_a_small_crystal_would_stay_superheated():
+    alloy, rng = bulk("Cu", a=3.92, cubic=True) * 2, np.random.default_rng(0)
+    alloy.symbols = rng.permutation(np.resize(["Cu", "Ag", "Au"], 32))
+    options = Options(temperature=1500, compositions=["CuAgAu"])
+    hottest = _asked(Material([alloy], options), options, 8, rng)[-1]
+    run = _both_parts(EMT(), hottest, 180, rng)
+    places = [x.get_scaled_positions(wrap=False) for x, kelvin in run if kelvin == 1500]
+    moves = (places[-1] - places[0]) @ alloy.cell[:]
+    assert moves.var(axis=0).sum() > 1  # Å²; the atoms of the crystal stay within 0.4
 
 
 def test_the_radial_distribution_counts_neighbours_and_is_one_for_a_gas():

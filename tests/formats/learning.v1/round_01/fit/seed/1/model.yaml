@@ -2,7 +2,7 @@ metadata:
   tensorpotential_version: 1.0.0
   param_dtype: float32
   shortest_distances:
-    Cu-Cu: 2.029
+    Cu-Cu: 1.848
   free_atoms:
     Cu: data
 instructions:
@@ -54,7 +54,7 @@ instructions:
     angular:
       _instruction_: true
       name: 'Y'
-    avg_n_neigh: 63.44318181818182
+    avg_n_neigh: 59.311688311688314
     radial:
       _instruction_: true
       name: R
@@ -171,7 +171,7 @@ instructions:
     target:
       _instruction_: true
       name: atomic_energy
-    scale: 1.2893727580755434
+    scale: 0.8839717503926281
     shift: 0.0
     atomic_shift_map:
       0: 3.51
@@ -182,7 +182,7 @@ instructions:
       _instruction_: true
       name: BondLength
     cutoff:
-      CuCu: 2.02
+      CuCu: 1.84
     element_map:
       Cu: 0
   zbl_output:
