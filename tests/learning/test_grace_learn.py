@@ -20,7 +20,7 @@ from tensorpotential import learn
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.cli import grace_learn
 from tensorpotential.errors import DataError, OptionError
-from tensorpotential.learning import budget, comparison, loop, results, student
+from tensorpotential.learning import budget, comparison, exploration, loop, results, student
 from tensorpotential.learning.cells import Material
 from tensorpotential.learning.exploration import Conditions, run_student, trajectory
 from tensorpotential.learning.job import Options
@@ -90,7 +90,12 @@ def test_a_tiny_alloy_converges_and_holds_on_the_teachers_own_md(monkeypatch, ca
             assert np.median(calc.results["gamma"]) < 1
     free = ase.Atoms("Au")
     assert calc.get_potential_energy(free) == pytest.approx(EMT().get_potential_energy(free))
-    assert run_student(calc, Conditions(alloy, 40_000, None), 300, rng).has_failed
+    hot = Conditions(alloy, 1500, 0)
+    assert not run_student(calc, hot, 100, rng).has_failed
+    for limit, value in (("_LOST", 0.2), ("_COLLAPSED", 0.99)):  # which any hot run exceeds
+        with monkeypatch.context() as patch:
+            patch.setattr(exploration, limit, value)
+            assert run_student(calc, hot, 100, rng).has_failed
 
     page = Path("seed/1/report.html").read_text()
     for text in ("times as fast", "Ag–Au", "same thermostat", "<th>Teacher</th>", "Bulk", "GPL"):
