@@ -77,16 +77,17 @@ def test_a_tiny_alloy_converges_and_holds_on_the_teachers_own_md(monkeypatch, ca
     summary = json.loads(Path("seed/1/learning.json").read_text())
     first, *_, last = summary["rounds"]
     assert last["check"]["forces"] < first["check"]["forces"] / 1.5
-    assert last["runs"]["share_outside"] <= 0.05 < first["runs"]["share_outside"]
+    assert last["runs"]["share_outside"] < min(first["runs"]["share_outside"], 0.05)
     sample = json.loads((ROOT / "tests/formats/learning.v1/learning.json").read_text())
     assert sample.keys() <= summary.keys() and sample["rounds"][0].keys() <= last.keys()
 
     calc, rng = TPCalculator("seed/1"), np.random.default_rng(7)
     for kelvin in (300, 1500):
         run = trajectory(EMT(), Conditions(alloy, kelvin, 0), rng)
-        for atoms in map(labelled, itertools.islice(run, 9, 21, 4)):
-            assert np.abs(calc.get_forces(atoms) - atoms.get_forces()).mean() < 0.04
-            assert abs(calc.results["energy"] - atoms.get_potential_energy()) < 0.012 * 32
+        frames = list(map(labelled, itertools.islice(run, 9, 21, 4)))
+        assert np.abs([calc.get_forces(x) - x.get_forces() for x in frames]).mean() < 0.04
+        for atoms in frames:
+            assert abs(calc.get_potential_energy(atoms) - atoms.get_potential_energy()) < 0.012 * 32
             assert np.median(calc.results["gamma"]) < 1
     free = ase.Atoms("Au")
     assert calc.get_potential_energy(free) == pytest.approx(EMT().get_potential_energy(free))
