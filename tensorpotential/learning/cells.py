@@ -181,12 +181,15 @@ class Material:
         other = "substituted" if len(self.elements) > 1 else "rattled"
         order = "rattled strained surface expanded vacancy strained rattled interstitial".split()
         order += [other, "strained", "compressed", "expanded"]
-        found = []
+        found, pure = [], set[int]()
         for turn in range(count):
             atoms = self.draw(rng, turn)
             # Each structure goes through all kinds, whatever the number of structures is.
             kind = order[(turn // len(self.supercells) + turn % len(self.supercells)) % len(order)]
             kind = kind if is_bulk(atoms) or kind == "substituted" else "rattled"
+            # An element's first cell is near its ground state, for an estimate of its free atom.
+            if len(elements := set(atoms.numbers)) == 1 and not elements <= pure:
+                kind, pure = "rattled", pure | elements
             kept = _KEPT_IF_SQUEEZED if kind in ("compressed", "interstitial") else _KEPT
             atoms = self._rattled(kinds[kind](atoms, rng), rng, kept)
             atoms.info = {"config_type": kind}

@@ -39,6 +39,7 @@ from tensorpotential.training.output.log_file import LogFile
 _SHARE_OUTSIDE = 0.05
 _LARGEST_FORCE = 100.0  # eV/Å; a label with more is an accident, and is not trained on
 _OTHER_METHOD = 0.02  # eV per atom, between the user's data and the teacher
+_FAR_OUT = "compressed", "expanded", "dimer"  # kinds of first structures
 _PLENTY = 40  # labels in a round; with fewer, none are spent on dimers
 _RELABELLED = 2  # structures of the user's data, to find that out
 
@@ -235,7 +236,13 @@ class _Loop:
             and frame.forces is not None
             and np.abs(frame.forces).max() < _LARGEST_FORCE
         ]
-        frames = [*self._job.data, *sound]
+        # The fit estimates a free atom that has no label from the lowest pure structure. Cells far
+        # from the solid would spoil that estimate, and then contradict it.
+        free = {x.structure.numbers[0] for x in sound if x.config_type == "isolated_atom"}
+        usable = (
+            x for x in sound if x.config_type not in _FAR_OUT or free >= set(x.structure.numbers)
+        )
+        frames = [*self._job.data, *usable]
         known = {z for x in frames if x.atom_count > 1 for z in bare_atoms(x.structure).symbols}
         if missing := [x for x in self._material.elements if x not in known]:
             raise TeacherError(

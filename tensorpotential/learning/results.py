@@ -78,7 +78,7 @@ class Outcome:
         why = {
             "converged": f"Converged: fresh trajectories stay inside the data, and meet {targets}.",
             "time": f"Not converged: the {options.minutes:g} minutes are spent.",
-            "labels": f"Not converged: the {options.max_labels} labels are spent.",
+            "labels": f"Not converged: the {options.max_labels} labels allow no further round.",
         }[self.ending]
         text = f"{why} After {self.folder.count('extxyz')} labels, {summary_of(last)}."
         if self.ending == "converged":

@@ -169,6 +169,16 @@ def test_data_of_the_same_teacher_are_a_start_and_others_are_refused(no_fit):
     assert len(Path("diary").read_text().splitlines()) == 2
 
 
+@pytest.mark.slow
+def test_the_cohesive_energy_is_sound_if_the_teacher_fails_on_free_atoms():
+    options = COPPER | dict(atoms=16, compositions=["Cu", "Ag"], max_labels=12)
+    calc = TPCalculator(learn(Moody(moods={1: "raise"}), bulk("Cu"), **options).model)
+    for symbol in ("Cu", "Ag"):
+        free = ase.Atoms(symbol)
+        expected = EMT().get_potential_energy(free)
+        assert calc.get_potential_energy(free) == pytest.approx(expected, abs=0.5)
+
+
 def test_labels_of_two_tasks_are_never_mixed(no_fit):
     options = COPPER | dict(labels_per_round=4)
     with pytest.raises(Reached):
