@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 import types
 
 import pytest
@@ -10,8 +9,10 @@ import yaml
 from support.fits import SEED, gracemaker, labelled_cells, metrics, quick, set_up_fit  # noqa: F401
 
 from tensorpotential import load_model
+from tensorpotential.cli import gracemaker as command
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.reading import read_frames
+from tensorpotential.training import session
 from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.initial.starting_point import StartingPoint
 from tensorpotential.training.input.reading import read_input
@@ -30,13 +31,16 @@ def final_metrics():
 @pytest.mark.slow
 def test_a_fit_that_the_clock_cuts_short_delivers_its_weights_and_says_so(here, monkeypatch):
     """The machine is suddenly so busy that 60 of the planned 8,000 updates are made."""
-    clock, gradient = [time.monotonic()], Objective.gradient
+    clock, gradient = [0.0], Objective.gradient
 
     def slower_and_slower(*arguments):
         clock.append(clock[-1] + (1 if len(clock) < 60 else 1000))
         return gradient(*arguments)
 
-    monkeypatch.setattr(schedules, "time", types.SimpleNamespace(monotonic=lambda: clock[-1]))
+    # The learning rate follows the clock, so no real time may enter, or each run would differ.
+    for module in (schedules, command):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: clock[-1]))
+    monkeypatch.setattr(session, "closing_seconds", lambda *arguments: 6)
     monkeypatch.setattr(Objective, "gradient", slower_and_slower)
     set_up_fit(here)
     (here / "input.yaml").unlink()
