@@ -22,16 +22,9 @@ def _keyword(text: str) -> tuple[str, Any]:
     if not (is_assignment and key.isidentifier()):
         raise argparse.ArgumentTypeError(f"write {text!r} as KEY=VALUE")
     try:
-        return key, _plain(parse_yaml_text(value.encode(errors="replace")))
+        return key, parse_yaml_text(value.encode(errors="replace"))
     except ModelError as error:
         raise argparse.ArgumentTypeError(f"{text}: {error}") from None
-
-
-def _plain(value: Any) -> Any:
-    """The value with ordinary dicts in place of those that know their lines."""
-    if isinstance(value, dict):
-        return {key: _plain(x) for key, x in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list) else value
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -94,12 +87,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     given = vars(parse(parser, argv))
     if not (given["structures"] or given["data"]):
         parser.error("give --structures, or --data")
-    given["teacher_args"] = dict(given["teacher_args"] or ())
 
     def act() -> None:
         from tensorpotential.learning.api import run_job  # late, so that --help is quick
         from tensorpotential.learning.job import Options, checked_options
+        from tensorpotential.training.input.reading import with_types
 
+        given["teacher_args"] = with_types(dict(given["teacher_args"] or ()))
         options = checked_options({key: given[key] for key in Options.model_fields}, by_flags=True)
         inputs = given["teacher"], given["structures"], given["data"]
         try:

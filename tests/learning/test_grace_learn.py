@@ -20,7 +20,7 @@ from tensorpotential import learn
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.cli import grace_learn
 from tensorpotential.errors import DataError, OptionError
-from tensorpotential.learning import budget, comparison, exploration, loop, results, student
+from tensorpotential.learning import api, budget, comparison, exploration, loop, results, student
 from tensorpotential.learning.cells import Material
 from tensorpotential.learning.exploration import Conditions, run_student, trajectory
 from tensorpotential.learning.job import Options
@@ -177,6 +177,19 @@ def test_the_cohesive_energy_is_sound_if_the_teacher_fails_on_free_atoms():
         free = ase.Atoms(symbol)
         expected = EMT().get_potential_energy(free)
         assert calc.get_potential_energy(free) == pytest.approx(expected, abs=0.5)
+
+
+def test_the_teachers_arguments_have_the_types_that_input_yaml_would_give(monkeypatch):
+    def stop(teacher, structures, data, options, *others):
+        raise Reached(options.teacher_args)
+
+    monkeypatch.setattr(api, "run_job", stop)
+    words = f"--teacher {EMT_NAME} --structures Cu.cif --temperature 600 --teacher-args".split()
+    with pytest.raises(Reached) as reached:
+        grace_learn.main([*words, "ediff=1e-6", "xc=PBE", "kpts=[2,2,2]", "mix={beta: 1e-1}"])
+    found = reached.value.args[0]
+    assert found == dict(ediff=1e-6, xc="PBE", kpts=[2, 2, 2], mix={"beta": 0.1})
+    assert type(found["mix"]) is dict
 
 
 def test_labels_of_two_tasks_are_never_mixed(no_fit):

@@ -74,7 +74,7 @@ def read_seed(path: Path | None, overrides: Sequence[str]) -> int:
     """
     document = _load_document(path) if path and (path != DEFAULT_PATH or path.exists()) else {}
     apply_overrides(document, overrides)
-    seed = _with_types(document.get("seed"))
+    seed = with_types(document.get("seed"))
     try:
         return pydantic.TypeAdapter(Seed).validate_python(1 if seed is None else seed)
     except pydantic.ValidationError:
@@ -119,7 +119,7 @@ def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> list[
         section = document
         for depth, key in enumerate(keys[:-1], 1):
             inner = section.get(key)
-            if _with_types(inner) is None:
+            if with_types(inner) is None:
                 inner = _implied_section(keys[:depth], section)
                 if not inner and value is None:
                     break  # there is nothing to remove, and an empty section would switch it on
@@ -147,7 +147,7 @@ def _assignment(override: str) -> tuple[Keys, Any]:
         value = parse_yaml_text(text.encode(errors="replace"))
     except ModelError as error:
         raise InputError(f"--set {override}: {error}") from None
-    return keys, None if _with_types(value) is None else value
+    return keys, None if with_types(value) is None else value
 
 
 def _implied_section(keys: Keys, parent: dict[str, Any]) -> dict[str, Any]:
@@ -172,7 +172,7 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
     def refuse(keys: Keys, problem: str) -> InputError:
         return InputError(f"{place(keys)}: {'.'.join(map(str, keys))}: {problem}")
 
-    document = _with_types(document)
+    document = with_types(document)
     potential = document.get("potential")
     if isinstance(potential, dict) and isinstance(potential.get("kwargs"), dict):
         potential["kwargs"] = {key: flag_from_text(x) for key, x in potential["kwargs"].items()}
@@ -194,15 +194,15 @@ def validated(document: dict[str, Any], place: Callable[[Keys], str]) -> Input:
     return settings
 
 
-def _with_types(value: Any, is_name: bool = False) -> Any:
+def with_types(value: Any, is_name: bool = False) -> Any:
     """Convert the texts None, 1e-3 and 010, which the YAML loader leaves as strings.
 
     The name of a file or of a label stays text even if it looks like a number, such as 1e3.
     """
     if isinstance(value, dict):
-        return {k: _with_types(x, str(k).endswith(_ENDINGS_OF_TEXT_KEYS)) for k, x in value.items()}
+        return {k: with_types(x, str(k).endswith(_ENDINGS_OF_TEXT_KEYS)) for k, x in value.items()}
     if isinstance(value, list):
-        return [_with_types(x, is_name) for x in value]
+        return [with_types(x, is_name) for x in value]
     if value == "None":
         return None
     if isinstance(value, str) and not is_name and _NUMBER.fullmatch(value):
