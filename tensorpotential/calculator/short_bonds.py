@@ -1,8 +1,9 @@
 """Warns when two atoms come much closer than any in the model's training data."""
 
+import contextlib
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,14 @@ from tensorpotential.model.formats.runtime_file import RuntimeFile
 
 # Warn below this fraction of the shortest distance. Thermal motion often goes a little below 1.
 _WARNING_FRACTION = 0.85
+
+
+@contextlib.contextmanager
+def expecting_short_bonds() -> Iterator[None]:
+    """Hide this module's warning, during work that seeks distances outside the training data."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"atoms \d+ .* Å apart")
+        yield
 
 
 class ShortBonds:

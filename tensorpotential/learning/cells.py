@@ -65,6 +65,12 @@ def is_bulk(atoms: Atoms) -> bool:
     return not has_vacuum(atoms).any()
 
 
+def put_in_box(atoms: Atoms, vacuum: float = _VACUUM) -> None:
+    """Centre the atoms in this much vacuum, along each axis that is not periodic."""
+    if not atoms.pbc.all():
+        atoms.center(vacuum, np.flatnonzero(~atoms.pbc).tolist())
+
+
 def strained(atoms: Atoms, rng: Rng, stretch: float, shear: float) -> Atoms:
     """A copy with all lengths times `stretch`, and a random strain of up to `shear`."""
     strain = rng.uniform(-shear, shear, (3, 3))
@@ -266,8 +272,7 @@ class _Group:
 def _supercell(start: Atoms, options: Options) -> Atoms:
     """The structure, repeated where it is periodic, and with vacuum where it is not."""
     atoms: Atoms = start.copy()
-    if not atoms.pbc.all():
-        atoms.center(_VACUUM, np.flatnonzero(~atoms.pbc).tolist())
+    put_in_box(atoms)
     if abs(atoms.cell.volume) < 0.1 * len(atoms):
         place = atoms.info.get("place", "a structure")
         raise DataError(f"{place}: its cell has almost no volume. Check that it is in Å.")

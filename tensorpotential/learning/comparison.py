@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from ase import Atoms, units
+from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError
 from ase.data import atomic_numbers
 
 from tensorpotential._support.progress import working
 from tensorpotential.calculator import TPCalculator
+from tensorpotential.calculator.short_bonds import expecting_short_bonds
 from tensorpotential.data.frame import Frame
 from tensorpotential.data.io.dataframe import bare_atoms
 from tensorpotential.errors import StructureError
-from tensorpotential.learning.cells import bonds_of, is_bulk
+from tensorpotential.learning.cells import bonds_of, is_bulk, put_in_box
 from tensorpotential.learning.exploration import (
     STRIDE,
     Conditions,
@@ -39,7 +40,7 @@ from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.sets.dataset import Dataset
 from tensorpotential.validation.comparison import ENERGY, FORCES, Residuals
 from tensorpotential.validation.physics.assessment import Test, tests_of
-from tensorpotential.validation.physics.dynamics import Length
+from tensorpotential.validation.physics.dynamics import Length, give_velocities
 from tensorpotential.validation.physics.study import Curve, Study
 from tensorpotential.validation.physics.subjects import Subjects
 
@@ -91,8 +92,7 @@ def speeds(model: Model, frames: Sequence[Frame], teacher: Teacher) -> Speeds | 
     if not (frames := [x for x in frames if SECONDS in x.info]):
         return None
     counts = np.array([x.atom_count for x in frames])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"atoms \d+ .* Å apart")
+    with expecting_short_bonds():
         own = seconds_per_call(model, [bare_atoms(x.structure) for x in frames], teacher.threads)
     others = [x.info[SECONDS] for x in frames]
     student, theirs = (float(1e6 * np.median(x / counts)) for x in (own, others))
@@ -120,8 +120,7 @@ class TeacherCalculator(Calculator):
             raise _OutOfTime
         super().calculate(atoms)
         boxed = atoms.copy()
-        if not atoms.pbc.all():  # many codes know only periodic cells
-            boxed.center(max(self.cutoff, 6), np.flatnonzero(~atoms.pbc).tolist())
+        put_in_box(boxed, max(self.cutoff, 6))  # many codes know only periodic cells
         ((_, answer),) = self._teacher.answers([Question("", boxed, self._folder)])
         if isinstance(answer, str):
             self.reset()
@@ -151,8 +150,7 @@ def distributions(
     if (warm := run_student(calc, start, _WARM_UP, rng)).has_failed:
         return None
     atoms = warm.frames[-1]
-    spread = np.sqrt(atoms.get_masses() * units.kB * start.kelvin)[:, None]
-    atoms.set_momenta(rng.normal(size=(len(atoms), 3)) * spread)
+    give_velocities(atoms, start.kelvin, rng)
     conditions, steps, theirs = Conditions(atoms, start.kelvin, None), _WARM_UP, []
     if teacher and _FEWEST_STEPS * teacher.seconds_per_atom * len(atoms) < seconds:
         teacher.deadline = time.monotonic() + seconds
@@ -168,8 +166,7 @@ def distributions(
 def _frames(calc: Calculator, conditions: Conditions, steps: int) -> list[Atoms]:
     """The frames of a run, as far as it comes. All runs have the same random numbers."""
     frames, run = [], trajectory(calc, conditions, np.random.default_rng(1))
-    with contextlib.suppress(_OutOfTime, StructureError), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"atoms \d+ .* Å apart")
+    with contextlib.suppress(_OutOfTime, StructureError), expecting_short_bonds():
         for atoms in itertools.islice(run, steps // STRIDE):
             frames.append(atoms.copy())
     return frames

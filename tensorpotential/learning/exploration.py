@@ -6,7 +6,6 @@ nothing: random frames of it show how good the student is.
 
 import itertools
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,11 +18,13 @@ from ase.md.langevin import Langevin
 
 from tensorpotential._support.progress import tracked
 from tensorpotential.calculator import TPCalculator
+from tensorpotential.calculator.short_bonds import expecting_short_bonds
 from tensorpotential.errors import StructureError
 from tensorpotential.learning.cells import (
     Material,
     Rng,
     is_bulk,
+    put_in_box,
     shortest_bond,
     strained,
     with_vacancy,
@@ -32,6 +33,7 @@ from tensorpotential.learning.job import Options
 from tensorpotential.learning.student import Student
 from tensorpotential.uq.pool.graded_atoms import GradedAtoms
 from tensorpotential.uq.pool.strategies import SelectionOptions, Selector
+from tensorpotential.validation.physics.dynamics import give_velocities
 
 STRIDE = 10  # the MD steps between two frames, and between two changes of the volume
 _FEWEST_RUNS, _MOST_RUNS = 8, 32  # in each of the two sets
@@ -69,8 +71,7 @@ def trajectory(calc: BaseCalculator, conditions: Conditions, rng: Rng) -> Iterat
     atoms, kelvin = conditions.start.copy(), conditions.kelvin
     atoms.calc = calc
     if not atoms.has("momenta"):
-        spread = np.sqrt(atoms.get_masses() * units.kB * 2 * kelvin)[:, None]
-        atoms.set_momenta(rng.normal(size=(len(atoms), 3)) * spread)
+        give_velocities(atoms, 2 * kelvin, rng)
     step = time_step(atoms) * units.fs
     dynamics = Langevin(atoms, step, temperature_K=kelvin, friction=_FRICTION, fixcm=False, rng=rng)
     while True:
@@ -105,7 +106,6 @@ def _try_another_volume(atoms: Atoms, conditions: Conditions, rng: Rng) -> None:
 class Run:
     """The frames that are kept of one run, each with the grades and features of its atoms."""
 
-    conditions: Conditions
     frames: list[Atoms] = field(default_factory=list)
     grades: list[np.ndarray] = field(default_factory=list)
     features: list[np.ndarray] = field(default_factory=list)
@@ -116,10 +116,9 @@ class Run:
 
 def run_student(calc: TPCalculator, conditions: Conditions, steps: int, rng: Rng) -> Run:
     """Run MD for this many steps, or until the student fails. `calc` must give grades."""
-    run, strides = Run(conditions), max(steps // STRIDE, 1)
+    run, strides = Run(), max(steps // STRIDE, 1)
     closest, every = _COLLAPSED * shortest_bond(conditions.start), -(-strides // _KEPT_FRAMES)
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.filterwarnings("ignore", r"atoms \d+ .* Å apart")  # new distances are the aim
+    with expecting_short_bonds(), np.errstate(all="ignore"):
         try:
             for k, (atoms, kelvin) in enumerate(_both_parts(calc, conditions, strides, rng)):
                 is_hot = not atoms.get_temperature() < 10 * kelvin + 3000
@@ -162,8 +161,7 @@ def _frame(atoms: Atoms, kelvin: float) -> Atoms:
     frame: Atoms = atoms.copy()
     del frame.arrays["momenta"]
     frame.wrap()
-    if not frame.pbc.all():
-        frame.center(5.0, np.flatnonzero(~frame.pbc).tolist())
+    put_in_box(frame)
     frame.info = {"config_type": "md", "temperature_K": round(kelvin)}
     return frame
 

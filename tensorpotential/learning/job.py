@@ -19,7 +19,7 @@ from tensorpotential.data.frame import Frame, ReadOptions
 from tensorpotential.data.io.dataframe import bare_atoms
 from tensorpotential.data.reading import read_frames, read_records
 from tensorpotential.data.record import Record, record_of_atoms
-from tensorpotential.errors import DataError, OptionError, suggest
+from tensorpotential.errors import DataError, OptionError
 from tensorpotential.training.api import as_files
 from tensorpotential.validation.physics import subjects
 
@@ -128,8 +128,6 @@ def checked_options(given: dict[str, Any], by_flags: bool) -> Options:
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         key, why = problem["loc"][0], problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "extra_forbidden":
-            why = f"there is no such option. {suggest(key, Options.model_fields)}"
         raise OptionError(f"{name(key)} cannot be {problem['input']!r}: {why}.") from None
     if options.size and options.microseconds:
         raise OptionError(f"give {name('size')} or {name('microseconds')}, and not both.")
@@ -193,8 +191,8 @@ def _is_path(item: object) -> bool:
 def _items(given: Any) -> list[Any]:
     if given is None:
         return []
-    items = list(given) if isinstance(given, Iterable) else [given]
-    items = [given] if _is_path(given) or isinstance(given, Atoms) else items
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | Atoms)
+    items = list(given) if is_list else [given]
     if not all(_is_path(x) or isinstance(x, Atoms) for x in items):
         raise OptionError("the structures must be Atoms or files, or a list of these.")
     return items

@@ -13,6 +13,7 @@ from ase import Atoms
 from tensorpotential._support.chemistry import covalent_distance
 from tensorpotential._support.progress import tracked
 from tensorpotential.calculator import TPCalculator
+from tensorpotential.calculator.short_bonds import expecting_short_bonds
 from tensorpotential.validation.dimers import Dimer, Pair, find_hole, scan_dimers
 from tensorpotential.validation.physics import crystals, defects, dynamics, molecules
 from tensorpotential.validation.physics.study import Finding, Study
@@ -86,8 +87,7 @@ def assess(
     studies: list[Study] = []
     start = time.monotonic()
     chosen = [name for name, atoms in subjects.items() if len(atoms) <= _LARGEST][:_MOST_SUBJECTS]
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.filterwarnings("ignore", r"atoms \d+ .* Å apart")  # the tests seek such distances
+    with expecting_short_bonds(), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "logm result may be inaccurate")  # by 1e-13, in ASE
         for name in tracked(chosen, len(chosen), "Testing the physics"):
             if length is None and studies and time.monotonic() > start + _QUICK_SECONDS:

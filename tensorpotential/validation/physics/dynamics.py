@@ -31,6 +31,12 @@ def _mean_cohesive(atoms: Atoms) -> float:
     return float(np.mean([cohesive_energy(symbol) for symbol in atoms.symbols]))
 
 
+def give_velocities(atoms: Atoms, kelvin: float, rng: np.random.Generator) -> None:
+    """Draw the atoms' momenta from the Maxwell-Boltzmann distribution at this temperature."""
+    spread = np.sqrt(atoms.get_masses() * units.kB * kelvin)[:, None]
+    atoms.set_momenta(rng.normal(size=(len(atoms), 3)) * spread)
+
+
 def hot_crystal(study: Study, crystal: Atoms, length: Length) -> None:
     """MD at constant volume, at about the melting point, for a fifth of the length."""
     kelvin = round(_MELTING * _mean_cohesive(crystal) / units.kB, -1)
@@ -80,9 +86,9 @@ def _run(
 ) -> None:
     """Run Langevin MD until it fails or ends, and record how far it came."""
     atoms, rng, calc = start.copy(), np.random.default_rng(0), study.calc
-    atoms.calc, masses = calc, atoms.get_masses()[:, None]
-    atoms.set_momenta(rng.normal(size=(len(atoms), 3)) * np.sqrt(masses * units.kB * kelvin))
-    step = float(np.clip(np.sqrt(masses.min()) / 2, 0.5, 4))  # fs
+    atoms.calc = calc
+    give_velocities(atoms, kelvin, rng)
+    step = float(np.clip(np.sqrt(atoms.get_masses().min()) / 2, 0.5, 4))  # fs
     dynamics = Langevin(
         atoms,
         step * units.fs,
