@@ -10,7 +10,7 @@ from pathlib import Path
 from tensorpotential import load_model, save_runtime_file
 
 # The alloy of measure.py. The weights are random, so the atoms are given no time to move.
-SCRIPT = """
+ALLOY = """
 plugin load ./graceplugin.so
 units metal
 lattice bcc 3.165
@@ -22,6 +22,8 @@ set type 1 type/fraction 2 0.25 1
 set type 1 type/fraction 3 0.333 2
 set type 1 type/fraction 4 0.5 3
 displace_atoms all random 0.03 0.03 0.03 4 units box
+"""
+MD = """
 pair_style grace
 pair_coeff * * model.grace Mo Nb Ta W
 timestep 1e-6
@@ -63,10 +65,14 @@ class Lammps:
             sys.exit(f"{done.stdout[-1000:]}{done.stderr[-1000:]}\nerror: {words} failed.")
         return done.stdout
 
-    def run(self, model: Path, cells: int, steps: int, ranks: int) -> Run:
+    def log_of(self, script: str, model: Path, ranks: int = 1) -> str:
+        """Run a script, in which the model is model.grace."""
         save_runtime_file(load_model(model), self._folder / "model.grace")
-        (self._folder / "in").write_text(SCRIPT.format(cells=cells, steps=steps))
-        log = self._output("mpirun", "--oversubscribe", "-np", ranks, "lmp", "-in", "in")
+        (self._folder / "in").write_text(script)
+        return self._output("mpirun", "--oversubscribe", "-np", ranks, "lmp", "-in", "in")
+
+    def run(self, model: Path, cells: int, steps: int, ranks: int) -> Run:
+        log = self.log_of(ALLOY.format(cells=cells) + MD.format(steps=steps), model, ranks)
 
         def figure(pattern: str) -> float:
             found = re.search(pattern, log)

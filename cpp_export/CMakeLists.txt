@@ -22,6 +22,7 @@ add_library(grace_core OBJECT
   runtime/cpu/cpu_engine.cpp
   runtime/cpu/fit.cpp
   runtime/cpu/fuse.cpp
+  runtime/cpu/incremental.cpp
   runtime/cpu/kernels/dispatch.cpp
   runtime/cpu/lengths.cpp
   runtime/cpu/order.cpp
@@ -48,6 +49,8 @@ add_library(grace_core OBJECT
   runtime/file/tensor_file.cpp
   runtime/fit_interface.cpp
   runtime/model.cpp
+  runtime/moves/site_grid.cpp
+  runtime/moves/sites.cpp
   runtime/neighbors/images.cpp
   runtime/neighbors/lattice.cpp
   runtime/neighbors/neighbor_list.cpp
@@ -100,12 +103,10 @@ endif()
 # `grace_lammps build` finds these beside the shared library, in a build folder too.
 add_library(grace_static STATIC ${GRACE_OBJECTS})
 set_target_properties(grace_static PROPERTIES OUTPUT_NAME grace)
-foreach(source include/grace.h lammps/pair_grace.h lammps/pair_grace.cpp
-               lammps/pair_grace_checks.cpp lammps/pair_grace_cuda.cpp
-               lammps/pair_grace_elements.cpp
-               lammps/pair_grace_grades.cpp lammps/pair_grace_setup.cpp lammps/plugin.cpp)
-  get_filename_component(name ${source} NAME)
-  configure_file(${source} lammps/${name} COPYONLY)
+configure_file(include/grace.h lammps/grace.h COPYONLY)
+file(GLOB_RECURSE plugin_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} lammps/*.cpp lammps/*.h)
+foreach(source ${plugin_sources})
+  configure_file(${source} ${source} COPYONLY)
 endforeach()
 
 if(SKBUILD)

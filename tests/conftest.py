@@ -58,8 +58,12 @@ def instruction_set(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
+    from support.lammps import ENVIRONMENT
+
     monkeypatch.setenv("GRACE_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:9")  # no test may download a model
+    for name in ("GRACE_CACHE", "HF_ENDPOINT"):
+        monkeypatch.setitem(ENVIRONMENT, name, os.environ[name])
 
 
 @pytest.fixture

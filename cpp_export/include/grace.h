@@ -157,6 +157,9 @@ GRACE_API grace_status grace_model_load_bytes(const void* bytes, size_t size, in
 GRACE_API grace_status grace_model_load_elements(const char* path, int precision,
                                                  const char* const* elements, int element_count,
                                                  grace_model** model);
+GRACE_API grace_status grace_model_load_elements_bytes(const void* bytes, size_t size,
+                                                       int precision, const char* const* elements,
+                                                       int element_count, grace_model** model);
 GRACE_API void grace_model_free(grace_model* model);
 
 /* For a model that is NULL, these give 0 or NULL. */
@@ -165,6 +168,8 @@ GRACE_API const char* grace_model_element(const grace_model* model, int index); 
 GRACE_API double grace_model_cutoff(const grace_model* model);                  /* the largest */
 GRACE_API double grace_model_pair_cutoff(const grace_model* model, int first,
                                          int second); /* or 0 */
+/* No atom's energy depends on atoms further away than this: the cutoff times the layers. */
+GRACE_API double grace_model_reach(const grace_model* model);
 GRACE_API int grace_model_precision(const grace_model* model);
 /* The bytes for each atom that the callbacks get in one call of grace_compute_domain with forces.
  * It is zero for a model of one layer, which needs no callbacks. */
@@ -213,6 +218,13 @@ GRACE_API int grace_workspace_threads(const grace_workspace* workspace);
  * about to finish. The workspace stays usable. Other ranks are not told. NULL switches this off. */
 GRACE_API void grace_workspace_set_interrupt(grace_workspace* workspace,
                                              int (*should_stop)(void* user), void* user);
+/* A call for energies alone, for a structure or a domain, is compared with the last such call. If
+ * few atoms differ, a CPU computes only the atoms that these reach, and takes a rejected move back
+ * without computing. This is on by default. Switch it off if a domain's neighbour list leaves out
+ * some atoms within the cutoff. */
+GRACE_API void grace_workspace_set_incremental(grace_workspace* workspace, int is_on);
+/* How many atoms' energies the last call for a structure or a domain has computed. */
+GRACE_API int64_t grace_computed_atoms(const grace_workspace* workspace);
 
 GRACE_API grace_status grace_compute(grace_workspace* workspace, const grace_structure* structure,
                                      grace_results* results);

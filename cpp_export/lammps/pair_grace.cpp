@@ -9,8 +9,6 @@
 #include "atom.h"
 #include "comm.h"
 #include "error.h"
-#include "fix.h"
-#include "modify.h"
 #include "neigh_list.h"
 #include "update.h"
 
@@ -45,7 +43,6 @@ void PairGRACE::compute(int eflag, int vflag) {
   const bool is_trial = !vflag && is_trial_move();
   const bool wants_forces = always_forces_ || !is_trial;
   ++evaluations_;
-  trial_moves_ += !wants_forces;
 
   const grace_domain part = describe_domain();
   require_all_bonds();
@@ -57,10 +54,17 @@ void PairGRACE::compute(int eflag, int vflag) {
   if (cvflag_atom) results.flux_virials = room_for(flux_virials_, 9 * atoms);
 
   const Loaded& loaded = choose_precision(is_trial);
+  if (wants_forces && recall_step(results)) {
+    tally(results);
+    return update_grades(part);
+  }
+  if (is_trial && (wants_forces || eflag_atom)) kept_.step = -1;  // its arrays are overwritten
   const grace_status status = evaluate(loaded, [&](grace_workspace* workspace) {
     return grace_compute_domain(workspace, &part, &results);
   });
   left_to_cpu_ += loaded.on_gpu && !grace_used_gpu(last_workspace_);
+  if (!wants_forces) count_trial_move(last_workspace_);
+  if (!is_trial && status == GRACE_OK) keep_step(part, results);
   if (status == GRACE_OK)
     tally(results);
   else if (status == GRACE_BAD_STRUCTURE && is_trial)
@@ -85,21 +89,6 @@ grace_status PairGRACE::evaluate(const Loaded& loaded,
   return call(last_workspace_ = loaded.on_cpu.get());
 }
 
-// The Monte Carlo fixes raise a flag while they compare energies. fix widom has none, but it names
-// its next step only once it has finished this one.
-bool PairGRACE::is_trial_move() const {
-  for (int k = 0; k < modify->nfix; ++k) {
-    int dimensions = 0;
-    Fix* fix = modify->fix[k];
-    const auto* active = static_cast<const int*>(fix->extract("mc_active", dimensions));
-    if (active && *active) return true;
-    if (!std::strcmp(fix->style, "widom") && fix->next_reneighbor == update->ntimestep &&
-        !update->setupflag)
-      return true;
-  }
-  return false;
-}
-
 // The rounding of float32 is harmless in MD, and spoils any finite difference with a small step.
 // Scripts take those between runs of no steps or between minimizations, as for elastic constants.
 // Commands such as dynamical_matrix take them outside of any run, and some fixes and computes take
@@ -122,23 +111,29 @@ const PairGRACE::Loaded& PairGRACE::choose_precision(bool is_trial) {
   return usual_;
 }
 
-grace_domain PairGRACE::describe_domain() {
-  bool is_scaled = false;
+// Whether fix adapt has changed the weight of any type's energy.
+bool PairGRACE::is_scaled() const {
+  bool has_weights = false;
   for (int i = 1; i <= atom->ntypes; ++i) {
-    is_scaled |= scale_[i][i] != 1;
+    has_weights |= scale_[i][i] != 1;
     for (int j = i + 1; j <= atom->ntypes; ++j)
       if (scale_[i][j] != 1 && scale_[i][j] != scale_[i][i] && scale_[i][j] != scale_[j][j])
         error->all(FLERR,
                    "Pair style grace scales the energy of each atom, and has none for a pair "
                    "of types. Adapt scale for '* *', or for one type with itself.");
   }
+  return has_weights;
+}
+
+grace_domain PairGRACE::describe_domain() {
+  const bool has_weights = is_scaled();
   const int atoms = atom->nlocal + atom->nghost, deleted = deleted_groups();
   species_.resize(atoms);
-  weights_.resize(is_scaled ? atoms : 0);
+  weights_.resize(has_weights ? atoms : 0);
   for (int k = 0; k < atom->nlocal; ++k) {
     const int type = atom->type[k];
     species_[k] = atom->mask[k] & deleted ? -1 : map[type];
-    if (is_scaled) weights_[k] = scale_[type][type];
+    if (has_weights) weights_[k] = scale_[type][type];
   }
   // LAMMPS updates the types of ghosts only with the neighbour list, which is too late for fix set.
   exchange(species_.data(), sizeof species_[0], 0);
@@ -155,12 +150,12 @@ grace_domain PairGRACE::describe_domain() {
     std::iota(own_atoms_.begin(), own_atoms_.end(), 0);
     part.centers = own_atoms_.data();
   }
-  if (card_ == kNoCard || allows_exclusions_) {  // otherwise the GPU searches
+  if (!searches_) {
     part.neighbor_counts = list->numneigh;
     part.neighbors = list->firstneigh;
     part.ignored_bits = ~NEIGHMASK;
   }
-  part.weights = is_scaled ? weights_.data() : nullptr;
+  part.weights = has_weights ? weights_.data() : nullptr;
   part.user = this;
   part.copy_to_ghosts = [](void* pair, void* rows, size_t row_bytes) {
     static_cast<PairGRACE*>(pair)->exchange_between_layers(rows, row_bytes, 0);
@@ -187,9 +182,10 @@ void PairGRACE::tally(const grace_results& results) {
 
 void PairGRACE::finish() {
   if (trial_moves_ && comm->me == 0)
-    utils::logmesg(lmp, "GRACE: " + std::to_string(trial_moves_) + " of " +
-                            std::to_string(evaluations_) +
-                            " evaluations were for the energy alone\n");
+    utils::logmesg(
+        lmp, "GRACE: " + std::to_string(trial_moves_) + " of " + std::to_string(evaluations_) +
+                 " evaluations were for the energy alone, and computed " +
+                 std::to_string(atoms_of_trials_ / trial_moves_) + " atoms on rank 0 on average\n");
   if (exchange_seconds_ > 0 && comm->me == 0)
     utils::logmesg(lmp,
                    "GRACE: rank 0 spent " + std::to_string(1e3 * exchange_seconds_ / evaluations_) +
@@ -197,7 +193,7 @@ void PairGRACE::finish() {
   if (left_to_cpu_ && comm->me == 0)
     utils::logmesg(lmp, "GRACE: on rank 0, the GPU left " + std::to_string(left_to_cpu_) + " of " +
                             std::to_string(evaluations_) + " evaluations to the CPU\n");
-  evaluations_ = trial_moves_ = left_to_cpu_ = 0;
+  evaluations_ = trial_moves_ = atoms_of_trials_ = left_to_cpu_ = 0;
   exchange_seconds_ = 0;
 }
 

@@ -50,6 +50,9 @@ class PairGRACE : public Pair {
   // pair_grace_grades.cpp
   void* extract_peratom(const char* name, int& columns) override;
 
+  // pair_grace_moves.cpp. It overrides a function of the releases that have one.
+  double compute_atomic_energy(int number, NeighList* neighbors);
+
   // pair_grace.cpp
   void compute(int eflag, int vflag) override;
   void finish() override;
@@ -94,8 +97,18 @@ class PairGRACE : public Pair {
   void warn_of_other_elements() const;
 
   int choose_card();
-  std::string make_kernels(int architecture);
   void move_to_card();
+
+  void convert_model(const std::string& active_set);
+  std::string make_kernels(const std::set<int>& architectures);
+
+  void init_monte_carlo();
+  bool is_trial_move() const;
+  void count_trial_move(const grace_workspace* workspace);
+  bool has_positions_of_step() const;
+  void keep_step(const grace_domain& part, const grace_results& results);
+  bool recall_step(grace_results& results) const;
+  double energy_of_rank();
 
   void check_units();
   void read_device(const std::string& name);
@@ -104,7 +117,7 @@ class PairGRACE : public Pair {
   void load_model();
   Loaded load(int precision) const;
   bool uses_style(std::initializer_list<const char*> styles) const;
-  bool is_trial_move() const;
+  bool is_scaled() const;
   const Loaded& choose_precision(bool is_trial);
   grace_status evaluate(const Loaded& loaded,
                         const std::function<grace_status(grace_workspace*)>& call);
@@ -118,7 +131,8 @@ class PairGRACE : public Pair {
   bool always_forces_ = false, needs_grades_ = false, allows_exclusions_ = false;
   bool has_checked_elements_ = false, has_warned_of_float32_ = false;
   std::set<std::pair<int, int> > pairs_warned_of_;  // the species whose bonds were too short
-  std::string path_;
+  std::string path_;                                // of the model, as pair_coeff names it
+  std::string converted_;  // the runtime file that was made from it, unless it is one
   Loaded usual_;
   Loaded float64_;  // if float32 is only the default
   grace_workspace* last_workspace_ = nullptr;
@@ -127,7 +141,8 @@ class PairGRACE : public Pair {
   int card_ = kNoCard;
   std::string kernels_;  // the path of a kernel file, if the user has named one
 
-  bool has_list_ = true;  // false if the runtime searches, and no check needs LAMMPS's list
+  bool searches_ = false;           // whether the runtime finds the neighbours itself
+  bool has_list_ = true;            // false if it does, and no check needs LAMMPS's list
   std::vector<int32_t> own_atoms_;  // the centres, in that case
   bool run_takes_differences_ = false;
   bigint last_evaluated_step_ = -1;
@@ -143,7 +158,23 @@ class PairGRACE : public Pair {
   std::vector<double> grades_[kGradeFields];
   bool has_current_grades_ = false;
 
-  bigint evaluations_ = 0, trial_moves_ = 0, left_to_cpu_ = 0;
+  // For fix sgcmc on one rank: the last evaluation that was no trial move.
+  bool keeps_step_ = false;
+  struct {
+    bigint step;
+    std::vector<double> positions;
+    std::vector<int32_t> species;
+    std::vector<double> weights;
+    grace_results results;
+  } kept_{};
+
+  // For fix sgcmc with atomic energies.
+  double flip_reach_ = 0;  // how far a flip changes energies; 0 unless there are several ranks
+  double widened_ghost_cutoff_ = -1, users_ghost_cutoff_ = 0;
+  int awaited_neighbors_ = 0;
+  const int* next_neighbor_ = nullptr;
+
+  bigint evaluations_ = 0, trial_moves_ = 0, atoms_of_trials_ = 0, left_to_cpu_ = 0;
   double exchange_seconds_ = 0;
 };
 

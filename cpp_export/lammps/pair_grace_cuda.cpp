@@ -1,47 +1,15 @@
 // The keyword `device cuda`: which card a rank uses, and where its kernels come from.
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
-#include <iterator>
 
 #include "comm.h"
 #include "error.h"
 #include "pair_grace.h"
 #include "universe.h"
 
-extern char** environ;
-
 namespace LAMMPS_NS {
 namespace {
-
-// Runs a program without a shell. Returns what went wrong, or an empty text.
-std::string run_program(std::vector<std::string> words) {
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  pid_t child = 0;
-  if (const int code =
-          posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(), environ))
-    return words[0] + " cannot be started (" + std::strerror(code) + ")";
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  return status == 0 ? "" : words[0] + " has failed, as it says above";
-}
-
-// Gives all ranks the text of rank 0. MPI counts in int, so a long text goes in pieces.
-void broadcast(std::string& text, MPI_Comm world) {
-  constexpr size_t kPiece = 1 << 30;
-  size_t size = text.size();
-  MPI_Bcast(&size, sizeof size, MPI_CHAR, 0, world);
-  text.resize(size);
-  for (size_t first = 0; first < size; first += kPiece)
-    MPI_Bcast(&text[first], static_cast<int>(std::min(kPiece, size - first)), MPI_CHAR, 0, world);
-}
 
 // Gives all ranks each rank's number, which must not be negative.
 std::vector<int> from_all_ranks(int number, const Comm& comm, MPI_Comm world) {
@@ -71,38 +39,6 @@ int PairGRACE::choose_card() {
   return (before + universe->me - comm->me) % std::max(cards, 1);
 }
 
-// Rank 0 has grace_utils compile the kernels for the cards of all ranks, and sends them around.
-// grace_utils keeps them in its cache, so only the first run of a model has to wait.
-std::string PairGRACE::make_kernels(int architecture) {
-  const std::vector<int> of_ranks = from_all_ranks(architecture, *comm, world);
-  std::string content, problem;
-  if (comm->me == 0) {
-    const char* parent = std::getenv("TMPDIR");
-    std::string folder = std::string(parent && *parent ? parent : "/tmp") + "/grace-XXXXXX";
-    if (!mkdtemp(folder.data())) problem = "there is no room for them in " + folder;
-    const std::string file = folder + "/model.kernels";
-    std::vector<std::string> command = {"grace_utils", "--potential=" + path_, "export",
-                                        "--format=cuda", "--saved-model-name=" + file};
-    if (precision_ != GRACE_PRECISION_OF_FILE)
-      command.push_back("--precision=float" + std::to_string(precision_));
-    command.push_back("--arch");
-    for (const int each : std::set<int>(of_ranks.begin(), of_ranks.end()))
-      command.push_back("sm_" + std::to_string(each));
-    if (problem.empty()) problem = run_program(command);
-    std::ifstream stream(file, std::ios::binary);
-    content.assign(std::istreambuf_iterator<char>(stream), {});
-    unlink(file.c_str());
-    rmdir(folder.c_str());
-  }
-  broadcast(problem, world);
-  if (!problem.empty())
-    error->all(FLERR, "Pair style grace has no kernels for the GPU: " + problem +
-                          ". Activate the Python environment of tensorpotential, or make them with "
-                          "'grace_utils export --format cuda' and add the keyword 'kernels FILE'.");
-  broadcast(content, world);
-  return content;
-}
-
 // Gives each precision a workspace on this rank's card.
 void PairGRACE::move_to_card() {
   if (allows_exclusions_ && comm->me == 0)
@@ -113,7 +49,8 @@ void PairGRACE::move_to_card() {
   grace_cuda_card card{};
   card.size = sizeof card;
   require_success(grace_cuda_describe_card(index, &card));
-  const std::string made = kernels_.empty() ? make_kernels(card.architecture) : "";
+  const std::vector<int> of_ranks = from_all_ranks(card.architecture, *comm, world);
+  const std::string made = kernels_.empty() ? make_kernels({of_ranks.begin(), of_ranks.end()}) : "";
   for (Loaded* loaded : {&usual_, &float64_}) {
     if (!loaded->model) continue;
     grace_model* moved = nullptr;

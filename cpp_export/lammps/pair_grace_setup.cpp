@@ -1,6 +1,5 @@
 // The commands pair_style and pair_coeff: their keywords, and loading the model.
 #include <algorithm>
-#include <cctype>
 #include <cstring>
 #include <initializer_list>
 
@@ -23,30 +22,10 @@ bool is_among(const std::string& word, std::initializer_list<const char*> words)
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-bool ends_in(const std::string& path, const std::string& end) {
-  return path.size() >= end.size() && path.substr(path.size() - end.size()) == end;
-}
-
-std::string for_shell(const std::string& path) {
-  std::string quoted = path[0] == '-' ? "./" : "";
-  for (const char c : path) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  const auto is_plain = [](unsigned char c) { return std::isalnum(c) || std::strchr("_-./", c); };
-  return std::all_of(path.begin(), path.end(), is_plain) ? quoted : "'" + quoted + "'";
-}
-
-// What to tell a user who names another kind of model file; empty for a runtime file.
-std::string advice_on(const std::string& path, const std::string& active_set) {
-  const bool is_export = ends_in(path, ".npz") || ends_in(path, ".onnx");
-  const bool is_model = platform::path_is_directory(path) || ends_in(path, ".yaml") ||
-                        ends_in(path, ".yml") || ends_in(path, ".pb");
-  if (!is_export && !is_model) return "";
-  std::string command = "grace_utils -p " + (is_export ? "model.yaml" : for_shell(path)) +
-                        " export --format native -n model.grace";
-  if (!active_set.empty()) command += " --active-set " + for_shell(active_set);
-  return path + " is no runtime file. Convert " +
-         (is_export ? "the model that it comes from" : "it") + " with\n  " + command +
-         "\nand name model.grace in pair_coeff" +
-         (active_set.empty() ? "." : ", in place of both files.");
+// The file of this name, here or in LAMMPS_POTENTIALS, or else the name itself.
+std::string find_file(const std::string& name) {
+  const std::string found = utils::get_potential_file_path(name);
+  return found.empty() ? name : found;
 }
 
 }  // namespace
@@ -99,9 +78,7 @@ void PairGRACE::settings(int narg, char** arg) {
     } else if (keyword == "device") {
       read_device(value());
     } else if (keyword == "kernels") {
-      const std::string name = value();
-      kernels_ = utils::get_potential_file_path(name);
-      if (kernels_.empty()) kernels_ = name;
+      kernels_ = find_file(value());
     } else if (keyword == "debug_no_energy_only_calc") {
       always_forces_ = true;
     } else if (is_among(keyword,
@@ -137,20 +114,13 @@ void PairGRACE::read_device(const std::string& name) {
 
 void PairGRACE::coeff(int narg, char** arg) {
   const int types = atom->ntypes;
-  const std::string active_set = narg > 3 && ends_in(arg[3], ".asi") ? arg[3] : "";
+  const bool has_active_set = narg > 3 && utils::strmatch(arg[3], "\\.asi$");
   if (narg > 2 && utils::has_utf8(arg[2]) && utils::get_potential_file_path(arg[2]).empty() &&
       !platform::path_is_directory(arg[2]))
     error->all(FLERR,
                "Pair style grace cannot find its model. LAMMPS garbles accents in an input file: "
                "rename the file, or pass its path with 'lmp -var model PATH' and write ${model}.");
-  const std::string advice = narg > 2 ? advice_on(arg[2], active_set) : "";
-  if (!advice.empty()) error->all(FLERR, advice);
-  if (!active_set.empty())
-    error->all(FLERR,
-               "Pair style grace takes the active set from the runtime file. Export that with "
-               "--active-set " +
-                   for_shell(active_set) + ", and name only it in pair_coeff.");
-  if (narg != 3 + types)
+  if (narg != 3 + has_active_set + types)
     error->all(FLERR,
                "Pair style grace: write 'pair_coeff * * model.grace', and then an element or NULL "
                "for each of the " +
@@ -163,9 +133,10 @@ void PairGRACE::coeff(int narg, char** arg) {
     allocated = 1;
   }
   std::fill_n(&scale_[0][0], (types + 1) * (types + 1), 1.0);
-  map_element2type(types, arg + 3);
-  path_ = utils::get_potential_file_path(arg[2]);
-  if (path_.empty()) path_ = arg[2];
+  map_element2type(types, arg + 3 + has_active_set);
+  usual_ = Loaded();  // if the new model fails, a caller that goes on must not get the old one
+  path_ = find_file(arg[2]);
+  convert_model(has_active_set ? find_file(arg[3]) : "");
   has_checked_elements_ = false;
   pairs_warned_of_.clear();
   load_model();
@@ -179,13 +150,17 @@ void PairGRACE::require_success(grace_status status) const {
 PairGRACE::Workspace PairGRACE::make_workspace(const grace_model* model) const {
   grace_workspace* workspace = nullptr;
   require_success(grace_workspace_create(model, threads_, &workspace));
+  grace_workspace_set_incremental(workspace, !allows_exclusions_ && !always_forces_);
   return {workspace, grace_workspace_free};
 }
 
 PairGRACE::Loaded PairGRACE::load(int precision) const {
   grace_model* model = nullptr;
   const grace_status status =
-      grace_model_load_elements(path_.c_str(), precision, elements, nelements, &model);
+      converted_.empty()
+          ? grace_model_load_elements(path_.c_str(), precision, elements, nelements, &model)
+          : grace_model_load_elements_bytes(converted_.data(), converted_.size(), precision,
+                                            elements, nelements, &model);
   if (status == GRACE_BAD_ARGUMENT) error->all(FLERR, std::string(grace_last_error()));
   if (status != GRACE_OK) error->one(FLERR, std::string(grace_last_error()));  // perhaps only here
   Loaded loaded;
@@ -241,9 +216,12 @@ void PairGRACE::init_style() {
       uses_style({"born/matrix", "numdiff", "numdiff/virial", "fep", "fep/ta"});
   last_evaluated_step_ = -1;
   keep_bonded_neighbors();
-  // The GPU finds the neighbours itself, so a single core need not list them for it. Under
+  init_monte_carlo();
+  // The GPU finds the neighbours itself, so a single core need not list them for it. So does the
+  // CPU for the fixes that would have LAMMPS build a whole list for each trial move. Under
   // pair_style hybrid, only LAMMPS's list tells which atoms and pairs belong to this style.
-  has_list_ = card_ == kNoCard || allows_exclusions_ || force->pair != this;
+  searches_ = !allows_exclusions_ && (card_ != kNoCard || uses_style({"gcmc", "widom"}));
+  has_list_ = !searches_ || force->pair != this;
   if (card_ != kNoCard && !usual_.on_gpu) move_to_card();  // an earlier attempt has failed
   keep_list_current();
   if (has_list_) neighbor->add_request(this, NeighConst::REQ_FULL);
@@ -254,6 +232,9 @@ void PairGRACE::init_style() {
 double PairGRACE::init_one(int i, int j) {
   if (!setflag[i][j]) error->all(FLERR, "Pair style grace: NULL types need pair_style hybrid.");
   scale_[j][i] = scale_[i][j];
+  // fix sgcmc keeps the flips of different ranks twice this far apart. The lists need not be
+  // longer.
+  cutforce = std::max(cutforce, flip_reach_);
   return grace_model_cutoff(usual_.model.get());
 }
 

@@ -42,6 +42,16 @@ void write_sized(Struct value, Struct* to) {
   std::memcpy(to, &value, std::min(value.size, sizeof value));
 }
 
+std::vector<std::string> symbols_of(const char* const* elements, int count) {
+  require(count >= 0, "the number of elements is negative.");
+  std::vector<std::string> symbols;
+  for (int k = 0; k < count; ++k) {
+    require(elements && elements[k], "an element is NULL.");
+    symbols.emplace_back(elements[k]);
+  }
+  return symbols;
+}
+
 }  // namespace
 
 int grace_abi_version() { return GRACE_ABI_VERSION; }
@@ -56,12 +66,7 @@ grace_status grace_model_load_elements(const char* path, int precision, const ch
                                        int element_count, grace_model** model) {
   return guarded([&] {
     require(path && model, "grace_model_load needs a path and a place for the model.");
-    require(element_count >= 0, "the number of elements is negative.");
-    std::vector<std::string> symbols;
-    for (int k = 0; k < element_count; ++k) {
-      require(elements && elements[k], "an element is NULL.");
-      symbols.emplace_back(elements[k]);
-    }
+    const std::vector<std::string> symbols = symbols_of(elements, element_count);
     try {
       *model = new grace_model{grace::load_model(grace::read_file(path), precision, symbols)};
     } catch (const Error& error) {
@@ -72,9 +77,16 @@ grace_status grace_model_load_elements(const char* path, int precision, const ch
 
 grace_status grace_model_load_bytes(const void* bytes, size_t size, int precision,
                                     grace_model** model) {
+  return grace_model_load_elements_bytes(bytes, size, precision, nullptr, 0, model);
+}
+
+grace_status grace_model_load_elements_bytes(const void* bytes, size_t size, int precision,
+                                             const char* const* elements, int element_count,
+                                             grace_model** model) {
   return guarded([&] {
     require(bytes && model, "grace_model_load_bytes needs bytes and a place for the model.");
-    *model = new grace_model{grace::load_model({static_cast<const char*>(bytes), size}, precision)};
+    *model = new grace_model{grace::load_model({static_cast<const char*>(bytes), size}, precision,
+                                               symbols_of(elements, element_count))};
   });
 }
 
@@ -98,6 +110,10 @@ double grace_model_pair_cutoff(const grace_model* model, int first, int second) 
   const int count = grace_model_element_count(model);
   const std::vector<double>& cutoffs = model->shared->program.cutoffs;
   return std::max(cutoffs[first * count + second], cutoffs[second * count + first]);
+}
+
+double grace_model_reach(const grace_model* model) {
+  return model ? model->shared->program.layer_count() * grace_model_cutoff(model) : 0;
 }
 
 int grace_model_precision(const grace_model* model) {
@@ -178,6 +194,14 @@ int grace_workspace_threads(const grace_workspace* workspace) {
 void grace_workspace_set_interrupt(grace_workspace* workspace, int (*should_stop)(void*),
                                    void* user) {
   if (workspace) workspace->interruption().set_callback(should_stop, user);
+}
+
+void grace_workspace_set_incremental(grace_workspace* workspace, int is_on) {
+  if (workspace) workspace->set_incremental(is_on != 0);
+}
+
+int64_t grace_computed_atoms(const grace_workspace* workspace) {
+  return workspace ? static_cast<int64_t>(workspace->computed_atoms()) : 0;
 }
 
 grace_status grace_compute_weighted(grace_workspace* workspace, const grace_structure* structure,

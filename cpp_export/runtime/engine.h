@@ -7,6 +7,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,10 @@ struct BondRecord {
 // elements in the training data. The ASE calculator has the same limit.
 constexpr double kUnseenBelow = 0.85;
 
+inline bool wants_only_energies(const grace_results& results) {
+  return !results.forces && !results.atom_virials && !results.flux_virials && !results.keep_bonds;
+}
+
 // Runs the stages of a program on one system at a time. It owns the memory that this takes.
 //
 // After each stage it must pass the arrays that cross bonds to System::add_from_ghosts and
@@ -42,6 +47,11 @@ class Evaluator {
   // atoms coincide or a result overflows. An engine for a GPU throws GRACE_REPEAT_ON_CPU instead,
   // also for a system that is beyond its own limits, and only after the last exchange.
   virtual void compute(const System& system, grace_results& results, BondRecord* record) = 0;
+
+  // Gives the energies by computing only those atoms that the differences from the last call for
+  // energies reach, and returns their number. If that is impossible or no faster, it returns
+  // nothing, before any exchange. A structure need not have been checked, nor have its neighbours.
+  virtual std::optional<size_t> update_energies(const System&, grace_results&) { return {}; }
 
   // Computes one of the program's further outputs. `values` is [atom][row][channel].
   virtual void compute_output(const System& system, const std::string& name, double* values) = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -32,6 +33,13 @@ class Error : public std::runtime_error {
 
 [[noreturn]] inline void bad_atom(int64_t atom, const std::string& problem) {
   throw Error(GRACE_BAD_STRUCTURE, "atom " + std::to_string(atom) + " " + problem);
+}
+
+inline void check_finite(const double* values, int count, int64_t atom) {
+  if (!std::all_of(values, values + count, [](double x) { return std::isfinite(x); }))
+    bad_atom(atom,
+             "gets an energy or a force that overflows. Its surroundings are far denser than "
+             "any that the model was made for: check the structure.");
 }
 
 [[noreturn]] inline void coincident_atoms(int32_t one, int32_t other) {

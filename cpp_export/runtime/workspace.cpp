@@ -76,8 +76,24 @@ void Workspace::on_an_engine(System system, bool on_gpu, bool is_shared, Run run
   run(*on_cpu_, system);
 }
 
-void Workspace::evaluate(const System& system, grace_results& results) {
+bool Workspace::may_update(const System& system, const grace_results& results) const {
+  const bool has_atoms = system.atom_count > 0 && system.atom_count <= INT32_MAX &&
+                         system.positions && system.species && system.has_centers;
+  return is_incremental_ && has_atoms && wants_only_energies(results) && !gpu_can_compute(results);
+}
+
+bool Workspace::update_energies(const System& system, grace_results& results) {
+  if (!may_update(system, results)) return false;
+  has_record_ = used_gpu_ = false;
+  const std::optional<size_t> computed = on_cpu_->update_energies(system, results);
+  computed_atoms_ = computed.value_or(0);
+  return computed.has_value();
+}
+
+void Workspace::evaluate(System system, grace_results& results) {
   has_record_ = false;
+  system.is_remembered = may_update(system, results);
+  computed_atoms_ = system.center_count();
   const bool is_shared = system.domain && model_->engine->exchanged_bytes();
   on_an_engine(system, gpu_can_compute(results), is_shared,
                [&](Evaluator& evaluator, const System& ready) {
@@ -120,14 +136,21 @@ void Workspace::with_all_ranks(const grace_domain& domain, size_t exchanged_byte
 
 void Workspace::compute(const grace_structure& structure, grace_results& results,
                         const double* weights) {
+  // A move must not take time for each atom, so only the atoms that have changed are checked.
+  System unchecked{structure.atom_count, structure.positions, structure.species};
+  unchecked.structure = &structure;
+  unchecked.own_weights = weights;
+  if (update_energies(unchecked, results)) return;
+
   System system = describe(structure);
   system.own_weights = weights;
   evaluate(system, results);
 }
 
 void Workspace::compute(const grace_domain& domain, grace_results& results) {
-  with_all_ranks(domain, model_->engine->exchanged_bytes(),
-                 [&](const System& system) { evaluate(system, results); });
+  with_all_ranks(domain, model_->engine->exchanged_bytes(), [&](const System& system) {
+    if (!update_energies(system, results)) evaluate(system, results);
+  });
 }
 
 void Workspace::compute(const BondList& bonds, const int32_t* species, grace_results& results) {

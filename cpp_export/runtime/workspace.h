@@ -33,6 +33,10 @@ class Workspace {
   // Checks the structure and finds its neighbours. The result is valid until the next call.
   System prepare(const grace_structure& structure);
 
+  // Whether calls for energies alone compute only what has changed. See cpu/incremental.h.
+  void set_incremental(bool is_on) { is_incremental_ = is_on; }
+  size_t computed_atoms() const { return computed_atoms_; }
+
   const std::shared_ptr<const Model>& model() const { return model_; }
   ThreadPool& pool() { return pool_; }
   Interruption& interruption() { return *pool_.interruption(); }
@@ -57,7 +61,9 @@ class Workspace {
  private:
   System describe(const grace_structure& structure);
   void find_neighbors(System& system);
-  void evaluate(const System& system, grace_results& results);
+  bool may_update(const System& system, const grace_results& results) const;
+  bool update_energies(const System& system, grace_results& results);
+  void evaluate(System system, grace_results& results);
   void evaluate_output(const System& system, const std::string& name, double* values);
   void check_output(const std::string& name, size_t size) const;
 
@@ -75,7 +81,8 @@ class Workspace {
   double cutoff_;
   ThreadPool pool_;
   std::unique_ptr<Evaluator> on_cpu_, on_gpu_;
-  bool used_gpu_ = false;
+  bool used_gpu_ = false, is_incremental_ = true;
+  size_t computed_atoms_ = 0;
   Profile profile_;
   grace_structure domain_structure_{};
   std::optional<Lattice> lattice_;

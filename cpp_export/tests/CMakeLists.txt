@@ -30,6 +30,10 @@ add_executable(threads_test threads_test.cpp)
 target_link_libraries(threads_test grace Threads::Threads)
 add_test(NAME threads COMMAND threads_test ${SAMPLE})
 
+add_executable(moves_test moves_test.cpp)
+target_link_libraries(moves_test grace)
+add_test(NAME moves COMMAND moves_test ${SAMPLE})
+
 add_executable(cpu_quota_test cpu_quota_test.cpp ../runtime/cpu_count.cpp)
 target_include_directories(cpu_quota_test PRIVATE ../runtime)
 target_link_libraries(cpu_quota_test grace)

@@ -28,6 +28,7 @@ inline void evaluate_in_every_way(const grace_model* model) {
 
   grace_results results{};
   CHECK(is_handled(grace_compute(workspace, &chain, &results)));
+  CHECK(is_handled(grace_compute(workspace, &chain, &results)));  // it recalls the first
   results.forces = forces[0];
   results.flux_virials = flux[0];
   results.keep_bonds = 1;

@@ -1,5 +1,5 @@
 // Everything that runs on several threads, for the thread sanitizer: the search, the stages and
-// their sums, the heat flux, batches, an interruption, and workspaces that share a model.
+// their sums, the heat flux, batches, a move, an interruption, and workspaces that share a model.
 #include <cmath>
 #include <thread>
 #include <vector>
@@ -59,6 +59,21 @@ std::vector<double> forces(const grace_model* model, const Crystal& crystal, int
   return found;
 }
 
+void check_move(const grace_model* model, Crystal crystal) {
+  for (double& x : crystal.positions) x *= 1.2;  // so that a move reaches only some atoms
+  const grace_structure cluster{kAtoms, crystal.positions.data(), crystal.species.data(), {}, {}};
+  grace_workspace* workspace;
+  CHECK(grace_workspace_create(model, 4, &workspace) == GRACE_OK);
+  grace_results moved{}, whole{};
+  CHECK(grace_compute(workspace, &cluster, &moved) == GRACE_OK);
+  for (const int atom : {100, 171, 250}) crystal.positions[3 * atom] += 0.1;
+  CHECK(grace_compute(workspace, &cluster, &moved) == GRACE_OK);
+  CHECK(grace_computed_atoms(workspace) > 48 && grace_computed_atoms(workspace) < kAtoms);
+  grace_workspace_set_incremental(workspace, 0);
+  CHECK(grace_compute(workspace, &cluster, &whole) == GRACE_OK && whole.energy == moved.energy);
+  grace_workspace_free(workspace);
+}
+
 void check_interruption(const grace_model* model) {
   constexpr int kMany = 100000;  // they would take seconds
   std::vector<double> positions, forces(3 * kMany);
@@ -98,6 +113,7 @@ int main(int count, char** arguments) {
   other.join();
   CHECK(std::abs(alone.front()) > 1e-6 && std::abs(alone.back()) > 1e-6);
   for (size_t k = 0; k < alone.size(); ++k) CHECK(std::abs(alone[k] - shared[k]) < 1e-10);
+  check_move(model, crystal);
   check_interruption(model);
   grace_model_free(model);
 }

@@ -1,8 +1,33 @@
-"""A lock for objects that may be inherited by a forked process."""
+"""Locks: for objects that a forked process may inherit, and for jobs that share a cache."""
 
+import contextlib
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from tensorpotential._support.progress import working
+
+
+@contextlib.contextmanager
+def alone_among_jobs(path: Path, work: str) -> Iterator[None]:
+    """Wait while another job holds the lock file `path`. `work` says what that job does.
+
+    Use it only to save work, and write each file atomically. A cache that is read-only, or on a
+    file system without locks, then does no harm.
+    """
+    lock = filelock.FileLock(path)
+    with contextlib.suppress(OSError, NotImplementedError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with working(f"Waiting for another job that {work}"):
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class ForkSafeLock:

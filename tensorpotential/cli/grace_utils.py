@@ -42,6 +42,8 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--precision", choices=["float32", "float64"], help=text)
     export.add_argument("-e", "--elements", nargs="+", help="export only these")
     export.add_argument("--exact", action="store_true", help="a runtime file without splines")
+    text = "for native: reuse an earlier export of the same content, as pair_coeff does"
+    export.add_argument("--cached", action="store_true", help=text)
     grades = export.add_mutually_exclusive_group()
     text = "for grades: an .asi file, or a gmm_artifacts.npz other than the model's own"
     grades.add_argument("--uq-artifacts", "--active-set", metavar="FILE", help=text)
@@ -52,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     aux.add_argument("-o", "--output-path", dest="saved_model_name", required=True)
     aux.add_argument("-ck", "--communicated-keys", nargs="+", help="has no effect")
     aux.set_defaults(command="export", format="saved_model", elements=None, exact=False)
-    aux.set_defaults(uq_artifacts=None, no_uq=False, arch=None, precision=None)
+    aux.set_defaults(uq_artifacts=None, no_uq=False, arch=None, precision=None, cached=False)
 
     reduce = command("reduce_elements", "keep only some elements")
     reduce.add_argument("-e", "--elements", nargs="+", required=True, help="in their new order")

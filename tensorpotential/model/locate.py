@@ -38,9 +38,9 @@ class Location:
         found = [path for path in (self.path, self.yaml) if path]
         if self.prefix:
             shards = self.prefix.parent.glob(f"{glob.escape(self.prefix.name)}.data-*")
-            found += [Path(f"{self.prefix}.index"), *shards]
+            found += [Path(f"{self.prefix}.index"), *sorted(shards)]
         if self.kind == "SavedModel":
-            found += [self.path / GRAPH, *self.path.glob("metadata.*")]
+            found += [self.path / GRAPH, *sorted(self.path.glob("metadata.*"))]
         return found
 
     def absolute(self) -> "Location":

@@ -1,6 +1,5 @@
 """`pair_style grace device cuda`, on the stand-in for NVIDIA's driver."""
 
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -39,7 +38,6 @@ MD = "velocity all create 3000 1\nfix md all nve\ntimestep 0.01\nrun 4\n"
 @pytest.fixture(autouse=True)
 def commands_on_path(monkeypatch):
     monkeypatch.setitem(ENVIRONMENT, "PATH", f"{ENVIRONMENT['PATH']}:{Path(sys.executable).parent}")
-    monkeypatch.setitem(ENVIRONMENT, "GRACE_CACHE", os.environ["GRACE_CACHE"])
 
 
 def set_up(lammps, sample, cells=(4, 2, 2), **options):
@@ -123,6 +121,12 @@ def test_a_kernel_file_with_grades_under_hybrid_and_with_exclusions(lammps):
         1,
         "kernels m.kernels",
     )
+
+
+def test_a_model_that_is_converted_first(lammps):
+    atoms = upright(random_crystal(np.random.default_rng(0), ["Mo"]))
+    style = f"pair_style grace $device\npair_coeff * * {CASES / 'fs_shifted'} Mo\n"
+    compare(lammps, lammps.box(atoms, ["Mo"]) + style + FORCES + "run 0\n")
 
 
 def test_the_heat_flux_and_short_bonds(lammps):

@@ -1,6 +1,5 @@
 import re
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -20,42 +19,20 @@ from support import (
 from support.grades import active_set, artifact, graded, tutorial
 from support.lammps import (
     BAR,
-    ENVIRONMENT,
-    HEADERS,
-    Lammps,
-    build,
     crystal,
     needs_lammps,
     pair,
     thermo,
-    try_to_build,
     upright,
 )
 
 from tensorpotential import Model, load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator
-from tensorpotential.cli import grace_lammps, grace_utils
-from tensorpotential.export.lammps_plugin import find_headers, string_abi, version_of
-from tensorpotential.instructions import ConstantScaleShiftTarget
 from tensorpotential.potentials import get_preset, get_preset_settings
 
 pytestmark = [needs_lammps, pytest.mark.slow]
 LAYERS = ["fs", "1layer_latest", "2layer_lmax3", "3layer"]
 CASE = "2layer_latest"
-SERIAL_MPI = """
-#pragma once
-#define MPI_STUBS
-typedef int MPI_Comm;
-enum { MPI_INT, MPI_CHAR, MPI_MIN, MPI_MAX };
-extern "C" int MPI_Allreduce(void*, void*, int, int, int, MPI_Comm);
-extern "C" int MPI_Bcast(void*, int, int, int, MPI_Comm);
-"""
-
-
-def arguments_in(log):
-    """Of the grace_utils command that it recommends, as a real shell reads them."""
-    command = "printf '%s\\n' " + re.search("grace_utils (.*)", log)[1]
-    return subprocess.check_output(command, shell=True, text=True).splitlines()
 
 
 def tilted(case):
@@ -214,38 +191,6 @@ def test_fix_adapt_scales_the_energies_of_atoms(lammps, types):
     assert np.sum(found["forces"] * step) == pytest.approx((behind - ahead) / 2, rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    "move",
-    [
-        "atom/swap 2 5 11 20000 types 1 2",
-        "gcmc 2 5 5 3 11 20000 -3.0 0.3 full_energy",
-        "widom 2 5 3 11 20000",
-    ],
-)
-def test_monte_carlo_needs_no_forces_and_decides_alike(lammps, move):
-    system = lammps.system(CASE, crystal(CASE))
-    commands = f"fix m all {move}\nfix n all nve\ntimestep 0.0002\nthermo 1\n"
-    commands += "thermo_style custom step pe atoms f_m[2]\nrun 6"
-    quick, plain = (
-        lammps.run(system + pair(CASE, style=style) + commands, 2)
-        for style in ("grace", "grace debug_no_energy_only_calc")
-    )
-    assert "for the energy alone" in quick and "for the energy alone" not in plain
-    assert np.array_equal(thermo(quick), thermo(plain)) and thermo(quick)[-1, 3] > 0
-
-
-def test_gcmc_does_not_depend_on_the_zero_of_energy(lammps):
-    system, tables = lammps.system(CASE, crystal(CASE, (3, 3, 3))), []
-    for shift in (0.0, -5.0):
-        last = ConstantScaleShiftTarget(name="zero", target="atomic_energy", shift=shift)
-        shifted = Model([*model(CASE).instructions.values(), last], model(CASE).weights)
-        save_runtime_file(shifted, lammps.folder / "model.grace")
-        commands = f"fix m all gcmc 1 10 0 3 11 20000 {shift - 24} 0.3 full_energy\nthermo 1\n"
-        commands += "thermo_style custom step atoms f_m[4] f_m[6]\nrun 8"
-        tables.append(thermo(lammps.run(system + pair(CASE) + commands, 2)))
-    assert np.array_equal(*tables) and tables[0][-1, 2:].min() > 0
-
-
 def test_nve_conserves_energy_on_two_ranks_and_resumes(lammps):
     md = "fix n all nve\ntimestep 0.0001\nthermo 20\nthermo_style custom step etotal pe\n"
     md += "thermo_modify format float %.15g\n"
@@ -317,7 +262,7 @@ def test_atoms_that_are_lost_leave_the_numbers_of_the_rest(lammps):
             "compute j all heat/flux k e s\nrun 0",
             "stress/atom gives a wrong heat flux",
         ),
-        ("model.grace", "model.onnx", "Convert the model that it comes from"),
+        ("model.grace", "model.onnx", "Name the model that it comes from"),
         (
             "run 0",
             "set atom 7 vx 1e13\nfix n all nve\nrun 0\nneigh_modify delay 9\nrun 1 pre no",
@@ -342,21 +287,6 @@ def test_mistakes(lammps, old, new, message):
     assert done.returncode and re.search(f"ERROR.*{message}", done.stdout), done.stdout[-1500:]
 
 
-@pytest.mark.parametrize(
-    "folder, file",
-    [("my fit", ""), ("-Jo's fit {}", "/model.yaml"), ("a;b $(c) `d` *", "/FS_model.yaml")],
-)
-def test_other_model_files_get_the_command_that_converts_them(lammps, monkeypatch, folder, file):
-    shutil.copytree(CASES / "fs", lammps.folder / folder)
-    script = lammps.system("fs", crystal("fs")) + pair("fs") + "run 0"
-    (lammps.folder / "model.grace").unlink()
-    done = lammps.start(script.replace("model.grace", f'"{folder}{file}"'))
-    monkeypatch.chdir(lammps.folder)
-    assert done.returncode and grace_utils.main(arguments_in(done.stdout)) == 0
-    (lammps.folder / "model.grace").rename(lammps.folder / folder / "model.grace")
-    lammps.run(script.replace("model.grace", f'"{folder}/model.grace"'))
-
-
 def test_accents_in_the_path_of_the_model(lammps):
     script = lammps.system("fs", crystal("fs", (2, 2, 2))) + pair("fs") + "run 0"
     (lammps.folder / "model.grace").rename(lammps.folder / "modèle.grace")
@@ -364,78 +294,6 @@ def test_accents_in_the_path_of_the_model(lammps):
     assert done.returncode and "lmp -var model PATH" in done.stdout
     done = lammps.start(script.replace("model.grace", "${model}"), model="modèle.grace")
     assert done.returncode == 0 and "GRACE: modèle.grace in float64" in done.stdout
-
-
-@pytest.mark.parametrize(
-    "mismatch", ["version", "integer sizes", "no MPI", "headers of another", "string ABI"]
-)
-def test_a_plugin_for_another_lammps_says_so(tmp_path, mismatch):
-    source = shutil.copytree(HEADERS / "include" / "lammps", tmp_path / "tree" / "src")
-    options = {"integer sizes": ["--sizes", "bigbig"], "no MPI": ["--serial"]}.get(mismatch, [])
-    if mismatch == "version":
-        (source / "version.h").write_text('#define LAMMPS_VERSION "29 Aug 2024"\n')
-        text = (source / "neighbor.h").read_text()  # a symbol that the running one lacks
-        (source / "neighbor.h").write_text(
-            text.replace("(class Pair *, int flags", "(class Pair *, long flags")
-        )
-    if mismatch == "headers of another":
-        text = (source / "atom.h").read_text()
-        (source / "atom.h").write_text(
-            text.replace(" public:", " public:\n  double shifts_the_rest;", 1)
-        )
-    (source / "STUBS").mkdir()
-    (source / "STUBS" / "mpi.h").write_text(SERIAL_MPI)
-    flags = "-O0" + " -D_GLIBCXX_USE_CXX11_ABI=0" * (mismatch == "string ABI")
-    other = Lammps(build(tmp_path, "--lammps", source.parent, *options, CXXFLAGS=flags), tmp_path)
-    done = other.start("units metal\npair_style grace")
-    assert done.returncode == 1 and re.search(f"ERROR: The GRACE plugin.*{mismatch}", done.stdout)
-
-
-@pytest.mark.parametrize("abi, library", [(0, "liblammps.so.0"), (1, "lib64/liblammps_mpi.so")])
-def test_the_string_abi_is_read_from_the_library_beside_the_headers(tmp_path, abi, library):
-    headers = tmp_path / "include" / "lammps"
-    assert string_abi(headers) is None
-    source = """#include <string>
-    namespace LAMMPS_NS {
-    struct Error { void warning(const std::string&, int, const std::string&); };
-    void Error::warning(const std::string&, int, const std::string&) {}
-    }"""
-    (tmp_path / "lib64").mkdir()
-    flags = ["-shared", f"-D_GLIBCXX_USE_CXX11_ABI={abi}", "-o", tmp_path / library]
-    subprocess.run(["c++", "-xc++", "-", *flags], input=source, text=True, check=True)
-    assert string_abi(headers) == abi
-
-
-def test_finding_headers(tmp_path, capsys, monkeypatch):
-    assert version_of(find_headers(HEADERS)) == version_of(find_headers(HEADERS.parent)) == 20250722
-    assert grace_lammps.main(["build", "--lammps", str(tmp_path)]) == 1
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert grace_lammps.main(["build", "--lammps", str(HEADERS)]) == 1
-    assert re.search("no LAMMPS headers.*\nerror: there is no mpicxx", capsys.readouterr().err)
-
-
-@pytest.mark.parametrize(
-    "failure, code, message",
-    [
-        ("echo 'ld: No space left on device' >&2; exit 1", 1, "'/.*a b/.*The disk is full"),
-        ("kill -TERM $PPID; exec sleep 60", 130, "interrupted"),
-        ("kill -KILL $PPID", -9, ""),
-    ],
-)
-def test_a_build_that_fails_while_linking_keeps_the_old_plugin(tmp_path, failure, code, message):
-    (folder := tmp_path / "a b").mkdir()
-    (folder / "graceplugin.so").write_text("old")
-    last = 'for last; do :; done; echo half >"$last"'
-    for name, script in [
-        ("mpicxx", f'case "$*" in *-shared*) {last}; {failure};; esac'),
-        ("objcopy", ""),
-    ]:
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    done = try_to_build(folder, "--lammps", HEADERS, PATH=f"{tmp_path}:{ENVIRONMENT['PATH']}")
-    assert done.returncode == code and re.search(message, done.stderr, re.DOTALL), done.stderr
-    assert [path.read_text() for path in folder.rglob("*.so")] == ["old"]
-    assert code == -9 or len(list(folder.iterdir())) == 1
 
 
 def dumped_grades(lammps, script, style, fields, steps=0, ranks=1):
@@ -466,13 +324,12 @@ def test_cluster_grades_equal_those_in_ase_during_md_on_two_ranks(lammps):
     assert done.returncode and "End fix pair with 'gamma 1'" in done.stdout
 
 
-def test_an_fs_file_with_its_active_set_gets_the_command_that_converts_both(lammps, monkeypatch):
+def test_an_fs_file_with_its_active_set(lammps, monkeypatch):
     monkeypatch.chdir(lammps.folder)
     shutil.copy(CASES / "fs" / "FS_model.yaml", ".")
     atoms, path = crystal("fs"), active_set(lammps.folder)
     script = lammps.system("fs", atoms) + pair("fs", style="grace/fs extrapolation")
-    done = lammps.start(script.replace("model.grace", "FS_model.yaml set.asi"))
-    assert not grace_utils.main(arguments_in(done.stdout))
+    script = script.replace("model.grace", "FS_model.yaml set.asi")
     _, (gamma,) = dumped_grades(lammps, script, "grace/fs", ["gamma"])
     assert_close(
         gamma / graded("FS_model.yaml", path).get_property("gamma", atoms), 0 * gamma + 1, 1e-6

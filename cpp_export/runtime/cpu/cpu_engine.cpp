@@ -1,5 +1,6 @@
 #include "cpu_engine.h"
 
+#include "incremental.h"
 #include "runner.h"
 #include "shortcuts.h"
 
@@ -12,9 +13,12 @@ constexpr size_t kMostStoredBytes = 32 << 20;
 class CpuEvaluator : public Evaluator {
  public:
   CpuEvaluator(const Program& program, const CpuEngine::AllPlans& plans, ThreadPool& pool)
-      : plans_(plans), runner_(program, pool) {}
+      : plans_(plans), runner_(program, pool), incremental_(program, plans.energy, runner_) {}
 
   void compute(const System& system, grace_results& results, BondRecord* record) override {
+    has_updated_ = false;
+    if (system.is_remembered && incremental_.is_possible())
+      return incremental_.compute_all(system, results);
     const int sums_per_atom = results.flux_virials       ? kFluxEnd
                               : results.atom_virials     ? kVirialEnd
                               : results.forces || record ? kForceEnd
@@ -26,7 +30,15 @@ class CpuEvaluator : public Evaluator {
     runner_.collect_results(job, results);
   }
 
+  std::optional<size_t> update_energies(const System& system, grace_results& results) override {
+    has_updated_ = false;
+    const std::optional<size_t> computed = incremental_.update(system, results);
+    has_updated_ = computed.has_value();
+    return computed;
+  }
+
   void compute_output(const System& system, const std::string& name, double* values) override {
+    has_updated_ = false;
     const Plans& plan = plans_.outputs.at(name);
     const Job job = runner_.begin(system, plan, 0, nullptr);
     runner_.run_stages(job, 0, job.plan.stages.size());
@@ -34,7 +46,7 @@ class CpuEvaluator : public Evaluator {
   }
 
   bool find_short_bond(grace_short_bond& bond) const override {
-    return runner_.find_short_bond(bond);
+    return has_updated_ ? incremental_.find_short_bond(bond) : runner_.find_short_bond(bond);
   }
 
  private:
@@ -47,6 +59,8 @@ class CpuEvaluator : public Evaluator {
 
   const CpuEngine::AllPlans& plans_;
   Runner runner_;
+  IncrementalEnergy incremental_;
+  bool has_updated_ = false;  // in the last call
 };
 
 }  // namespace

@@ -84,6 +84,12 @@ void CenterOrder::sort(const System& system, double cutoff, ThreadPool& pool) {
   });
 }
 
+void CenterOrder::sort_by_element(const std::vector<int32_t>& few, const int32_t* species) {
+  centers = few;
+  std::stable_sort(centers.begin(), centers.end(),
+                   [&](int32_t a, int32_t b) { return species[a] < species[b]; });
+}
+
 void CenterOrder::divide_by_count(int block_atoms) {
   const size_t block = block_atoms;
   starts.assign(1, 0);

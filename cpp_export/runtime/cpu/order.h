@@ -16,6 +16,9 @@ class CenterOrder {
  public:
   void sort(const System& system, double cutoff, ThreadPool& pool);
 
+  // Takes only these few centres, which are close together anyway.
+  void sort_by_element(const std::vector<int32_t>& few, const int32_t* species);
+
   // Parcels shrink towards the end, so that the threads finish together.
   void divide_by_count(int block_atoms);
   void divide_equally(size_t parcels);

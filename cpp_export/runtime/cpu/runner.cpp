@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "error.h"
+#include "exact_sum.h"
 #include "input_limits.h"
 
 namespace grace {
@@ -14,13 +15,6 @@ constexpr size_t kParcelsAheadPerThread = 4;
 
 // With less to do than this, waking a thread takes longer than it saves.
 constexpr size_t kBytesPerThread = 1 << 17, kAtomsPerThread = 2048;
-
-void check_finite(const double* values, int count, int64_t atom) {
-  if (!std::all_of(values, values + count, [](double x) { return std::isfinite(x); }))
-    bad_atom(atom,
-             "gets an energy or a force that overflows. Its surroundings are far denser than "
-             "any that the model was made for: check the structure.");
-}
 
 // Adds the rows of a parcel's slots to those of their atoms.
 template <class T>
@@ -50,7 +44,8 @@ Runner::Runner(const Program& program, ThreadPool& pool, bool fixed_shares)
       has_fixed_shares_(fixed_shares),
       workers_(pool.size()) {}
 
-Job Runner::begin(const System& system, const Plans& plans, int sums_per_atom, BondRecord* record) {
+Job Runner::begin(const System& system, const Plans& plans, int sums_per_atom, BondRecord* record,
+                  std::byte* const* stored) {
   const Plan& plan = plans.plain;
   order_.sort(system, cutoff_, pool_);
   if (has_fixed_shares_)
@@ -66,14 +61,25 @@ Job Runner::begin(const System& system, const Plans& plans, int sums_per_atom, B
   unseen_ = {};
   if (stored_.size() < plan.stored.size()) stored_.resize(plan.stored.size());
   stored_data_.clear();
-  for (size_t k = 0; k < plan.stored.size(); ++k) {
+  for (size_t k = 0; !stored && k < plan.stored.size(); ++k) {
     stored_[k].reserve(plan.stored[k].atom_bytes * system.atom_count);
     stored_data_.push_back(stored_[k].data());
   }
-  const Job job{program_,      plans,  system,         stored_data_.data(),
-                sums_per_atom, record, interruption(), longest_training_distance_};
+  Job job = job_for(system, plans, stored ? stored : stored_data_.data());
+  job.sums_per_atom = sums_per_atom;
+  job.record = record;
   if (record) record_bonds(job);
   return job;
+}
+
+Job Runner::job_for(const System& system, const Plans& plans, std::byte* const* stored) {
+  return {program_, plans, system, stored, 0, nullptr, interruption(), longest_training_distance_};
+}
+
+void Runner::run_stage_on(const Job& job, size_t stage, const std::vector<int32_t>& centers) {
+  order_.sort_by_element(centers, job.system.species);
+  order_.divide_equally(std::clamp<size_t>(centers.size() / job.plan.block_atoms, 1, pool_.size()));
+  run_stage(job, stage);
 }
 
 void Runner::run_stages(const Job& job, size_t first, size_t last) {
@@ -163,7 +169,7 @@ void Runner::fill(std::byte* to, const std::byte* from, size_t bytes) {
 
 void Runner::collect_results(const Job& job, grace_results& results) {
   results.shortest_distance = check_distances();
-  collect_energies(job.system, job.plan, results);
+  collect_energies(job, results);
   std::fill_n(results.virial, 6, 0.0);
   if (job.sums_per_atom) collect_forces(job.system, job.sums_per_atom, results);
 }
@@ -238,18 +244,18 @@ bool Runner::find_short_bond(grace_short_bond& bond) const {
   return unseen_.ratio < kUnseenBelow;
 }
 
-void Runner::collect_energies(const System& system, const Plan& plan, grace_results& results) {
-  if (results.energies) std::fill_n(results.energies, system.atom_count, 0.0);
-  const double *const weights = system.weights(), *const energies =
-                                                      stored_[plan.output].as<double>();
-  long double total = 0;
+void Runner::collect_energies(const Job& job, grace_results& results) {
+  if (results.energies) std::fill_n(results.energies, job.system.atom_count, 0.0);
+  const double* const weights = job.system.weights();
+  const auto* const energies = reinterpret_cast<const double*>(job.stored[job.plan.output]);
+  ExactSum total;
   for (const int32_t atom : order_.centers) {
     const double energy = (weights ? weights[atom] : 1) * energies[atom];
-    if (!std::isfinite(energy)) check_finite(&energy, 1, atom);
-    total += energy;
+    check_finite(&energy, 1, atom);
+    total.add(energy);
     if (results.energies) results.energies[atom] = energy;
   }
-  results.energy = static_cast<double>(total);
+  results.energy = total.value();
 }
 
 void Runner::collect_forces(const System& system, int sums_per_atom, grace_results& results) {

@@ -17,7 +17,14 @@ class Runner {
   Runner(const Program& program, ThreadPool& pool, bool fixed_shares = false);
 
   // Starts on a system. The result refers to the arguments, and is valid until the next begin().
-  Job begin(const System& system, const Plans& plans, int sums_per_atom, BondRecord* record);
+  // The plan's stored arrays are the runner's own, unless `stored` has room for them.
+  Job begin(const System& system, const Plans& plans, int sums_per_atom, BondRecord* record,
+            std::byte* const* stored = nullptr);
+
+  // For energies alone, a stage can also run on some centres only. Then there is no begin(), no
+  // exchange with ghosts, and nothing to collect.
+  Job job_for(const System& system, const Plans& plans, std::byte* const* stored);
+  void run_stage_on(const Job& job, size_t stage, const std::vector<int32_t>& centers);
 
   // Runs the stages from `first` up to, but without, `last`.
   void run_stages(const Job& job, size_t first, size_t last);
@@ -37,7 +44,7 @@ class Runner {
   void finish_sums(const Job& job, const Stage& stage);
   void fill(std::byte* to, const std::byte* from, size_t bytes);
   void record_bonds(const Job& job);
-  void collect_energies(const System& system, const Plan& plan, grace_results& results);
+  void collect_energies(const Job& job, grace_results& results);
   void collect_forces(const System& system, int sums_per_atom, grace_results& results);
   double check_distances() const;
   Interruption& interruption() { return *pool_.interruption(); }

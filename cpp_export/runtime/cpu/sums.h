@@ -31,6 +31,12 @@ struct UnseenBond {
   grace_short_bond bond{};
 };
 
+// The closest neighbours of one atom.
+struct Contact {
+  double square = std::numeric_limits<double>::infinity();  // of its shortest bond
+  UnseenBond unseen;
+};
+
 // Each atom that the parcel's bonds touch has a slot, which is its row in the arrays.
 struct ParcelSums {
   void clear(size_t stored_arrays);

@@ -34,7 +34,11 @@ void Worker::run_block(const Job& job, size_t stage, const int32_t* atoms, int c
   if (sums_->shortest.square < kMinDistance * kMinDistance)
     return;  // the structure will be refused
   const double suspicious = sums_->unseen.ratio * job.longest_training_distance;
-  if (stage == 0 && shortest.square < suspicious * suspicious) find_unseen_bond(job, atoms, count);
+  for (int k = 0; stage == 0 && k < count; ++k) {
+    if (shortest.square < suspicious * suspicious)
+      find_unseen_bond(job, atoms[k], k, sums_->unseen);
+    if (job.contacts) note_contact(job, atoms[k], k);
+  }
 
   const Plan& plan = choose_plan(job, atoms, count, shortest.square);
   for (int domain = 0; domain < 2; ++domain) scratch_[domain].grow(plan.scratch_bytes[domain]);
@@ -148,19 +152,25 @@ void Worker::claim_slots(const Job& job, const Stage& stage, const int32_t* atom
   }
 }
 
-void Worker::find_unseen_bond(const Job& job, const int32_t* atoms, int count) {
-  UnseenBond& unseen = sums_->unseen;
-  for (int k = 0; k < count; ++k) {
-    const double* seen =
-        &job.program
-             .shortest_in_training[job.system.species[atoms[k]] * job.program.elements.size()];
-    for (size_t bond = bond_starts_[k]; bond < bond_starts_[k + 1]; ++bond) {
-      const Vec3 vector = vector_of(bond);
-      const double known = seen[neighbor_species_[bond]], limit = unseen.ratio * known;
-      if (dot(vector, vector) < limit * limit)
-        unseen = {norm(vector) / known, {0, atoms[k], neighbors_[bond], norm(vector), known}};
-    }
+// `place` is that of the atom in its block.
+void Worker::find_unseen_bond(const Job& job, int32_t atom, int place, UnseenBond& unseen) const {
+  const double* seen =
+      &job.program.shortest_in_training[job.system.species[atom] * job.program.elements.size()];
+  for (size_t bond = bond_starts_[place]; bond < bond_starts_[place + 1]; ++bond) {
+    const Vec3 vector = vector_of(bond);
+    const double known = seen[neighbor_species_[bond]], limit = unseen.ratio * known;
+    if (dot(vector, vector) < limit * limit)
+      unseen = {norm(vector) / known, {0, atom, neighbors_[bond], norm(vector), known}};
   }
+}
+
+void Worker::note_contact(const Job& job, int32_t atom, int place) const {
+  Contact contact;
+  for (size_t bond = bond_starts_[place]; bond < bond_starts_[place + 1]; ++bond)
+    contact.square = std::min(contact.square, dot(vector_of(bond), vector_of(bond)));
+  const double suspicious = kUnseenBelow * job.longest_training_distance;
+  if (contact.square < suspicious * suspicious) find_unseen_bond(job, atom, place, contact.unseen);
+  job.contacts[atom] = contact;
 }
 
 void Worker::run_bond_phase(const Job& job, const Phase& phase, Frame frame) {

@@ -26,7 +26,8 @@ struct Job {
   const Plan& plan = plans.plain;
   const double* weights = system.weights();
   const LossSlopes* loss = nullptr;
-  int moment_axis = -1;  // from 0 on, this is a pass of Runner::run_moment_passes
+  Contact* contacts = nullptr;  // [atom]; if it is set, the first stage fills it in
+  int moment_axis = -1;         // from 0 on, this is a pass of Runner::run_moment_passes
 
   bool is_bond(int32_t center, int32_t neighbor, double square) const {
     return program.is_bond(system.species[center], system.species[neighbor], square);
@@ -46,7 +47,8 @@ class alignas(64) Worker {
   void run_steps(const Phase& phase, const Frame& frame);
   ShortestBond gather_bonds(const Job& job, const int32_t* atoms, int count);
   void claim_slots(const Job& job, const Stage& stage, const int32_t* atoms, int count);
-  void find_unseen_bond(const Job& job, const int32_t* atoms, int count);
+  void find_unseen_bond(const Job& job, int32_t atom, int place, UnseenBond& unseen) const;
+  void note_contact(const Job& job, int32_t atom, int place) const;
   const Plan& choose_plan(const Job& job, const int32_t* atoms, int count, double shortest) const;
   void run_bond_phase(const Job& job, const Phase& phase, Frame frame);
   void add_forces(const Job& job, const Frame& frame, const Buffer& gradient, size_t bonds_before);

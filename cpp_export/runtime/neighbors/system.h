@@ -19,15 +19,25 @@ struct BondList {
   std::vector<Bond> bonds;
 };
 
+// Finds the bonds of one atom when they are needed. Several threads may ask at once.
+class BondSource {
+ public:
+  virtual ~BondSource() = default;
+  virtual int most_bonds(int32_t atom) const = 0;
+  virtual std::vector<BondList::Bond> bonds_of(int32_t atom) const = 0;
+};
+
 struct System {
   int64_t atom_count;
   const double* positions;
   const int32_t* species;
 
-  // The candidates for bonds come from the first of these that is set. `listed` needs no positions.
+  // The candidates for bonds come from `source`, or else from the first of these that is set.
+  // `source` and `listed` need no positions.
   const BondList* listed = nullptr;
   const NeighborList* list = nullptr;
   const grace_domain* domain = nullptr;
+  const BondSource* source = nullptr;
 
   // These are set if the caller gives no neighbours. An engine then either searches them itself, or
   // gets a `list`. The structure of a domain is not periodic, and includes the ghosts.
@@ -36,6 +46,7 @@ struct System {
 
   const double* own_weights = nullptr;  // of the atoms' energies, if there is no domain
   bool has_centers = true;              // false for a bad domain, which only serves the other ranks
+  bool is_remembered = false;           // only energies are wanted, and a move may follow
 
   const double* weights() const { return domain ? domain->weights : own_weights; }
 
@@ -64,6 +75,7 @@ struct System {
   }
 
   int candidate_count(int32_t atom) const {
+    if (source) return source->most_bonds(atom);
     if (listed) return static_cast<int>(listed->starts[atom + 1] - listed->starts[atom]);
     return list ? list->candidate_count(atom) : std::max(domain->neighbor_counts[atom], 0);
   }
@@ -71,6 +83,10 @@ struct System {
   // Calls visit(neighbour, vector to it) for all within the cutoff, and for some beyond.
   template <class Visit>
   void for_each_candidate(int32_t atom, Visit visit) const {
+    if (source) {
+      for (const BondList::Bond& bond : source->bonds_of(atom)) visit(bond.neighbor, bond.vector);
+      return;
+    }
     if (list) return list->for_each_candidate(atom, visit);
     if (listed) {
       for (size_t k = listed->starts[atom], end = listed->starts[atom + 1]; k < end; ++k)

@@ -273,6 +273,18 @@ Program::Program(const TensorFile& file, Purpose purpose) {
   }
 }
 
+int Program::layer_count() const {
+  std::vector<int> bonds(nodes.size());  // from a value's own atom to the furthest that affects it
+  for (size_t number = 0; number < nodes.size(); ++number) {
+    const Node& node = nodes[number];
+    for (const int input : node.inputs) bonds[number] = std::max(bonds[number], bonds[input]);
+    if (node.op != Op::Aggregate) continue;
+    const int from_neighbor = node.scatters() ? bonds[number] : bonds[node.operand(Slot::Feature)];
+    bonds[number] = std::max(bonds[number], from_neighbor + 1);
+  }
+  return std::max(bonds[energy], 1);
+}
+
 void Program::select_elements(const std::vector<std::string>& symbols) {
   std::vector<size_t> singles, pairs;
   for (const std::string& symbol : symbols) {

@@ -108,6 +108,9 @@ struct Program {
     return square < cutoff * cutoff;
   }
 
+  // The most bonds in a row by which one atom affects the energy of another.
+  int layer_count() const;
+
   // Keeps only these elements, in this order. Throws if one is unknown or repeated.
   void select_elements(const std::vector<std::string>& symbols);
 

@@ -5,6 +5,7 @@ Each function has the name of its subcommand. tensorpotential.export does the wr
 
 import logging
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 from tensorpotential.errors import CudaError, ModelError, OptionError, errors_at
@@ -12,6 +13,7 @@ from tensorpotential.execution.cuda import kernel_file
 from tensorpotential.execution.cuda.cards import describe_card, parse_architecture
 from tensorpotential.execution.loading import open_location, with_architecture
 from tensorpotential.export import writing
+from tensorpotential.export.runtime_cache import export_through_cache
 from tensorpotential.export.runtime_file import runtime_content
 from tensorpotential.grades.active_set import ActiveSet
 from tensorpotential.grades.files import GradeFile, own_cluster_file, read_grade_file
@@ -205,6 +207,8 @@ def export(arguments: Namespace) -> None:
         raise OptionError("--exact goes only with --format native. Other formats are always exact.")
     if (arguments.arch or arguments.precision) and kind != "cuda":
         raise OptionError("--arch and --precision go only with --format cuda.")
+    if arguments.cached and kind != "native":
+        raise OptionError("--cached goes only with --format native.")
     if kind != "saved_model" and name.endswith("/"):
         raise OptionError(f"-n {name} names a folder. Add the file's name.")
     endings = _ENDINGS[kind]
@@ -212,8 +216,20 @@ def export(arguments: Namespace) -> None:
     if kind == "cuda":
         _export_kernels(arguments, path)
         return
-    location, model = _open(arguments)
-    writing.refuse_to_overwrite_inputs([path], location.files)
+    location = _locate(arguments)
+    grade_file = Path(arguments.uq_artifacts).expanduser() if arguments.uq_artifacts else None
+    writing.refuse_to_overwrite_inputs([path], [*location.files, *filter(None, [grade_file])])
+    write = partial(_export_model, arguments, location, kind, path)
+    if arguments.cached:
+        options = arguments.elements, arguments.exact, arguments.no_uq, arguments.param_dtype
+        export_through_cache(location, grade_file, options, path, write)
+    else:
+        write()
+
+
+def _export_model(arguments: Namespace, location: Location, kind: str, path: Path) -> None:
+    """Write the model in any format but that of kernels."""
+    model = _model_at(location, arguments)
     if arguments.communicated_keys:
         _log.warning("-ck has no effect: for LAMMPS on several ranks, use --format native")
     grades = _grades(arguments, location, model, kind)

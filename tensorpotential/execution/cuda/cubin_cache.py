@@ -7,14 +7,13 @@ source holds no weights, so models of one shape share their kernels.
 import contextlib
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-import filelock
-
 from tensorpotential._support.atomic_write import write_atomically
-from tensorpotential._support.progress import tracked, working
+from tensorpotential._support.locks import alone_among_jobs
+from tensorpotential._support.progress import tracked
 from tensorpotential.execution.cuda.nvrtc import Compiler
 from tensorpotential.execution.native.machine import usable_cpus
 from tensorpotential.foundation.cache import cache_folder
@@ -40,24 +39,6 @@ def _read(paths: dict[str, Path]) -> dict[str, bytes]:
     return found
 
 
-@contextlib.contextmanager
-def _alone(path: Path) -> Iterator[None]:
-    """Wait while another job compiles the same kernels.
-
-    The lock only saves work, since each file is written atomically. So a cache that is read-only,
-    or on a file system without locks, does no harm.
-    """
-    lock = filelock.FileLock(path)
-    with contextlib.suppress(OSError, NotImplementedError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with working("Waiting for another job that compiles the same kernels"):
-            lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def compile_all(sources: Iterable[str], architecture: int, compiler: Compiler) -> dict[str, bytes]:
     """Return the cubin for each source."""
     folder = cache_folder() / ".kernels" / "nvrtc-{}.{}".format(*compiler.version)
@@ -71,7 +52,8 @@ def compile_all(sources: Iterable[str], architecture: int, compiler: Compiler) -
         with contextlib.suppress(OSError):
             write_atomically({paths[source]: hashlib.sha256(cubin).digest() + cubin})
 
-    with _alone(folder / f"{_hash(''.join(x.name for x in paths.values()))}.lock"):
+    lock_file = folder / f"{_hash(''.join(x.name for x in paths.values()))}.lock"
+    with alone_among_jobs(lock_file, "compiles the same kernels"):
         cubins |= _read({x: path for x, path in paths.items() if x not in cubins})
         missing = sorted(paths.keys() - cubins.keys(), key=len, reverse=True)  # the slowest first
         if missing:

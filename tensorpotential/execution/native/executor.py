@@ -78,6 +78,7 @@ class NativeExecutor:
         self._lock = ForkSafeLock()  # ctypes releases the GIL
         self._idle: dict[int | None, Workspace] = {}  # by the address of its model
         self.used_gpu = False  # in the last call
+        self.computed_atoms = 0  # by the last `compute`; few after a Monte Carlo move
 
     @property
     def instruction_set(self) -> str:
@@ -143,6 +144,7 @@ class NativeExecutor:
             results.forces, results.atom_virials = forces.ctypes.data, virials.ctypes.data
         with self._workspace(0 if detail == Detail.BONDS else atoms) as workspace:
             workspace.call(self._library.grace_compute, _Given(structure, species), results)
+            self.computed_atoms = self._library.grace_computed_atoms(workspace.handle)
             bonds = self._bonds(workspace) if detail == Detail.BONDS else (None, None)
         gradient = Gradient(forces, np.array(results.virial), virials) if detail else None
         return Prediction(results.energy, energies, results.shortest_distance, gradient, *bonds)

@@ -116,6 +116,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
     "grace_model_on_cuda": (c_int, c_void_p, c_int, c_char_p, _HANDLE),
     "grace_model_on_cuda_bytes": (c_int, c_void_p, c_int, c_char_p, c_size_t, _HANDLE),
     "grace_used_gpu": (c_int, c_void_p),
+    "grace_computed_atoms": (c_int64, c_void_p),
     "grace_default_thread_count": (c_int,),
     "grace_workspace_create": (c_int, c_void_p, c_int, _HANDLE),
     "grace_workspace_free": (None, c_void_p),
