@@ -116,7 +116,7 @@ def in_lammps(model: Path, prefix: Path) -> None:
 
 
 def walk(layers: int, moves: int) -> None:
-    """Swap, displace, insert and delete atoms of a thin rod, so that many moves take little time."""
+    """Swap, displace, insert and delete atoms of a thin rod, where a move takes little time."""
     model, rng = load_model(ROOT / "tests/cases" / WALKERS[layers]), np.random.default_rng(layers)
     sites = 3.2 * np.array(list(np.ndindex(100, 2, 1)), float)
     atoms = Atoms(rng.choice(model.elements, len(sites)), sites, cell=[320, 0, 0], pbc=[1, 0, 0])

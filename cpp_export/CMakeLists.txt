@@ -60,6 +60,9 @@ add_library(grace_core OBJECT
   runtime/thread_pool.cpp
   runtime/workspace.cpp)
 target_include_directories(grace_core PRIVATE include runtime)
+# On Arm, a compiler would fuse multiplications and additions where it likes. One bond must get the
+# same bits wherever it is computed.
+target_compile_options(grace_core PRIVATE -ffp-contract=off)
 set(GRACE_OBJECTS $<TARGET_OBJECTS:grace_core>)
 
 # One copy of the kernels for each instruction set; only these files get its compiler flags.
@@ -72,7 +75,9 @@ macro(grace_add_kernels isa vector_bytes)
 endmacro()
 
 grace_add_kernels(baseline 16)  # SSE2 or NEON
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+include(CheckCXXSourceCompiles)  # ask the compiler, since a Mac also builds for its other processor
+check_cxx_source_compiles("int main() { return __x86_64__; }" GRACE_FOR_X86)
+if(NOT GRACE_FOR_X86)
   set(GRACE_WIDE_KERNELS "")
 elseif(GRACE_WIDE_KERNELS STREQUAL ON)
   set(GRACE_WIDE_KERNELS avx2 avx512)
@@ -84,7 +89,7 @@ endif()
 if(avx512 IN_LIST GRACE_WIDE_KERNELS)
   grace_add_kernels(avx512 64 -mavx512f -mavx2 -mfma)
   target_compile_definitions(grace_core PRIVATE GRACE_AVX512)
-  include(CheckCXXSourceCompiles)  # older assemblers do not know AMX
+  # Older assemblers do not know AMX.
   check_cxx_source_compiles("int main() { asm(\"tdpbf16ps %tmm2, %tmm1, %tmm0\"); }" GRACE_HAS_AMX)
   if(GRACE_HAS_AMX AND CMAKE_SYSTEM_NAME STREQUAL Linux)
     target_compile_definitions(grace_core PRIVATE GRACE_AMX)

@@ -20,7 +20,7 @@ if [ ! -e "$dir/ready" ] || [ -n "$(find "$root/cpp_export" "$root/pyproject.tom
     "$dir/bin/python" >"$dir/requirements.txt" <<'PYTHON'
 from importlib.metadata import requires
 for line in requires("tensorpotential"):
-    name, _, extra = line.partition("; extra == ")
+    name, extra = line.partition(";")[0], line.partition("extra == ")[2]
     is_wanted = extra.strip('"') in ("", "data", "dispersion", "test-quick")
     if is_wanted and not name.startswith("tensorflow"):
         print(name)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run_python
 from support.foundation import cached_by_upstream_grace
-from support.lammps import ENVIRONMENT, HEADERS, needs_lammps
+from support.lammps import ENVIRONMENT, needs_lammps, offline_wheel
 from support.manual import blocks
 from support.public_surface import COMMANDS
 
@@ -32,8 +32,9 @@ MARKS = {  # the examples of all other pages are slow, and need no framework
 PAGES_WITH_EXAMPLES = [
     pytest.param(page, marks=MARKS.get(page.stem, pytest.mark.slow))
     for page in PAGES
-    if any(blocks(page))
+    if any(blocks(page)) and page.stem != "other-programs"
 ]
+OTHER_PROGRAMS = ROOT / "build" / "other-programs"
 NOISE = re.compile(
     r"absl|oneDNN|cuda|\.cc:\d+|\b[IWE]\d{4} \d\d:|WARNING:|Warning:|Traceback|INFO:|\x1b\[",
 )
@@ -71,13 +72,36 @@ def test_the_examples_of_a_page(page, sample_data, tmp_path, monkeypatch):
         shutil.copytree(sample_data, folder, dirs_exist_ok=True)
     if page.stem == "first-lammps-run":
         monkeypatch.setenv("PATH", ENVIRONMENT["PATH"])
-        monkeypatch.setenv("LAMMPS_HEADERS", str(HEADERS))
+        for name, value in offline_wheel(tmp_path, "2025.7.22.1.0").items():
+            monkeypatch.setenv(name, value)
     monkeypatch.chdir(folder)
     if page.stem == "foundation-models":  # use a stand-in with random weights
         cached_by_upstream_grace("GRACE-2L-OAM", "omat_2layer")
     as_a_user(ROOT / "tests" / "support" / "manual.py", page)
     for plot in re.findall(r"!\[.*\]\((.*)\)", page.read_text()):
         assert (folder / plot).exists(), "the page's own code makes each of its plots"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not (OTHER_PROGRAMS / "ready").exists(), reason="run tests/other_programs_env.sh first"
+)
+def test_other_programs_get_the_calculators_numbers(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    code = f"""
+from support.manual import run
+from numpy.testing import assert_allclose
+names = run({str(ROOT / "docs/other-programs.md")!r})
+expected = names["calc"].get_potential_energy(names["atoms"])
+for program in ("lammps", "janus", "ipi", "openmm"):
+    assert_allclose(names["energy_in_" + program], expected, rtol=1e-6, err_msg=program)
+assert_allclose(names["elasticity"]["bulk_modulus_vrh"] * 160.2, 250, rtol=0.05)
+assert_allclose(names["frequencies"].max(), 7.8, rtol=0.05)
+"""
+    path = f"{OTHER_PROGRAMS / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "tests")}
+    command = [OTHER_PROGRAMS / "bin/python", "-c", code]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=600)
 
 
 def headings(page):

@@ -2,6 +2,7 @@
 // the kernels for a GPU. Rank 0 runs grace_utils and sends the result around, so the other ranks
 // need neither Python nor its files. grace_utils keeps both in its cache.
 #include <spawn.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -98,7 +99,9 @@ bool ends_in(const std::string& path, const std::string& end) {
 
 // Judged by its ending, or else by its first bytes.
 bool is_runtime_file(const std::string& path) {
-  if (ends_in(path, ".grace") && !platform::path_is_directory(path)) return true;
+  struct stat status;
+  if (stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) return false;
+  if (ends_in(path, ".grace")) return true;
   const std::string mark = "{\"__metadata__\":{\"grace_format\"";
   std::string start(8 + mark.size(), '\0');
   std::ifstream(path, std::ios::binary).read(&start[0], start.size());

@@ -1,4 +1,6 @@
 // The commands pair_style and pair_coeff: their keywords, and loading the model.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <initializer_list>
@@ -115,8 +117,7 @@ void PairGRACE::read_device(const std::string& name) {
 void PairGRACE::coeff(int narg, char** arg) {
   const int types = atom->ntypes;
   const bool has_active_set = narg > 3 && utils::strmatch(arg[3], "\\.asi$");
-  if (narg > 2 && utils::has_utf8(arg[2]) && utils::get_potential_file_path(arg[2]).empty() &&
-      !platform::path_is_directory(arg[2]))
+  if (narg > 2 && utils::has_utf8(arg[2]) && access(find_file(arg[2]).c_str(), F_OK) != 0)
     error->all(FLERR,
                "Pair style grace cannot find its model. LAMMPS garbles accents in an input file: "
                "rename the file, or pass its path with 'lmp -var model PATH' and write ${model}.");

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.build import bulk
-from support import ROOT, model, mostly_slow, random_crystal
+from support import ROOT, model, mostly_slow, random_crystal, run_python
 
 from tensorpotential import load_model, save_runtime_file
 from tensorpotential.calculator import TPCalculator
@@ -183,3 +183,12 @@ def test_the_calculator_does_so_by_itself(alloy):
     fresh = TPCalculator(ALLOY, backend="native")
     assert energy == fresh.get_potential_energy(alloy)
     assert np.array_equal(alloy.get_forces(), fresh.get_forces(alloy))
+
+
+@pytest.mark.slow
+def test_the_example_finds_that_mo_and_ta_attract_each_other_when_it_is_cold():
+    arguments = "--cells", 3, "--sweeps", 30, "--temperatures", 300, 1e6
+    done = run_python(ROOT / "examples" / "short_range_order.py", *arguments)
+    names, hot, cold = (line.split() for line in done.stdout.splitlines())
+    assert np.abs(np.array(hot[2:], float)).max() < 0.2
+    assert float(cold[names.index("Mo-Ta")]) < -0.4 and float(cold[1]) < float(hot[1])

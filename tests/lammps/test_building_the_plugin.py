@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import zipfile
 
 import pytest
 from support.lammps import (
@@ -13,6 +12,7 @@ from support.lammps import (
     Lammps,
     build,
     needs_lammps,
+    offline_wheel,
     try_to_build,
 )
 
@@ -38,18 +38,6 @@ def script(path, body):
     path.write_text(f"#!/bin/sh\n{body}\n")
     path.chmod(0o755)
     return path
-
-
-def offline_wheel(folder, version):
-    """Settings for pip, with which the only package is a wheel of the headers."""
-    name = f"lammps-{version}"
-    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
-        for path in (HEADERS / "include").rglob("*.h*"):
-            wheel.write(path, path.relative_to(HEADERS.parent))
-        metadata = f"Metadata-Version: 2.1\nName: lammps\nVersion: {version}\n"
-        wheel.writestr(f"{name}.dist-info/METADATA", metadata)
-        wheel.writestr(f"{name}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(folder)}
 
 
 def test_without_arguments_it_builds_a_plugin_that_loads_by_itself(tmp_path):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +56,18 @@ def build(folder, *options, **environment):
     done = try_to_build(folder, *options, **environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()[-1]
+
+
+def offline_wheel(folder, version):
+    """Settings for pip, with which the only package is a wheel of the headers."""
+    name = f"lammps-{version}"
+    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
+        for path in (HEADERS / "include").rglob("*.h*"):
+            wheel.write(path, path.relative_to(HEADERS.parent))
+        metadata = f"Metadata-Version: 2.1\nName: lammps\nVersion: {version}\n"
+        wheel.writestr(f"{name}.dist-info/METADATA", metadata)
+        wheel.writestr(f"{name}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(folder)}
 
 
 def upright(atoms):

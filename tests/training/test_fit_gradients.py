@@ -10,6 +10,7 @@ from tensorpotential import Model
 from tensorpotential.data.frame import Frame
 from tensorpotential.execution.bonds import find_bonds
 from tensorpotential.execution.native.bond_finder import BondFinder
+from tensorpotential.execution.native.machine import usable_cpus
 from tensorpotential.execution.structure import Bonds
 from tensorpotential.potentials import get_preset
 from tensorpotential.program import build
@@ -23,6 +24,7 @@ from tensorpotential.training.evaluation import Evaluator
 from tensorpotential.training.input.settings import LossSettings
 from tensorpotential.training.loss import Loss, joined_labels, labels_of
 from tensorpotential.training.sets.samples import Sampler
+from tensorpotential.training.trainers.choice import threads_of_worker
 from tensorpotential.training.trainers.devices import Devices
 from tensorpotential.training.trainers.native import trainer as native
 from tensorpotential.training.trainers.native.operands import Operands
@@ -274,3 +276,8 @@ def test_packs_hold_every_structure_once_also_one_that_was_not_planned_for(seed)
     plan = packer.plan(batch)
     assert sorted(k for _, members in plan for k in members) == list(range(len(batch)))
     assert all(shape.holds(np.concatenate([batch[k] for k in members])) for shape, members in plan)
+
+
+def test_a_fit_needs_no_affinity_mask_which_macos_lacks(monkeypatch):
+    monkeypatch.delattr("os.sched_getaffinity", raising=False)
+    assert threads_of_worker(Devices()) == usable_cpus()

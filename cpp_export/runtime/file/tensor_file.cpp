@@ -5,8 +5,9 @@
 #include <array>
 #include <cerrno>
 #include <cmath>
+#include <cstdio>
 #include <cstring>
-#include <fstream>
+#include <memory>
 #include <system_error>
 
 #include "error.h"
@@ -63,15 +64,17 @@ uint32_t crc32(std::string_view bytes, uint32_t previous) {
 }
 
 std::string read_file(const char* path) {
-  std::ifstream file(path, std::ios::binary);
   if (struct stat status; stat(path, &status) == 0) check_size(status.st_size);
+  // Not a stream: that of libc++ would take an error for the end of the file.
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path, "rb"), std::fclose);
   std::string bytes;
-  for (char piece[1 << 16]; file.read(piece, sizeof piece) || file.gcount();) {
-    bytes.append(piece, file.gcount());
+  for (char piece[1 << 16]; file && !std::feof(file.get()) && !std::ferror(file.get());) {
+    bytes.append(piece, std::fread(piece, 1, sizeof piece, file.get()));
+    if (bytes.empty()) continue;
     if (!begins_as_one(bytes)) return bytes;
     check_size(bytes.size());
   }
-  if (!file.eof()) {
+  if (!file || std::ferror(file.get())) {
     const std::string reason = std::generic_category().message(errno);
     throw Error(GRACE_BAD_MODEL, "the file cannot be read (" + reason + "). Check its path.");
   }

@@ -4,7 +4,7 @@ import os
 
 from tensorpotential.errors import InputError
 from tensorpotential.execution.choice import has_gpu
-from tensorpotential.execution.native.machine import usable_cpus
+from tensorpotential.execution.native.machine import allowed_cpus, usable_cpus
 from tensorpotential.model import Model
 from tensorpotential.training.input.settings import Fit
 from tensorpotential.training.loss import Loss
@@ -42,5 +42,5 @@ def make_trainer(fit: Fit, model: Model, vector: WeightVector) -> Trainer:
 def threads_of_worker(devices: Devices) -> int:
     """The number of threads for this process. MPI ranks on one machine share its cores."""
     sharing = devices.sharing_cpus if isinstance(devices, MpiDevices) else 1
-    own_share = len(os.sched_getaffinity(0)) // sharing
+    own_share = len(allowed_cpus()) // sharing
     return usable_cpus() if sharing == 1 else max(min(usable_cpus(), own_share), 1)

@@ -1,13 +1,13 @@
 """The processes of a fit that `mpirun` or `srun` has started. MPI adds up their gradients."""
 
 import atexit
-import os
 import socket
 
 import numpy as np
 
 from tensorpotential._support.extras import require
 from tensorpotential.errors import InstallationError
+from tensorpotential.execution.native.machine import allowed_cpus
 from tensorpotential.training.trainers.devices import Devices, mpi_position
 
 
@@ -25,7 +25,7 @@ class MpiDevices(Devices):
             )
         # A rank that fails must end the others too, or they would wait for it for ever.
         atexit.register(self._abort)
-        cpus = socket.gethostname(), os.sched_getaffinity(0)
+        cpus = socket.gethostname(), allowed_cpus()
         self.sharing_cpus = self._world.allgather(cpus).count(cpus)
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
