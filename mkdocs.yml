@@ -54,6 +54,8 @@ nav:
   - Running a model:
       - ase.md
       - lammps.md
+      - monte-carlo.md
+      - other-programs.md
       - gpu.md
       - foundation-models.md
       - batches.md
