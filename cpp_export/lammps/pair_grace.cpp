@@ -56,7 +56,7 @@ void PairGRACE::compute(int eflag, int vflag) {
   const Loaded& loaded = choose_precision(is_trial);
   if (wants_forces && recall_step(results)) {
     tally(results);
-    return update_grades(part);
+    return update_grades(part, is_trial);
   }
   if (is_trial && (wants_forces || eflag_atom)) kept_.step = -1;  // its arrays are overwritten
   const grace_status status = evaluate(loaded, [&](grace_workspace* workspace) {
@@ -72,7 +72,7 @@ void PairGRACE::compute(int eflag, int vflag) {
   else
     error->one(FLERR, "Pair style grace: " + with_atom_ids(grace_last_error()));
   if (!is_trial) warn_of_short_bond(last_workspace_);
-  update_grades(part);
+  update_grades(part, is_trial);
 }
 
 // Makes a call on the GPU if there is one. If any rank's structure is beyond what its GPU can do,

@@ -50,7 +50,7 @@ class PairGRACE : public Pair {
   // pair_grace_grades.cpp
   void* extract_peratom(const char* name, int& columns) override;
 
-  // pair_grace_moves.cpp. It overrides a function of the releases that have one.
+  // pair_grace_moves.cpp. There is no `override`, because older releases of LAMMPS lack this.
   double compute_atomic_energy(int number, NeighList* neighbors);
 
   // pair_grace.cpp
@@ -84,7 +84,8 @@ class PairGRACE : public Pair {
 
   int* grade_flag(const std::string& name);
   void require_grade(int field) const;
-  void update_grades(const grace_domain& part);
+  void update_grades(const grace_domain& part, bool is_trial);
+  void replace_placeholders();
 
   void keep_bonded_neighbors();
   void keep_list_current();
@@ -157,6 +158,8 @@ class PairGRACE : public Pair {
   int grade_flags_[kGradeFields] = {};
   std::vector<double> grades_[kGradeFields];
   bool has_current_grades_ = false;
+  bool holds_placeholders_ = false;  // in grades_, after a trial move
+  bool owes_grades_ = false;         // fix pair has read those
 
   // For fix sgcmc on one rank: the last evaluation that was no trial move.
   bool keeps_step_ = false;

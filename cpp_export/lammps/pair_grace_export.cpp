@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -28,21 +29,46 @@ extern char** environ;
 namespace LAMMPS_NS {
 namespace {
 
+// Copies what a program writes into a pipe to stderr. Returns its error message, if it has one.
+std::string pass_on(int pipe) {
+  std::string text;
+  char piece[4096];
+  for (ssize_t count; (count = read(pipe, piece, sizeof piece)) > 0 || (count && errno == EINTR);) {
+    if (count < 0) continue;
+    std::fwrite(piece, 1, count, stderr);
+    text.append(piece, count);
+  }
+  const size_t start = ("\n" + text).rfind("\nerror: ");
+  return start == std::string::npos ? "" : utils::trim(text.substr(start + 7));
+}
+
 // Runs grace_utils without a shell. Returns what went wrong, or an empty text.
 std::string run_grace_utils(std::vector<std::string> words) {
   words.insert(words.begin(), "grace_utils");
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(&word[0]);
   arguments.push_back(nullptr);
+  int ends[2];
+  if (pipe(ends)) return std::string(std::strerror(errno)) + ".";
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+  for (const int end : ends) posix_spawn_file_actions_addclose(&actions, end);
+
   pid_t child = 0;
-  int code = posix_spawnp(&child, GRACE_UTILS, nullptr, nullptr, arguments.data(), environ);
-  if (code) code = posix_spawnp(&child, "grace_utils", nullptr, nullptr, arguments.data(), environ);
+  int code = posix_spawnp(&child, GRACE_UTILS, &actions, nullptr, arguments.data(), environ);
   if (code)
-    return std::string("it cannot be started (") + std::strerror(code) +
-           "). Activate the Python environment of tensorpotential";
+    code = posix_spawnp(&child, "grace_utils", &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  close(ends[1]);
+  const std::string message = pass_on(ends[0]);
+  close(ends[0]);
+  if (code)
+    return std::string("grace_utils cannot be started (") + std::strerror(code) +
+           "). Activate the Python environment of tensorpotential.";
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  return status == 0 ? "" : "it has failed, as it says above. Do what it advises";
+  return status == 0 ? "" : message.empty() ? "grace_utils has failed, as it says above." : message;
 }
 
 // Gives all ranks the text of rank 0. MPI counts in int, so a long text goes in pieces.
@@ -77,7 +103,7 @@ class Scratch {
   // Runs `grace_utils -p model export`, and reads what it has written. Returns what went wrong.
   std::string run_export(const std::string& model, const std::string& name,
                          std::vector<std::string> options, std::string& content) {
-    if (!exists_) return "there is no room in " + folder_ + ". Set TMPDIR to another folder";
+    if (!exists_) return "there is no room in " + folder_ + ". Set TMPDIR to another folder.";
     const std::string output = file(name);
     options.insert(options.begin(),
                    {"--potential=" + model, "export", "--saved-model-name=" + output});
@@ -97,11 +123,14 @@ bool ends_in(const std::string& path, const std::string& end) {
   return path.size() >= end.size() && path.substr(path.size() - end.size()) == end;
 }
 
+bool has_kind(const std::string& path, mode_t kind) {
+  struct stat status;
+  return stat(path.c_str(), &status) == 0 && (status.st_mode & S_IFMT) == kind;
+}
+
 // Judged by its ending, or else by its first bytes.
 bool is_runtime_file(const std::string& path) {
-  struct stat status;
-  if (stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) return false;
-  if (ends_in(path, ".grace")) return true;
+  if (ends_in(path, ".grace")) return !has_kind(path, S_IFDIR);
   const std::string mark = "{\"__metadata__\":{\"grace_format\"";
   std::string start(8 + mark.size(), '\0');
   std::ifstream(path, std::ios::binary).read(&start[0], start.size());
@@ -128,10 +157,9 @@ void PairGRACE::convert_model(const std::string& active_set) {
     options.insert(options.end(), sorted.begin(), sorted.end());
     if (!active_set.empty()) options.push_back("--active-set=" + active_set);
     problem = Scratch().run_export(path_, "model.grace", options, converted_);
-    if (!problem.empty())
-      problem = path_ + ": for a folder, a name, or another kind of file than a runtime file, " +
-                "grace_utils is needed. But " + problem +
-                ", or name the result of 'grace_utils -p MODEL export -n model.grace'.";
+    const std::string kind =
+        has_kind(path_, S_IFREG) ? ": it is another kind of file than a runtime file, and" : "";
+    if (!problem.empty()) problem = path_ + kind + " cannot be converted: " + problem;
   }
   broadcast(problem, world);
   if (!problem.empty()) error->all(FLERR, "Pair style grace: " + problem);
@@ -155,8 +183,8 @@ std::string PairGRACE::make_kernels(const std::set<int>& architectures) {
   broadcast(problem, world);
   if (!problem.empty())
     error->all(FLERR,
-               "Pair style grace has no kernels for the GPU, which grace_utils makes: " + problem +
-                   ", or make them with 'grace_utils export --format cuda' and add the "
+               "Pair style grace has no kernels for the GPU: " + problem +
+                   " You can also make them with 'grace_utils export --format cuda' and add the "
                    "keyword 'kernels FILE'.");
   broadcast(content, world);
   return content;

@@ -25,21 +25,30 @@ auto offer_atomic_energies(Style* style, int) -> decltype(void(style->atomic_ene
 template <class Style>
 void offer_atomic_energies(Style*, long) {}
 
+const int* trial_flag_of(Fix* fix) {
+  int dimensions = 0;
+  return static_cast<const int*>(fix->extract("mc_active", dimensions));
+}
+
+bool is_widom(const Fix* fix) { return !std::strcmp(fix->style, "widom"); }
+
+// Whether a fix may ask for energies before the step's forces, without saying that they are trials.
+bool may_hide_trials(Fix* fix) {
+  return fix->force_reneighbor && !trial_flag_of(fix) && !is_widom(fix);
+}
+
 }  // namespace
 
 // The Monte Carlo fixes raise a flag while they compare energies. fix widom has none, but it names
 // its next step only once it has finished this one. fix sgcmc has none either. It asks for the
 // energy alone of positions whose forces this step has already got.
 bool PairGRACE::is_trial_move() const {
-  if (eflag_global && !eflag_atom && !update->setupflag && has_positions_of_step()) return true;
+  const bool is_dynamics = update->whichflag == 1 && !update->setupflag;  // no minimization
+  if (is_dynamics && eflag_global && !eflag_atom && has_positions_of_step()) return true;
   for (int k = 0; k < modify->nfix; ++k) {
-    int dimensions = 0;
     Fix* fix = modify->fix[k];
-    const auto* active = static_cast<const int*>(fix->extract("mc_active", dimensions));
-    if (active && *active) return true;
-    if (!std::strcmp(fix->style, "widom") && fix->next_reneighbor == update->ntimestep &&
-        !update->setupflag)
-      return true;
+    if (const int* active = trial_flag_of(fix); active && *active) return true;
+    if (is_widom(fix) && is_dynamics && fix->next_reneighbor == update->ntimestep) return true;
   }
   return false;
 }
@@ -53,7 +62,8 @@ void PairGRACE::init_monte_carlo() {
 
   const bool has_sgcmc = uses_style({"sgcmc"});
   keeps_step_ = has_sgcmc && comm->nprocs == 1 && !run_takes_differences_ && !always_forces_ &&
-                update->whichflag == 1 && !utils::strmatch(update->integrate_style, "^respa");
+                update->whichflag == 1 && !utils::strmatch(update->integrate_style, "^respa") &&
+                std::none_of(modify->fix, modify->fix + modify->nfix, may_hide_trials);
   flip_reach_ = has_sgcmc && comm->nprocs > 1 ? grace_model_reach(usual_.model.get()) : 0;
   if (!flip_reach_) return;
 
@@ -130,6 +140,11 @@ double PairGRACE::energy_of_rank() {
                "Pair style grace: the atomic energies for fix sgcmc know no exclusions. Remove "
                "allow_exclusions, or 'atomic/energy yes'.");
   const bool is_alone = comm->nprocs == 1;
+  for (int axis = 0; axis < 3; ++axis)  // the fix checks this too, unless it has a window_size
+    if (domain->subhi[axis] - domain->sublo[axis] + 1e-5 < 4 * flip_reach_)
+      error->one(FLERR, "Pair style grace: for fix sgcmc, each rank's region must be " +
+                            std::to_string(4 * flip_reach_) +
+                            " Angstrom wide. Use a larger box, or fewer ranks.");
   grace_structure structure{};
   structure.atom_count = atom->nlocal + (is_alone ? 0 : atom->nghost);
   structure.positions = atom->x[0];

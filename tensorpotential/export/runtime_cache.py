@@ -21,18 +21,25 @@ from tensorpotential.model.locate import Location
 _log = logging.getLogger(__name__)
 
 
+def _hash_of(path: Path) -> bytes:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.digest()
+
+
 def _key(location: Location, grade_file: Path | None, options: Sequence[object]) -> str:
-    """Hash all that an export depends on. The model's names and dates are not among it."""
+    """Hash all that an export depends on. The model's names and dates are not among it.
+
+    The package counts by its source, since its version stays the same between two releases.
+    """
     beside = files_beside(location)  # whether one of these is used does depend on its place
-    digest = hashlib.sha256(repr((tensorpotential.__version__, location.kind, options)).encode())
-    digest.update(repr([x.resolve() for x in beside]).encode())
-    for path in [*location.files, *beside, grade_file]:
-        own = hashlib.sha256()
-        if path and path.is_file():
-            with path.open("rb") as file:
-                while piece := file.read(1 << 20):
-                    own.update(piece)
-        digest.update(own.digest())
+    facts = location.kind, options, bool(grade_file), [x.resolve() for x in beside]
+    source = sorted(Path(tensorpotential.__file__).parent.rglob("*.py"))
+    digest = hashlib.sha256(repr(facts).encode())
+    for path in [*source, *location.files, *beside, grade_file]:
+        digest.update(_hash_of(path) if path and path.is_file() else b"none")
     return digest.hexdigest()
 
 

@@ -142,6 +142,12 @@ def test_a_bad_move_is_refused_and_does_no_harm(twins, alloy, place, message):
     twins.compare(swapped(alloy, (0, 584)))
 
 
+def test_the_bits_stay_the_same_beside_a_bond_that_is_too_short_for_the_fast_kernels(twins, alloy):
+    twins.compare(alloy)
+    alloy.positions[1] = [0.2, 0, 0]
+    assert twins.compare(alloy) < 100
+
+
 def test_a_huge_energy_leaves_no_trace_in_the_total(twins, alloy):
     twins.compare(alloy)
     alloy.positions[1] = [0.002, 0, 0]

@@ -1,6 +1,7 @@
 """pair_coeff with any form of a model, which grace_utils converts once."""
 
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 from support import CASES, ROOT, borrowed, calculator, copy_case
 from support.lammps import ENVIRONMENT, Lammps, crystal, needs_lammps, thermo
+
+from tensorpotential.cli import grace_utils
 
 pytestmark = [needs_lammps, pytest.mark.slow]
 
@@ -55,6 +58,12 @@ def test_the_cache_goes_by_content(lammps):
     assert is_converted(lammps, "fs_shifted", "moved")
 
 
+def test_the_cache_does_not_hide_a_missing_active_set(here):
+    export = ["-p", str(CASES / "fs"), "export", "--cached", "-n", "model.grace"]
+    assert grace_utils.main(export) == 0
+    assert grace_utils.main([*export, "--active-set", "absent.asi"]) == 1
+
+
 def test_jobs_that_start_together_convert_once(plugin, tmp_path):
     def job(name):
         (tmp_path / name).mkdir()
@@ -87,7 +96,7 @@ def test_a_foundation_model_by_its_name(lammps):
 )
 def test_what_cannot_be_converted_stops_all_ranks(lammps, name, message):
     done, _ = start(lammps, "fs", name, ranks=2)
-    assert done.returncode and message in done.stdout and "ERROR: Pair style grace" in done.stdout
+    assert done.returncode and re.search(f"ERROR: Pair style grace.*{message}", done.stdout)
     assert "Traceback" not in done.stdout
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from support import calculator, model
+from support.grades import artifact
 from support.lammps import crystal, needs_lammps, pair, thermo
 
 from tensorpotential import Model, save_runtime_file
@@ -84,6 +85,28 @@ def test_with_exclusions_all_atoms_are_computed(lammps):
     assert atoms_per_trial(log) == len(atoms)
 
 
+def test_a_minimization_gets_its_forces_although_a_fix_widom_is_due(lammps):
+    system = lammps.system("fs", crystal("fs"))
+    commands = "fix w all widom 1 5 1 7 900\nthermo_style custom step pe fnorm\nminimize 0 0 4 99"
+    quick, plain = (lammps.run(system + pair("fs", style=x) + commands) for x in ("grace", PLAIN))
+    assert np.array_equal(thermo(quick), thermo(plain)) and thermo(quick)[-1, 0] == 4
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_grades_of_a_step_are_those_after_its_insertions(lammps, ranks):
+    atoms = crystal(CASE)
+    script = lammps.system(CASE, atoms) + pair(CASE)
+    save_runtime_file(model(CASE), lammps.folder / "model.grace", grades=artifact(CASE))
+    script += "fix one all pair 1 grace gamma 1\nfix two all pair 1 grace gmm_cluster 1 gamma 1\n"
+    script += "compute sums all reduce sum f_one f_two[1] f_two[2]\nthermo 1\n"
+    script += "thermo_style custom step atoms c_sums[*]\n"
+    script += "fix m all gcmc 1 20 0 2 11 20000 5 0.3 full_energy\nrun 1\nunfix m\nrun 1"
+    log = lammps.run(script, ranks)
+    with_moves, afterwards = thermo(log, 0)[-1, 1:], thermo(log, 1)[-1, 1:]
+    assert with_moves == pytest.approx(afterwards) and with_moves[0] > len(atoms)
+    assert with_moves[1] == with_moves[3] != with_moves[2]
+
+
 def cubic_alloy(case, lengths):
     """A rattled cubic lattice of two elements, in a box of at least these lengths."""
     rng, cells = np.random.default_rng(0), np.ceil(np.divide(lengths, 3.0) + 0.01).astype(int)
@@ -144,9 +167,14 @@ def test_sgcmc_gets_the_right_energy_for_a_flip_in_the_corner_of_a_rank(
     assert float(re.findall(r"ghost atom cutoff = (\S+)", log)[-1]) == calc.cutoff + 2
 
 
-def test_sgcmc_refuses_ranks_whose_flips_would_reach_each_other(lammps):
+@pytest.mark.parametrize(
+    "keyword, message", [("", "cell is too small"), ("window_size 1", "must be 48.0+ Angstrom")]
+)
+def test_sgcmc_refuses_ranks_whose_flips_would_reach_each_other(lammps, keyword, message):
     edge = 4 * calculator(CASE).cutoff
     atoms, types = cubic_alloy(CASE, [2 * edge, edge, edge])
     script = lammps.system(CASE, atoms, types) + NOT_TILTED + pair(CASE, types)
-    done = lammps.start(script + "fix m all sgcmc 1 0.05 900 0 atomic/energy yes\nrun 1", 2)
-    assert done.returncode and "cell is too small for fix sgcmc" in done.stdout
+    done = lammps.start(
+        f"{script}fix m all sgcmc 1 0.05 900 0 atomic/energy yes {keyword}\nrun 1", 2
+    )
+    assert done.returncode and re.search(message, done.stdout)

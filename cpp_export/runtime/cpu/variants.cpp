@@ -48,6 +48,7 @@ std::vector<Variant> variants_of(const Program& program, WeightStore& weights) {
     Variant fused = variants.back();
     if (const double shortest = fuse_densities(fused.program, weights.budget)) {
       fused.shortest.assign(program.cutoffs.size(), shortest);
+      fused.rounding_limit = shortest;
       variants.push_back(std::move(fused));
     }
     Variant distant = variants.back();
@@ -73,6 +74,7 @@ Plans::Plans(const std::vector<Variant>& variants, WeightStore& weights, int out
     plain = make_plan(program, weights, output, with_gradient, atoms);
 
   for (size_t k = variants.size(); --k > 0;) {
+    rounding_limit = std::max(rounding_limit, variants[k].rounding_limit);
     Plan plan =
         make_plan(variants[k].program, weights, output, with_gradient, plain.block_atoms, &plain);
     if (!can_take_turns(plain, plan)) continue;

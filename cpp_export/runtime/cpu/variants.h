@@ -11,6 +11,7 @@ namespace grace {
 struct Variant {
   Program program;
   std::vector<double> shortest;  // for each pair of elements; empty if any length will do
+  double rounding_limit = 0;  // with a shorter bond, the variant that takes over rounds otherwise
 };
 
 // The program itself, made ready to plan, and then ever faster variants with ever more conditions.
@@ -32,6 +33,7 @@ struct Plans {
 
   Plan plain;
   std::vector<Shortcut> shortcuts;  // the fastest first
+  double rounding_limit = 0;        // the largest of the variants'
 };
 
 }  // namespace grace

@@ -33,6 +33,11 @@ void Worker::run_block(const Job& job, size_t stage, const int32_t* atoms, int c
   if (shortest.square < sums_->shortest.square) sums_->shortest = shortest;
   if (sums_->shortest.square < kMinDistance * kMinDistance)
     return;  // the structure will be refused
+  if (count > 1 && shortest.square < job.plans.rounding_limit * job.plans.rounding_limit) {
+    // The bits of an atom must not depend on the others in its block, which differ after a move.
+    for (int k = 0; k < count; ++k) run_block(job, stage, atoms + k, 1);
+    return;
+  }
   const double suspicious = sums_->unseen.ratio * job.longest_training_distance;
   for (int k = 0; stage == 0 && k < count; ++k) {
     if (shortest.square < suspicious * suspicious)

@@ -15,7 +15,8 @@ constexpr size_t kAtomsPerChange = 16;
 // their last bit. In a domain, an atom has therefore not moved if it is this close to its site.
 constexpr double kSamePlace = 1e-12;  // Å
 
-constexpr size_t kMostChangesAsked = 8;  // whether they were taken back
+// This many of the last move's changes are looked at to tell whether it has been taken back.
+constexpr size_t kMostChangesAsked = 8;
 
 }  // namespace
 
