@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from support import MO_FS
 from support.lammps import (
     ENVIRONMENT,
     HEADERS,
@@ -49,6 +50,14 @@ def test_without_arguments_it_builds_a_plugin_that_loads_by_itself(tmp_path):
     advice = re.search("export LAMMPS_PLUGIN_PATH.*", done.stderr)[0]
     command = f"{advice}; printf 'units metal\\npair_style grace\\n' | lmp -log none"
     subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=ENVIRONMENT)
+
+
+def test_the_plugin_converts_with_its_own_grace_utils_whichever_is_on_path(tmp_path, monkeypatch):
+    other = script(tmp_path / "upstream" / "grace_utils", "exit 2")
+    monkeypatch.setitem(ENVIRONMENT, "PATH", f"{other.parent}:{ENVIRONMENT['PATH']}")
+    lammps = Lammps(build(tmp_path, "--lammps", HEADERS, CXXFLAGS="-O0"), tmp_path)
+    box = "units metal\nregion b block 0 9 0 9 0 9\ncreate_box 1 b\n"
+    assert "type 1 is Mo" in lammps.run(f"{box}pair_style grace\npair_coeff * * '{MO_FS}' Mo")
 
 
 def test_a_plugin_that_fails_its_test_is_not_kept(tmp_path):

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -133,7 +134,9 @@ def _linker_flags() -> list[str]:
 def _as_one_source(sources: Sequence[Path]) -> bytes:
     """Join the sources, since most of the time for each would be spent in LAMMPS's headers."""
     lines = [f"#include <{source.name}>" for source in sources]
-    if grace_utils := find_command("grace_utils"):
+    # This Python's own comes first, since the one on PATH may be that of upstream GRACE.
+    own = shutil.which("grace_utils", path=sysconfig.get_path("scripts"))
+    if grace_utils := find_command(own or "grace_utils"):
         escaped = "".join(f"\\{byte:03o}" for byte in bytes(grace_utils))
         lines.insert(0, f'#define GRACE_UTILS "{escaped}"')
     return "\n".join([*lines, ""]).encode()
