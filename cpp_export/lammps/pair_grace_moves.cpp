@@ -17,7 +17,7 @@
 namespace LAMMPS_NS {
 namespace {
 
-// Releases before 2025 have no such flag, and get the second function.
+// Older releases of LAMMPS have no such flag, and get the second function.
 template <class Style>
 auto offer_atomic_energies(Style* style, int) -> decltype(void(style->atomic_energy_enable)) {
   style->atomic_energy_enable = 1;

@@ -3,7 +3,6 @@
 #include <string>
 
 #include "error.h"
-#include "input_limits.h"
 
 namespace grace {
 namespace {
@@ -16,9 +15,8 @@ void check_atoms(const System& system, int elements) {
     if (system.domain && system.species[atom] < 0) continue;
     if (system.species[atom] < 0 || system.species[atom] >= elements)
       bad_atom(atom, "has a species that is no index of the model's elements.");
-    for (const double x : system.position(atom))
-      if (!(std::abs(x) <= kMaxCoordinate))
-        bad_atom(atom, "has a position that is NaN or beyond 1e9 Å. Has the simulation blown up?");
+    if (!is_within_limits(system.position(atom)))
+      bad_atom(atom, "has a position that is NaN or beyond 1e9 Å. Has the simulation blown up?");
   }
 }
 

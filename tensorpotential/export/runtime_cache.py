@@ -11,6 +11,7 @@ from pathlib import Path
 
 import tensorpotential
 from tensorpotential._support.atomic_write import write_atomically
+from tensorpotential._support.hashing import sha256_of
 from tensorpotential._support.locks import alone_among_jobs
 from tensorpotential.errors import ModelError
 from tensorpotential.foundation.cache import cache_folder
@@ -19,14 +20,6 @@ from tensorpotential.model.formats.runtime_file import SUFFIX, read_runtime_file
 from tensorpotential.model.locate import Location
 
 _log = logging.getLogger(__name__)
-
-
-def _hash_of(path: Path) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            digest.update(piece)
-    return digest.digest()
 
 
 def _key(location: Location, grade_file: Path | None, options: Sequence[object]) -> str:
@@ -39,7 +32,7 @@ def _key(location: Location, grade_file: Path | None, options: Sequence[object])
     source = sorted(Path(tensorpotential.__file__).parent.rglob("*.py"))
     digest = hashlib.sha256(repr(facts).encode())
     for path in [*source, *location.files, *beside, grade_file]:
-        digest.update(_hash_of(path) if path and path.is_file() else b"none")
+        digest.update(sha256_of(path).encode() if path and path.is_file() else b"none")
     return digest.hexdigest()
 
 

@@ -3,8 +3,6 @@
 #include <map>
 #include <numeric>
 
-#include "input_limits.h"
-
 namespace grace {
 namespace {
 
@@ -144,11 +142,7 @@ void Sites::drop_runs_out_of_order() {
 
 bool Sites::is_sound(const System& system, int32_t number) const {
   if (system.species[number] < 0) return is_domain_;
-  const Vec3 position = system.position(number);
-  return system.species[number] < elements_ &&
-         std::all_of(
-             position.begin(), position.end(),
-             [](double x) { return std::abs(x) <= kMaxCoordinate; });
+  return system.species[number] < elements_ && is_within_limits(system.position(number));
 }
 
 // ---- moves

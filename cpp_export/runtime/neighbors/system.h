@@ -5,9 +5,16 @@
 #include <algorithm>
 
 #include "error.h"
+#include "input_limits.h"
 #include "neighbor_list.h"
 
 namespace grace {
+
+// False for NaN too.
+inline bool is_within_limits(const Vec3& position) {
+  return std::all_of(position.begin(), position.end(),
+                     [](double x) { return std::abs(x) <= kMaxCoordinate; });
+}
 
 // The bonds of atom k are those from starts[k] to starts[k + 1].
 struct BondList {

@@ -15,6 +15,7 @@ from typing import Any
 
 from tensorpotential import __version__
 from tensorpotential._support.atomic_write import destination, note_inputs, replacing
+from tensorpotential._support.hashing import sha256_of
 from tensorpotential._support.progress import working
 from tensorpotential.data.reading import format_of
 from tensorpotential.data.shards import format as layout
@@ -59,12 +60,8 @@ class Ledger:
     def content_hash(self, source: int) -> str:
         """Return the SHA-256 of an input."""
         if source not in self._hashes:
-            digest = hashlib.sha256()
-            for path in files_of(self.inputs[source]):
-                with path.open("rb") as file, working(f"Checking {path}"):
-                    while block := file.read(1 << 20):
-                        digest.update(block)
-            self._hashes[source] = digest.hexdigest()
+            with working(f"Checking {self.inputs[source]}"):
+                self._hashes[source] = sha256_of(*files_of(self.inputs[source]))
         return self._hashes[source]
 
     def _key(self, source: int) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
@@ -95,11 +94,6 @@ def grader_of(calc: TPCalculator) -> Grader:
     """The object that computes the calculator's grades, without energies and forces."""
     assert calc.ensemble.grader
     return calc.ensemble.grader
-
-
-def digest_of(artifact: Path) -> str:
-    """The SHA-256 of a file, which ties saved features to the cluster model that gave them."""
-    return sha256(artifact.read_bytes()).hexdigest()
 
 
 def grade_each(pool: StructureFile, grade: Callable[[int], T], stop: bool = False) -> dict[int, T]:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorpotential._support.hashing import sha256_of
 from tensorpotential.data.prediction_files import PREDICTED, Row, output_format
 from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.errors import OptionError
-from tensorpotential.uq.pool.job import PoolJob, digest_of, grade_each, grader_of
+from tensorpotential.uq.pool.job import PoolJob, grade_each, grader_of
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +31,8 @@ def predict_pool(
         if output_format(job.output) != "pickle":
             _log.warning("%s cannot hold the features. A .pkl.gz can.", job.output)
     pool = StructureFile(job.pool, job.options)
-    digest = digest_of(job.artifact) if job.artifact else ""
+    # This ties the saved features to the cluster model that gave them.
+    digest = sha256_of(job.artifact) if job.artifact else ""
 
     def row(index: int) -> Row:
         atoms = pool.atoms[index].copy()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorpotential._support.chemistry import SYMBOLS
+from tensorpotential._support.hashing import sha256_of
 from tensorpotential.data.structure_file import StructureFile
 from tensorpotential.errors import DataError, OptionError
 from tensorpotential.foundation.cache import UQ_ARTIFACTS
@@ -21,7 +22,7 @@ from tensorpotential.uq.pool.graded_atoms import (
     computed_atoms,
     stored_atoms,
 )
-from tensorpotential.uq.pool.job import PoolJob, digest_of, grade_each, grader_of
+from tensorpotential.uq.pool.job import PoolJob, grade_each, grader_of
 from tensorpotential.uq.pool.strategies import Picks, Plan, SelectionOptions, Selector
 
 _log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def select_from_pool(
     if grader:
         found = grade_each(pool, lambda k: computed_atoms(grader, pool.records[k], wanted))
     else:
-        digest = digest_of(file.path) if file else None
+        digest = sha256_of(file.path) if file else None
         found = stored_atoms(pool, wanted, digest, without_grades=set(names) == {"random-all"})
     atoms = GradedAtoms.joined(list(found.values()))
     size = file.shape[1] if isinstance(file, ClusterFile) else atoms.features.shape[1]
