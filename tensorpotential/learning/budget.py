@@ -21,7 +21,9 @@ _LAST_FIT = 0.25  # this one is the least
 _DELIVERY_SECONDS = 40  # for the tests of the student's physics, the report and the SavedModel
 _LEAST_FIT_SECONDS = 12
 _SLOW_TEACHER = 10.0  # seconds for a label; such a teacher is asked for nothing but labels
-_COMPARED_CALLS = 5000  # a fast teacher needs no more time than these calls take
+# A comparison needs no more time than these calls of the teacher take, and these seconds. They are
+# for ASE's optimizers and phonopy's search for symmetry, which take longer than a fast teacher.
+_COMPARED_CALLS, _SECONDS_BETWEEN_CALLS = 5000, 60
 # A fit is longer by so many updates in each round, up to the second number. The third is the last.
 _UPDATES, _MOST_UPDATES, _LAST_UPDATES = 2000, 12_000, 30_000
 _STEPS, _MOST_STEPS = 1500, 4500  # the same, for the steps of one MD run
@@ -64,7 +66,7 @@ class Budget:
         per_label = self._seconds_per_label if self._options.comparison else None
         if not per_label or per_label > _SLOW_TEACHER:
             return 0.0
-        return min(_COMPARISON * self._total, _COMPARED_CALLS * per_label)
+        return min(_COMPARISON * self._total, _COMPARED_CALLS * per_label + _SECONDS_BETWEEN_CALLS)
 
     @property
     def left(self) -> float:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -173,7 +174,9 @@ def _compare(outcome: Outcome, frames: dict[str, list[Frame]], budget: Budget) -
 
     cell = material.supercells[0]
     hottest = conditions_of(cell, options.temperatures[1], options.pressures[0], options, True)
+    end = time.monotonic() + seconds
     distributions = comparison.distributions(student, calc, hottest, seconds / 2)
+    seconds_left = max(end - time.monotonic(), seconds / 2)  # a fast teacher's MD ends early
     named = choose.named(map(Structure.of, itertools.islice(material.end_members(), 50)))
     subjects = dict(itertools.islice(named.items(), _MOST_SUBJECTS))
     exact = TPCalculator(model, backend="native", precision="float64")
@@ -186,7 +189,7 @@ def _compare(outcome: Outcome, frames: dict[str, list[Frame]], budget: Budget) -
         speeds,
         distributions,
         physics,
-        comparison.properties(calc, subjects, seconds / 2) if calc else [],
+        comparison.properties(calc, subjects, seconds_left) if calc else [],
     )
 
 

@@ -24,6 +24,7 @@ from tensorpotential.learning import api, budget, comparison, exploration, loop,
 from tensorpotential.learning.cells import Material
 from tensorpotential.learning.exploration import Conditions, run_student, trajectory
 from tensorpotential.learning.job import Options
+from tensorpotential.validation.physics import assessment
 from tensorpotential.validation.physics.dynamics import Length
 
 EMT_NAME = "ase.calculators.emt:EMT"
@@ -39,7 +40,6 @@ class Reached(Exception):
 def short_runs(here, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(budget, "_STEPS", 100)
-    monkeypatch.setattr(budget, "_COMPARED_CALLS", 1500)
     monkeypatch.setattr(comparison, "_WARM_UP", 100)
     monkeypatch.setattr(comparison, "_MOST_STEPS", 100)
     monkeypatch.setattr(results, "_TEST_MD", None)  # only the quick tests of the physics
@@ -64,6 +64,8 @@ def labelled(atoms, shift=0):
 @pytest.mark.slow
 def test_a_tiny_alloy_converges_and_holds_on_the_teachers_own_md(monkeypatch, capsys):
     monkeypatch.setattr(results, "_TEST_MD", Length(0.1, 1))
+    # The teacher gets only the quick tests, so that they end long before its time does.
+    monkeypatch.setattr(comparison, "tests_of", lambda atoms, _: assessment.tests_of(atoms, None))
     alloy = bulk("Cu", a=3.92, cubic=True) * 2
     alloy.symbols = np.random.default_rng(0).permutation(np.resize(["Cu", "Ag", "Au"], 32))
     alloy.write("<b>.cif")
