@@ -345,7 +345,7 @@ def test_an_ensemble_selects_where_its_forces_differ_most(here, capsys):
     pool = [bulk("Mo", cubic=True) * (2, 1, 1) for _ in range(6)]
     for k, atoms in enumerate(pool):
         atoms.rattle([0.1, 0.01, 0.2, 0.05, 0.15, 0.02][k], seed=k)
-    ase.io.write("pool.traj", pool)
+    ase.io.write("pool.traj", [*pool[:2], bulk("Cu"), *pool[2:]])  # no model knows copper
     first, second = ([TPCalculator(x).get_forces(atoms) for atoms in pool] for x in models)
     spreads = np.sort(np.linalg.norm(np.subtract(first, second), axis=2).max(axis=1) / 2)[::-1]
 
@@ -354,6 +354,7 @@ def test_an_ensemble_selects_where_its_forces_differ_most(here, capsys):
         return [x.info["force_spread"] for x in ase.io.read("a.xyz", ":")]
 
     assert_close(selected("-n", 2), spreads[:2], 1e-6)
+    assert "failed for 1 of 7" in capsys.readouterr().err
     between = "--spread-min", spreads[3:5].mean(), "--spread-max", spreads[:2].mean()
     assert_close(selected(*between), spreads[1:4], 1e-6)
     words = ["select", "--ensemble", *map(str, models), "--dataset", "pool.traj", "-n", "1"]

@@ -1,6 +1,6 @@
 """What `grace_uq predict` and `grace_uq select` share: their files, and their calculator."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -97,11 +97,18 @@ def grader_of(calc: TPCalculator) -> Grader:
 
 
 def grade_each(pool: StructureFile, grade: Callable[[int], T], stop: bool = False) -> dict[int, T]:
-    """Call `grade` with each structure's index, and return the results by index.
+    """Call `grade` with each structure's index, and return the results as `graded` does."""
+    return graded(pool, ((k, partial(grade, k)) for k in pool.atoms), stop)
+
+
+def graded(
+    pool: StructureFile, computations: Iterable[tuple[int, Callable[[], T]]], stop: bool = False
+) -> dict[int, T]:
+    """Run the computation for each structure's index, and return the results by index.
 
     A structure that fails draws a warning, or with `stop` an error.
     """
-    found = pool.results(((k, partial(grade, k)) for k in pool.atoms), "Grading", stop)
+    found = pool.results(computations, "Grading", stop)
     if not found:
         raise DataError("no structure could be graded, for the reasons above.")
     return found

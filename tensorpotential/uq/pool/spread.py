@@ -1,13 +1,15 @@
 """`grace_uq select --ensemble`: picks the structures on which several models disagree most."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from tensorpotential.calculator import TPCalculator
+from tensorpotential.calculator.bulk import Request, Row, computations
 from tensorpotential.data.structure_file import StructureFile
-from tensorpotential.uq.pool.job import PoolJob, grade_each
+from tensorpotential.uq.pool.job import PoolJob, graded
 
 _log = logging.getLogger(__name__)
 
@@ -24,11 +26,14 @@ def select_by_spread(
     calc = TPCalculator(list(models), enable_uq_if_available=False, threads=job.threads)
     pool = StructureFile(job.pool, job.options)
 
-    def spread_of(index: int) -> float:
-        calc.get_forces(pool.atoms[index])
-        return float(np.linalg.norm(calc.results["forces_std"], axis=1).max())
+    def spread_of(compute: Callable[[], Row]) -> float:
+        _, extras = compute()
+        return float(np.linalg.norm(extras["forces_std"], axis=1).max())
 
-    spreads = grade_each(pool, spread_of)
+    indices, structures = zip(*pool.atoms.items(), strict=True)
+    request = Request(("forces",), extra=("forces_std",))
+    each = computations(structures, calc, request, largest_first=False)
+    spreads = graded(pool, ((indices[k], partial(spread_of, x)) for k, x in each))
     ranking = sorted(spreads, key=spreads.__getitem__, reverse=True)
     picks = [k for k in ranking if lowest <= spreads[k] <= highest][:count]
     if not picks:
