@@ -111,6 +111,11 @@ def report_unconverged(converged: Sequence[bool], goal: Goal) -> None:
         _log.warning("%d structures have not converged after %d steps", count, goal.max_steps)
 
 
+def unsupported_constraint(kind: str) -> StructureError:
+    """The error for a structure with this class of ASE constraint."""
+    return StructureError(f"{kind} is not supported. Relax this structure in ASE.")
+
+
 def relaxations(
     structures: Sequence[Atoms], calc: Any, goal: Goal
 ) -> Iterator[tuple[int, Relaxed | StructureError]]:
@@ -140,7 +145,7 @@ def _prepared(start: Atoms, goal: Goal) -> Atoms:
     if not (len(atoms) and np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell).all()):
         raise StructureError("it has no atoms, or its positions or its cell hold NaN.")
     for kind in (type(x) for x in atoms.constraints if not isinstance(x, FixAtoms | FixSymmetry)):
-        raise StructureError(f"{kind.__name__} is not supported. Relax this structure in ASE.")
+        raise unsupported_constraint(kind.__name__)
     if goal.keep_symmetry and not any(isinstance(x, FixSymmetry) for x in atoms.constraints):
         if not atoms.pbc.all() or atoms.constraints:
             raise StructureError("symmetry is kept only in a crystal without fixed atoms.")

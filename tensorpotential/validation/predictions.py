@@ -1,7 +1,7 @@
 """The work of grace_predict: adds a model's energies, forces and stresses to a data set."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -11,7 +11,13 @@ from ase.constraints import FixAtoms
 
 from tensorpotential.calculator import TPCalculator
 from tensorpotential.calculator.bulk import Request, computations
-from tensorpotential.calculator.relaxation import Goal, Relaxed, relaxations, report_unconverged
+from tensorpotential.calculator.relaxation import (
+    Goal,
+    Relaxed,
+    relaxations,
+    report_unconverged,
+    unsupported_constraint,
+)
 from tensorpotential.data.frame import ReadOptions
 from tensorpotential.data.io.dataframe import bare_atoms
 from tensorpotential.data.labels.keys import meaning
@@ -65,22 +71,14 @@ def _relax_file(
     source: StructureFile, calc: TPCalculator, goal: Goal, output: Path, stop: bool
 ) -> None:
     """Write the relaxed structures. One that fails stays as it was, without predictions."""
-    records = source.readable
-    structures = [bare_atoms(x.structure) for x in records]
-    for atoms, record in zip(structures, records, strict=True):
-        if (frozen := record.constraints.get("FixAtoms")) is not None:
-            atoms.set_constraint(FixAtoms(mask=frozen.any(axis=1)))
 
-    def checked(record: Record, end: Relaxed | StructureError) -> Relaxed:
-        for kind in record.constraints.keys() - {"FixAtoms"}:
-            raise StructureError(f"{kind} is not supported. Relax this structure in ASE.")
+    def checked(end: Relaxed | StructureError) -> Relaxed:
         if isinstance(end, StructureError):
             raise end
         return end
 
-    ends = relaxations(structures, calc, goal)
-    each = ((records[k].index, partial(checked, records[k], end)) for k, end in ends)
-    found = source.results(each, "Relaxing", stop)
+    ends = _relaxed_records(source.readable, calc, goal)
+    found = source.results(((k, partial(checked, end)) for k, end in ends), "Relaxing", stop)
     report_unconverged([x.converged for x in found.values()], goal)
     empty = dict.fromkeys([*PREDICTED.values(), "relaxed", "relaxation_steps"])
     rows = dict.fromkeys(range(len(source.records)), empty | {"relaxed": False})
@@ -94,6 +92,24 @@ def _relax_file(
     source.table = None  # its columns are in the records too
     write_predictions(source, rows, output, outdated=empty, with_atoms=True)
     _log.info("Wrote %s, with %d relaxed structures", output, len(found))
+
+
+def _relaxed_records(
+    records: Sequence[Record], calc: TPCalculator, goal: Goal
+) -> Iterator[tuple[int, Relaxed | StructureError]]:
+    """Yield each record's index and end. Those with an unsupported constraint are refused first."""
+    indices, structures = [], []
+    for record in records:
+        if kinds := sorted(record.constraints.keys() - {"FixAtoms"}):
+            yield record.index, unsupported_constraint(kinds[0])
+            continue
+        atoms = bare_atoms(record.structure)
+        if (frozen := record.constraints.get("FixAtoms")) is not None:
+            atoms.set_constraint(FixAtoms(mask=frozen.any(axis=1)))
+        indices.append(record.index)
+        structures.append(atoms)
+    for k, end in relaxations(structures, calc, goal):
+        yield indices[k], end
 
 
 def _keep_only_names(record: Record) -> None:

@@ -127,6 +127,15 @@ def test_grace_predict_writes_relaxed_structures_without_their_old_labels(
     assert_close(held.positions[0], starts[1].positions[0], 1e-9)
 
 
+def test_the_command_refuses_a_constraint_before_it_relaxes_anything(here, capsys, monkeypatch):
+    starts = [disturbed((2, 1, 1), k) for k in range(2)]
+    starts[1].set_constraint(FixCartesian([0], (True, False, False)))
+    ase.io.write("a.traj", starts)
+    monkeypatch.setattr(_Group, "run", lambda self: pytest.fail("it has begun to relax"))
+    assert grace_predict.main(["-m", str(ALLOY), "-d", "a.traj", "--relax", "-e"]) == 1
+    assert "FixCartesian is not supported" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("keys", [("energy_std", "forces_std", "stress_std"), ("gamma",)], ids=str)
 def test_spreads_and_grades_come_from_batches(keys, monkeypatch):
     if "gamma" in keys:
