@@ -11,7 +11,7 @@
 
 namespace {
 
-constexpr int kRows = 40, kMoves = 40;
+constexpr int kRows = 40, kMoves = 60;
 constexpr double kSpacing = 3.0, kLength = kRows * kSpacing;
 
 struct Atom {
