@@ -71,6 +71,9 @@ macro(grace_add_kernels isa vector_bytes)
   target_include_directories(grace_${isa} PRIVATE runtime)
   target_compile_definitions(grace_${isa} PRIVATE GRACE_ISA=${isa} GRACE_VECTOR_BYTES=${vector_bytes})
   target_compile_options(grace_${isa} PRIVATE -ffp-contract=fast ${ARGN})
+  # Newer GCCs do not fuse the multiplications and additions of a loop with a single sum. An atom
+  # would then get other bits at the end of a block than in its middle.
+  target_compile_options(grace_${isa} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>)
   list(APPEND GRACE_OBJECTS $<TARGET_OBJECTS:grace_${isa}>)
 endmacro()
 
